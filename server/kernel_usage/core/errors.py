@@ -1,0 +1,39 @@
+"""The one error that users see."""
+
+from __future__ import annotations
+
+import difflib
+import errno
+from typing import Iterable
+
+
+class UsageError(Exception):
+    """A failure whose message names the cause and the remedy. It is shown without a traceback."""
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence with the names nearest to `word`, or nothing."""
+    names = sorted(known)
+    near = difflib.get_close_matches(word, names, n=3)
+    near += [name for name in names if word and word in name and name not in near][:3]
+    return f" Did you mean {', '.join(near)}?" if near else ""
+
+
+def check_format(found: object, newest: int, what: str) -> None:
+    if not isinstance(found, int) or found > newest:
+        raise UsageError(
+            f"{what} has format {found!r}, and this version reads up to {newest}. "
+            "Upgrade ck-kernel-resource-usage."
+        )
+
+
+def explain_os_error(error: OSError) -> str:
+    remedies = {
+        errno.ENOSPC: "The disk is full: free some space (`kernel-usage storage --clean`).",
+        errno.EDQUOT: "The disk quota is used up: free some space.",
+        errno.EROFS: "It is read-only: use a writable place.",
+        errno.EACCES: "Check its owner and permissions.",
+        errno.ENOENT: "Check the path.",
+    }
+    subject = f"{error.filename}: " if error.filename else ""
+    return f"{subject}{error.strerror or error}. {remedies.get(error.errno or 0, '')}".strip()
