@@ -1,0 +1,1 @@
+"""This side of a build: checked settings, the session with the worker, and the flag edit."""
