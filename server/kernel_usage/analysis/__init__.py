@@ -1,0 +1,1 @@
+"""Pure functions that explain and compare kernels."""

@@ -1,0 +1,100 @@
+"""Candidate flags for try_flags: what each is, and where it means something unexpected."""
+
+import re
+import shlex
+from dataclasses import dataclass
+
+from kernel_usage.core.errors import UsageError
+from kernel_usage.core.gpus import amd_gpu
+
+# It adds a wait after every instruction, so it changes any kernel, by the way candidates come.
+CHANGING_CONTROL = ["-mllvm", "-amdgpu-waitcnt-forcezero"]
+# LLVM accepts any string as an attribute, so only a list can catch a misspelt one.
+KNOWN_ATTRIBUTES = (
+    "amdgpu-agpr-alloc",
+    "amdgpu-flat-work-group-size",
+    "amdgpu-max-num-workgroups",
+    "amdgpu-no-agpr",
+    "amdgpu-num-sgpr",
+    "amdgpu-num-vgpr",
+    "amdgpu-sched-strategy",
+    "amdgpu-waves-per-eu",
+)
+_ATTRIBUTE = re.compile(r"(amdgpu-[a-z0-9-]+)(?:=([\w,.-]*))?")
+_LOADS_OR_WRITES = re.compile(r"-+(f(pass-)?plugin|load|B|o$|config|gcc-|ccc-|Xclang)|@")
+_REJECTION = re.compile(r"(?i)unknown (command line )?argument|unsupported (option|argument)|for the -")
+
+
+@dataclass(frozen=True)
+class Candidate:
+    text: str
+    flags: list[str]
+    attributes: dict[str, str]
+
+    @property
+    def macros(self) -> list[str]:
+        return re.findall(r"(?:^| )-[DU] ?(\w+)", " ".join(self.flags))
+
+    @property
+    def options(self) -> list[list[str]]:
+        """Each option but the macros, with its -mllvm."""
+        words = re.sub(r"(^|\0)-[DU]\0?[^\0]+", "", "\0".join(self.flags)).split("\0")
+        pairs = zip(["", *words], words, strict=False)
+        return [[b, w] if b == "-mllvm" else [w] for b, w in pairs if w and w != "-mllvm"]
+
+
+def parse_candidate(text: str, is_ir: bool) -> Candidate:
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        raise UsageError(f"The candidate {text!r} cannot be split into flags: {error}.") from None
+    flags, attributes = [], {}
+    for before, word in zip(["", *words], words, strict=False):
+        if attribute := _ATTRIBUTE.fullmatch(word):
+            attributes[attribute[1]] = attribute[2] or ""
+        elif _LOADS_OR_WRITES.match(word) or not (word.startswith("-") or before in ("-D", "-U")):
+            raise UsageError(
+                f"{word!r} in the candidate {text!r} is not a code generation flag. "
+                "Give such as '-mllvm -amdgpu-sched-strategy=max-ilp' or '-DNAME=1'."
+            )
+        else:
+            flags.append(word)
+    if not words:
+        raise UsageError("A candidate is empty. Give such as '-DNAME=1'.")
+    if attributes and not is_ir:
+        raise UsageError(
+            f"{text!r} is a function attribute, which can be tried only on LLVM IR. In C++, "
+            "change __launch_bounds__ and use analyze with `against`."
+        )
+    return Candidate(text, flags, attributes)
+
+
+def is_rejection(error: str) -> bool:
+    return bool(_REJECTION.search(error))
+
+
+def misspelt_name(option: list[str]) -> list[str]:
+    name, equals, value = option[-1].partition("=")
+    return [*option[:-1], f"{name}-misspelt{equals}{value}"]
+
+
+def misspelt_value(option: list[str]) -> list[str] | None:
+    return [*option[:-1], f"{option[-1]}-misspelt"] if "=" in option[-1] else None
+
+
+def cautions(candidate: Candidate, arch: str) -> list[str]:
+    gpu, text, said = amd_gpu(arch), candidate.text, []
+    if any(re.search("amdgpu-(waves-per-eu|num-[sv]gpr)", flag) for flag in candidate.flags):
+        said.append("This is a function attribute, not an option: on IR, give it without -mllvm.")
+    if gpu is None:
+        return said
+    if "amdgpu-num-vgpr" in text and gpu.agprs == "unified":
+        said.append(f"On {arch} LLVM doubles amdgpu-num-vgpr, for VGPRs and AGPRs together.")
+    if re.search("agpr|mfma", text) and gpu.agprs == "none":
+        said.append(f"{arch} has neither AGPRs nor MFMA instructions.")
+    if re.search("wavefrontsize|cumode", text) and not gpu.has_wave64_and_cu_modes:
+        said.append(f"{arch} has one wave size and no choice of CU mode.")
+    waves = re.findall(r"\d+", candidate.attributes.get("amdgpu-waves-per-eu", ""))
+    if any(int(number) > gpu.max_waves for number in waves):
+        said.append(f"{arch} runs {gpu.max_waves} waves at most; LLVM ignores a larger bound.")
+    return said

@@ -1,0 +1,55 @@
+"""Whether a GEMM tile fits in LDS, by the rules of CK's dispatcher."""
+
+import re
+from dataclasses import dataclass
+from fractions import Fraction
+from math import ceil
+
+from kernel_usage.core.errors import UsageError
+from kernel_usage.core.gpus import AMD_GPUS, amd_gpu
+
+_BITS = {"fp64": 64, "fp32": 32, "int32": 32, "fp16": 16, "bf16": 16, "fp8": 8, "bf8": 8}
+_BITS |= {"int8": 8, "int4": 4, "pk_fp4": 4}
+_BUFFERS = dict.fromkeys(("mem", "compv1", "compv2", "compv3", "compv5", "wavelet"), 1)
+_BUFFERS |= dict.fromkeys(("compv4", "compv6", "comp_async", "preshufflev1", "preshufflev2"), 2)
+
+
+@dataclass(frozen=True)
+class Fit:
+    footprint: int
+    budget: int
+    capacity: int
+    largest_k: int
+    why: str
+    fits_on: list[str]
+
+
+def fit_tile(
+    arch: str, tile: str, dtype_a: str, dtype_b: str, pipeline: str, double_buffer: bool
+) -> Fit:
+    sizes = re.fullmatch(r"([1-9]\d{0,5})x([1-9]\d{0,5})x([1-9]\d{0,5})", tile.strip().lower())
+    if not sizes:
+        raise UsageError(f"{tile!r} is not a tile. Give MxNxK, such as 256x256x64.")
+    m, n, k = map(int, sizes.groups())
+    bits_a, bits_b = (_look_up(dtype, _BITS, "type") for dtype in (dtype_a, dtype_b))
+    own_buffers = _look_up(pipeline, _BUFFERS, "pipeline")
+    buffers = max(own_buffers, 2 if double_buffer else 1)
+
+    bytes_per_k = Fraction(m * bits_a + n * max(bits_a, bits_b), 8)
+    footprint = ceil(bytes_per_k * k)
+    capacities = {name: gpu.lds_per_workgroup for name, gpu in AMD_GPUS.items()}
+    gpu = amd_gpu(arch)
+    capacity = gpu.lds_per_workgroup if gpu else min(capacities.values())
+    why = f"{pipeline} may use all {capacity:,} B"
+    if buffers == 2:
+        cause = f"{pipeline} keeps two buffers" if own_buffers == 2 else "double buffering is on"
+        why = f"{cause}, so it gets half of {capacity:,} B"
+    budget = capacity // buffers
+    fits_on = [name for name, size in capacities.items() if footprint <= size // buffers]
+    return Fit(footprint, budget, capacity, budget // bytes_per_k, why, fits_on)
+
+
+def _look_up(name: str, table: dict[str, int], what: str) -> int:
+    if name.lower() not in table:
+        raise UsageError(f"Unknown {what} {name!r}. The known ones are {', '.join(table)}.")
+    return table[name.lower()]

@@ -1,0 +1,1 @@
+"""Any evidence to kernels. `by_content.read_file` picks the reader."""

@@ -1,0 +1,126 @@
+"""LLVM IR as a source: its kernels' attributes, and their figures by replaying the back end."""
+
+import base64
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from kernel_usage.core.errors import UsageError
+from kernel_usage.core.gpus import chip
+from kernel_usage.core.kernel import Evidence, Kernel
+from kernel_usage.core.text import read_text
+from kernel_usage.environment.worker_client import Worker
+from kernel_usage.readers.listings import keep_listing
+from kernel_usage.readers.request import Foreign, Request
+
+IR_SUFFIXES = (".ll", ".llir", ".bc")
+BITCODE_MAGIC = b"BC\xc0\xde"
+
+_KERNEL = re.compile(
+    r'^(?P<head>define [^@\n]*amdgpu_kernel [^@\n]*@"?(?P<name>[^"(\n]+)"?\(.*\)'
+    r"(?: (?:local_)?unnamed_addr)?(?: addrspace\(\d+\))?)(?P<rest>.*\{)$",
+    re.MULTILINE,
+)
+_GROUP = re.compile(r"^attributes (#\d+) = \{(.*)\}", re.MULTILINE)
+_ATTRIBUTE = re.compile(r'"(amdgpu-[\w-]+)"(?:="([^"]*)")?')
+
+
+def is_ir(start: str) -> bool:
+    return bool(re.search(r"^(; ModuleID = |target triple = |define .*@.*\{$)", start, re.MULTILINE))
+
+
+@dataclass(frozen=True)
+class Module:
+    name: str
+    text: str
+
+    @classmethod
+    def load(cls, path: Path, worker: Worker, compiler: str | None) -> "Module":
+        data = path.read_bytes()
+        if not data.startswith(BITCODE_MAGIC):
+            return cls(path.name, read_text(path))
+        encoded = base64.b64encode(data).decode()
+        return cls(path.name, worker.call("bitcode_as_text", bitcode=encoded, compiler=compiler))
+
+    def attributes(self) -> dict[str, dict[str, str]]:
+        """Each kernel's amdgpu-* attributes."""
+        return {
+            kernel["name"]: dict(_ATTRIBUTE.findall(self._written_attributes(kernel)))
+            for kernel in _KERNEL.finditer(self.text)
+        }
+
+    def arch(self, given: str | None) -> str:
+        named = re.search(r'"target-cpu"="(gfx[\w-]+)"', self.text)
+        if named and given and named[1] != chip(given):
+            raise UsageError(f"It is for {named[1]}, which would override {given}. Leave `arch` out.")
+        arch = given or (named and named[1])
+        if not arch:
+            raise UsageError("The IR names no GPU. Give `arch`, such as gfx942.")
+        return arch
+
+    def with_attributes(self, added: dict[str, str]) -> "Module":
+        """Gives each kernel an attribute group of its own, since functions may share one."""
+        if not added:
+            return self
+        groups: list[str] = []
+        first = max((int(name[1:]) for name in self._groups), default=0) + 1
+        written = " ".join(f'"{n}"="{value}"' if value else f'"{n}"' for n, value in added.items())
+
+        def without_added(text: str) -> str:
+            return _ATTRIBUTE.sub(lambda old: "" if old[1] in added else old.group(), text)
+
+        def regroup(kernel: re.Match[str]) -> str:
+            number = first + len(groups)
+            kept = without_added(self._group_of(kernel))
+            groups.append(f"attributes #{number} = {{{kept} {written} }}\n")
+            rest = without_added(re.sub(r" #\d+", "", kernel["rest"]))
+            return f"{kernel['head']} #{number}{rest}"
+
+        return Module(self.name, _KERNEL.sub(regroup, self.text) + "\n" + "".join(groups))
+
+    def _written_attributes(self, kernel: re.Match[str]) -> str:
+        return f"{kernel['rest']} {self._group_of(kernel)}"
+
+    def _group_of(self, kernel: re.Match[str]) -> str:
+        return " ".join(self._groups.get(name, "") for name in re.findall(r"#\d+", kernel["rest"]))
+
+    @cached_property
+    def _groups(self) -> dict[str, str]:
+        return dict(_GROUP.findall(self.text))
+
+
+@dataclass(frozen=True)
+class Replay:
+    compiler: str
+    kernels: list[Kernel]
+    error: str | None
+    assembly: str
+
+
+def replay(module: Module, worker: Worker, request: Request, flags: list[str]) -> Replay:
+    arch = module.arch(request.arch)
+    answer = worker.call("replay", ir=module.text, arch=arch, compiler=request.compiler, flags=flags)
+    kernels = [Kernel(**record) for record in answer["kernels"]]
+    attributes = module.attributes()
+    for kernel in kernels:
+        kernel.attributes = attributes.get(kernel.kernel)
+    return Replay(answer["compiler"], kernels, answer["error"], answer.get("assembly", ""))
+
+
+def read_module(module: Module, worker: Worker, request: Request) -> Evidence:
+    if not module.attributes():
+        raise Foreign("The IR defines no amdgpu_kernel. Give the device side's IR.")
+    result = replay(module, worker, request, [])
+    if result.error:
+        raise UsageError(
+            f"{result.compiler} cannot compile it: {result.error} "
+            "Give a `compiler` as new as the one that wrote it."
+        )
+    keep_listing(result.assembly, result.kernels)
+    return Evidence(result.kernels, notes=[f"The IR was replayed through {result.compiler}."])
+
+
+def read_ir(path: Path, request: Request) -> Evidence:
+    with Worker(request.machine) as worker:
+        return read_module(Module.load(path, worker, request.compiler), worker, request)

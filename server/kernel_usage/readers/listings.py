@@ -1,0 +1,32 @@
+"""Keeps assembly that has no file of its own, so that inspect_kernel can show it later."""
+
+import contextlib
+import gzip
+import time
+
+from kernel_usage.core.files import digest_of, write_atomically
+from kernel_usage.core.kernel import Kernel
+from kernel_usage.environment.home import cache_folder
+
+DAYS_KEPT = 7
+
+
+def keep_listing(text: str, kernels: list[Kernel]) -> None:
+    data = text.encode()
+    path = cache_folder() / "listings" / f"{digest_of(data)}.gz"
+    remove_listings(DAYS_KEPT)
+    write_atomically(path, gzip.compress(data, compresslevel=3))
+    point_at_listing(str(path), kernels)
+
+
+def point_at_listing(path: str, kernels: list[Kernel]) -> None:
+    for kernel in kernels:
+        if kernel.code:
+            kernel.code["file"] = path
+
+
+def remove_listings(older_than_days: float) -> None:
+    for path in (cache_folder() / "listings").glob("*.gz"):
+        with contextlib.suppress(FileNotFoundError):
+            if time.time() - path.stat().st_mtime >= older_than_days * 86400:
+                path.unlink()
