@@ -129,7 +129,9 @@ def first_budget(kernels: list[Kernel]) -> str:
     for arch, members in by_arch.items():
         scope = {"arch": arch} if arch else {}
         today = _worst_figures(members)
-        rule = {key: 0 if LIMITS[key] in _ZERO_BY_DEFAULT else value for key, value in today.items()}
+        rule = {
+            key: 0 if LIMITS[key] in _ZERO_BY_DEFAULT else value for key, value in today.items()
+        }
         rule.update({"dynamic_stack": False} if "dynamic_stack" in rule else {})
         tables.append(("rule", scope | rule))
         namesakes = defaultdict(list)
@@ -153,9 +155,7 @@ def _worst_figures(kernels: list[Kernel]) -> dict[str, Any]:
     return worst
 
 
-def _limits_in_force(
-    rules: list[Entry], exceptions: list[Entry]
-) -> list[tuple[str, Entry]]:
+def _limits_in_force(rules: list[Entry], exceptions: list[Entry]) -> list[tuple[str, Entry]]:
     """Every rule holds, but for the limits that an exception replaces."""
     replaced = {key: exception for exception in exceptions for key in exception.limits}
     kept = [(key, rule) for rule in rules for key in rule.limits if key not in replaced]
@@ -172,7 +172,7 @@ def _entries(document: dict[str, Any], kind: str, path: str) -> list[Entry]:
         _check_keys(table, (*_SELECTORS, "reason", *LIMITS), where)
         for key, value in table.items():
             wanted = bool if key == "dynamic_stack" else int if key in LIMITS else str
-            if type(value) is not wanted or value == "" or (wanted is int and value < 0):
+            if type(value) is not wanted or value == "" or (type(value) is int and value < 0):
                 words = {bool: "true or false", int: "a whole number", str: "text in quotes"}
                 raise UsageError(f"{where}: {key} must be {words[wanted]}.")
         if "arch" in table:

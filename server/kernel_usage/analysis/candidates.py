@@ -22,7 +22,9 @@ KNOWN_ATTRIBUTES = (
 )
 _ATTRIBUTE = re.compile(r"(amdgpu-[a-z0-9-]+)(?:=([\w,.-]*))?")
 _LOADS_OR_WRITES = re.compile(r"-+(f(pass-)?plugin|load|B|o$|config|gcc-|ccc-|Xclang)|@")
-_REJECTION = re.compile(r"(?i)unknown (command line )?argument|unsupported (option|argument)|for the -")
+_REJECTION = re.compile(
+    r"(?i)unknown (command line )?argument|unsupported (option|argument)|for the -"
+)
 
 
 @dataclass(frozen=True)

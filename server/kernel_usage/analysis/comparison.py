@@ -131,7 +131,12 @@ def _rank(change: Change) -> tuple[int, bool, int, int]:
         return int((now or 0) - (then or 0))
 
     memory = growth("scratch_size") + growth("stack_frame")
-    return _ORDER.index(change.status), "dynamic_stack" not in change.worse, growth("occupancy"), -memory
+    return (
+        _ORDER.index(change.status),
+        "dynamic_stack" not in change.worse,
+        growth("occupancy"),
+        -memory,
+    )
 
 
 def _notes(before: Evidence, after: Evidence, paired: list[Change]) -> list[str]:

@@ -72,6 +72,8 @@ def name_tree(name: str, width: int = 96, most_lines: int = 120) -> str:
             lines.append(f"{indent}{term.text}<as above>{term.suffix}")
         else:
             seen.add(flat)
-            lines.append(f"{indent}{term.text}<>{term.suffix}" if term.suffix else indent + term.text)
+            lines.append(
+                f"{indent}{term.text}<>{term.suffix}" if term.suffix else indent + term.text
+            )
             pending += [(argument, indent + "  ") for argument in reversed(term.arguments)]
     return "\n".join([*lines, "…"] if pending else lines)

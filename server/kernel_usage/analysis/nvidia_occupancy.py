@@ -45,7 +45,9 @@ def way_to_next_block(gpu: NvidiaGpu, registers: int, shared: int, block_size: i
     if min(found["blocks"], found["warps"]) < wanted:
         is_full = (wanted - 1) * warps_in_block(block_size) == gpu.max_warps
         return None if is_full else "change the block size"
-    fewer = next(n for n in range(registers + 1) if _fits(gpu, registers - n, 0, block_size, wanted))
+    fewer = next(
+        n for n in range(registers + 1) if _fits(gpu, registers - n, 0, block_size, wanted)
+    )
     share = gpu.shared_memory // wanted // gpu.shared_granule * gpu.shared_granule
     less = max(0, shared - (share - gpu.shared_reserved_per_block))
     cuts = [f"{plural(fewer, 'register')} fewer"] if fewer else []

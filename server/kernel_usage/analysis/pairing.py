@@ -44,7 +44,7 @@ _SAME: tuple[Key, ...] = (
     lambda k: (_symbol(k),),
 )
 _RENAMED: tuple[Key, ...] = (
-    lambda k: (k.code and k.code["digest"],),
+    lambda k: (k.code["digest"] if k.code else None,),
     lambda k: (_file(k), _arguments(k)),
     lambda k: (_file(k), _title(k)),
     lambda k: (_arguments(k),),
@@ -66,7 +66,9 @@ def pair_kernels(before: list[Kernel], after: list[Kernel]) -> list[Pair]:
             for value, group in old.items()
             if len(group) == len(new.get(value, ())) and (len(group) == 1 or key is _SAME[-1])
             # Copies of one symbol that nothing tells apart are compared best with best.
-            for one, other in zip(sorted(group, key=badness), sorted(new[value], key=badness), strict=True)
+            for one, other in zip(
+                sorted(group, key=badness), sorted(new[value], key=badness), strict=True
+            )
         ]
         taken = {id(kernel) for pair in found for kernel in (pair.before, pair.after)}
         before, after = ([k for k in side if id(k) not in taken] for side in (before, after))

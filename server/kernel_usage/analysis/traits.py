@@ -17,7 +17,7 @@ _BEAM = 12
 
 @dataclass(frozen=True)
 class Pattern:
-    traits: tuple[str, ...]
+    traits: list[str]
     affected: int
     kernels: int
     others_affected: int
@@ -35,13 +35,13 @@ def shared_traits(kernels: list[Kernel], affected: list[Kernel], most: int = 3) 
     chosen = set(map(id, affected))
     bad = _bits([index for index, kernel in enumerate(kernels) if id(kernel) in chosen])
     traits = _traits_by_bearers(kernels)
-    patterns, everyone = [], (1 << len(kernels)) - 1
-    in_play = everyone
+    patterns: list[Pattern] = []
+    in_play = everyone = (1 << len(kernels)) - 1
     while len(patterns) < most and (best := _best(traits, bad, in_play)):
         names, bearers = best
         others = everyone & ~bearers
         counts = (bearers & bad, bearers, others & bad, others)
-        patterns.append(Pattern(names, *(bits.bit_count() for bits in counts)))
+        patterns.append(Pattern(list(names), *(bits.bit_count() for bits in counts)))
         in_play &= ~bearers
     return patterns
 

@@ -10,6 +10,7 @@ from kernel_usage.build.guardian import guarded_owner
 from kernel_usage.build.journal import Edit, EditedFile, open_edits
 from kernel_usage.build.settings import check_cmake_options
 from kernel_usage.core.errors import UsageError
+from kernel_usage.core.kernel import Kernel
 from kernel_usage.environment.checkout import Checkout, check_buildable_path, find_checkout
 from kernel_usage.environment.home import host_path
 from kernel_usage.environment.owner import this_owner
@@ -26,6 +27,18 @@ class Setup:
     arch: FoundArch | None
     compiler: str | None
     options: list[str]
+
+    def as_arguments(self) -> dict[str, Any]:
+        """What `check_setup` needs, but for `arch`, to come to the same tree again."""
+        container = self.place.machine.container
+        return {
+            "repo": str(self.checkout.root),
+            "container": container,
+            "local": container is None,
+            "compiler": self.compiler,
+            "cmake_options": self.options,
+            "any_project": not self.checkout.is_ck,
+        }
 
 
 def check_setup(
@@ -51,10 +64,21 @@ def check_setup(
     return Setup(checkout, place, found, compiler, options)
 
 
+@dataclass(frozen=True)
+class Variant:
+    """The chosen units, compiled with some extra flags."""
+
+    kernels: list[Kernel]
+    error: str | None
+    seconds: float = 0.0
+    assembly: str | None = None
+
+
 class Session:
     def __init__(self, worker: Worker, setup: Setup, arch: str, root: str | None = None) -> None:
         """`root` is another copy of the project, such as a baseline."""
         self.worker, self.setup, self.arch = worker, setup, arch
+        self._copy, self.target = root, ""
         worker.call(
             "open_tree",
             root=root or setup.place.root,
@@ -67,6 +91,19 @@ class Session:
     def choose(self, target: str, only: Sequence[str] = (), sample: int | None = None) -> list[str]:
         self.target = target
         return list(self.worker.call("choose", target=target, only=list(only), sample=sample))
+
+    def compile_variants(
+        self,
+        flag_lists: list[list[str]],
+        jobs: int | None = None,
+        unit: str | None = None,
+        with_assembly: bool = False,
+    ) -> list[Variant]:
+        """Compiles the chosen units, or just `unit`, once for each list."""
+        results = self.worker.call(
+            "compile_variants", variants=flag_lists, jobs=jobs, unit=unit, assembly=with_assembly
+        )
+        return [Variant(**{**r, "kernels": [Kernel(**k) for k in r["kernels"]]}) for r in results]
 
     def flag_sites(self) -> list[dict[str, Any]]:
         return list(self.worker.call("flag_sites"))
@@ -91,13 +128,18 @@ class Session:
             EditedFile(path, [site["name"] for site in here], min(site["line"] for site in here))
             for path, here in sorted(sites.items())
         ]
-        edit = Edit(str(root), self.target, files, None if is_lasting else guarded_owner(), is_brief)
+        edit = Edit(
+            str(root), self.target, files, None if is_lasting else guarded_owner(), is_brief
+        )
         apply_edit(edit)
         return edit, True
 
     def configure_with_flag(self) -> None:
         """Leaves the tree with the flag on every unit. An edit of ours lasts only that long."""
         if all(site["flag"] for site in self.flag_sites()):
+            return
+        if self._copy:
+            self.worker.call("configure_again", edit_in_place=True)
             return
         edit, is_new = self.inject(is_lasting=False, is_brief=True)
         try:

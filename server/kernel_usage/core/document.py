@@ -16,7 +16,7 @@ class Heading:
 @dataclass
 class Paragraph:
     text: str
-    tone: str = "plain"  # or "lead", "warning", "serious"
+    tone: str = "plain"  # or "lead", "warning", "serious", "finding-<severity>"
 
 
 @dataclass

@@ -78,7 +78,8 @@ def arch_in_log_name(path: str) -> str | None:
 
 def _records_as_remarks(pieces: Iterable[str]) -> str:
     """Rewrites the YAML of -fsave-optimization-record, which has one record for each line."""
-    lines, rest = [], ""
+    lines: list[str] = []
+    rest = ""
     for piece in pieces:
         *records, rest = (rest + piece).split("--- !")
         lines += map(_record_as_remark, records)

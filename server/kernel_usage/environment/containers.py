@@ -133,7 +133,7 @@ def create_container(name: str, image: str, root: Path, on_pull: OnPull) -> Cont
         raise UsageError(f"{image!r} is not an image name. Give one such as repository:tag.")
     with docker_api() as api:
         try:
-            api.inspect_image(image)
+            api.inspect_image(image)  # type: ignore[no-untyped-call]
         except NotFound:
             _pull(api, image, on_pull)
         mount = docker.types.Mount(WORKSPACE, str(root), type="bind")

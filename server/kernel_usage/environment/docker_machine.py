@@ -63,7 +63,7 @@ class _ExecPipe:
         with docker_api() as api:
             self._exec = api.exec_create(container, command, stdin=True, workdir="/")["Id"]
             self._stream: Any = api.exec_start(self._exec, socket=True)
-        self._socket = getattr(self._stream, "_sock", self._stream)
+        self._socket: Any = getattr(self._stream, "_sock", self._stream)
         self._socket.settimeout(None)
 
     def send(self, data: bytes) -> None:
@@ -71,7 +71,7 @@ class _ExecPipe:
 
     def receive(self) -> Iterator[bytes]:
         with contextlib.suppress(OSError, SocketError):
-            for _, chunk in frames_iter(self._stream, tty=False):
+            for _, chunk in frames_iter(self._stream, tty=False):  # type: ignore[no-untyped-call]
                 yield chunk
 
     def hang_up(self) -> None:

@@ -71,7 +71,9 @@ class _ProcessPipe:
             self._input.close()
 
     def why_it_ended(self) -> str:
-        return f"The build process ended (status {self._process.wait()}), perhaps killed for memory."
+        return (
+            f"The build process ended (status {self._process.wait()}), perhaps killed for memory."
+        )
 
     def close(self) -> None:
         self._output.close()

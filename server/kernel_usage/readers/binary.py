@@ -14,7 +14,9 @@ from kernel_usage.readers.request import Foreign, Request
 
 BINARY_MAGICS = (elf.ELF_MAGIC, elf.ARCHIVE_MAGIC, BUNDLE_MAGIC, COMPRESSED_MAGIC)
 _METADATA_NOTE = 32
-_BITCODE = "holds bitcode (-fgpu-rdc), whose figures exist only after the link. Give the linked file."
+_BITCODE = (
+    "holds bitcode (-fgpu-rdc), whose figures exist only after the link. Give the linked file."
+)
 
 
 def read_binary(path: Path, request: Request) -> Evidence:
@@ -30,7 +32,9 @@ def read_binary(path: Path, request: Request) -> Evidence:
         return read_cuda_binary(path, request)
     if reader.other_archs:
         raise request.no_such_arch(sorted(reader.other_archs))
-    raise Foreign(f"It {reader.obstacle or 'holds no GPU kernels. Give a file built from HIP code.'}")
+    raise Foreign(
+        f"It {reader.obstacle or 'holds no GPU kernels. Give a file built from HIP code.'}"
+    )
 
 
 class _BinaryReader:
@@ -79,7 +83,9 @@ class _BinaryReader:
             arch = arch_of_target(metadata.get("amdhsa.target", "")) or arch
             may_have_dynamic_lds = b"hidden_dynamic_lds_size" in note
             for entry in metadata.get("amdhsa.kernels", ()) if self._is_wanted(arch) else ():
-                dynamic_lds = may_have_dynamic_lds and "hidden_dynamic_lds" in str(entry.get(".args"))
+                dynamic_lds = may_have_dynamic_lds and "hidden_dynamic_lds" in str(
+                    entry.get(".args")
+                )
                 kernel = kernel_from_metadata(entry, arch, dynamic_lds)
                 kernel.unit = unit
                 self.evidence.kernels.append(kernel)

@@ -20,7 +20,14 @@ from kernel_usage.readers.request import Foreign, Request
 from kernel_usage.readers.saved_report import find_csv_header, read_csv_report, read_json_report
 
 _CUDA_FATBIN_MAGIC = b"\x50\xed\x55\xba"
-_OTHER_MAGICS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"%PDF", b"\x89PNG", b"\xfd7zXZ", b"(\xb5/\xfd")
+_OTHER_MAGICS = (
+    b"PK\x03\x04",
+    b"\xd0\xcf\x11\xe0",
+    b"%PDF",
+    b"\x89PNG",
+    b"\xfd7zXZ",
+    b"(\xb5/\xfd",
+)
 _SNIFFED = 1 << 14
 
 

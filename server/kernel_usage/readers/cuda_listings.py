@@ -11,7 +11,9 @@ _ARCH = re.compile(r"(?:^arch = |code for |\.target\s+)(sm_\d+[af]?)", re.MULTIL
 _PTX_ENTRY = re.compile(r"\.entry\s+([\w$]+)(.*?)^\{(.*?)^\}", re.MULTILINE | re.DOTALL)
 _PTX_STATEMENT = re.compile(r"^\s*\{?\s*([$\w]+:|[@a-z][^;]*;)", re.MULTILINE)
 _SASS_FUNCTION = re.compile(r'Function : (\S+)|\.other\s+([^\s,]+),@"STO_CUDA_ENTRY')
-_SASS_STATEMENT = re.compile(r"^(\.L_\w+:)|/\*([0-9a-f]{4,})\*/\s+([@A-Z][^;\n]*?)\s*;", re.MULTILINE)
+_SASS_STATEMENT = re.compile(
+    r"^(\.L_\w+:)|/\*([0-9a-f]{4,})\*/\s+([@A-Z][^;\n]*?)\s*;", re.MULTILINE
+)
 _RESOURCES = re.compile(r"Function (\S+):\s+REG:(\d+) STACK:(\w+) SHARED:(\d+)")
 _LABEL = re.compile(r"\$L__\w+|\bL?BB\d+_\d+|\.L_\w+")
 _KINDS = {
@@ -63,7 +65,7 @@ def parse_ptx(text: str) -> list[Kernel]:
 
 def parse_cuda_dump(text: str, assumed_arch: str | None) -> list[Kernel]:
     """A kernel's resource line and its SASS become one record, where the dump has both."""
-    kernels = []
+    kernels: list[Kernel] = []
     for part in re.split(r"^Fatbin \w+ code:", text, flags=re.MULTILINE):
         named = _ARCH.search(part)
         arch = named[1] if named else assumed_arch

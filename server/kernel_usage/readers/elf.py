@@ -66,7 +66,10 @@ class Elf:
             return
         # With 65,280 sections or more, the first header holds these two numbers.
         real_count, real_index = span.unpack("QI", table + 32)
-        count, names_index = count or real_count, real_index if names_index == 0xFFFF else names_index
+        count, names_index = (
+            count or real_count,
+            real_index if names_index == 0xFFFF else names_index,
+        )
         headers = list(struct.iter_unpack("<II16xQQ24x", span.read(table, count * 64)))
         names = span.read(*span.unpack("QQ", table + names_index * 64 + 24))
         for name, kind, offset, size in headers:

@@ -58,9 +58,11 @@ def read_folder(folder: Path, request: Request) -> Evidence:
     return evidence
 
 
-def final_modules(paths: list[Path], worker: Worker, compiler: str | None) -> Iterator[tuple[Path, Module]]:
+def final_modules(
+    paths: list[Path], worker: Worker, compiler: str | None
+) -> Iterator[tuple[Path, Module]]:
     """Where a dump has the same kernels at several stages, the last: stages sort by their names."""
-    seen = set()
+    seen: set[tuple[Path, str]] = set()
     for path in sorted(paths, key=_natural_order, reverse=True):
         module = Module.load(path, worker, compiler)
         kernels = {(path.parent, symbol) for symbol in module.attributes()}
@@ -76,7 +78,9 @@ class _FolderReader:
         self.evidence = Evidence()
         self.obstacles: list[str] = []
 
-    def add(self, path: Path, read: Callable[[], Evidence], seen: set[tuple[str, str | None]]) -> None:
+    def add(
+        self, path: Path, read: Callable[[], Evidence], seen: set[tuple[str, str | None]]
+    ) -> None:
         name = os.path.relpath(path, self._folder)
         try:
             found = read()
@@ -101,7 +105,9 @@ class _FolderReader:
                 replaced = {id(kernel) for kernel in built}
                 self.evidence.kernels = [k for k in self.evidence.kernels if id(k) not in replaced]
                 arch = request.arch or next((kernel.arch for kernel in built if kernel), None)
-                self.add(path, partial(read_module, module, worker, replace(request, arch=arch)), set())
+                self.add(
+                    path, partial(read_module, module, worker, replace(request, arch=arch)), set()
+                )
                 continue
             for kernel in filter(None, built):
                 kernel.attributes = attributes[kernel.kernel]

@@ -27,21 +27,22 @@ _ATTRIBUTE = re.compile(r'"(amdgpu-[\w-]+)"(?:="([^"]*)")?')
 
 
 def is_ir(start: str) -> bool:
-    return bool(re.search(r"^(; ModuleID = |target triple = |define .*@.*\{$)", start, re.MULTILINE))
+    return bool(
+        re.search(r"^(; ModuleID = |target triple = |define .*@.*\{$)", start, re.MULTILINE)
+    )
 
 
 @dataclass(frozen=True)
 class Module:
-    name: str
     text: str
 
     @classmethod
     def load(cls, path: Path, worker: Worker, compiler: str | None) -> "Module":
         data = path.read_bytes()
         if not data.startswith(BITCODE_MAGIC):
-            return cls(path.name, read_text(path))
+            return cls(read_text(path))
         encoded = base64.b64encode(data).decode()
-        return cls(path.name, worker.call("bitcode_as_text", bitcode=encoded, compiler=compiler))
+        return cls(worker.call("bitcode_as_text", bitcode=encoded, compiler=compiler))
 
     def attributes(self) -> dict[str, dict[str, str]]:
         """Each kernel's amdgpu-* attributes."""
@@ -53,7 +54,9 @@ class Module:
     def arch(self, given: str | None) -> str:
         named = re.search(r'"target-cpu"="(gfx[\w-]+)"', self.text)
         if named and given and named[1] != chip(given):
-            raise UsageError(f"It is for {named[1]}, which would override {given}. Leave `arch` out.")
+            raise UsageError(
+                f"It is for {named[1]}, which would override {given}. Leave `arch` out."
+            )
         arch = given or (named and named[1])
         if not arch:
             raise UsageError("The IR names no GPU. Give `arch`, such as gfx942.")
@@ -77,7 +80,7 @@ class Module:
             rest = without_added(re.sub(r" #\d+", "", kernel["rest"]))
             return f"{kernel['head']} #{number}{rest}"
 
-        return Module(self.name, _KERNEL.sub(regroup, self.text) + "\n" + "".join(groups))
+        return Module(_KERNEL.sub(regroup, self.text) + "\n" + "".join(groups))
 
     def _written_attributes(self, kernel: re.Match[str]) -> str:
         return f"{kernel['rest']} {self._group_of(kernel)}"
@@ -100,7 +103,9 @@ class Replay:
 
 def replay(module: Module, worker: Worker, request: Request, flags: list[str]) -> Replay:
     arch = module.arch(request.arch)
-    answer = worker.call("replay", ir=module.text, arch=arch, compiler=request.compiler, flags=flags)
+    answer = worker.call(
+        "replay", ir=module.text, arch=arch, compiler=request.compiler, flags=flags
+    )
     kernels = [Kernel(**record) for record in answer["kernels"]]
     attributes = module.attributes()
     for kernel in kernels:

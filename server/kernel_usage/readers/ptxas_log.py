@@ -31,8 +31,8 @@ class PtxasLog:
     def read(self, text: str) -> None:
         if not self._awaiting_use and "ptxas" not in text and "stack frame" not in text:
             return
-        for line in lines_with(_UNBOUNDED, text):
-            self._unbounded.add(line.partition(_UNBOUNDED)[2].partition("'")[0])
+        for warning in lines_with(_UNBOUNDED, text):
+            self._unbounded.add(warning.partition(_UNBOUNDED)[2].partition("'")[0])
         for line in _LINE.finditer(text):
             if line["entry"]:
                 self._kernels.append(Kernel(line["entry"], arch=line["arch"], vendor="nvidia"))

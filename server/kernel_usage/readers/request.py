@@ -34,7 +34,9 @@ class Request:
         if evidence.kernels and not kept:
             raise self.no_such_arch(evidence.archs)
         if self.arch and kept and self.arch.startswith("sm_") != (kept[0].vendor == "nvidia"):
-            raise UsageError(f"These are {kept[0].vendor.upper()} kernels; {self.arch} does not fit.")
+            raise UsageError(
+                f"These are {kept[0].vendor.upper()} kernels; {self.arch} does not fit."
+            )
         for kernel in kept:
             kernel.arch = kernel.arch or self.arch
             kernel.settle_effective_vgprs()

@@ -31,7 +31,9 @@ def read_json_report(text: str) -> Evidence:
     if not isinstance(report, dict) or not isinstance(report.get("kernels"), list):
         raise Foreign("It is JSON, but no saved report. Save one with `report --format json`.")
     check_format(report.get("format"), REPORT_FORMAT, "It")
-    kernels = [_kernel_from_json(entry, number) for number, entry in enumerate(report["kernels"], 1)]
+    kernels = [
+        _kernel_from_json(entry, number) for number, entry in enumerate(report["kernels"], 1)
+    ]
     evidence = Evidence(kernels, target=report.get("target"), subset=report.get("subset") is True)
     if report.get("complete") is not True:
         evidence.gaps.append("The saved report was itself incomplete.")

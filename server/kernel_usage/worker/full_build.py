@@ -67,7 +67,8 @@ def build_full(
 
 def _steps(lines: Iterator[bytes]) -> Iterator[tuple[str, str]]:
     """Ninja names a step when it has ended, and then prints its output in one piece."""
-    step, output = "", []
+    step = ""
+    output: list[str] = []
     for line in (plain_text(line.decode(errors="replace")) for line in lines):
         if line.startswith(_STEP):
             yield step, "".join(output)

@@ -42,7 +42,9 @@ def run_generators(tree: BuildTree, target: str) -> None:
 
 def _commands(tree: BuildTree, names: list[str]) -> list[str]:
     """What Ninja would run before it compiles these targets, less the building of GPU code."""
-    listed = tree.ninja("-t", "commands", *(f"cmake_object_order_depends_target_{n}" for n in names))
+    listed = tree.ninja(
+        "-t", "commands", *(f"cmake_object_order_depends_target_{n}" for n in names)
+    )
     if listed.status:
         raise UsageError(f"Ninja cannot read the build tree: {listed.cause()}")
     gpu_targets = {target.name for target in tree.targets.by_name.values() if target.unit_count}

@@ -1,4 +1,4 @@
-"""Answers calls, one JSON line each, and takes every process it started along when its pipe closes."""
+"""Answers calls, one JSON line each. When its pipe closes, it kills all that it started."""
 
 from __future__ import annotations
 

@@ -39,7 +39,9 @@ def explain_missing_target(
 
 def _reasons(line: str, file: str, arch: str, settings: Sequence[str]) -> list[str]:
     suits = {"_wmma": arch.startswith(("gfx11", "gfx12")), "_xdl": arch.startswith("gfx9")}
-    reasons = [need for part, need in _NEEDS.items() if re.search(part, line) and not suits.get(part)]
+    reasons = [
+        need for part, need in _NEEDS.items() if re.search(part, line) and not suits.get(part)
+    ]
     if "BUILD_TESTING=OFF" in settings and file.startswith("test"):
         reasons.insert(0, "tests are off (BUILD_TESTING=OFF), and they need GoogleTest")
     return reasons + [f"{s} excludes its data type" for s in settings if s.startswith("DTYPES=")]

@@ -54,6 +54,8 @@ def run(command: Sequence[str], folder: str | None = None) -> Outcome:
         assert process.stdout is not None
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.WEXITSTATUS(status) if os.WIFEXITED(status) else -os.WTERMSIG(status)
+        process.returncode = (
+            os.WEXITSTATUS(status) if os.WIFEXITED(status) else -os.WTERMSIG(status)
+        )
     text = plain_text(output.decode(errors="replace"))
     return Outcome(process.returncode, text, time.monotonic() - began, usage.ru_maxrss * 1024)

@@ -12,6 +12,7 @@ from typing import Any
 
 from kernel_usage.core.errors import UsageError
 from kernel_usage.core.files import write_atomically
+from kernel_usage.core.flag_lines import add_lines
 from kernel_usage.worker import replay, trials
 from kernel_usage.worker.device_build import build_device
 from kernel_usage.worker.full_build import build_full
@@ -63,7 +64,13 @@ class Service:
         self._tree.ninja("-n", "-t", "query", self._target)  # mends a broken tree first
         return [t._asdict() for t in self._tree.targets.built_with(self._target) if t.unit_count]
 
-    def configure_again(self) -> None:
+    def configure_again(self, edit_in_place: bool = False) -> None:
+        """`edit_in_place` edits the project itself, so it is only for a baseline's own copy."""
+        for site in self.flag_sites() if edit_in_place else []:
+            path = Path(self._tree.root, site["cmake_file"])
+            if not site["flag"]:
+                text = add_lines(path.read_bytes(), "edit-baseline", [site["name"]], site["line"])
+                write_atomically(path, text)
         self._tree.configure_again(None)
 
     def build_device(self, log: str, jobs: int | None) -> None:
@@ -89,10 +96,11 @@ class Service:
         return linked if links_code else []
 
     def compile_variants(
-        self, variants: list[list[str]], jobs: int | None = None, with_assembly: bool = False
+        self, variants: list[list[str]], jobs: int | None, unit: str | None, assembly: bool
     ) -> list[dict[str, Any]]:
         run_generators(self._tree, self._target)
-        return trials.compile_variants(self._tree, self._units, variants, jobs, with_assembly)
+        units = [chosen for chosen in self._units if unit in (None, chosen.name)]
+        return trials.compile_variants(self._tree, units, variants, jobs, assembly)
 
     def probe_flags(self, flags: list[str]) -> str | None:
         return trials.probe_flags(self._tree, self._units[0], flags)
@@ -101,6 +109,7 @@ class Service:
         return trials.is_mentioned(self._tree, self._units, word)
 
     def count_functions(self) -> dict[str, int | None]:
+        run_generators(self._tree, self._target)
         return trials.count_functions(self._tree, self._units)
 
     def replay(self, ir: str, arch: str, compiler: str | None, flags: list[str]) -> dict[str, Any]:

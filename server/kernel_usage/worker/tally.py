@@ -11,7 +11,7 @@ from kernel_usage.worker.unit import Unit
 
 
 class Tally:
-    """The log has Ninja's form, so a reader can tell units apart, and a partial build from a whole."""
+    """The log has Ninja's form, so a reader can tell units apart, and see if it is partial."""
 
     def __init__(self, tree: BuildTree, units: Sequence[Unit], of: int, log: str) -> None:
         self._tree, self._total, self._log = tree, len(units), log

@@ -100,7 +100,9 @@ def describe(path: str) -> Compiler:
     answer = run([path, "--version"])
     version = re.search(r".*(?:clang|LLVM) version \d[\w.]*", answer.output)
     if answer.status or not version:
-        raise UsageError(f"{path} is not clang, which HIP code needs. Give a clang++ as `compiler`.")
+        raise UsageError(
+            f"{path} is not clang, which HIP code needs. Give a clang++ as `compiler`."
+        )
     status = os.stat(path)
     variables = [os.environ.get(name) for name in _VARIABLES_THAT_CHANGE_CODE]
     identity = [os.path.realpath(path), status.st_size, status.st_mtime_ns, answer.output]

@@ -37,7 +37,7 @@ class UnitCache:
         return None, latest
 
     def keep(self, unit: Unit, compiled: Compiled) -> Record:
-        record = {
+        record: Record = {
             "kernels": compiled.kernels,
             "remarks": compiled.outcome.output,
             "seconds": round(compiled.outcome.seconds, 2),

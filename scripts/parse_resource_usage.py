@@ -1,0 +1,1390 @@
+#!/usr/bin/env python3
+# Generated from server/kernel_usage/core by scripts/generate. Change it there.
+"""Reports on a build log with LLVM's kernel-resource-usage remarks. Needs Python 3.8, no more.
+
+cat parse_resource_usage.py | docker exec -i CONTAINER python3 - LOG --target T --arch A
+"""
+
+from __future__ import annotations
+
+import argparse
+import codecs
+import csv
+import difflib
+import errno
+import glob
+import io
+import itertools
+import os
+import re
+import shutil
+import subprocess
+import sys
+import zlib
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import IO, Any, Callable, Iterable, Iterator, List, Mapping, Sequence, Union
+
+# --------------------------------------------------------------------------------------------------
+# The one error that users see.
+
+
+class UsageError(Exception):
+    """A failure whose message names the cause and the remedy. It is shown without a traceback."""
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence with the names nearest to `word`, or nothing."""
+    names = sorted(known)
+    near = difflib.get_close_matches(word, names, n=3)
+    near += [name for name in names if word and word in name and name not in near][:3]
+    return f" Did you mean {', '.join(near)}?" if near else ""
+
+
+def check_format(found: object, newest: int, what: str) -> None:
+    if not isinstance(found, int) or found > newest:
+        raise UsageError(
+            f"{what} has format {found!r}, and this version reads up to {newest}. "
+            "Upgrade ck-kernel-resource-usage."
+        )
+
+
+def explain_os_error(error: OSError) -> str:
+    remedies = {
+        errno.ENOSPC: "The disk is full: free some space (`kernel-usage storage --clean`).",
+        errno.EDQUOT: "The disk quota is used up: free some space.",
+        errno.EROFS: "It is read-only: use a writable place.",
+        errno.EACCES: "Check its owner and permissions.",
+        errno.ENOENT: "Check the path.",
+    }
+    subject = f"{error.filename}: " if error.filename else ""
+    return f"{subject}{error.strerror or error}. {remedies.get(error.errno or 0, '')}".strip()
+
+
+# --------------------------------------------------------------------------------------------------
+# The GPU table. A new GPU is one name in one entry.
+
+KIB = 1024
+
+
+@dataclass(frozen=True)
+class AmdGpu:
+    """Register counts are per lane of one SIMD; LDS and barriers are per CU (per WGP on RDNA)."""
+
+    family: str
+    max_waves: int
+    wave_size: int
+    vgpr_file: int
+    vgpr_granule: int
+    lds_pool: int
+    barriers: int
+    lds_per_workgroup: int = 64 * KIB
+    lds_granule: int = 512
+    vgprs_per_wave: int = 256
+    simds: int = 4
+    agprs: str = "none"  # "separate": a file of their own; "unified": they share the VGPR file
+    sgprs_limit_waves: bool = False
+    has_wave64_and_cu_modes: bool = False
+
+    def in_mode(self, wave_size: int | None, cu_mode: bool | None) -> AmdGpu:
+        """The same chip as a kernel compiled for wave64 or for CU mode sees it."""
+        gpu = self
+        if self.has_wave64_and_cu_modes and wave_size == 64:
+            file, granule = self.vgpr_file // 2, self.vgpr_granule // 2
+            gpu = replace(gpu, wave_size=64, vgpr_file=file, vgpr_granule=granule)
+        if self.has_wave64_and_cu_modes and cu_mode:
+            gpu = replace(gpu, simds=2, lds_pool=self.lds_pool // 2, barriers=self.barriers // 2)
+        return gpu
+
+    def effective_vgprs(self, vgprs: int, agprs: int) -> int:
+        if agprs and self.agprs == "unified":
+            return round_up(vgprs, 4) + agprs
+        return max(vgprs, agprs)
+
+    def waves_by_vgprs(self, effective_vgprs: int) -> int:
+        allocated = round_up(max(effective_vgprs, 1), self.vgpr_granule)
+        return max(1, min(self.max_waves, self.vgpr_file // allocated))
+
+    def vgprs_for_waves(self, waves: int) -> int:
+        """The most effective VGPRs that still allow this many waves."""
+        share = self.vgpr_file // waves // self.vgpr_granule * self.vgpr_granule
+        return min(share, self.vgprs_per_wave)
+
+    def cliffs(self) -> list[tuple[int, int]]:
+        """Each step of the occupancy staircase, as (most effective VGPRs, waves)."""
+        tops = sorted({self.vgprs_for_waves(waves) for waves in range(1, self.max_waves + 1)})
+        return [(top, self.waves_by_vgprs(top)) for top in tops]
+
+
+@dataclass(frozen=True)
+class NvidiaGpu:
+    """Limits of one SM."""
+
+    family: str
+    max_warps: int
+    max_blocks: int
+    shared_memory: int
+    shared_reserved_per_block: int = KIB
+    shared_granule: int = 128
+
+    @property
+    def shared_per_block(self) -> int:
+        return self.shared_memory - self.shared_reserved_per_block
+
+
+def round_up(value: int, step: int) -> int:
+    return -(-value // step) * step
+
+
+_GCN = AmdGpu("GCN 5", 10, 64, 256, 4, 64 * KIB, 16, sgprs_limit_waves=True)
+_CDNA = replace(_GCN, max_waves=8, vgpr_file=512, vgpr_granule=8, vgprs_per_wave=512)
+_CDNA = replace(_CDNA, agprs="unified")
+_RDNA = AmdGpu("RDNA 2", 16, 32, 1024, 16, 128 * KIB, 32, has_wave64_and_cu_modes=True)
+_RDNA_LARGE = replace(_RDNA, vgpr_file=1536, vgpr_granule=24)
+
+AMD_FAMILIES = {
+    "gfx900 gfx902 gfx904 gfx906 gfx909 gfx90c": _GCN,
+    "gfx908": replace(_GCN, family="CDNA 1", agprs="separate"),
+    "gfx90a": replace(_CDNA, family="CDNA 2"),
+    "gfx940 gfx941 gfx942": replace(_CDNA, family="CDNA 3"),
+    "gfx950": replace(
+        _CDNA, family="CDNA 4", lds_pool=160 * KIB, lds_per_workgroup=160 * KIB, lds_granule=1280
+    ),
+    "gfx1010 gfx1011 gfx1012 gfx1013": replace(
+        _RDNA, family="RDNA 1", max_waves=20, vgpr_granule=8
+    ),
+    "gfx1030 gfx1031 gfx1032 gfx1033 gfx1034 gfx1035 gfx1036": _RDNA,
+    "gfx1100 gfx1101 gfx1151": replace(_RDNA_LARGE, family="RDNA 3"),
+    "gfx1102 gfx1103 gfx1150 gfx1152 gfx1153": replace(_RDNA, family="RDNA 3"),
+    "gfx1200 gfx1201": replace(_RDNA_LARGE, family="RDNA 4"),
+    "gfx1250 gfx1251": AmdGpu(
+        "GFX12.5", 16, 32, 1024, 16, 320 * KIB, 16, 320 * KIB, 2048, vgprs_per_wave=1024
+    ),
+}
+NVIDIA_FAMILIES = {
+    "sm_75": NvidiaGpu("Turing", 32, 16, 64 * KIB, 0, 256),
+    "sm_80": NvidiaGpu("Ampere", 64, 32, 164 * KIB),
+    "sm_86 sm_88": NvidiaGpu("Ampere", 48, 16, 100 * KIB),
+    "sm_87": NvidiaGpu("Ampere", 48, 16, 164 * KIB),
+    "sm_89": NvidiaGpu("Ada", 48, 24, 100 * KIB),
+    "sm_90": NvidiaGpu("Hopper", 64, 32, 228 * KIB),
+    "sm_100 sm_103": NvidiaGpu("Blackwell", 64, 32, 228 * KIB),
+    "sm_101 sm_110": NvidiaGpu("Blackwell", 48, 24, 228 * KIB),
+    "sm_120 sm_121": NvidiaGpu("Blackwell", 48, 24, 100 * KIB),
+}
+AMD_GPUS = {name: gpu for names, gpu in AMD_FAMILIES.items() for name in names.split()}
+NVIDIA_GPUS = {name: gpu for names, gpu in NVIDIA_FAMILIES.items() for name in names.split()}
+
+AMD_ARCH = r"gfx(?:\d+(?:-\d+)?-generic|\d[0-9a-f]{2,3})"
+_ARCH = re.compile(rf"{AMD_ARCH}(?::(?:xnack|sramecc)[+-])*|sm_\d{{2,3}}[af]?")
+
+
+def check_arch(arch: str) -> str:
+    """A well-formed architecture name. It need not be in the table."""
+    name = arch.strip().lower()
+    if not _ARCH.fullmatch(name):
+        raise UsageError(
+            f"{arch!r} is not a GPU architecture. Give one, such as gfx942, gfx90a:xnack- or sm_90."
+        )
+    return name
+
+
+def chip(arch: str) -> str:
+    """The architecture without its features: gfx90a for gfx90a:xnack-, sm_90 for sm_90a."""
+    return arch.rstrip("af") if arch.startswith("sm_") else arch.partition(":")[0]
+
+
+def amd_gpu(arch: str | None) -> AmdGpu | None:
+    return AMD_GPUS.get(chip(arch)) if arch else None
+
+
+def nvidia_gpu(arch: str | None) -> NvidiaGpu | None:
+    return NVIDIA_GPUS.get(chip(arch)) if arch else None
+
+
+# --------------------------------------------------------------------------------------------------
+# The kernel record, and what a source says about its kernels.
+
+# Each vendor's figures: the name in CSV and JSON, and the heading in a table.
+FIGURES = {
+    "amd": {
+        "vgprs": "VGPR",
+        "agprs": "AGPR",
+        "effective_vgprs": "Eff. VGPR",
+        "total_sgprs": "SGPR",
+        "scratch_size": "Scratch B",
+        "occupancy": "Waves",
+        "sgpr_spill": "SGPR spill",
+        "vgpr_spill": "VGPR spill",
+        "lds_size": "LDS B",
+        "dynamic_stack": "Dyn. stack",
+    },
+    "nvidia": {
+        "registers": "Registers",
+        "spill_stores": "Spill stores B",
+        "spill_loads": "Spill loads B",
+        "stack_frame": "Stack frame B",
+        "shared_memory": "Shared B",
+        "barriers": "Barriers",
+        "dynamic_stack": "Dyn. stack",
+    },
+}
+
+
+@dataclass
+class Kernel:
+    """One kernel of one unit for one architecture. `None` is unknown, and never means 0."""
+
+    kernel: str
+    source: str | None = None
+    unit: str | None = None
+    arch: str | None = None
+
+    # In the order of LLVM's remarks.
+    total_sgprs: int | None = None
+    vgprs: int | None = None
+    agprs: int | None = None
+    scratch_size: int | None = None
+    dynamic_stack: bool | None = None
+    occupancy: int | None = None
+    sgpr_spill: int | None = None
+    vgpr_spill: int | None = None
+    lds_size: int | None = None
+    effective_vgprs: int | None = None
+
+    vendor: str = "amd"
+    registers: int | None = None
+    spill_stores: int | None = None
+    spill_loads: int | None = None
+    stack_frame: int | None = None
+    shared_memory: int | None = None
+    barriers: int | None = None
+
+    # Known from assembly, binaries or IR, but not from a log.
+    workgroup_size: int | None = None
+    wavefront_size: int | None = None
+    cu_mode: bool | None = None
+    dynamic_lds: bool | None = None
+    code: dict[str, Any] | None = None
+    attributes: dict[str, str] | None = None
+
+    derived: Sequence[str] = ()
+    approximate: Sequence[str] = ()
+    label: str = ""
+
+    def settle_effective_vgprs(self) -> None:
+        if self.effective_vgprs is not None or self.vgprs is None:
+            return
+        gpu = amd_gpu(self.arch)
+        if self.agprs == 0 or (gpu and gpu.agprs == "none"):
+            self.effective_vgprs = self.vgprs
+        elif gpu and self.agprs is not None:
+            self.effective_vgprs = gpu.effective_vgprs(self.vgprs, self.agprs)
+
+    def unknown_figures(self) -> list[str]:
+        """Figures that should be there and are not. Some targets and compilers have no others."""
+        optional = ("agprs", "effective_vgprs", "barriers", "dynamic_stack")
+        names = FIGURES[self.vendor]
+        return [name for name in names if getattr(self, name) is None and name not in optional]
+
+    def to_record(self) -> dict[str, Any]:
+        """What `Kernel(**record)` restores."""
+        known = {name: value for name, value in vars(self).items() if value is not None}
+        return {name: value for name, value in known.items() if value != () and name != "label"}
+
+
+@dataclass
+class Evidence:
+    """The kernels of one source. `gaps` say why some may be missing, which makes it incomplete."""
+
+    kernels: list[Kernel] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    target: str | None = None
+    subset: bool = False  # only chosen units were compiled
+
+    @property
+    def vendor(self) -> str:
+        return self.kernels[0].vendor if self.kernels else "amd"
+
+    @property
+    def archs(self) -> list[str]:
+        return sorted({kernel.arch for kernel in self.kernels if kernel.arch})
+
+
+# --------------------------------------------------------------------------------------------------
+# Short labels, unique in a report, made from what differs between its kernels.
+
+MAX_LABEL = 72
+_SHORT = 44
+
+_NAMESPACE = re.compile(r"(?:\b\w+|\(anonymous namespace\))::")
+_SEQUENCE_START = re.compile(r"[sS]equence<[-\d, ]*$")
+_ARGUMENT = re.compile(r"[sS]equence<[-\d, ]*>|[^<>,]*(?:[<>,]|$)")
+_LITERAL = re.compile(r"true|false|-?\d+[ul]*")
+_ENTRY = re.compile(r"kentry<(?:[^<>]*?[ :])?(\w+)<")
+
+
+def assign_labels(kernels: Sequence[Kernel], demangle: Callable[[str], str]) -> None:
+    units: dict[str, list[Kernel]] = defaultdict(list)
+    for kernel in kernels:
+        units[kernel.unit or ""].append(kernel)
+    unit_labels = _unit_labels(list(units))
+    own_names = _own_names(kernels, demangle)
+
+    for unit, members in units.items():
+        symbols = {kernel.kernel for kernel in members} - own_names.keys()
+        parts = dict.fromkeys(symbols, "")
+        if len(symbols) > 1 or not unit_labels[unit]:
+            parts = _symbol_labels({symbol: demangle(symbol) for symbol in symbols})
+        for kernel in members:
+            label = own_names.get(kernel.kernel) or f"{unit_labels[unit]} {parts[kernel.kernel]}"
+            kernel.label = _fitted(label.strip())
+
+    _suffix_clashes(kernels, lambda kernel: kernel.arch or "")
+    _suffix_clashes(kernels, lambda kernel: unit_labels[kernel.unit or ""][:_SHORT])
+    _number_clashes(kernels)
+
+
+def title(name: str) -> str:
+    """What a person calls the kernel: its function, or the class that CK Tile's entry runs."""
+    entry = _ENTRY.search(name, 0, 400)
+    if entry:
+        return entry[1]
+    function = re.split(r"[<(]", name[:400].replace("(anonymous namespace)", ""), maxsplit=1)[0]
+    return re.split(r"::| ", function.strip())[-1] or name[:_SHORT]
+
+
+def unit_parts(unit: str) -> list[str]:
+    return re.split(r"[\\/]", unit)[-1].rsplit(".", 1)[0].split("_")
+
+
+def _own_names(kernels: Sequence[Kernel], demangle: Callable[[str], str]) -> dict[str, str]:
+    """Names that are short enough to stand whole, by symbol."""
+    names = {}
+    for symbol in {kernel.kernel for kernel in kernels if len(kernel.kernel) <= 3 * _SHORT}:
+        name = _NAMESPACE.sub("", demangle(symbol)).replace("void ", "", 1)
+        name = re.sub(r"(?<=[\w>])\(.*\)$", "", name)
+        if len(name) <= _SHORT and not name.startswith("kentry<"):
+            names[symbol] = name
+    uses = Counter(names.values())
+    return {symbol: name for symbol, name in names.items() if uses[name] == 1}
+
+
+def _unit_labels(units: list[str]) -> dict[str, str]:
+    parts = {unit: unit_parts(unit) for unit in units if unit}
+    labels = dict.fromkeys(units, "")
+    if len(parts) < 2:
+        return labels
+    shared = set.intersection(*map(set, parts.values()))
+    for unit, own in parts.items():
+        labels[unit] = "_".join(part for part in own if part not in shared) or own[-1]
+    if max(map(len, labels.values())) > _SHORT:
+        # Keep only the parts at which the names fork.
+        forks: dict[tuple[str, ...], set[str]] = defaultdict(set)
+        for own in parts.values():
+            for index, part in enumerate([*own, ""]):
+                forks[tuple(own[:index])].add(part)
+        for unit, own in parts.items():
+            kept = [part for index, part in enumerate(own) if len(forks[tuple(own[:index])]) > 1]
+            labels[unit] = "_".join(kept) or labels[unit]
+    return labels
+
+
+def _symbol_labels(names: dict[str, str]) -> dict[str, str]:
+    """Each kernel's title, and the arguments that set it apart from others with that title."""
+    families: dict[str, set[str]] = defaultdict(set)
+    for name in names.values():
+        families[title(name)].add(name)
+    labels = {}
+    for family, members in families.items():
+        for name, arguments in _forks(sorted(members)).items():
+            labels[name] = f"{family}{arguments}"
+    return {symbol: labels[name] for symbol, name in names.items()}
+
+
+def _forks(names: list[str]) -> dict[str, str]:
+    """Walks the sorted names as a trie, and gives each the arguments taken at its forks.
+
+    Only the forks are looked at, so names of 10,000 characters cost little more than short ones.
+    """
+    taken = {}
+    reach = 100_000 if len(names) < 1000 else 300  # how far back to look for a literal's template
+    pending = [(0, len(names), 0, "")]
+    while pending:
+        low, high, known, path = pending.pop()
+        if high - low == 1:
+            taken[names[low]] = path
+            continue
+        first = names[low]
+        start = _argument_start(first, _shared_length(first, names[high - 1], known), known)
+        owner = None
+        while low < high:
+            argument = _ARGUMENT.match(names[low], start)
+            assert argument is not None
+            end = argument.end()
+            stop = low + 1
+            if names[low][end - 1 : end] in ("<", ">", ",") and end > start:
+                stop = bisect_left(names, names[low][:end] + "\U0010ffff", low, high)
+            text = _readable(argument.group())
+            if _LITERAL.fullmatch(text):
+                owner = _owner(first[max(0, start - reach) : start]) if owner is None else owner
+                text = owner + text
+            pending.append((low, stop, end, f"{path} {text}".rstrip()))
+            low = stop
+    return taken
+
+
+def _shared_length(first: str, last: str, known: int) -> int:
+    most = min(len(first), len(last))
+    while known < most:
+        middle = (known + most + 1) // 2
+        if first.startswith(last[known:middle], known):
+            known = middle
+        else:
+            most = middle - 1
+    return known
+
+
+def _argument_start(name: str, fork: int, earliest: int) -> int:
+    sequence = _SEQUENCE_START.search(name, max(earliest, fork - 80), fork)
+    if sequence and name[sequence.end() :].lstrip("-0123456789, ").startswith(">"):
+        return sequence.start()
+    return max(earliest, *(name.rfind(mark, earliest, fork) + 1 for mark in "<>,"))
+
+
+def _readable(argument: str) -> str:
+    text = _NAMESPACE.sub("", argument.rstrip("<>,").strip(" :"))
+    if text[:9].lower() == "sequence<":
+        return text[9:].replace(", ", "x")
+    return re.sub(r"^\((\w+)\)", r"\1=", text)
+
+
+def _owner(before: str) -> str:
+    """`Traits[3]=` before the fourth argument of a template whose name ends in Traits."""
+    depth = index = 0
+    for mark in re.finditer("[<>,]", before[::-1]):
+        depth += {">": 1, "<": -1, ",": 0}[mark.group()]
+        index += depth == 0 and mark.group() == ","
+        if depth < 0:
+            word = re.search(r"[A-Z]?[a-z\d]*$", before[-mark.end() - 20 : -mark.end()])
+            return f"{word.group() if word else ''}[{index}]="
+    return ""
+
+
+def _fitted(label: str) -> str:
+    if len(label) <= MAX_LABEL:
+        return label
+    return f"{label[: MAX_LABEL // 3]}…{label[-(MAX_LABEL * 2 // 3 - 1) :]}"
+
+
+def _suffix_clashes(kernels: Sequence[Kernel], detail: Callable[[Kernel], str]) -> None:
+    for clash in _clashes(kernels):
+        if len({detail(kernel) for kernel in clash}) > 1:
+            for kernel in clash:
+                kernel.label += f" [{detail(kernel)}]" if detail(kernel) else ""
+
+
+def _number_clashes(kernels: Sequence[Kernel]) -> None:
+    for clash in _clashes(kernels):
+        for number, kernel in enumerate(sorted(clash, key=lambda kernel: kernel.kernel), 1):
+            kernel.label += f" #{number}"
+
+
+def _clashes(kernels: Sequence[Kernel]) -> list[list[Kernel]]:
+    bearers: dict[str, list[Kernel]] = defaultdict(list)
+    for kernel in kernels:
+        bearers[kernel.label].append(kernel)
+    return [group for group in bearers.values() if len(group) > 1]
+
+
+# --------------------------------------------------------------------------------------------------
+# The counts of a report, and what must be said before them.
+
+NO_KERNELS = (
+    "No kernels were found. A log has them only if the units were really compiled (not up to date, "
+    "not from ccache) with -Rpass-analysis=kernel-resource-usage, and standard error was captured. "
+    "The flag must be on the libraries that hold the kernels too, and with -fgpu-rdc the figures "
+    "exist only in the linked binary."
+)
+TROUBLES = {
+    "amd": {
+        "vgpr_spill": "VGPR spills",
+        "sgpr_spill": "SGPR spills",
+        "scratch_size": "scratch",
+        "dynamic_stack": "a dynamic stack",
+    },
+    "nvidia": {
+        "spill_stores": "register spills",
+        "stack_frame": "a stack frame",
+        "dynamic_stack": "a dynamic stack",
+    },
+}
+
+
+def count_troubles(evidence: Evidence) -> dict[str, int | None]:
+    """How many kernels have each trouble; None where no kernel's figure is known."""
+    counts: dict[str, int | None] = {"kernels": len(evidence.kernels)}
+    for figure in TROUBLES[evidence.vendor]:
+        known = [v for v in (getattr(k, figure) for k in evidence.kernels) if v is not None]
+        counts[figure.replace("_size", "")] = sum(map(bool, known)) if known else None
+    return counts
+
+
+def count_waves(kernels: Sequence[Kernel]) -> dict[str, int]:
+    waves = Counter(min(k.occupancy, 4) if k.occupancy else None for k in kernels)
+    counts = {"1": waves[1], "2": waves[2], "3": waves[3], "4+": waves[4]}
+    return {**counts, "unknown": waves[None]} if waves[None] else counts
+
+
+def vgpr_buckets(evidence: Evidence) -> list[tuple[str, int, int]]:
+    """(range of effective VGPRs, waves that it allows, kernels), given one known architecture."""
+    gpu = amd_gpu(evidence.archs[0]) if len(evidence.archs) == 1 else None
+    if gpu is None:
+        return []
+    tops, waves = zip(*gpu.cliffs())
+    used = (k.effective_vgprs for k in evidence.kernels if k.effective_vgprs is not None)
+    counts = Counter(min(bisect_left(tops, vgprs), len(tops) - 1) for vgprs in used)
+    return [
+        (f"{tops[step - 1] + 1 if step else 0}-{top}", waves[step], counts[step])
+        for step, top in enumerate(tops)
+    ]
+
+
+def badness(kernel: Kernel) -> tuple[int, ...]:
+    """Sorts the worst kernel first: by scratch, then spills, then occupancy."""
+    return (
+        -(kernel.scratch_size or kernel.stack_frame or 0),
+        -bool(kernel.dynamic_stack),
+        -(kernel.vgpr_spill or kernel.spill_stores or 0),
+        -(kernel.sgpr_spill or 0),
+        kernel.occupancy or 0,
+        -(kernel.effective_vgprs or kernel.registers or 0),
+    )
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def headline(evidence: Evidence) -> str:
+    if not evidence.kernels:
+        return "No kernels were found."
+    kernels = evidence.kernels
+    counts = dict(zip(TROUBLES[evidence.vendor].values(), [*count_troubles(evidence).values()][1:]))
+    found = [f"{count:,} with {trouble}" for trouble, count in counts.items() if count]
+    unknown = sum(1 for kernel in kernels if kernel.unknown_figures())
+    if unknown:
+        found.append(f"{unknown:,} with unknown figures")
+    absent = [trouble for trouble, count in counts.items() if count == 0]
+    text = ", ".join(found) or f"none has {', '.join(absent[:-1])} or {absent[-1]}"
+    waves = sorted({kernel.occupancy for kernel in kernels if kernel.occupancy})
+    if waves:
+        span = f"{waves[0]} to {waves[-1]}" if len(waves) > 1 else str(waves[0])
+        text += f"; occupancy {span} waves per SIMD"
+    place = f" on {', '.join(evidence.archs)}" if evidence.archs else ""
+    return f"{'Partial: ' if evidence.gaps else ''}{plural(len(kernels), 'kernel')}{place}: {text}."
+
+
+def caveats(evidence: Evidence) -> list[str]:
+    """Everything that limits the trust in a report, the gravest first."""
+    kernels = evidence.kernels
+    said = [*evidence.gaps, *evidence.notes]
+    if not kernels and not evidence.gaps and not evidence.notes:
+        said.append(NO_KERNELS)
+    unknown = [kernel for kernel in kernels if kernel.unknown_figures()]
+    if unknown:
+        said.append(
+            f"Unknown figures in {plural(len(unknown), 'kernel')}, such as {unknown[0].label} "
+            f"({', '.join(unknown[0].unknown_figures())}): the source has no number for them."
+        )
+    if any(kernel.arch is None for kernel in kernels):
+        said.append("The architecture is unknown, so what depends on it is left out. Give `arch`.")
+    said += [
+        f"{arch} is not in the GPU table: the compiler's figures stand, but effective VGPRs, "
+        "limiters and cliffs cannot be derived."
+        for arch in evidence.archs
+        if chip(arch) not in AMD_GPUS and chip(arch) not in NVIDIA_GPUS
+    ]
+    for kind, how in (("derived", "derived, not the compiler's"), ("approximate", "approximate")):
+        figures = Counter(figure for kernel in kernels for figure in getattr(kernel, kind))
+        said += [f"{name} is {how}, in {plural(n, 'kernel')}." for name, n in figures.items()]
+    return said
+
+
+# --------------------------------------------------------------------------------------------------
+# Decides which kernel each remark line belongs to, when parallel compiles mix their lines.
+#
+# A block is a `Function Name` line and the figures after it, which come in a fixed order. Only the
+# location and that order tell blocks apart, and all CK Tile kernels have one location. Blocks that
+# could each have printed a line become rivals; from that line on, a figure counts only if all the
+# rivals got the same value.
+
+REMARK_ORDER = (
+    "total_sgprs",
+    "vgprs",
+    "agprs",
+    "scratch_size",
+    "dynamic_stack",
+    "occupancy",
+    "sgpr_spill",
+    "vgpr_spill",
+    "lds_size",
+)
+_AGPRS, _DYNAMIC_STACK, _OCCUPANCY, _VGPR_SPILL, _END = 2, 4, 5, 7, len(REMARK_ORDER)
+_MOST_OPEN = 16  # a block that this many others have overtaken was cut off
+
+
+@dataclass(eq=False)
+class Block:
+    kernel: Kernel
+    location: str
+    values: dict[int, int | None] = field(default_factory=dict)
+    position: int = 0
+    contested_from: int = _END
+    spoiled_from: int = _END
+    rivals: list[Block] = field(default_factory=list)
+
+    def expects(self, index: int) -> bool:
+        skippable = self.position in (_AGPRS, _DYNAMIC_STACK)
+        return index == self.position or (skippable and index == self.position + 1)
+
+    def spoil(self, index: int) -> None:
+        self.spoiled_from = min(self.spoiled_from, index)
+
+    @property
+    def is_device_function(self) -> bool:
+        return self.values.get(_OCCUPANCY) == 0
+
+    def is_certain(self, index: int) -> bool:
+        if index < self.contested_from:
+            return index < self.spoiled_from
+        value = self.values.get(index)
+        return all(
+            index < rival.spoiled_from and rival.values.get(index) == value for rival in self.rivals
+        )
+
+
+class BlockAssembler:
+    """Takes remark lines one at a time. `finish` writes the certain figures into the kernels."""
+
+    def __init__(self) -> None:
+        self.open: list[Block] = []
+        self._stray_blocks = 0
+        self._blocks: list[Block] = []
+        self._last_stray = _END
+
+    def begin(self, kernel: Kernel, location: str) -> None:
+        block = Block(kernel, location)
+        block.rivals = [block]
+        self._blocks.append(block)
+        self.open.append(block)
+        if len(self.open) > _MOST_OPEN:
+            self._abandon(self.open[0])
+
+    def add(self, index: int, value: int | None, location: str) -> None:
+        here = [block for block in self.open if block.location == location]
+        takers = [
+            block
+            for block in here
+            if block.expects(index) or block.spoiled_from <= block.position <= index
+        ]
+        if not takers:
+            self._add_stray(index, here)
+            return
+        if len(takers) > 1:
+            rivals = list({id(b): b for taker in takers for b in taker.rivals}.values())
+            for block in rivals:
+                block.rivals = rivals
+            for block in takers:
+                block.contested_from = min(block.contested_from, block.position)
+        taker = takers[-1]
+        taker.values[index] = value
+        taker.position = index + 1
+        if taker.position == _END or (index == _VGPR_SPILL and taker.is_device_function):
+            self.open.remove(taker)
+
+    def spoil_open(self) -> None:
+        """A line was lost, so the order no longer says whose the next ones are."""
+        for block in self.open:
+            block.spoil(block.position)
+
+    def abandon_open(self) -> None:
+        for block in list(self.open):
+            self._abandon(block)
+
+    def finish(self) -> tuple[list[Kernel], int]:
+        """The records that turned out to be no kernels, and the count of damaged blocks."""
+        self.abandon_open()
+        has_device_functions = any(block.is_device_function for block in self._blocks)
+        rejects, damaged = [], self._stray_blocks
+        for block in self._blocks:
+            certain = {i: value for i, value in block.values.items() if block.is_certain(i)}
+            if certain.get(_OCCUPANCY) == 0:
+                rejects.append(block.kernel)
+                continue
+            damaged += len(certain) < len(block.values) or block.spoiled_from < _END
+            if block.spoiled_from == 0 or (has_device_functions and _OCCUPANCY not in certain):
+                rejects.append(block.kernel)
+            _set_figures(block.kernel, certain)
+        return rejects, damaged
+
+    def _abandon(self, block: Block) -> None:
+        block.spoil(block.position)
+        self.open.remove(block)
+
+    def _add_stray(self, index: int, here: list[Block]) -> None:
+        """A figure that no block waits for: a line before it was lost, perhaps its name."""
+        for block in here:
+            block.spoil(min(index, block.position))
+        if not here and index <= self._last_stray:
+            self._stray_blocks += 1
+        self._last_stray = index
+
+
+def _set_figures(kernel: Kernel, values: dict[int, int | None]) -> None:
+    for index, value in values.items():
+        setattr(kernel, REMARK_ORDER[index], value)
+    # Beside symbolic figures, LLVM prints False for a dynamic stack that it has not resolved.
+    if kernel.dynamic_stack is not None:
+        resolved = kernel.dynamic_stack or None not in values.values()
+        kernel.dynamic_stack = bool(kernel.dynamic_stack) if resolved else None
+    if kernel.agprs is None and _AGPRS not in values and kernel.scratch_size is not None:
+        kernel.effective_vgprs = kernel.vgprs
+
+
+# --------------------------------------------------------------------------------------------------
+# What a log says between the remarks: the unit, the architecture, and how the build ended.
+
+NOTE_PREFIX = "kernel-usage note: "
+SOURCE_SUFFIXES = (".cpp", ".hip", ".cu", ".cc", ".cxx", ".c")
+
+_LINE_PREFIX = re.compile(
+    r"""(?: \s+ | \#\d+\ [\d.]+\  | \d+>+ | >\  | \[[^\]/]*\]:? | [\w.-]+\ +\|[ ]
+          | (?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d[\d.,]*(?:Z|[+-]\d\d:?\d\d)? )*""",
+    re.VERBOSE,
+)
+_ABSOLUTE_PATH = re.compile(r"(?:^|(?<=\s))(?:/|[A-Za-z]:[\\/]).*")
+_STEP = re.compile(r"\[(\d+)/(\d+)[^\]\n]*\] (?:Building \S+ (?:object|code) (.+))?")
+_MAKE_STEP = re.compile(r"\[ *\d+%\] Building ")
+_INCLUDER = re.compile(r"In file included from (.+):\d+:")
+_OBJECT_FOLDER = re.compile(r"CMakeFiles/[^/]+\.dir/")
+_ARCH_SIGNS = ("-arch=gfx", "-mcpu=gfx", "compiling for gfx", "GPU_TARGETS=", "-target=gfx")
+_ARCH_LIST = re.compile(
+    rf"(?:-arch=|-mcpu=|compiling for |GPU_TARGETS= ?\"?|-target=)((?:{AMD_ARCH}[\w:+-]*[;,]?)+)"
+)
+_FAILURE_SIGNS = ("error: ", "FAILED: ", ": *** ", "build stopped")
+_FAILURE = re.compile(r"(?:^|: |\s)(?:fatal )?error: |FAILED: |make\S*: \*\*\* |build stopped")
+
+
+def without_line_prefix(text: str) -> str:
+    """A path without what a CI system or build tool wrote before it."""
+    prefix = _LINE_PREFIX.match(text)
+    path = text[prefix.end() :] if prefix else text
+    absolute = _ABSOLUTE_PATH.search(path)
+    return absolute.group() if absolute else path
+
+
+def lines_with(sign: str, text: str) -> Iterator[str]:
+    """The lines that hold `sign`, found at the speed of `str.find`."""
+    found = text.find(sign)
+    while found >= 0:
+        end = text.find("\n", found)
+        end = len(text) if end < 0 else end
+        yield text[text.rfind("\n", 0, found) + 1 : end]
+        found = text.find(sign, end)
+
+
+class BuildOutput:
+    def __init__(self) -> None:
+        self.archs: set[str] = set()
+        self.notes: list[str] = []
+        self.first_failure: str | None = None
+        self.step: tuple[int, int] | None = None
+        self._step_unit: str | None = None
+        self._including_unit: str | None = None
+        self._is_make = False
+
+    def read(self, text: str) -> bool:
+        """Takes in lines that are no remarks. True if Ninja went on to another step in them."""
+        for sign in _ARCH_SIGNS:
+            for line in lines_with(sign, text):
+                self.archs.update(re.findall(AMD_ARCH, " ".join(_ARCH_LIST.findall(line))))
+        if self.first_failure is None:
+            lines = (line for sign in _FAILURE_SIGNS for line in lines_with(sign, text))
+            self.first_failure = next(filter(_FAILURE.search, lines), None)
+        self.notes += [line.partition(NOTE_PREFIX)[2] for line in lines_with(NOTE_PREFIX, text)]
+        self._is_make = self._is_make or ("%] " in text and bool(_MAKE_STEP.search(text)))
+
+        step = _last_step(text)
+        if step:
+            self.step = int(step[1]), int(step[2])
+            self._step_unit = step[3] and _unit_of_object(step[3])
+            self._including_unit = None
+        if self._step_unit is None:
+            for line in lines_with("In file included from ", text[step.end() if step else 0 :]):
+                includer = _INCLUDER.search(line)
+                if includer and includer[1].endswith(SOURCE_SUFFIXES):
+                    self._including_unit = includer[1]
+        return bool(step)
+
+    def unit_of(self, source: str | None) -> str | None:
+        """The unit of the kernel that comes next, where that is certain."""
+        if self._step_unit:
+            return self._step_unit
+        unit = self._including_unit
+        # Make does not hold back a compiler's output, so the next kernel may be another unit's.
+        if self._is_make:
+            self._including_unit = None
+        file = source.rsplit(":", 2)[0] if source else ""
+        return unit or (file if file.endswith(SOURCE_SUFFIXES) else None)
+
+    def gaps(self) -> list[str]:
+        if self.first_failure:
+            error = without_line_prefix(self.first_failure).strip()[:300]
+            return [f"The build failed, so kernels may be missing: {error}"]
+        if self.step and self.step[0] < self.step[1]:
+            return [f"The log ends at step {self.step[0]} of {self.step[1]}: the build is partial."]
+        return []
+
+
+def _last_step(text: str) -> re.Match[str] | None:
+    end = text.rfind("] ")
+    while end >= 0:
+        start = text.rfind("\n", 0, end) + 1
+        step = _STEP.search(text, start, text.find("\n", end) % (len(text) + 1))
+        if step:
+            return step
+        end = text.rfind("] ", 0, start)
+    return None
+
+
+def _unit_of_object(path: str) -> str:
+    return re.sub(r"\.(?:o|obj)$", "", _OBJECT_FOLDER.sub("", path.strip().replace("\\", "/")))
+
+
+# --------------------------------------------------------------------------------------------------
+# Parses LLVM's kernel-resource-usage remarks, in every form that clang and llc print.
+
+REMARK_FLAG = "-Rpass-analysis=kernel-resource-usage"
+_TAG = f"[{REMARK_FLAG}]"
+_NAME = "Function Name: "
+_HEADINGS = {
+    "TotalSGPRs": 0,
+    "SGPRs": 0,
+    "VGPRs": 1,
+    "AGPRs": 2,
+    "ScratchSize [bytes/lane]": 3,
+    "Dynamic Stack": 4,
+    "Occupancy [waves/SIMD]": 5,
+    "SGPRs Spill": 6,
+    "VGPRs Spill": 7,
+    "LDS Size [bytes/block]": 8,
+}
+_SIGNS = ("GPRs", "[bytes/", "Dynamic Stack", "[waves/", "kernel-resource-usage]")
+_HEADING = "|".join(map(re.escape, _HEADINGS))
+_REMARK = re.compile(rf"(?<![\w;])(?<!; )(Function Name|{_HEADING}):[ \t]*")
+_LOCATION = re.compile(r"([^\s\\/:]*:\d+:\d+):")
+_SYMBOL = re.compile(r"[^\s\[\]\ufffd]+")
+_SOURCE_ECHO = re.compile(r" *\d+ \| .*(?://|/\*).*")
+_DIGITS = re.compile(r"[0-9]{1,15}")
+
+# Nearly every block is whole and alone, and one match takes it.
+_INTACT_BLOCK = re.compile(
+    r"""(?P<lead>[^\n]*?)Function\ Name:\ ([^ ]+)(?P<tag>\ \[-Rpass-analysis=[a-z-]+\]|)\n
+    (?:[ \d]*\|[^\n]*\n[ ]*\|[^\n]*\n)?
+    (?P=lead)\ *(?:Total)?SGPRs:\ (\d{1,9})(?P=tag)\n
+    (?P=lead)\ *VGPRs:\ (\d{1,9})(?P=tag)\n
+    (?:(?P=lead)\ *AGPRs:\ (\d{1,9})(?P=tag)\n)?
+    (?P=lead)\ *ScratchSize\ \[bytes/lane\]:\ (\d{1,15})(?P=tag)\n
+    (?:(?P=lead)\ *Dynamic\ Stack:\ (True|False)(?P=tag)\n)?
+    (?P=lead)\ *Occupancy\ \[waves/SIMD\]:\ ([1-9]\d?)(?P=tag)\n
+    (?P=lead)\ *SGPRs\ Spill:\ (\d{1,9})(?P=tag)\n
+    (?P=lead)\ *VGPRs\ Spill:\ (\d{1,9})(?P=tag)\n
+    (?P=lead)\ *LDS\ Size\ \[bytes/block\]:\ (\d{1,15})(?P=tag)\n""",
+    re.VERBOSE | re.ASCII,
+)
+_RECORD = re.compile(
+    r"Pass: +kernel-resource-usage\n.*?(?:DebugLoc: +\{ *File: +'?(?P<file>.*?)'?, *\s+Line: "
+    r"(?P<line>\d+),\s+Column: (?P<column>\d+) \}\n)?Function: +'?(?P<symbol>\S+?)'?\n"
+    r".*?String: +' *(?P<heading>[^']*): '\n +- \w+: +'?(?P<value>.*?)'?\n\.\.\.",
+    re.DOTALL,
+)
+
+
+def parse_remarks(pieces: Iterable[str], arch: str | None = None) -> Evidence:
+    """The kernels in a log that comes in pieces of whole lines."""
+    parser = _RemarkParser()
+    pieces = iter(pieces)
+    for piece in pieces:
+        if piece.startswith("--- !"):
+            piece = _records_as_remarks(itertools.chain([piece], pieces))
+        parser.read(piece)
+    return parser.finish(arch)
+
+
+def arch_in_log_name(path: str) -> str | None:
+    named = re.search(rf"ck_build_[^/]+_({AMD_ARCH})(\.log|_report\.csv)(\.gz)?$", path)
+    return named[1] if named else None
+
+
+def _records_as_remarks(pieces: Iterable[str]) -> str:
+    """Rewrites the YAML of -fsave-optimization-record, which has one record for each line."""
+    lines, rest = [], ""
+    for piece in pieces:
+        *records, rest = (rest + piece).split("--- !")
+        lines += map(_record_as_remark, records)
+    return "".join([*lines, _record_as_remark(rest)])
+
+
+def _record_as_remark(text: str) -> str:
+    record = _RECORD.search(text)
+    if not record:
+        return ""
+    lead = f"{record['file']}:{record['line']}:{record['column']}: " if record["file"] else ""
+    return f"{lead}{record['heading']}: {' '.join(record['value'].split())}\n"
+
+
+@lru_cache(maxsize=4096)
+def _source_in(lead: str) -> str | None:
+    """The `file:line:column` in the text before a remark."""
+    locations = list(_LOCATION.finditer(lead))
+    if not locations or locations[-1][1].startswith("<unknown>"):
+        return None
+    source = without_line_prefix(lead[: locations[-1].end(1)].rpartition("remark: ")[2])
+    return source if source.count(":") >= 2 else None
+
+
+class _RemarkParser:
+    def __init__(self) -> None:
+        self._kernels: list[Kernel] = []
+        self._blocks = BlockAssembler()
+        self._output = BuildOutput()
+        self._is_tagged = False
+        self._notes: list[str] = []
+
+    def read(self, text: str) -> None:
+        position = 0
+        while position < len(text):
+            name = text.find(_NAME, position)
+            start = max(position, text.rfind("\n", position, name) + 1) if name >= 0 else len(text)
+            if start > position:
+                self._read_between_names(text[position:start])
+            if name < 0:
+                return
+            block = None if self._blocks.open else _INTACT_BLOCK.match(text, start)
+            if block and "\n" not in block[2]:
+                self._take_intact(block)
+                position = block.end()
+            else:
+                position = text.find("\n", name) + 1 or len(text)
+                self._read_line(text[start:position])
+
+    def _take_intact(self, block: re.Match[str]) -> None:
+        lead, symbol, tag, sgprs, vgprs, agprs, scratch, stack, waves, s_spill, v_spill, lds = (
+            block.groups()
+        )
+        source = _source_in(lead)
+        self._is_tagged = bool(tag)
+        self._kernels.append(
+            Kernel(
+                symbol,
+                source,
+                self._output.unit_of(source),
+                None,
+                int(sgprs),
+                int(vgprs),
+                int(agprs) if agprs else None,
+                int(scratch),
+                stack == "True" if stack else None,
+                int(waves),
+                int(s_spill),
+                int(v_spill),
+                int(lds),
+                None if agprs else int(vgprs),
+            )
+        )
+
+    def _read_between_names(self, text: str) -> None:
+        if not any(sign in text for sign in _SIGNS):
+            self._read_other(text)
+            return
+        for line in re.findall(r"[^\n]*\n|[^\n]+", text):
+            if any(sign in line for sign in _SIGNS):
+                self._read_line(line)
+            else:
+                self._read_other(line)
+
+    def _read_other(self, text: str) -> None:
+        # Ninja prints each compiler's output in one piece, so no block outlives a step.
+        if self._output.read(text):
+            self._blocks.abandon_open()
+
+    def _read_line(self, line: str) -> None:
+        remarks = list(_REMARK.finditer(line))
+        if not remarks:
+            if _TAG in line:
+                self._blocks.spoil_open()
+            self._read_other(line)
+            return
+        lead = line[: remarks[0].start()]
+        text, tag, after = line[remarks[0].end() :].partition(_TAG)
+        heading, text = remarks[0][1], text.strip()
+        if self._is_tagged and not tag and _SOURCE_ECHO.fullmatch(lead):
+            return
+        is_spliced = len(remarks) > 1 or after.strip() or lead.count("remark:") > 1
+        if is_spliced or (self._is_tagged and not tag and heading != "Function Name"):
+            self._read_spliced(line, remarks)
+            return
+        source = _source_in(lead)
+        location = re.split(r"[\\/ ]", source)[-1] if source else ""
+        if heading != "Function Name":
+            self._blocks.add(_HEADINGS[heading], _number(text), location)
+            if not tag and not line.endswith("\n"):
+                self._notes.append(f"The last line has no line end; its {heading} may be cut.")
+        elif _SYMBOL.fullmatch(text):
+            self._is_tagged = bool(tag)
+            self._kernels.append(Kernel(text, source, self._output.unit_of(source)))
+            self._blocks.begin(self._kernels[-1], location)
+        else:
+            self._read_spliced(line, remarks)
+
+    def _read_spliced(self, line: str, remarks: list[re.Match[str]]) -> None:
+        """Trusts nothing in the line, but follows the blocks that it may have begun."""
+        locations = _LOCATION.findall(line)
+        for remark in remarks:
+            if remark[1] == "Function Name":
+                self._blocks.begin(Kernel(""), locations[0] if locations else "")
+        self._blocks.spoil_open()
+
+    def finish(self, arch: str | None) -> Evidence:
+        rejects, damaged = self._blocks.finish()
+        rejected = set(map(id, rejects))
+        kernels = [kernel for kernel in self._kernels if id(kernel) not in rejected]
+        evidence = Evidence(kernels, self._output.gaps(), self._output.notes + self._notes)
+        evidence.subset = bool(self._output.notes)
+        if damaged:
+            evidence.gaps.append(
+                f"{damaged} remark blocks are cut off or mixed with others; only their certain "
+                "figures are kept. Ninja, or `make --output-sync`, keeps blocks whole."
+            )
+        _assign_arch(evidence, arch, self._output.archs)
+        return evidence
+
+
+def _number(text: str) -> int | None:
+    if _DIGITS.fullmatch(text):
+        return int(text)
+    return {"true": 1, "false": 0}.get(text.lower())
+
+
+def _assign_arch(evidence: Evidence, given: str | None, shown: set[str]) -> None:
+    if given and shown and chip(given) not in shown:
+        raise UsageError(
+            f"The log shows a build for {', '.join(sorted(shown))}, not for {given}. "
+            "Leave `arch` out, or give the right log."
+        )
+    kernels = evidence.kernels
+    in_units = [(kernel.unit, kernel.kernel) for kernel in kernels if kernel.unit]
+    if len(shown) > 1 or max(Counter(in_units).values(), default=0) > 1:
+        evidence.notes.append(
+            "The log has kernels once for each of several architectures or builds, and remarks do "
+            "not say which is which. Build for one architecture, or report on the binary."
+        )
+        arch = None
+    else:
+        arch = given or next(iter(shown), None)
+    for kernel in kernels:
+        kernel.arch = arch
+        kernel.settle_effective_vgprs()
+
+
+# --------------------------------------------------------------------------------------------------
+# An answer laid out for reading, before it becomes terminal text, Markdown or HTML.
+
+
+@dataclass
+class Heading:
+    text: str
+    level: int = 2
+
+
+@dataclass
+class Paragraph:
+    text: str
+    tone: str = "plain"  # or "lead", "warning", "serious", "finding-<severity>"
+
+
+@dataclass
+class Table:
+    headings: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+
+@dataclass
+class Listing:
+    text: str
+
+
+Part = Union[Heading, Paragraph, Table, Listing]
+Document = List[Part]
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# Inside a word, an underscore starts no emphasis; @ would mention someone in a pull request.
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$@]|(?<![^\W_])_|_(?![^\W_])|^[#+=-]")
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub("\ufffd", text)
+
+
+def cell_text(value: object) -> str:
+    if value is None:
+        return "?"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return printable(str(value))
+
+
+def is_numeric(table: Table, column: int) -> bool:
+    return not any(isinstance(row[column], str) for row in table.rows)
+
+
+def to_markdown(document: Document) -> str:
+    return "\n\n".join(map(_markdown_part, document)) + "\n"
+
+
+def _escaped(text: str) -> str:
+    return _MARKDOWN.sub(r"\\\g<0>", printable(text).replace("\n", " "))
+
+
+def _markdown_part(part: Part) -> str:
+    if isinstance(part, Heading):
+        return f"{'#' * part.level} {_escaped(part.text)}"
+    if isinstance(part, Paragraph):
+        shapes = {"lead": "**{}**", "warning": "> {}", "serious": "> **{}**"}
+        return shapes.get(part.tone, "{}").format(_escaped(part.text))
+    if isinstance(part, Listing):
+        fence = "`" * max(3, max(map(len, re.findall("`+", part.text)), default=0) + 1)
+        return f"{fence}\n{printable(part.text)}\n{fence}"
+    rule = ["--:" if is_numeric(part, column) else "---" for column in range(len(part.headings))]
+    rows = [[_escaped(cell_text(value)) for value in row] for row in [part.headings, *part.rows]]
+    return "\n".join(f"| {' | '.join(row)} |" for row in [rows[0], rule, *rows[1:]])
+
+
+# --------------------------------------------------------------------------------------------------
+# The two files that lie beside a log: `<log>_report.md` and `<log>_report.csv`.
+
+CSV_COLUMNS = {
+    "amd": ["source", "kernel", *FIGURES["amd"]],
+    "nvidia": ["source", "kernel", "arch", *FIGURES["nvidia"]],
+}
+# A spreadsheet runs a cell that starts like this; an apostrophe before it keeps it text.
+FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+
+def report_paths(log: str) -> tuple[str, str]:
+    stem = re.sub(r"(\.(log|txt))?(\.gz)?$", "", log, count=1)
+    return f"{stem}_report.md", f"{stem}_report.csv"
+
+
+def report_texts(evidence: Evidence) -> tuple[str, str]:
+    kernels = [vars(kernel) for kernel in sorted(evidence.kernels, key=badness)]
+    document: Document = [
+        Heading(f"Kernel resource usage{': ' + evidence.target if evidence.target else ''}", 1),
+        Paragraph(headline(evidence), "lead"),
+        *(Paragraph(caveat, "warning") for caveat in caveats(evidence)),
+    ]
+    if kernels and evidence.vendor == "amd":
+        document += occupancy_tables(count_waves(evidence.kernels), vgpr_buckets(evidence))
+    if kernels:
+        document += [Heading("Kernels, worst first"), kernel_table(kernels, evidence.vendor)]
+    columns = CSV_COLUMNS[evidence.vendor]
+    return to_markdown(document), to_csv(columns, ([k[c] for c in columns] for k in kernels))
+
+
+def occupancy_tables(waves: Mapping[str, int], buckets: Sequence[tuple[str, int, int]]) -> Document:
+    parts: Document = [
+        Heading("Occupancy"),
+        Table(["Waves per SIMD", *waves], [["Kernels", *waves.values()]]),
+    ]
+    if buckets:
+        parts.append(Table(["Effective VGPRs", "Allow waves", "Kernels"], buckets))
+    return parts
+
+
+def kernel_table(
+    kernels: Sequence[Mapping[str, Any]], vendor: str, figures: Sequence[str] = ()
+) -> Table:
+    names = figures or list(FIGURES[vendor])
+    return Table(
+        ["Kernel", *(FIGURES[vendor][name] for name in names)],
+        [[kernel["label"], *(kernel[name] for name in names)] for kernel in kernels],
+    )
+
+
+def to_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(headings)
+    for row in rows:
+        writer.writerow(f"'{c}" if isinstance(c, str) and FORMULA.match(c) else c for c in row)
+    return text.getvalue()
+
+
+# --------------------------------------------------------------------------------------------------
+# Bytes as people save them, to text in pieces of whole lines.
+
+PIECE_BYTES = 1 << 20
+MAX_LINE_CHARACTERS = 16 << 20
+MAX_UNPACKED_BYTES = 16 << 30
+MAX_GZIP_RATIO = 500  # real logs reach about 100, and gzip cannot pass 1,032
+
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+def text_pieces(stream: IO[bytes]) -> Iterator[str]:
+    """Pieces that end at a line end (but for the last), with LF line ends and no colours."""
+    rest = ""
+    for text in _decoded(_unpacked(stream)):
+        text = rest + text
+        # A CR at the very end may be the first half of a CRLF.
+        end = max(text.rfind("\n"), text.rfind("\r", 0, -1)) + 1
+        rest = text[end:]
+        if len(rest) > MAX_LINE_CHARACTERS:
+            raise UsageError(
+                f"A line is longer than {MAX_LINE_CHARACTERS >> 20} MiB, so this is no compiler "
+                "output. Check that it is the file you meant."
+            )
+        if end:
+            yield plain_text(text[:end])
+    if rest:
+        yield plain_text(rest)
+
+
+def read_text(path: Path) -> str:
+    with path.open("rb") as stream:
+        return "".join(text_pieces(stream))
+
+
+def plain_text(text: str) -> str:
+    if "\r" in text:
+        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    return _COLOUR.sub("", text) if "\x1b" in text else text
+
+
+def _unpacked(stream: IO[bytes]) -> Iterator[bytes]:
+    blocks = iter(lambda: stream.read(PIECE_BYTES), b"")
+    first = next(blocks, b"")
+    everything = itertools.chain([first], blocks)
+    return _gunzipped(everything) if first.startswith(b"\x1f\x8b") else everything
+
+
+def _gunzipped(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    inflater = zlib.decompressobj(wbits=31)
+    packed = unpacked = 0
+    for block in blocks:
+        while block:
+            if inflater.eof:
+                inflater = zlib.decompressobj(wbits=31)
+            try:
+                data = inflater.decompress(block, PIECE_BYTES)
+            except zlib.error as error:
+                raise UsageError(f"The gzip data is damaged ({error}). Copy it again.") from None
+            rest = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+            packed += len(block) - len(rest)
+            unpacked += len(data)
+            if unpacked > min(MAX_UNPACKED_BYTES, (64 << 20) + MAX_GZIP_RATIO * packed):
+                raise UsageError(
+                    f"The gzip data unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB or over "
+                    f"{MAX_GZIP_RATIO} times its size. If it is a real log, unpack it first."
+                )
+            block = rest
+            yield data
+    yield inflater.flush()
+    if not inflater.eof:
+        raise UsageError("The gzip data is cut off. Copy it again, or pipe it in through zcat.")
+
+
+def _decoded(blocks: Iterator[bytes]) -> Iterator[str]:
+    first = next(blocks, b"")
+    decoder = codecs.getincrementaldecoder(_encoding(first))(errors="replace")
+    for block in itertools.chain([first], blocks):
+        yield decoder.decode(block)
+    yield decoder.decode(b"", final=True)
+
+
+def _encoding(start: bytes) -> str:
+    if start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+        return "utf-16"
+    even_zeros, odd_zeros = start[0:200:2].count(0), start[1:200:2].count(0)
+    if abs(even_zeros - odd_zeros) > len(start[:200]) // 3:
+        return "utf-16-le" if odd_zeros > even_zeros else "utf-16-be"
+    return "utf-8-sig"
+
+
+# --------------------------------------------------------------------------------------------------
+# The command line of scripts/parse_resource_usage.py.
+
+
+def demangle_with_installed_tools(symbols: list[str]) -> dict[str, str]:
+    """LLVM's demanglers go first, the newest first: GNU's gives up on many of CK's names."""
+    newest_first = sorted(glob.glob("/usr/bin/llvm-cxxfilt-*"), reverse=True)
+    commands = [[tool] for tool in ("/opt/rocm/llvm/bin/llvm-cxxfilt", *newest_first)]
+    commands += [["llvm-cxxfilt"], ["c++filt", "--no-recurse-limit"]]
+    names = {symbol: symbol for symbol in symbols}
+    for command in commands:
+        mangled = [symbol for symbol, name in names.items() if name.startswith("_Z")]
+        if mangled and shutil.which(command[0]):
+            done = subprocess.run(
+                command, input="\n".join(mangled), capture_output=True, encoding="utf-8"
+            )
+            if len(done.stdout.splitlines()) == len(mangled):
+                names.update(zip(mangled, done.stdout.splitlines()))
+    return names
+
+
+def report_on_log(log: str, target: str | None, arch: str | None) -> bool:
+    """Prints the counts, writes the two files, and says whether the answer is complete."""
+    with open(log, "rb") as stream:
+        given = check_arch(arch) if arch else arch_in_log_name(log)
+        evidence = parse_remarks(text_pieces(stream), given)
+    evidence.target = target
+    names = demangle_with_installed_tools([kernel.kernel for kernel in evidence.kernels])
+    assign_labels(evidence.kernels, names.__getitem__)
+    print(headline(evidence))
+    for caveat in caveats(evidence):
+        print(f"warning: {caveat}".encode("ascii", "replace").decode(), file=sys.stderr)
+    if not evidence.kernels:
+        return False
+    for name, count in count_troubles(evidence).items():
+        print(f"{name}: {'unknown' if count is None else count}")
+    for path, text in zip(report_paths(log), report_texts(evidence)):
+        with open(path, "w", encoding="utf-8") as file:
+            file.write(text)
+        print(f"wrote {os.path.abspath(path)}")
+    return not evidence.gaps
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        prog="parse_resource_usage.py",
+        description="Writes <log>_report.md and <log>_report.csv from LLVM's resource remarks.",
+    )
+    parser.add_argument("log", help="a build log with -Rpass-analysis=kernel-resource-usage")
+    parser.add_argument("--target", help="the target's name, for the report's title")
+    parser.add_argument("--arch", help="the GPU that the log was built for, such as gfx942")
+    arguments = parser.parse_args()
+    try:
+        return 0 if report_on_log(arguments.log, arguments.target, arguments.arch) else 2
+    except (UsageError, OSError) as error:
+        message = explain_os_error(error) if isinstance(error, OSError) else error
+        print(f"error: {message}", file=sys.stderr)
+        return 2
+
+
+if __name__ == "__main__":
+    sys.exit(main())

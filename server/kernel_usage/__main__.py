@@ -1,0 +1,3 @@
+from kernel_usage.cli.main import main
+
+main()

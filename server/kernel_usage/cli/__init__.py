@@ -1,0 +1,1 @@
+"""The command line face: each tool of the catalog as a subcommand."""

@@ -1,0 +1,1 @@
+"""One typed function for each tool. `catalog` lists them; both faces are made from it."""

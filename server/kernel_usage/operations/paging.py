@@ -1,0 +1,45 @@
+"""Keeps lists within an agent's context."""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from kernel_usage.operations.answers import Paged
+from kernel_usage.operations.arguments import Caller
+
+DEFAULT_ROWS = 15
+MOST_WARNINGS = 8
+_DEFAULT_CHARACTERS = 8_400  # with the rest of an answer, under 4,000 tokens
+_MOST_CHARACTERS = 55_000  # clients cut an answer at 25,000 tokens
+
+Item = TypeVar("Item")
+Row = TypeVar("Row")
+
+
+def page(
+    caller: Caller,
+    items: Sequence[Item],
+    to_row: Callable[[Item], Row],
+    limit: int | None,
+    offset: int,
+    default: int = DEFAULT_ROWS,
+    has_long_rows: bool = False,
+) -> tuple[list[Row], Paged]:
+    count = limit if limit is not None else len(items) if caller.lists_everything else default
+    room = _DEFAULT_CHARACTERS if limit is None and not has_long_rows else _MOST_CHARACTERS
+    rows: list[Row] = []
+    for row in map(to_row, items[offset : offset + count]):
+        room -= 0 if caller.is_command else len(json.dumps(row, separators=(",", ":")))
+        if rows and room < 0:
+            break
+        rows.append(row)
+    paged = Paged(left_out=len(items) - len(rows))
+    if (end := offset + len(rows)) < len(items):
+        paged["more"] = f"--offset {end}" if caller.is_command else f"offset={end}"
+    return rows, paged
+
+
+def few(caller: Caller, lines: list[str]) -> list[str]:
+    if len(lines) <= MOST_WARNINGS or caller.lists_everything:
+        return lines
+    return [*lines[:MOST_WARNINGS], f"And {len(lines) - MOST_WARNINGS:,} more like these."]

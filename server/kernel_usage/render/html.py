@@ -1,0 +1,57 @@
+"""An answer as one HTML file that works offline."""
+
+from collections import Counter
+from typing import Any
+
+import jinja2
+
+from kernel_usage.core.document import cell_text, is_numeric
+from kernel_usage.core.gpus import amd_gpu
+from kernel_usage.core.kernel import FIGURES
+from kernel_usage.render.layout import Answer, layout, vendor_of
+
+
+def to_html(answer: Answer) -> str:
+    kernels = answer.get("kernels", [])
+    drawn = ("kernels", "waves")  # these become the explorer and the charts
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "page"), autoescape=True, trim_blocks=True
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return environment.get_template("page.html").render(
+        title=answer.get("target") or "Kernel resource usage",
+        document=layout({key: value for key, value in answer.items() if key not in drawn}),
+        kernels=kernels,
+        columns=FIGURES[vendor_of(kernels[0])] if kernels else {},
+        histogram=_histogram(answer),
+        staircase=_staircase(answer),
+        cell_text=cell_text,
+        is_numeric=is_numeric,
+    )
+
+
+def _histogram(answer: Answer) -> list[tuple[int, int]]:
+    counts = Counter(k["occupancy"] for k in answer.get("kernels", []) if k.get("occupancy"))
+    gpu = amd_gpu(answer.get("arch"))
+    most = max([*counts, gpu.max_waves if gpu else 0]) if counts else 0
+    return [(waves, counts[waves]) for waves in range(1, most + 1)]
+
+
+def _staircase(answer: Answer) -> dict[str, Any] | None:
+    arch = answer.get("arch") or ""
+    gpu = None if ", " in arch else amd_gpu(arch)
+    points: dict[tuple[int, int], list[Answer]] = {}
+    for kernel in answer.get("kernels", []):
+        if kernel.get("occupancy") and kernel["effective_vgprs"] is not None:
+            points.setdefault((kernel["effective_vgprs"], kernel["occupancy"]), []).append(kernel)
+    if gpu is None or not points:
+        return None
+    return {
+        "steps": gpu.cliffs(),
+        "most_vgprs": gpu.vgprs_per_wave,
+        "most_waves": gpu.max_waves,
+        "points": [
+            (*point, len(there), any(kernel["vgpr_spill"] for kernel in there))
+            for point, there in points.items()
+        ],
+    }

@@ -1,0 +1,225 @@
+"""Lays out any answer as a document: the conclusion, the warnings, then a section for each part."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from kernel_usage.core.document import Document, Heading, Listing, Paragraph, Table, cell_text
+from kernel_usage.core.kernel import FIGURES
+from kernel_usage.core.overview import plural
+from kernel_usage.core.report_files import kernel_table, occupancy_tables
+
+Answer = Mapping[str, Any]
+
+_HEADINGS = {**FIGURES["amd"], **FIGURES["nvidia"]}
+_FOCUS_FIGURES = {
+    "vgpr_spill": ["vgpr_spill", "scratch_size"],
+    "sgpr_spill": ["sgpr_spill", "total_sgprs"],
+    "scratch": ["scratch_size", "vgpr_spill"],
+    "occupancy": [],
+    "lds": ["lds_size"],
+    "registers": ["total_sgprs", "vgpr_spill"],
+    "dynamic_stack": ["dynamic_stack", "scratch_size"],
+}
+_DETAILS = (
+    *("limits", "effective_vgprs", "headroom", "next_wave", "best_block_size"),
+    *("reason", "largest_k", "fits_on", "controls", "edit_id", "baseline_run_id", "run_id"),
+    *("place", "compiler", "units", "seconds", "log", "markdown", "csv", "read_with"),
+)
+
+
+def layout(answer: Answer) -> Document:
+    document: Document = [Paragraph(answer["summary"], "lead")]
+    document += [Paragraph(warning, "warning") for warning in answer["warnings"]]
+    errors = [e for e in answer.get("errors", []) if not any(e in w for w in answer["warnings"])]
+    document += [Paragraph(error, "serious") for error in errors]
+    for key, section in _SECTIONS.items():
+        if answer.get(key):
+            document += section(answer)
+    document += _more(answer)
+    details = [
+        f"{key.replace('_', ' ')}: {inline(answer[key])}" for key in _DETAILS if answer.get(key)
+    ]
+    if slowest := answer.get("slowest_units"):
+        details += [f"slow unit: {one['seconds']} s, {one['unit']}" for one in slowest[:5]]
+    return [*document, Listing("\n".join(details))] if details else document
+
+
+def inline(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name} {inline(part)}" for name, part in value.items())
+    return ", ".join(map(inline, value)) if isinstance(value, list) else cell_text(value)
+
+
+def vendor_of(kernel: Answer) -> str:
+    return "nvidia" if "registers" in kernel else "amd"
+
+
+def rows_table(rows: list[Answer]) -> Table:
+    keys = list(dict.fromkeys(key for row in rows for key in row))
+    cells = [[row.get(key, "") for key in keys] for row in rows]
+    cells = [
+        [inline(cell) if isinstance(cell, dict | list) else cell for cell in row] for row in cells
+    ]
+    return Table(keys, cells)
+
+
+def _rows(key: str) -> Callable[[Answer], Document]:
+    def section(answer: Answer) -> Document:
+        table = rows_table(answer[key])
+        return [Table([name.replace("_", " ").capitalize() for name in table.headings], table.rows)]
+
+    return section
+
+
+def _more(answer: Answer) -> Document:
+    if "more" not in answer:
+        return []
+    return [Paragraph(f"{answer['left_out']:,} not listed. For more: {answer['more']}")]
+
+
+def _counts(answer: Answer) -> Document:
+    counts = answer["counts"]
+    if "kernels" not in counts or not counts["kernels"]:
+        return []
+    headings = [_HEADINGS.get(name, name.capitalize()).removesuffix(" B") for name in counts]
+    return [Table(headings, [list(counts.values())])]
+
+
+def _occupancy(answer: Answer) -> Document:
+    buckets = [(b["effective_vgprs"], b["waves"], b["kernels"]) for b in answer["vgpr_buckets"]]
+    return occupancy_tables(answer["waves"], buckets)
+
+
+def _findings(answer: Answer) -> Document:
+    document: Document = [Heading("Findings")]
+    for found in answer["findings"]:
+        what = (
+            f"{plural(found['kernels'], 'kernel')} with {found['title']}. Worst: {found['worst']}"
+        )
+        what = found["title"] if "kernel" in answer else what
+        text = f"{found['severity'].capitalize()}: {what} ({found['evidence']}). {found['advice']}"
+        document.append(Paragraph(text, f"finding-{found['severity']}"))
+    return document
+
+
+def _shared_traits(answer: Answer) -> Document:
+    lines = [
+        f"{' and '.join(one['traits'])}: {one['affected']:,} of {one['kernels']:,} {one['about']}; "
+        f"the others: {one['others_affected']:,} of {one['others']:,}."
+        for one in answer["shared_traits"]
+    ]
+    return [Heading("What they share (counts, not causes)"), *map(Paragraph, lines)]
+
+
+def _kernels(answer: Answer) -> Document:
+    kernels, focus = answer["kernels"], answer["focus"]
+    vendor, figures = vendor_of(kernels[0]), []
+    if focus and vendor == "amd":
+        figures = [*_FOCUS_FIGURES[focus], "vgprs", "agprs", "effective_vgprs", "occupancy"]
+    table = kernel_table(kernels, vendor, figures)
+    columns: dict[str, Callable[[Answer], object]] = {}
+    if focus == "lds" and vendor == "amd":
+        columns["Of LDS"] = _share_of_lds
+    if focus in ("occupancy", "registers") and vendor == "amd":
+        columns |= {"Limit": _limiter, "Next wave": lambda kernel: kernel.get("next_wave", "")}
+    elif vendor == "amd":
+        columns["Limit"] = _limiter
+    if any(kernel.get("attributes") for kernel in kernels):
+        columns["Attributes"] = lambda kernel: _attributes(kernel.get("attributes", {}))
+    rows = [
+        [*row, *(cell(kernel) for cell in columns.values())]
+        for row, kernel in zip(table.rows, kernels, strict=True)
+    ]
+    return [Heading("Kernels, worst first"), Table([*table.headings, *columns], rows)]
+
+
+def _limiter(kernel: Answer) -> str:
+    return "?" if kernel["limiters"] is None else " ".join(kernel["limiters"]) or "-"
+
+
+def _share_of_lds(kernel: Answer) -> str:
+    capacity = kernel.get("lds_capacity")
+    return f"{kernel['lds_size'] / capacity:.0%} of {capacity // 1024} KiB" if capacity else "?"
+
+
+def _attributes(attributes: Answer) -> str:
+    return " ".join(f"{name}={value}".rstrip("=") for name, value in attributes.items())
+
+
+def _one_kernel(answer: Answer) -> Document:
+    kernel = answer["kernel"]
+    keys = ("unit", "source", "arch", "limiters", "next_wave", "headroom", "attributes")
+    facts = [f"{key.replace('_', ' ')}: {inline(kernel[key])}" for key in keys if kernel.get(key)]
+    document: Document = [kernel_table([kernel], vendor_of(kernel)), Listing("\n".join(facts))]
+    document += [Heading("Name"), Listing(answer["name_tree"]), Heading("Instructions")]
+    if mix := answer.get("instructions"):
+        document.append(Table(list(mix), [list(mix.values())]))
+    if answer.get("code_bytes"):
+        document.append(Paragraph(f"Code size: {answer['code_bytes']:,} B."))
+    if shapes := answer.get("matrix_shapes"):
+        document.append(Table(["Matrix instruction", "Count"], list(shapes.items())))
+    if spills := answer.get("spills"):
+        rows = [[kind, count, answer["spills_in_loops"][kind]] for kind, count in spills.items()]
+        document.append(Table(["Spill accesses", "All", "In loops"], rows))
+    return [*document, *map(Paragraph, answer["notes"])]
+
+
+def _changes(answer: Answer) -> Document:
+    rows = [
+        [change["status"], _renamed(change), _difference(change)] for change in answer["changes"]
+    ]
+    return [Table(["Status", "Kernel", "Before → after"], rows)] if rows else []
+
+
+def _renamed(change: Answer) -> str:
+    was = change.get("renamed_from")
+    mark = "" if was is None else " (renamed)" if was == change["label"] else f" (was {was})"
+    return f"{change['label']}{mark}"
+
+
+def _difference(change: Answer) -> str:
+    def arrow(*values: object) -> str:
+        return " → ".join("none" if value is None else cell_text(value) for value in values)
+
+    worse_first = sorted(change["figures"], key=lambda name: name not in change.get("worse", ()))
+    parts = [f"{_HEADINGS[name]} {arrow(*change['figures'][name])}" for name in worse_first]
+    parts += [f"{name} {arrow(*values)}" for name, values in change.get("attributes", {}).items()]
+    if "same_code" in change:
+        moved = ", ".join(f"{kind} {count:+}" for kind, count in change.get("mix", {}).items())
+        parts.append(f"instructions {'identical' if change['same_code'] else moved or 'reordered'}")
+    return "; ".join(parts)
+
+
+def _candidates(answer: Answer) -> Document:
+    document: Document = []
+    for one in answer["candidates"]:
+        outcome = ", ".join(filter(None, [one["outcome"].replace("_", " "), one.get("verdict")]))
+        document += [Heading(f"{one['candidate']}: {outcome}"), Paragraph(one["detail"])]
+        document += _changes(one) if "changes" in one else []
+    return document
+
+
+def _trials(answer: Answer) -> Document:
+    times = zip(answer["before_seconds"], answer["after_seconds"], strict=True)
+    rows = [[f"trial {number}, seconds", *pair] for number, pair in enumerate(times, 1)]
+    rows += [[name.replace("_", " "), *pair] for name, pair in answer["functions"].items()]
+    return [Table(["", "Before", "After"], rows)]
+
+
+_SECTIONS: dict[str, Callable[[Answer], Document]] = {
+    "counts": _counts,
+    "kernel": _one_kernel,
+    "findings": _findings,
+    "shared_traits": _shared_traits,
+    "waves": _occupancy,
+    "kernels": _kernels,
+    "comparison": lambda answer: _changes(answer["comparison"]) + _more(answer["comparison"]),
+    "changes": _changes,
+    "candidates": _candidates,
+    "functions": _trials,
+    **{
+        key: _rows(key)
+        for key in ("spill_lines", "targets", "edits", "violations", "runs", "trees")
+    },
+    "excerpt": lambda answer: [Heading("Assembly"), Listing(answer["excerpt"])],
+}
