@@ -335,14 +335,19 @@ def assign_labels(kernels: Sequence[Kernel], demangle: Callable[[str], str]) -> 
     unit_labels = _unit_labels(list(units))
     own_names = _own_names(kernels, demangle)
 
+    # Where a unit's name is enough, its kernel's long name is not even demangled.
+    parts: dict[tuple[str, str], tuple[str, str]] = {}
     for unit, members in units.items():
         symbols = {kernel.kernel for kernel in members} - own_names.keys()
-        parts = dict.fromkeys(symbols, "")
         if len(symbols) > 1 or not unit_labels[unit]:
-            parts = _symbol_labels({symbol: demangle(symbol) for symbol in symbols})
-        for kernel in members:
-            label = own_names.get(kernel.kernel) or f"{unit_labels[unit]} {parts[kernel.kernel]}"
-            kernel.label = _fitted(label.strip())
+            found = _titles_and_arguments({symbol: demangle(symbol) for symbol in symbols})
+            parts.update(((unit, symbol), part) for symbol, part in found.items())
+    has_one_title = len({family for family, _ in parts.values()}) == 1
+    for kernel in kernels:
+        unit = kernel.unit or ""
+        family, arguments = parts.get((unit, kernel.kernel), ("", ""))
+        start = unit_labels[unit] if has_one_title else f"{unit_labels[unit]} {family}".strip()
+        kernel.label = own_names.get(kernel.kernel) or _fitted((start or family) + arguments)
 
     _suffix_clashes(kernels, lambda kernel: kernel.arch or "")
     _suffix_clashes(kernels, lambda kernel: unit_labels[kernel.unit or ""][:_SHORT])
@@ -394,16 +399,17 @@ def _unit_labels(units: list[str]) -> dict[str, str]:
     return labels
 
 
-def _symbol_labels(names: dict[str, str]) -> dict[str, str]:
+def _titles_and_arguments(names: dict[str, str]) -> dict[str, tuple[str, str]]:
     """Each kernel's title, and the arguments that set it apart from others with that title."""
     families: dict[str, set[str]] = defaultdict(set)
     for name in names.values():
         families[title(name)].add(name)
-    labels = {}
-    for family, members in families.items():
-        for name, arguments in _forks(sorted(members)).items():
-            labels[name] = f"{family}{arguments}"
-    return {symbol: labels[name] for symbol, name in names.items()}
+    parts = {
+        name: (family, arguments)
+        for family, members in families.items()
+        for name, arguments in _forks(sorted(members)).items()
+    }
+    return {symbol: parts[name] for symbol, name in names.items()}
 
 
 def _forks(names: list[str]) -> dict[str, str]:
@@ -933,7 +939,8 @@ def arch_in_log_name(path: str) -> str | None:
 
 def _records_as_remarks(pieces: Iterable[str]) -> str:
     """Rewrites the YAML of -fsave-optimization-record, which has one record for each line."""
-    lines, rest = [], ""
+    lines: list[str] = []
+    rest = ""
     for piece in pieces:
         *records, rest = (rest + piece).split("--- !")
         lines += map(_record_as_remark, records)

@@ -1,0 +1,48 @@
+import pytest
+
+from kernel_usage.analysis.findings import find
+from kernel_usage.core.kernel import Kernel
+from support import DATA, call, compile_device
+
+
+def kinds(**figures):
+    healthy = {"arch": "gfx942", "total_sgprs": 20, "vgprs": 32, "agprs": 0, "occupancy": 8}
+    healthy |= {"scratch_size": 0, "sgpr_spill": 0, "vgpr_spill": 0, "lds_size": 0}
+    kernel = Kernel("k", **{**healthy, **figures})
+    kernel.settle_effective_vgprs()
+    return [finding.rule.kind for finding in find([kernel])]
+
+
+def test_real_kernels_worst_first(built):
+    findings = call("report", source=built / "kernels.s")["findings"]
+    assert [(f["kind"], f["worst"].split()[0]) for f in findings][:4] == [
+        ("dynamic_stack", "recursive"),
+        ("spill_at_cap", "AttentionKernel"),
+        ("private_arrays", "private_array"),
+        ("lds_near_capacity", "GemmKernel"),
+    ]
+
+
+def test_a_full_register_file_is_not_blamed_on_launch_bounds(tmp_path):
+    compile_device(DATA / "kernels.hip", tmp_path / "k.s", "-DHEAD=300", arch="gfx1100")
+    assert "spill_full_file" in [
+        f["kind"] for f in call("report", source=tmp_path / "k.s")["findings"]
+    ]
+
+
+@pytest.mark.parametrize(
+    ("figures", "expected"),
+    [
+        ({}, []),
+        ({"vgprs": 66, "occupancy": 7}, []),
+        ({"vgprs": 131, "occupancy": 3}, ["over_cliff"]),
+        ({"vgprs": 131, "occupancy": 3, "lds_size": 20000, "workgroup_size": 256}, []),
+        ({"vgprs": 170, "occupancy": 2, "workgroup_size": 512}, ["low_occupancy"]),
+        ({"sgpr_spill": 9}, ["sgpr_spill"]),
+        ({"vgprs": 64, "agprs": 64, "occupancy": 4, "vgpr_spill": 9}, ["spill_to_agprs"]),
+        ({"arch": None, "vgpr_spill": 9, "scratch_size": 40}, ["spill"]),
+        ({"arch": "gfx950", "lds_size": 65536}, []),
+    ],
+)
+def test_synthetic_kernels(figures, expected):
+    assert kinds(**figures) == expected

@@ -1,0 +1,29 @@
+import itertools
+
+from kernel_usage.analysis.traits import shared_traits
+from kernel_usage.core.kernel import Kernel
+
+PARTS = (("d32", "d64", "d128"), ("fp16", "bf16"), ("lse", "plain"), ("dropout", "keep"), "ab")
+
+
+def test_unit_parts_that_go_together_with_trouble():
+    kernels = [Kernel("k", unit=f"fmha_{'_'.join(p)}.cpp") for p in itertools.product(*PARTS)]
+    bad = [k for k in kernels if "d128" in k.unit and "dropout" in k.unit] + kernels[:1]
+    (pattern,) = shared_traits(kernels, bad)
+    assert sorted(pattern.traits) == ["d128", "dropout"]
+    assert (pattern.affected, pattern.kernels, pattern.others_affected, pattern.others) == (
+        8,
+        8,
+        1,
+        40,
+    )
+
+
+def test_template_arguments_serve_where_there_are_no_units():
+    kernels = [Kernel(f"_Z1kILi{size}ELb{flag}EEvv") for size in range(15) for flag in (0, 1)]
+    assert shared_traits(kernels, kernels[1::2])[0].traits == ["k[1]=true"]
+
+
+def test_nothing_is_claimed_where_nothing_is_shared():
+    kernels = [Kernel("k", unit=f"u{number}_{'ab'[number % 2]}.cpp") for number in range(40)]
+    assert shared_traits(kernels, kernels[:6]) == []

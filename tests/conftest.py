@@ -1,0 +1,67 @@
+import os
+import secrets
+import shutil
+import subprocess
+
+import pytest
+
+from support import DATA, IMAGE, SAMPLE, compile_device, missing, need, run
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERNEL_USAGE_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("CK_CONTAINER_NAME", f"kernel-usage-test-{secrets.token_hex(4)}")
+    for name in ("CK_GPU_TARGET", "CK_DOCKER_IMAGE", "CLAUDE_PROJECT_DIR", "COLUMNS"):
+        monkeypatch.delenv(name, raising=False)
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
+def project(tmp_path):
+    return shutil.copytree(SAMPLE, tmp_path / "project")
+
+
+@pytest.fixture
+def clang():
+    """A compiler that can link, which the one from PyPI cannot."""
+    return need("clang++-22")
+
+
+@pytest.fixture(scope="session")
+def built(tmp_path_factory):
+    """A folder with the remarks and the assembly of tests/data/kernels.hip."""
+    folder = tmp_path_factory.mktemp("built")
+    (folder / "build.log").write_text(compile_device(DATA / "kernels.hip", folder / "kernels.s"))
+    return folder
+
+
+@pytest.fixture
+def log(built):
+    return (built / "build.log").read_text()
+
+
+@pytest.fixture
+def container_name(home):
+    """The default container's name. Whatever a test creates under it is removed."""
+    inspect = [need("docker"), "image", "inspect", IMAGE]
+    if subprocess.run(inspect, capture_output=True, check=False).returncode:
+        missing(f"Image {IMAGE} (scripts/test-image builds it)")
+    yield os.environ["CK_CONTAINER_NAME"]
+    remove = ["docker", "rm", "-f", os.environ["CK_CONTAINER_NAME"]]
+    subprocess.run(remove, capture_output=True, check=False)
+
+
+@pytest.fixture
+def start_container(container_name):
+    def start(*options):
+        name = ["--name", container_name, "--network", "none", "--init"]
+        run("docker", "run", "-d", *name, *options, IMAGE, "sleep", "infinity")
+        return container_name
+
+    return start

@@ -1,0 +1,47 @@
+import csv
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from support import ROOT, call, compiler_says
+
+SCRIPT = ROOT / "scripts/parse_resource_usage.py"
+COLUMNS = (
+    "source,kernel,vgprs,agprs,effective_vgprs,total_sgprs,scratch_size,occupancy,sgpr_spill,"
+    "vgpr_spill,lds_size,dynamic_stack"
+)
+
+
+def oldest_python():
+    installed = sorted(Path.home().glob(".pyenv/versions/3.8*/bin/python"))
+    return str(installed[0]) if installed else sys.executable
+
+
+def script(*arguments):
+    command = [oldest_python(), "-S", "-", *map(str, arguments)]
+    options = {"capture_output": True, "text": True, "check": False}
+    return subprocess.run(command, input=SCRIPT.read_text(), **options)
+
+
+def test_it_writes_the_same_files_as_parse_log(built, log, tmp_path):
+    ours, theirs = (shutil.copy(built / "build.log", tmp_path / n) for n in ("a.log", "b.log"))
+    done = script(ours, "--target", "t", "--arch", "gfx942")
+    answer = call("parse_log", source=theirs, target="t", arch="gfx942")
+    assert done.returncode == 0
+    assert "kernels: 5\nvgpr_spill: 1\n" in done.stdout
+    assert (tmp_path / "a_report.md").read_text() == Path(answer["markdown"]).read_text()
+    text = (tmp_path / "a_report.csv").read_text()
+    assert text == Path(answer["csv"]).read_text()
+    assert text.splitlines()[0] == COLUMNS
+    for row in csv.DictReader(text.splitlines()):
+        assert all(row[n] == str(v) for n, v in compiler_says(log)[row["kernel"]].items())
+
+
+def test_without_kernels_it_says_why_and_exits_2(tmp_path):
+    (tmp_path / "empty.log").write_text("ninja: no work to do.\n")
+    done = script(tmp_path / "empty.log")
+    assert done.returncode == 2
+    assert "really compiled" in done.stderr
+    absent = script(tmp_path / "absent.log")
+    assert (absent.returncode, "Check the path" in absent.stderr) == (2, True)

@@ -1,0 +1,71 @@
+"""In headless Chromium: a script added to the page uses it, and leaves what it saw in the title."""
+
+import html
+import json
+import re
+
+from support import cli, need, run
+from synthetic import write_log
+
+PROBE = """<script>
+const rows = () => [...document.querySelectorAll("tr.kernel")];
+const click = (title) => [...document.querySelectorAll("#kernels th")]
+  .find((heading) => heading.textContent === title).click();
+const search = (text) => {
+  const box = document.getElementById("filter");
+  box.value = text;
+  box.dispatchEvent(new Event("input"));
+};
+document.title = JSON.stringify((() => { %s })());
+</script>"""
+
+
+def in_browser(page, steps, folder):
+    (folder / "page.html").write_text(page + PROBE % steps)
+    options = ["--headless", "--no-sandbox", "--disable-gpu", f"--user-data-dir={folder}/profile"]
+    offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    dom = run(
+        need("chromium"), *options, *offline, "--dump-dom", (folder / "page.html").as_uri()
+    ).stdout
+    return json.loads(html.unescape(re.search("<title>(.*?)</title>", dom, re.DOTALL)[1]))
+
+
+def test_10000_kernels_sort_filter_and_open(tmp_path):
+    log = write_log(tmp_path / "log", 10_000)
+    page = cli("report", log, "--arch", "gfx942", "--format", "html").stdout
+    assert not re.search(r"(src|href)=|url\(|@import", page)
+    steps = """
+        const seen = { drawn: rows().length, bars: document.querySelectorAll("rect").length };
+        seen.points = document.querySelectorAll("#staircase circle").length > 0;
+        click("VGPR"); click("VGPR");
+        seen.fewest = rows()[0].cells[1].textContent;
+        search("d256 dropout");
+        seen.shown = document.getElementById("shown").textContent;
+        rows()[0].click();
+        seen.detail = document.querySelector(".detail").textContent.includes("TileFmhaTraits<");
+        return seen;"""
+    matching = len(re.findall("fwd_d256.*dropout", log.read_text()))
+    assert in_browser(page, steps, tmp_path) == {
+        "drawn": 200,
+        "bars": 8,
+        "points": True,
+        "fewest": "24",
+        "shown": f"200 of {matching} shown",
+        "detail": True,
+    }
+
+
+def test_names_stay_text(log, tmp_path):
+    name = "</script><img/id=injected>"
+    (tmp_path / "log").write_text(log.replace("Name: recursive", f"Name: {name}"))
+    page = cli("report", tmp_path / "log", "--format", "html").stdout
+    steps = """search("injected"); rows()[0].click();
+        return [document.querySelectorAll("img").length, rows()[0].cells[0].textContent];"""
+    assert in_browser(page, steps, tmp_path) == [0, name]
+
+
+def test_a_comparison_shows_before_and_after(built, log, tmp_path):
+    (tmp_path / "log").write_text(log.replace("SGPRs Spill: 0", "SGPRs Spill: 7", 1))
+    page = cli("compare", built / "build.log", tmp_path / "log", "--format", "html").stdout
+    steps = 'return document.querySelector("tr.regression").cells[2].textContent;'
+    assert in_browser(page, steps, tmp_path) == "SGPR spill 0 → 7"

@@ -1,0 +1,152 @@
+"""Helpers for all tests. Nothing here that gives an expected value uses the package."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from kernel_usage.operations.arguments import Caller
+from kernel_usage.operations.catalog import load_tool
+
+ROOT = Path(__file__).parent.parent
+SAMPLE = ROOT / "server/kernel_usage/sample"
+DATA = ROOT / "tests/data"
+TARGET = "tile_example_attention"
+IMAGE = "kernel-usage-test:trixie"
+FLAG = "-Rpass-analysis=kernel-resource-usage"
+COMMAND = [sys.executable, "-m", "kernel_usage"]
+PYPI_CLANG = [sys.executable, "-m", "ziglang", "clang", "--driver-mode=g++"]
+HIP = ["-x", "hip", "-nogpulib", "-nogpuinc", "-O3", "-std=c++17", f"-I{SAMPLE}/include"]
+REMARKS = {
+    "SGPRs": "total_sgprs",
+    "TotalSGPRs": "total_sgprs",
+    "VGPRs": "vgprs",
+    "AGPRs": "agprs",
+    "ScratchSize [bytes/lane]": "scratch_size",
+    "Occupancy [waves/SIMD]": "occupancy",
+    "SGPRs Spill": "sgpr_spill",
+    "VGPRs Spill": "vgpr_spill",
+    "LDS Size [bytes/block]": "lds_size",
+}
+
+
+def missing(what):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is missing")
+
+
+def need(program):
+    return shutil.which(program) or missing(program)
+
+
+def run(*command, **options):
+    options = {"capture_output": True, "text": True, "check": False, **options}
+    done = subprocess.run([str(word) for word in command], **options)
+    assert done.returncode == 0, done.stderr or done.stdout
+    return done
+
+
+def cli(*arguments, **options):
+    command = [*COMMAND, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def call(tool, /, **arguments):
+    """A tool's whole answer, as the command line gets it for JSON."""
+    arguments = {n: str(v) if isinstance(v, Path) else v for n, v in arguments.items()}
+    return load_tool(tool).call(Caller(is_command=True, lists_everything=True), arguments)
+
+
+def analyze(project, target=TARGET, tool="analyze", **arguments):
+    defaults = {"local": True, "compiler": "pypi", "arch": "gfx942"}
+    return call(tool, target=target, repo=project, **{**defaults, **arguments})
+
+
+def compiler_says(log):
+    """Each kernel's figures in a clean log, by symbol."""
+    kernels = {}
+    for block in log.split("Function Name: ")[1:]:
+        found = re.findall(r" {2,}([A-Za-z][\w \[\]/]+): (\d+)\b", block)
+        figures = {REMARKS[name]: int(value) for name, value in found if name in REMARKS}
+        if figures.get("occupancy"):
+            kernels[block.split()[0]] = figures
+    assert kernels
+    return kernels
+
+
+def figures(kernels):
+    """The same shape, from an answer's kernels or from records."""
+    rows = [kernel if isinstance(kernel, dict) else vars(kernel) for kernel in kernels]
+    names = set(REMARKS.values())
+    return {row["kernel"]: {n: row[n] for n in names if row[n] is not None} for row in rows}
+
+
+def by_label(answer):
+    return {kernel["label"]: kernel for kernel in answer["kernels"]}
+
+
+def compile_device(source, output, *flags, compiler=PYPI_CLANG, arch="gfx942"):
+    """Compiles to assembly, and returns the remarks."""
+    device = ["--cuda-device-only", "-S", f"--offload-arch={arch}", FLAG]
+    return run(*compiler, *HIP, *device, *flags, source, "-o", output).stderr
+
+
+def contents(folder):
+    return {
+        str(path.relative_to(folder)): (path.read_bytes(), path.stat().st_mode, path.is_symlink())
+        for path in folder.rglob("*")
+        if path.is_file()
+    }
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
+    return run(need("git"), "-C", folder, *identity, *arguments).stdout.strip()
+
+
+def commit_all(folder):
+    git(folder, "init", "-q")
+    git(folder, "add", "-A")
+    git(folder, "commit", "-qm", "state")
+    return git(folder, "rev-parse", "HEAD")
+
+
+def eventually(condition, seconds=60):
+    """For what another process does and announces through no event."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.02)
+    return result
+
+
+def processes_naming(text):
+    found = []
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        try:
+            found += [path.parent.name] if str(text).encode() in path.read_bytes() else []
+        except OSError:
+            continue
+    return found
+
+
+def add_endless_unit(project):
+    """A unit on which the real compiler works for hours."""
+    (project / "library/zz_endless.cpp").write_text(
+        '#include "mini_tile/launch.hpp"\n'
+        "constexpr long spin(long n) { while(n > 0) n = n % 7 + 1; return n; }\n"
+        "static_assert(spin(1));\n"
+    )
+    with (project / "library/CMakeLists.txt").open("a") as file:
+        file.write("target_compile_options(utility PRIVATE -fconstexpr-steps=2147483647)\n")

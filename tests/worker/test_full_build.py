@@ -1,0 +1,51 @@
+import pytest
+
+from kernel_usage.core.errors import UsageError
+from support import TARGET, analyze, by_label, commit_all, contents, edit, figures
+
+
+def test_both_modes_agree_and_a_repeat_reports_every_kernel(project, clang):
+    before = contents(project)
+    times = {path: path.stat().st_mtime_ns for path in project.rglob("CMakeLists.txt")}
+    device = analyze(project, compiler=clang)
+    full, again = (analyze(project, compiler=clang, mode="full") for _ in range(2))
+    assert figures(full["kernels"]) == figures(again["kernels"]) == figures(device["kernels"])
+    assert (full["units"]["compiled"], again["units"]["compiled"]) == (8, 0)
+    assert contents(project) == before
+    assert times == {path: path.stat().st_mtime_ns for path in times}
+    assert analyze(project, compiler=clang)["units"]["compiled"] == 0
+
+
+def test_a_failed_unit_leaves_a_partial_report(project, clang):
+    analyze(project, compiler=clang, mode="full")
+    edit(project / "library/reference.cpp", "return values[0]", "return valeus[0]")
+    answer = analyze(project, compiler=clang, mode="full")
+    assert (answer["status"], answer["total"]) == ("failed", 6)
+    assert "undeclared identifier 'valeus'" in answer["errors"][0]
+
+
+def test_only_and_a_target_made_before_an_early_return(project, clang):
+    with (project / "example/attention/CMakeLists.txt").open("a") as file:
+        file.write("if(TRUE)\n  return()\nendif()\n")
+    assert analyze(project, TARGET, compiler=clang, mode="full", only=["d32"])["total"] == 2
+
+
+def test_link_time_code_comes_from_the_binary(project, clang):
+    link = "--hip-link -fgpu-rdc -nogpulib -no-hip-rt --offload-arch=gfx942"
+    rdc = f"add_compile_options(-fgpu-rdc)\nadd_link_options({link})\ninclude_directories"
+    edit(project / "CMakeLists.txt", "include_directories", rdc)
+    assert "`mode` full" in analyze(project, "example_gemm_xdl", compiler=clang)["errors"][0]
+    answer = analyze(project, "example_gemm_xdl", compiler=clang, mode="full")
+    assert answer["status"] == "succeeded", answer["errors"]
+    assert 65536 in [kernel["lds_size"] for kernel in by_label(answer).values()]
+
+
+def test_against_a_revision(project, clang):
+    commit_all(project)
+    answer = analyze(project, "utility", compiler=clang, mode="full", against="HEAD")
+    assert answer["comparison"]["counts"] == {"same": 2}
+
+
+def test_the_pypi_compiler_cannot_link(project):
+    with pytest.raises(UsageError, match="only the device side"):
+        analyze(project, mode="full")

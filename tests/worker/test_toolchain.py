@@ -1,0 +1,56 @@
+"""rocminfo is faked: it needs an AMD GPU."""
+
+import os
+
+import pytest
+
+from kernel_usage.core.errors import UsageError
+from support import analyze, call
+
+AGENT = "*******\nAgent {}\n*******\n  Name:   {}\n  Compute Unit:   {}\n      Name:   {}\n"
+
+
+@pytest.fixture
+def rocminfo(tmp_path, monkeypatch):
+    def install(text, status=0):
+        (tmp_path / "rocminfo").write_text(f"#!/bin/sh\ncat <<'END'\n{text}\nEND\nexit {status}\n")
+        (tmp_path / "rocminfo").chmod(0o755)
+
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    return install
+
+
+def detected(**arguments):
+    answer = call("detect_arch", local=True, **arguments)
+    return answer["arch"], answer["source"]
+
+
+def test_argument_then_variable_then_rocminfo_then_assumed(rocminfo, monkeypatch):
+    rocminfo("ROCk module is NOT loaded", 1)
+    assert detected() == ("gfx942", "assumed")
+    agents = [(1, "AMD EPYC", 512, ""), (2, "gfx1036", 2, "amdgcn-amd-amdhsa--gfx10-3-generic")]
+    agents.append((3, "gfx90a", 104, "amdgcn-amd-amdhsa--gfx90a:sramecc+:xnack-"))
+    rocminfo("".join(AGENT.format(*agent) for agent in agents))
+    assert detected() == ("gfx90a", "rocminfo")
+    monkeypatch.setenv("CK_GPU_TARGET", "gfx950")
+    assert detected() == ("gfx950", "CK_GPU_TARGET")
+    assert detected(arch="gfx1100") == ("gfx1100", "argument")
+
+
+def test_rocm_comes_before_other_compilers(project, clang, tmp_path, monkeypatch):
+    compiler = tmp_path / "rocm/llvm/bin/clang++"
+    compiler.parent.mkdir(parents=True)
+    compiler.write_text(f'#!/bin/sh\nexec {clang} "$@"\n')
+    compiler.chmod(0o755)
+    monkeypatch.setenv("ROCM_PATH", str(tmp_path / "rocm"))
+    answer = analyze(project, "utility", compiler=None, local=False)
+    assert str(compiler) in answer["compiler"]
+    assert answer["place"].startswith("this machine (")
+
+
+@pytest.mark.parametrize(
+    ("compiler", "message"), [("absent", "no compiler"), ("true", "not clang")]
+)
+def test_a_wrong_compiler(compiler, message, project):
+    with pytest.raises(UsageError, match=message):
+        analyze(project, compiler=compiler)
