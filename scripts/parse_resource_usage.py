@@ -24,7 +24,9 @@ import zlib
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, reduce
+from itertools import accumulate
+from operator import attrgetter
 from pathlib import Path
 from typing import IO, Any, Callable, Iterable, Iterator, List, Mapping, Sequence, Union
 
@@ -70,7 +72,7 @@ def explain_os_error(error: OSError) -> str:
 KIB = 1024
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class AmdGpu:
     """Register counts are per lane of one SIMD; LDS and barriers are per CU (per WGP on RDNA)."""
 
@@ -197,8 +199,12 @@ def chip(arch: str) -> str:
     return arch.rstrip("af") if arch.startswith("sm_") else arch.partition(":")[0]
 
 
-def amd_gpu(arch: str | None) -> AmdGpu | None:
-    return AMD_GPUS.get(chip(arch)) if arch else None
+@lru_cache(maxsize=256)
+def amd_gpu(
+    arch: str | None, wave_size: int | None = None, cu_mode: bool | None = None
+) -> AmdGpu | None:
+    gpu = AMD_GPUS.get(chip(arch)) if arch else None
+    return gpu.in_mode(wave_size, cu_mode) if gpu else None
 
 
 def nvidia_gpu(arch: str | None) -> NvidiaGpu | None:
@@ -232,6 +238,9 @@ FIGURES = {
         "dynamic_stack": "Dyn. stack",
     },
 }
+_OPTIONAL = ("agprs", "effective_vgprs", "barriers", "dynamic_stack")
+_ESSENTIAL = {vendor: [n for n in names if n not in _OPTIONAL] for vendor, names in FIGURES.items()}
+_ESSENTIAL_VALUES = {vendor: attrgetter(*names) for vendor, names in _ESSENTIAL.items()}
 
 
 @dataclass
@@ -286,9 +295,10 @@ class Kernel:
 
     def unknown_figures(self) -> list[str]:
         """Figures that should be there and are not. Some targets and compilers have no others."""
-        optional = ("agprs", "effective_vgprs", "barriers", "dynamic_stack")
-        names = FIGURES[self.vendor]
-        return [name for name in names if getattr(self, name) is None and name not in optional]
+        values = _ESSENTIAL_VALUES[self.vendor](self)
+        if None not in values:
+            return []
+        return [name for name, value in zip(_ESSENTIAL[self.vendor], values) if value is None]
 
     def to_record(self) -> dict[str, Any]:
         """What `Kernel(**record)` restores."""
@@ -364,7 +374,7 @@ def title(name: str) -> str:
 
 
 def unit_parts(unit: str) -> list[str]:
-    return re.split(r"[\\/]", unit)[-1].rsplit(".", 1)[0].split("_")
+    return unit.replace("\\", "/").rpartition("/")[2].rsplit(".", 1)[0].split("_")
 
 
 def _own_names(kernels: Sequence[Kernel], demangle: Callable[[str], str]) -> dict[str, str]:
@@ -384,17 +394,17 @@ def _unit_labels(units: list[str]) -> dict[str, str]:
     labels = dict.fromkeys(units, "")
     if len(parts) < 2:
         return labels
-    shared = set.intersection(*map(set, parts.values()))
+    shared = set(next(iter(parts.values()))).intersection(*parts.values())
     for unit, own in parts.items():
         labels[unit] = "_".join(part for part in own if part not in shared) or own[-1]
     if max(map(len, labels.values())) > _SHORT:
         # Keep only the parts at which the names fork.
-        forks: dict[tuple[str, ...], set[str]] = defaultdict(set)
+        trie: dict[str, Any] = {}
         for own in parts.values():
-            for index, part in enumerate([*own, ""]):
-                forks[tuple(own[:index])].add(part)
+            reduce(lambda node, part: node.setdefault(part, {}), [*own, "."], trie)
         for unit, own in parts.items():
-            kept = [part for index, part in enumerate(own) if len(forks[tuple(own[:index])]) > 1]
+            nodes = accumulate(own, dict.__getitem__, initial=trie)
+            kept = [part for node, part in zip(nodes, own) if len(node) > 1]
             labels[unit] = "_".join(kept) or labels[unit]
     return labels
 
@@ -489,9 +499,9 @@ def _fitted(label: str) -> str:
 
 def _suffix_clashes(kernels: Sequence[Kernel], detail: Callable[[Kernel], str]) -> None:
     for clash in _clashes(kernels):
-        if len({detail(kernel) for kernel in clash}) > 1:
-            for kernel in clash:
-                kernel.label += f" [{detail(kernel)}]" if detail(kernel) else ""
+        details = list(map(detail, clash))
+        for kernel, text in zip(clash, details) if len(set(details)) > 1 else ():
+            kernel.label += f" [{text}]" if text else ""
 
 
 def _number_clashes(kernels: Sequence[Kernel]) -> None:
@@ -501,10 +511,12 @@ def _number_clashes(kernels: Sequence[Kernel]) -> None:
 
 
 def _clashes(kernels: Sequence[Kernel]) -> list[list[Kernel]]:
+    uses = Counter(kernel.label for kernel in kernels)
     bearers: dict[str, list[Kernel]] = defaultdict(list)
-    for kernel in kernels:
-        bearers[kernel.label].append(kernel)
-    return [group for group in bearers.values() if len(group) > 1]
+    for kernel in kernels if len(uses) < len(kernels) else ():
+        if uses[kernel.label] > 1:
+            bearers[kernel.label].append(kernel)
+    return list(bearers.values())
 
 
 # --------------------------------------------------------------------------------------------------
@@ -535,7 +547,7 @@ def count_troubles(evidence: Evidence) -> dict[str, int | None]:
     """How many kernels have each trouble; None where no kernel's figure is known."""
     counts: dict[str, int | None] = {"kernels": len(evidence.kernels)}
     for figure in TROUBLES[evidence.vendor]:
-        known = [v for v in (getattr(k, figure) for k in evidence.kernels) if v is not None]
+        known = [value for value in map(attrgetter(figure), evidence.kernels) if value is not None]
         counts[figure.replace("_size", "")] = sum(map(bool, known)) if known else None
     return counts
 
@@ -627,7 +639,7 @@ def caveats(evidence: Evidence) -> list[str]:
 # A block is a `Function Name` line and the figures after it, which come in a fixed order. Only the
 # location and that order tell blocks apart, and all CK Tile kernels have one location. Blocks that
 # could each have printed a line become rivals; from that line on, a figure counts only if all the
-# rivals got the same value.
+# rivals got the same value. A block that has lost a line is spoiled: any later line may be its own.
 
 REMARK_ORDER = (
     "total_sgprs",
@@ -640,30 +652,36 @@ REMARK_ORDER = (
     "vgpr_spill",
     "lds_size",
 )
-_AGPRS, _DYNAMIC_STACK, _OCCUPANCY, _VGPR_SPILL, _END = 2, 4, 5, 7, len(REMARK_ORDER)
-_MOST_OPEN = 16  # a block that this many others have overtaken was cut off
+_AGPRS, _DYNAMIC_STACK, _OCCUPANCY, _VGPR_SPILL, _LDS, _END = 2, 4, 5, 7, 8, len(REMARK_ORDER)
+_MOST_OVERTAKEN = 8  # a block that this many later ones have passed was cut off
 
 
 @dataclass(eq=False)
 class Block:
     kernel: Kernel
-    location: str
+    location: str | None  # None may be any
     values: dict[int, int | None] = field(default_factory=dict)
     position: int = 0
+    overtaken: int = 0
     contested_from: int = _END
     spoiled_from: int = _END
     rivals: list[Block] = field(default_factory=list)
 
-    def expects(self, index: int) -> bool:
-        skippable = self.position in (_AGPRS, _DYNAMIC_STACK)
-        return index == self.position or (skippable and index == self.position + 1)
-
-    def spoil(self, index: int) -> None:
-        self.spoiled_from = min(self.spoiled_from, index)
+    @property
+    def is_spoiled(self) -> bool:
+        return self.spoiled_from < _END
 
     @property
     def is_device_function(self) -> bool:
         return self.values.get(_OCCUPANCY) == 0
+
+    def expects(self, index: int) -> bool:
+        skippable = self.position in (_AGPRS, _DYNAMIC_STACK)
+        return self.is_spoiled or index in (self.position, self.position + skippable)
+
+    def spoil(self) -> None:
+        # Once lines are torn, one compiler's location can stand before another's figure.
+        self.spoiled_from, self.location = min(self.spoiled_from, self.position), None
 
     def is_certain(self, index: int) -> bool:
         if index < self.contested_from:
@@ -679,48 +697,48 @@ class BlockAssembler:
 
     def __init__(self) -> None:
         self.open: list[Block] = []
-        self._stray_blocks = 0
         self._blocks: list[Block] = []
+        self._stray_blocks = 0
         self._last_stray = _END
 
-    def begin(self, kernel: Kernel, location: str) -> None:
-        block = Block(kernel, location)
+    def begin(self, kernel: Kernel, location: str | None) -> None:
+        is_torn = any(other.is_spoiled for other in self.open)
+        block = Block(kernel, None if is_torn else location)
         block.rivals = [block]
         self._blocks.append(block)
         self.open.append(block)
-        if len(self.open) > _MOST_OPEN:
-            self._abandon(self.open[0])
 
-    def add(self, index: int, value: int | None, location: str) -> None:
-        here = [block for block in self.open if block.location == location]
-        takers = [
-            block
-            for block in here
-            if block.expects(index) or block.spoiled_from <= block.position <= index
-        ]
+    def add(self, index: int, value: int | None, location: str | None) -> None:
+        here = [b for b in self.open if location is None or b.location in (location, None)]
+        takers = [block for block in here if block.expects(index)]
         if not takers:
-            self._add_stray(index, here)
-            return
-        if len(takers) > 1:
-            rivals = list({id(b): b for taker in takers for b in taker.rivals}.values())
-            for block in rivals:
-                block.rivals = rivals
+            # A line before this one was lost: a figure of these blocks, or some block's name.
+            takers = list(self.open)
             for block in takers:
-                block.contested_from = min(block.contested_from, block.position)
-        taker = takers[-1]
-        taker.values[index] = value
-        taker.position = index + 1
-        if taker.position == _END or (index == _VGPR_SPILL and taker.is_device_function):
-            self.open.remove(taker)
+                block.spoil()
+            self._stray_blocks += not takers and index <= self._last_stray
+            self._last_stray = index
+        if len(takers) > 1:
+            _make_rivals(takers)
+        if takers:
+            taker = max(reversed(takers), key=lambda block: block.location is not None)
+            taker.values.setdefault(index, value)
+            taker.position = index + 1
+            if index == _LDS or (index == _VGPR_SPILL and taker.is_device_function):
+                self._close(taker)
 
-    def spoil_open(self) -> None:
-        """A line was lost, so the order no longer says whose the next ones are."""
+    def add_spliced(self, names: int, last_lines: int) -> None:
+        """Trusts nothing in a line of several writers, but counts the blocks it begins and ends."""
+        for _ in range(names):
+            self.begin(Kernel(""), None)
         for block in self.open:
-            block.spoil(block.position)
+            block.spoil()
+        del self.open[:last_lines]
 
     def abandon_open(self) -> None:
-        for block in list(self.open):
-            self._abandon(block)
+        for block in self.open:
+            block.spoil()
+        self.open = []
 
     def finish(self) -> tuple[list[Kernel], int]:
         """The records that turned out to be no kernels, and the count of damaged blocks."""
@@ -732,23 +750,30 @@ class BlockAssembler:
             if certain.get(_OCCUPANCY) == 0:
                 rejects.append(block.kernel)
                 continue
-            damaged += len(certain) < len(block.values) or block.spoiled_from < _END
+            damaged += len(certain) < len(block.values) or block.is_spoiled
             if block.spoiled_from == 0 or (has_device_functions and _OCCUPANCY not in certain):
                 rejects.append(block.kernel)
             _set_figures(block.kernel, certain)
         return rejects, damaged
 
-    def _abandon(self, block: Block) -> None:
-        block.spoil(block.position)
-        self.open.remove(block)
+    def _close(self, finished: Block) -> None:
+        for block in self.open[: self.open.index(finished)]:
+            block.overtaken += 1
+            if block.overtaken == _MOST_OVERTAKEN:
+                block.spoil()
+                self.open.remove(block)
+        self.open.remove(finished)
 
-    def _add_stray(self, index: int, here: list[Block]) -> None:
-        """A figure that no block waits for: a line before it was lost, perhaps its name."""
-        for block in here:
-            block.spoil(min(index, block.position))
-        if not here and index <= self._last_stray:
-            self._stray_blocks += 1
-        self._last_stray = index
+
+def _make_rivals(takers: list[Block]) -> None:
+    rivals = list({id(rival): rival for taker in takers for rival in taker.rivals}.values())
+    for block in rivals:
+        block.rivals = rivals
+    has_spoiled = any(block.is_spoiled for block in takers)
+    for block in takers:
+        block.contested_from = min(block.contested_from, block.position)
+        if has_spoiled:
+            block.spoil()
 
 
 def _set_figures(kernel: Kernel, values: dict[int, int | None]) -> None:
@@ -758,7 +783,7 @@ def _set_figures(kernel: Kernel, values: dict[int, int | None]) -> None:
     if kernel.dynamic_stack is not None:
         resolved = kernel.dynamic_stack or None not in values.values()
         kernel.dynamic_stack = bool(kernel.dynamic_stack) if resolved else None
-    if kernel.agprs is None and _AGPRS not in values and kernel.scratch_size is not None:
+    if _AGPRS not in values and kernel.scratch_size is not None:
         kernel.effective_vgprs = kernel.vgprs
 
 
@@ -777,7 +802,6 @@ _ABSOLUTE_PATH = re.compile(r"(?:^|(?<=\s))(?:/|[A-Za-z]:[\\/]).*")
 _STEP = re.compile(r"\[(\d+)/(\d+)[^\]\n]*\] (?:Building \S+ (?:object|code) (.+))?")
 _MAKE_STEP = re.compile(r"\[ *\d+%\] Building ")
 _INCLUDER = re.compile(r"In file included from (.+):\d+:")
-_OBJECT_FOLDER = re.compile(r"CMakeFiles/[^/]+\.dir/")
 _ARCH_SIGNS = ("-arch=gfx", "-mcpu=gfx", "compiling for gfx", "GPU_TARGETS=", "-target=gfx")
 _ARCH_LIST = re.compile(
     rf"(?:-arch=|-mcpu=|compiling for |GPU_TARGETS= ?\"?|-target=)((?:{AMD_ARCH}[\w:+-]*[;,]?)+)"
@@ -808,29 +832,31 @@ class BuildOutput:
     def __init__(self) -> None:
         self.archs: set[str] = set()
         self.notes: list[str] = []
-        self.first_failure: str | None = None
-        self.step: tuple[int, int] | None = None
+        self._first_failure: str | None = None
+        self._step: re.Match[str] | None = None
         self._step_unit: str | None = None
         self._including_unit: str | None = None
         self._is_make = False
 
-    def read(self, text: str) -> bool:
-        """Takes in lines that are no remarks. True if Ninja went on to another step in them."""
-        for sign in _ARCH_SIGNS:
+    def scan(self, text: str) -> None:
+        """Looks for what holds for the whole log. The order of the texts does not matter."""
+        for sign in _ARCH_SIGNS if "gfx" in text else ():
             for line in lines_with(sign, text):
                 self.archs.update(re.findall(AMD_ARCH, " ".join(_ARCH_LIST.findall(line))))
-        if self.first_failure is None:
+        if self._first_failure is None:
             lines = (line for sign in _FAILURE_SIGNS for line in lines_with(sign, text))
-            self.first_failure = next(filter(_FAILURE.search, lines), None)
+            self._first_failure = next(filter(_FAILURE.search, lines), None)
         self.notes += [line.partition(NOTE_PREFIX)[2] for line in lines_with(NOTE_PREFIX, text)]
-        self._is_make = self._is_make or ("%] " in text and bool(_MAKE_STEP.search(text)))
 
+    def follow(self, text: str) -> bool:
+        """Keeps track of the unit. True if Ninja went on to another step in this text."""
         step = _last_step(text)
         if step:
-            self.step = int(step[1]), int(step[2])
+            self._step = step
             self._step_unit = step[3] and _unit_of_object(step[3])
             self._including_unit = None
         if self._step_unit is None:
+            self._is_make = self._is_make or ("%] " in text and bool(_MAKE_STEP.search(text)))
             for line in lines_with("In file included from ", text[step.end() if step else 0 :]):
                 includer = _INCLUDER.search(line)
                 if includer and includer[1].endswith(SOURCE_SUFFIXES):
@@ -849,27 +875,31 @@ class BuildOutput:
         return unit or (file if file.endswith(SOURCE_SUFFIXES) else None)
 
     def gaps(self) -> list[str]:
-        if self.first_failure:
-            error = without_line_prefix(self.first_failure).strip()[:300]
+        if self._first_failure:
+            error = without_line_prefix(self._first_failure).strip()[:300]
             return [f"The build failed, so kernels may be missing: {error}"]
-        if self.step and self.step[0] < self.step[1]:
-            return [f"The log ends at step {self.step[0]} of {self.step[1]}: the build is partial."]
+        done, total = map(int, self._step.group(1, 2)) if self._step else (0, 0)
+        if done < total:
+            return [f"The log ends at step {done} of {total}: the build is partial."]
         return []
 
 
 def _last_step(text: str) -> re.Match[str] | None:
     end = text.rfind("] ")
     while end >= 0:
-        start = text.rfind("\n", 0, end) + 1
-        step = _STEP.search(text, start, text.find("\n", end) % (len(text) + 1))
+        start = text.rfind("[", 0, end)
+        step = _STEP.match(text, start) if start >= 0 else None
         if step:
             return step
-        end = text.rfind("] ", 0, start)
+        end = text.rfind("] ", 0, max(start, 0))
     return None
 
 
 def _unit_of_object(path: str) -> str:
-    return re.sub(r"\.(?:o|obj)$", "", _OBJECT_FOLDER.sub("", path.strip().replace("\\", "/")))
+    """lib/k.cpp for lib/CMakeFiles/target.dir/k.cpp.o."""
+    folder, _, inside = path.rstrip().replace("\\", "/").rpartition("CMakeFiles/")
+    unit = folder + (inside.partition(".dir/")[2] or inside)
+    return unit.rpartition(".")[0] if unit.endswith((".o", ".obj")) else unit
 
 
 # --------------------------------------------------------------------------------------------------
@@ -890,29 +920,15 @@ _HEADINGS = {
     "VGPRs Spill": 7,
     "LDS Size [bytes/block]": 8,
 }
-_SIGNS = ("GPRs", "[bytes/", "Dynamic Stack", "[waves/", "kernel-resource-usage]")
+_SIGNS = ("GPRs", "[bytes/")
 _HEADING = "|".join(map(re.escape, _HEADINGS))
 _REMARK = re.compile(rf"(?<![\w;])(?<!; )(Function Name|{_HEADING}):[ \t]*")
 _LOCATION = re.compile(r"([^\s\\/:]*:\d+:\d+):")
-_SYMBOL = re.compile(r"[^\s\[\]\ufffd]+")
+_FILE_LOCATION = re.compile(r"\.[A-Za-z]\w*:\d+:\d+:")
+_SYMBOL = re.compile(r"[^\s\[\]\ufffd]+(?<!:)")
 _SOURCE_ECHO = re.compile(r" *\d+ \| .*(?://|/\*).*")
 _DIGITS = re.compile(r"[0-9]{1,15}")
 
-# Nearly every block is whole and alone, and one match takes it.
-_INTACT_BLOCK = re.compile(
-    r"""(?P<lead>[^\n]*?)Function\ Name:\ ([^ ]+)(?P<tag>\ \[-Rpass-analysis=[a-z-]+\]|)\n
-    (?:[ \d]*\|[^\n]*\n[ ]*\|[^\n]*\n)?
-    (?P=lead)\ *(?:Total)?SGPRs:\ (\d{1,9})(?P=tag)\n
-    (?P=lead)\ *VGPRs:\ (\d{1,9})(?P=tag)\n
-    (?:(?P=lead)\ *AGPRs:\ (\d{1,9})(?P=tag)\n)?
-    (?P=lead)\ *ScratchSize\ \[bytes/lane\]:\ (\d{1,15})(?P=tag)\n
-    (?:(?P=lead)\ *Dynamic\ Stack:\ (True|False)(?P=tag)\n)?
-    (?P=lead)\ *Occupancy\ \[waves/SIMD\]:\ ([1-9]\d?)(?P=tag)\n
-    (?P=lead)\ *SGPRs\ Spill:\ (\d{1,9})(?P=tag)\n
-    (?P=lead)\ *VGPRs\ Spill:\ (\d{1,9})(?P=tag)\n
-    (?P=lead)\ *LDS\ Size\ \[bytes/block\]:\ (\d{1,15})(?P=tag)\n""",
-    re.VERBOSE | re.ASCII,
-)
 _RECORD = re.compile(
     r"Pass: +kernel-resource-usage\n.*?(?:DebugLoc: +\{ *File: +'?(?P<file>.*?)'?, *\s+Line: "
     r"(?P<line>\d+),\s+Column: (?P<column>\d+) \}\n)?Function: +'?(?P<symbol>\S+?)'?\n"
@@ -965,6 +981,33 @@ def _source_in(lead: str) -> str | None:
     return source if source.count(":") >= 2 else None
 
 
+@lru_cache(maxsize=256)
+def _intact_figures(lead_length: int, is_tagged: bool) -> re.Pattern[str]:
+    """Matches from the end of a name line to the end of its block, if nothing else lies between.
+
+    Nearly every block is so. What stands around each figure is as long as on the name line, and is
+    skipped by that length, which costs nothing; a splice would shift the headings.
+    """
+    end = f".{{{len(_TAG)}}}\\]\n" if is_tagged else "\n"
+
+    def line(heading: str, value: str = "[0-9]{1,15}") -> str:
+        return f".{{{lead_length}}}    {heading}: ({value}){end}"
+
+    lines = [
+        r"(?:[ \d]*\|[^\n]*\n *\|[^\n]*\n)?",  # the echo of the source
+        line("(?:Total)?SGPRs"),
+        line("VGPRs"),
+        f"(?:{line('AGPRs')})?",
+        line(r"ScratchSize \[bytes/lane\]"),
+        f"(?:{line('Dynamic Stack', 'True|False')})?",
+        line(r"Occupancy \[waves/SIMD\]", "[1-9][0-9]?"),
+        line("SGPRs Spill"),
+        line("VGPRs Spill"),
+        line(r"LDS Size \[bytes/block\]"),
+    ]
+    return re.compile("".join(lines), re.DOTALL)
+
+
 class _RemarkParser:
     def __init__(self) -> None:
         self._kernels: list[Kernel] = []
@@ -976,78 +1019,80 @@ class _RemarkParser:
     def read(self, text: str) -> None:
         position = 0
         while position < len(text):
+            if not self._blocks.open:
+                position = self._read_intact_blocks(text, position)
+            end = text.find("\n", position) + 1 or len(text)
+            line = text[position:end]
+            self._output.scan(line)
+            if self._output.follow(line):
+                # Ninja prints each compiler's output in one piece, so no block outlives a step.
+                self._blocks.abandon_open()
+            self._read_line(line)
+            position = end
+
+    def _read_intact_blocks(self, text: str, position: int) -> int:
+        """Goes on up to the name line of a block that is not intact, and returns where that is."""
+        between = []
+        follow, unit_of = self._output.follow, self._output.unit_of
+        while True:
             name = text.find(_NAME, position)
-            start = max(position, text.rfind("\n", position, name) + 1) if name >= 0 else len(text)
+            start = (text.rfind("\n", position, name) + 1 or position) if name >= 0 else len(text)
             if start > position:
-                self._read_between_names(text[position:start])
-            if name < 0:
-                return
-            block = None if self._blocks.open else _INTACT_BLOCK.match(text, start)
-            if block and "\n" not in block[2]:
-                self._take_intact(block)
-                position = block.end()
-            else:
-                position = text.find("\n", name) + 1 or len(text)
-                self._read_line(text[start:position])
-
-    def _take_intact(self, block: re.Match[str]) -> None:
-        lead, symbol, tag, sgprs, vgprs, agprs, scratch, stack, waves, s_spill, v_spill, lds = (
-            block.groups()
-        )
-        source = _source_in(lead)
-        self._is_tagged = bool(tag)
-        self._kernels.append(
-            Kernel(
-                symbol,
-                source,
-                self._output.unit_of(source),
-                None,
-                int(sgprs),
-                int(vgprs),
-                int(agprs) if agprs else None,
-                int(scratch),
-                stack == "True" if stack else None,
-                int(waves),
-                int(s_spill),
-                int(v_spill),
-                int(lds),
-                None if agprs else int(vgprs),
+                between.append(text[position:start])
+                follow(between[-1])
+            end = text.find("\n", name) + 1 if name >= 0 else 0
+            symbol, _, tag = text[name + len(_NAME) : max(end - 1, 0)].partition(" ")
+            is_sound = symbol[-1:] not in ("", ":") and tag in (_TAG, "")
+            block = _intact_figures(name - start, bool(tag)).match(text, end) if is_sound else None
+            if block is None:
+                break
+            sgprs, vgprs, agprs, scratch, stack, waves, sgpr_spill, vgpr_spill, lds = block.groups()
+            source = _source_in(text[start:name])
+            vgprs = int(vgprs)
+            self._kernels.append(
+                Kernel(
+                    symbol,
+                    source,
+                    unit_of(source),
+                    None,
+                    int(sgprs),
+                    vgprs,
+                    int(agprs) if agprs else None,
+                    int(scratch),
+                    stack == "True" if stack else None,
+                    int(waves),
+                    int(sgpr_spill),
+                    int(vgpr_spill),
+                    int(lds),
+                    vgprs if agprs in (None, "0") else None,
+                )
             )
-        )
-
-    def _read_between_names(self, text: str) -> None:
-        if not any(sign in text for sign in _SIGNS):
-            self._read_other(text)
-            return
-        for line in re.findall(r"[^\n]*\n|[^\n]+", text):
-            if any(sign in line for sign in _SIGNS):
+            self._is_tagged, position = bool(tag), block.end()
+        others = "".join(between)
+        self._output.scan(others)
+        if any(sign in others for sign in _SIGNS):  # figures whose name is lost
+            for line in others.splitlines(keepends=True):
                 self._read_line(line)
-            else:
-                self._read_other(line)
-
-    def _read_other(self, text: str) -> None:
-        # Ninja prints each compiler's output in one piece, so no block outlives a step.
-        if self._output.read(text):
-            self._blocks.abandon_open()
+        return start
 
     def _read_line(self, line: str) -> None:
         remarks = list(_REMARK.finditer(line))
         if not remarks:
             if _TAG in line:
-                self._blocks.spoil_open()
-            self._read_other(line)
+                self._read_spliced(line)
             return
         lead = line[: remarks[0].start()]
         text, tag, after = line[remarks[0].end() :].partition(_TAG)
         heading, text = remarks[0][1], text.strip()
         if self._is_tagged and not tag and _SOURCE_ECHO.fullmatch(lead):
             return
-        is_spliced = len(remarks) > 1 or after.strip() or lead.count("remark:") > 1
+        writers = max(len(remarks), line.count("remark:"), len(_FILE_LOCATION.findall(line)))
+        is_spliced = writers > 1 or after.strip()
         if is_spliced or (self._is_tagged and not tag and heading != "Function Name"):
-            self._read_spliced(line, remarks)
+            self._read_spliced(line)
             return
         source = _source_in(lead)
-        location = re.split(r"[\\/ ]", source)[-1] if source else ""
+        location = re.split(r"[\\/ ]", source)[-1] if source else None
         if heading != "Function Name":
             self._blocks.add(_HEADINGS[heading], _number(text), location)
             if not tag and not line.endswith("\n"):
@@ -1057,15 +1102,10 @@ class _RemarkParser:
             self._kernels.append(Kernel(text, source, self._output.unit_of(source)))
             self._blocks.begin(self._kernels[-1], location)
         else:
-            self._read_spliced(line, remarks)
+            self._read_spliced(line)
 
-    def _read_spliced(self, line: str, remarks: list[re.Match[str]]) -> None:
-        """Trusts nothing in the line, but follows the blocks that it may have begun."""
-        locations = _LOCATION.findall(line)
-        for remark in remarks:
-            if remark[1] == "Function Name":
-                self._blocks.begin(Kernel(""), locations[0] if locations else "")
-        self._blocks.spoil_open()
+    def _read_spliced(self, line: str) -> None:
+        self._blocks.add_spliced(line.count(_NAME), line.count("LDS Size ["))
 
     def finish(self, arch: str | None) -> Evidence:
         rejects, damaged = self._blocks.finish()
@@ -1095,8 +1135,9 @@ def _assign_arch(evidence: Evidence, given: str | None, shown: set[str]) -> None
             "Leave `arch` out, or give the right log."
         )
     kernels = evidence.kernels
-    in_units = [(kernel.unit, kernel.kernel) for kernel in kernels if kernel.unit]
-    if len(shown) > 1 or max(Counter(in_units).values(), default=0) > 1:
+    crowded = {unit for unit, count in Counter(k.unit for k in kernels).items() if count > 1}
+    in_units = [(k.unit, k.kernel) for k in kernels if k.unit and k.unit in crowded]
+    if len(shown) > 1 or len(set(in_units)) < len(in_units):
         evidence.notes.append(
             "The log has kernels once for each of several architectures or builds, and remarks do "
             "not say which is which. Build for one architecture, or report on the binary."

@@ -3,6 +3,7 @@
 import random
 
 LEAD = "/workspace/include/ck_tile/host/kernel_launch.hpp:19:1: remark: "
+FOLDER = "example/ck_tile/01_fmha/CMakeFiles/tile_example_fmha_fwd.dir"
 TAG = " [-Rpass-analysis=kernel-resource-usage]\n"
 POLICY = "".join(f"NS_27BlockPipelineDefaultPolicy{n}ILb{n % 2}ELi{n}EEE" for n in range(10))
 OPTIONS = ("pad", "bias", "mask", "lse", "dropout")
@@ -16,7 +17,7 @@ def kernel_text(number, total, chance):
         f"{POLICY}NS_14TileFmhaTraitsI{''.join(f'Lb{flag}E' for flag in flags)}EEEEEEvv"
     )
     chosen = "".join(f"_{option}" for option, flag in zip(OPTIONS, flags, strict=True) if flag)
-    unit = f"fmha_fwd_d{head}_fp16_batch_b{tile}x128x32x128x32x128_r4x1x1_w32x32x16_qr_async{chosen}.cpp"
+    unit = f"fmha_fwd_d{head}_fp16_batch_b{tile}x128x32x128x32x128_r4x1x1_w32x32x16_qr{chosen}.cpp"
     spills = chance.randint(1, 90) if head == 256 and flags[-1] else 0
     vgprs = 256 if spills else chance.randint(24, head)
     values = {
@@ -31,7 +32,9 @@ def kernel_text(number, total, chance):
         "LDS Size [bytes/block]": 16 * head,
     }
     return (
-        f"[{number + 1}/{total}] Building CXX object example/ck_tile/01_fmha/CMakeFiles/t.dir/{unit}.o\n"
+        f"[{number + 1}/{total}] Building CXX object {FOLDER}/{unit}.o\n"
+        f"In file included from /tmp/build/example/ck_tile/01_fmha/{unit}:5:\n"
+        "In file included from /workspace/example/ck_tile/01_fmha/fmha_fwd.hpp:7:\n"
         f"{LEAD}Function Name: {symbol}{TAG}   19 | {{\n      | ^\n"
         + "".join(f"{LEAD}    {name}: {value}{TAG}" for name, value in values.items())
     )

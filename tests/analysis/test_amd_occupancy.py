@@ -41,6 +41,8 @@ def test_the_model_agrees_with_the_compiler(arch, mode, tmp_path):
         sizes[name] = chance.choice([32, 64, 96, 128, 192, 256, 320, 512, 768, 1024])
         vgprs = chance.randint(1, chance.choice([40, 128, 256]))
         agprs = chance.choice([0, chance.randint(1, 256)]) if gpu.agprs != "none" else 0
+        if gpu.agprs == "unified" and sizes[name] > 256:
+            agprs %= 48  # more than a large workgroup's share would leave no VGPR to allocate
         lds = chance.choice([0, chance.randint(1, 9000), chance.randint(1, gpu.lds_per_workgroup)])
         text += kernel_ir(name, vgprs, agprs, chance.randint(1, 100), lds, sizes[name])
     flags = {"": [], "wave64": ["-mwavefrontsize64"], "cu_mode": ["-mcumode"]}[mode]

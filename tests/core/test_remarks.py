@@ -150,7 +150,7 @@ def test_mixed_lines_are_never_credited_to_the_wrong_kernel(seed, log):
     chance = random.Random(seed)
     blocks = blocks_of(log)
     chance.shuffle(blocks)
-    pieces = r".*?remark: |.+?(?= \[-R)|.*\n" if seed % 2 else r".*\n"
+    pieces = r"/\S+: |remark: |.+?(?= \[-R)|.+|\n" if seed % 2 else r".*\n"
     writers = [re.findall(pieces, "".join(blocks[start::3])) for start in range(3)]
     mixed = ""
     while writers := [writer for writer in writers if writer]:
@@ -158,6 +158,14 @@ def test_mixed_lines_are_never_credited_to_the_wrong_kernel(seed, log):
         mixed += "".join(writer[:burst])
         del writer[:burst]
     assert_nothing_miscredited(parse(mixed), compiler_says(log))
+
+
+def test_a_block_that_was_cut_off_spoils_only_its_neighbours(log):
+    block = blocks_of(log)[0]
+    later = [re.sub(r"Name: \S+", f"Name: k{number}", block) for number in range(30)]
+    evidence = parse("".join(block.splitlines(True)[:3] + later))
+    assert figures(evidence.kernels[-20:]) == compiler_says("".join(later[-20:]))
+    assert evidence.gaps
 
 
 def test_mixed_lines_of_different_locations_are_all_recovered(log):

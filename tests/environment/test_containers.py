@@ -118,6 +118,7 @@ def test_jobs_keep_within_the_containers_limits(project, start_container, tmp_pa
     with ThreadPoolExecutor() as pool:
         building = pool.submit(inside, project)
         eventually(lambda: processes_naming(project / "library/zy_endless.cpp"))
+        eventually(lambda: call("storage")["runs"][0]["kernels"])
         has_second_job = processes_naming(project / "library/zz_endless.cpp")
         run("docker", "kill", name)
         answer = building.result()

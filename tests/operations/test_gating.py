@@ -23,7 +23,7 @@ def test_a_first_budget_passes_today_and_catches_tomorrow(built, tmp_path):
     )
     with pytest.raises(UsageError, match="exists"):
         call("check_budget", source=built / "kernels.s", budget=budget, write=True)
-    compile_device(DATA / "kernels.hip", tmp_path / "k.s", "-DHEAD=300")
+    compile_device(DATA / "kernels.hip", tmp_path / "k.s", "-DHEAD=500")
     answer = call("check_budget", source=tmp_path / "k.s", budget=budget)
     assert answer["verdict"] == "regression"
     assert "max_vgpr_spill" in [violation["key"] for violation in answer["violations"]]

@@ -23,6 +23,9 @@ def assert_equals_remarks(answer, log):
         assert kernel["derived"] == ["occupancy"]
         if "approximate" in kernel:
             assert found.pop("vgprs") >= said.pop("vgprs")
+        if kernel["arch"] == "gfx908" and kernel["workgroup_size"] == 1024:
+            # The compiler counts the best size up to that; the model counts that size.
+            assert found.pop("occupancy") <= said.pop("occupancy")
         assert found == said
 
 

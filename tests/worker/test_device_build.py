@@ -124,7 +124,7 @@ def test_another_compiler_at_the_same_path(project, tmp_path):
 
 def test_a_file_edited_during_its_compile_is_not_trusted(project, tmp_path):
     source = project / "library/reference.cpp"
-    script = f'case "$*" in *cuda-device-only*) [ -e {tmp_path}/once ] || echo >>{source}; touch {tmp_path}/once;; esac'
+    script = f'case "$*" in *device-only*) mkdir {tmp_path}/once 2>&- && echo >>{source};; esac'
     compiler = wrapper(tmp_path / "clang++", script)
     assert (
         "changed during the build" in analyze(project, "utility", compiler=compiler)["warnings"][0]

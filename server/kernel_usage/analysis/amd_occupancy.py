@@ -1,8 +1,9 @@
 """LLVM's occupancy model for AMD GPUs: what limits a kernel, and how far the next wave is."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 from math import ceil
+from typing import NamedTuple
 
 from kernel_usage.core.gpus import AmdGpu, amd_gpu, round_up
 from kernel_usage.core.kernel import Kernel
@@ -13,8 +14,7 @@ _MOST_SGPRS = 108
 _UNITS = {"vgprs": "VGPR", "sgprs": "SGPR"}
 
 
-@dataclass(frozen=True)
-class Usage:
+class Usage(NamedTuple):
     """None is unknown, and then limits nothing. `vgprs` is the effective count."""
 
     vgprs: int
@@ -52,7 +52,7 @@ def limits(gpu: AmdGpu, usage: Usage) -> dict[str, int]:
 
 def limits_after_clang_22(gpu: AmdGpu, usage: Usage) -> dict[str, int]:
     """Later compilers round LDS to its granule, and count SGPRs as the hardware does."""
-    found = limits(gpu, replace(usage, lds=usage.lds and round_up(usage.lds, gpu.lds_granule)))
+    found = limits(gpu, usage._replace(lds=usage.lds and round_up(usage.lds, gpu.lds_granule)))
     if "sgprs" in found:
         found["sgprs"] = min(gpu.max_waves, 800 // (round_up(usage.sgprs or 0, 16) + 16))
     return found
@@ -74,7 +74,7 @@ def explain(gpu: AmdGpu, usage: Usage) -> Explanation:
 
     most = {name: top for name, top in _most(gpu, usage, waves + 1).items() if name in limiters}
     to_cut = {name: getattr(usage, name) - top for name, top in most.items()}
-    reached = min(limits(gpu, replace(usage, **most)).values())
+    reached = min(limits(gpu, usage._replace(**most)).values())
     cuts = " and ".join(
         f"{count:,} B less LDS" if name == "lds" else f"{plural(count, _UNITS[name])} fewer"
         for name, count in to_cut.items()
@@ -91,8 +91,7 @@ def resident_workgroups(gpu: AmdGpu, waves: int, workgroup_size: int) -> int:
 
 
 def gpu_of(kernel: Kernel) -> AmdGpu | None:
-    gpu = amd_gpu(kernel.arch)
-    return gpu and gpu.in_mode(kernel.wavefront_size, kernel.cu_mode)
+    return amd_gpu(kernel.arch, kernel.wavefront_size, kernel.cu_mode)
 
 
 def explain_kernel(kernel: Kernel) -> Explanation | None:
@@ -115,7 +114,7 @@ def explain_kernel(kernel: Kernel) -> Explanation | None:
     newer = [name for name, waves in limits_after_clang_22(gpu, usage).items() if waves == reported]
     if newer:
         return Explanation(reported, newer, f"use less: {' and '.join(newer)} count rounded up")
-    return explain(gpu, replace(usage, waves_per_eu=reported))
+    return explain(gpu, usage._replace(waves_per_eu=reported))
 
 
 def derive_occupancy(kernel: Kernel) -> None:

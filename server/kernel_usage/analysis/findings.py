@@ -34,14 +34,12 @@ class Finding:
 
 def find(kernels: list[Kernel]) -> Iterator[Finding]:
     for rule in _RULES[kernels[0].vendor] if kernels else ():
-        hit = [kernel for kernel in kernels if rule.evidence(kernel) is not None]
+        hit = list(filter(rule.evidence, kernels))
         if hit:
             yield Finding(rule, len(hit), min(hit, key=rule.order))
 
 
-def _spill_cause(kernel: Kernel) -> str | None:
-    if not kernel.vgpr_spill:
-        return None
+def _spill_cause(kernel: Kernel) -> str:
     gpu, used = gpu_of(kernel), kernel.effective_vgprs
     if kernel.scratch_size == 0 and kernel.agprs:
         return "agprs"
@@ -53,7 +51,7 @@ def _spill_cause(kernel: Kernel) -> str | None:
 
 def _spills(cause: str) -> Callable[[Kernel], str | None]:
     def evidence(kernel: Kernel) -> str | None:
-        if _spill_cause(kernel) != cause:
+        if not kernel.vgpr_spill or _spill_cause(kernel) != cause:
             return None
         text = f"{kernel.vgpr_spill} spills, {kernel.scratch_size} B scratch"
         gpu = gpu_of(kernel)
@@ -72,7 +70,8 @@ def _private_arrays(kernel: Kernel) -> str | None:
         return None
     if kernel.code and not kernel.code["mix"].get("scratch"):
         return None
-    return f"{kernel.scratch_size} B scratch, no VGPR spills"
+    accesses = f" in {kernel.code['mix']['scratch']} instructions" if kernel.code else ""
+    return f"{kernel.scratch_size} B scratch{accesses}, no VGPR spills"
 
 
 def _idle_scratch(kernel: Kernel) -> str | None:
@@ -134,7 +133,7 @@ _DYNAMIC_STACK = Rule(
     "It can overflow at run time. Remove the recursion, indirect call or alloca.",
 )
 _AT_CAP = "spills at a register cap"
-_FULL = "spills with a full register file"
+_FULL = "spills from a full register file"
 _SHRINK = "No bound can give more: shrink the tile per thread, the unrolling or the prefetch depth."
 _PRIVATE = "An array or struct lives in memory. Index it with constants, and inline calls."
 
@@ -151,7 +150,7 @@ _RULES = {
             "workgroup, and time both.",
         ),
         Rule("spill", "serious", "VGPR spills", _spills("unknown"), "Give `arch` to learn why."),
-        Rule("private_arrays", "warning", "scratch without spills", _private_arrays, _PRIVATE),
+        Rule("private_arrays", "warning", "scratch but no spills", _private_arrays, _PRIVATE),
         Rule(
             "lds_near_capacity",
             "warning",
@@ -212,7 +211,7 @@ _RULES = {
         Rule(
             "private_arrays",
             "warning",
-            "a stack frame without spills",
+            "a stack frame but no spills",
             lambda k: f"{k.stack_frame} B" if k.stack_frame and k.spill_stores == 0 else None,
             _PRIVATE,
         ),

@@ -59,7 +59,7 @@ def parse_name(name: str) -> Term:
 
 
 def name_tree(name: str, width: int = 96, most_lines: int = 120) -> str:
-    """One argument a line, where they do not fit on one. A long term is spelt out only once."""
+    """Arguments that do not fit on a line go below it. A long term is spelt out only once."""
     lines: list[str] = []
     seen: set[str] = set()
     pending = [(parse_name(name), "")]
@@ -75,5 +75,20 @@ def name_tree(name: str, width: int = 96, most_lines: int = 120) -> str:
             lines.append(
                 f"{indent}{term.text}<>{term.suffix}" if term.suffix else indent + term.text
             )
-            pending += [(argument, indent + "  ") for argument in reversed(term.arguments)]
+            inner = indent + "  "
+            pending += [
+                (one, inner) for one in reversed(_packed(term.arguments, width - len(inner)))
+            ]
     return "\n".join([*lines, "…"] if pending else lines)
+
+
+def _packed(arguments: list[Term], width: int) -> list[Term]:
+    """Joins neighbours that are plain values, as far as a line holds them."""
+    lines: list[Term] = []
+    for argument in arguments:
+        joined = f"{lines[-1].text}, {argument.text}" if lines else ""
+        if lines and not lines[-1].arguments and not argument.arguments and len(joined) <= width:
+            lines[-1] = Term(joined)
+        else:
+            lines.append(argument)
+    return lines

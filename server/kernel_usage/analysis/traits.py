@@ -12,6 +12,7 @@ from kernel_usage.core.labels import unit_parts
 FEWEST_KERNELS = 20
 MOST_NAMES_PARSED = 5_000
 _LEAST_CORRELATION = 0.3
+_LEAST_CHI_SQUARE = 10  # among few kernels, chance alone gives strong correlations
 _BEAM = 12
 
 
@@ -56,7 +57,7 @@ def _best(traits: dict[int, str], bad: int, in_play: int) -> tuple[tuple[str, ..
 
     useful = sorted(traits, key=correlation, reverse=True)[: 4 * _BEAM]
     beam: dict[int, tuple[str, ...]] = {-1: ()}
-    best, to_beat = None, _LEAST_CORRELATION
+    best, to_beat = None, max(_LEAST_CORRELATION, sqrt(_LEAST_CHI_SQUARE / (total or 1)))
     for _ in range(3):
         grown: dict[int, tuple[str, ...]] = {}
         for bearers, names in beam.items():

@@ -1,5 +1,6 @@
 """Makes the subcommands from the tools' signatures."""
 
+import gc
 import inspect
 import os
 import sys
@@ -22,6 +23,7 @@ _BISECT = Parameter("bisect", bool, "Exit 125, not 2, so git bisect skips the co
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # kernel records hold no cycles, and there may be 100,000
     app = typer.Typer(
         help="Registers, spills, LDS and occupancy of GPU kernels. Start with `analyze TARGET`. "
         "Exit status: 0 answered, 1 regression or over budget, 2 no complete answer.",

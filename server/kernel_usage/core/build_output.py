@@ -19,7 +19,6 @@ _ABSOLUTE_PATH = re.compile(r"(?:^|(?<=\s))(?:/|[A-Za-z]:[\\/]).*")
 _STEP = re.compile(r"\[(\d+)/(\d+)[^\]\n]*\] (?:Building \S+ (?:object|code) (.+))?")
 _MAKE_STEP = re.compile(r"\[ *\d+%\] Building ")
 _INCLUDER = re.compile(r"In file included from (.+):\d+:")
-_OBJECT_FOLDER = re.compile(r"CMakeFiles/[^/]+\.dir/")
 _ARCH_SIGNS = ("-arch=gfx", "-mcpu=gfx", "compiling for gfx", "GPU_TARGETS=", "-target=gfx")
 _ARCH_LIST = re.compile(
     rf"(?:-arch=|-mcpu=|compiling for |GPU_TARGETS= ?\"?|-target=)((?:{AMD_ARCH}[\w:+-]*[;,]?)+)"
@@ -50,29 +49,31 @@ class BuildOutput:
     def __init__(self) -> None:
         self.archs: set[str] = set()
         self.notes: list[str] = []
-        self.first_failure: str | None = None
-        self.step: tuple[int, int] | None = None
+        self._first_failure: str | None = None
+        self._step: re.Match[str] | None = None
         self._step_unit: str | None = None
         self._including_unit: str | None = None
         self._is_make = False
 
-    def read(self, text: str) -> bool:
-        """Takes in lines that are no remarks. True if Ninja went on to another step in them."""
-        for sign in _ARCH_SIGNS:
+    def scan(self, text: str) -> None:
+        """Looks for what holds for the whole log. The order of the texts does not matter."""
+        for sign in _ARCH_SIGNS if "gfx" in text else ():
             for line in lines_with(sign, text):
                 self.archs.update(re.findall(AMD_ARCH, " ".join(_ARCH_LIST.findall(line))))
-        if self.first_failure is None:
+        if self._first_failure is None:
             lines = (line for sign in _FAILURE_SIGNS for line in lines_with(sign, text))
-            self.first_failure = next(filter(_FAILURE.search, lines), None)
+            self._first_failure = next(filter(_FAILURE.search, lines), None)
         self.notes += [line.partition(NOTE_PREFIX)[2] for line in lines_with(NOTE_PREFIX, text)]
-        self._is_make = self._is_make or ("%] " in text and bool(_MAKE_STEP.search(text)))
 
+    def follow(self, text: str) -> bool:
+        """Keeps track of the unit. True if Ninja went on to another step in this text."""
         step = _last_step(text)
         if step:
-            self.step = int(step[1]), int(step[2])
+            self._step = step
             self._step_unit = step[3] and _unit_of_object(step[3])
             self._including_unit = None
         if self._step_unit is None:
+            self._is_make = self._is_make or ("%] " in text and bool(_MAKE_STEP.search(text)))
             for line in lines_with("In file included from ", text[step.end() if step else 0 :]):
                 includer = _INCLUDER.search(line)
                 if includer and includer[1].endswith(SOURCE_SUFFIXES):
@@ -91,24 +92,28 @@ class BuildOutput:
         return unit or (file if file.endswith(SOURCE_SUFFIXES) else None)
 
     def gaps(self) -> list[str]:
-        if self.first_failure:
-            error = without_line_prefix(self.first_failure).strip()[:300]
+        if self._first_failure:
+            error = without_line_prefix(self._first_failure).strip()[:300]
             return [f"The build failed, so kernels may be missing: {error}"]
-        if self.step and self.step[0] < self.step[1]:
-            return [f"The log ends at step {self.step[0]} of {self.step[1]}: the build is partial."]
+        done, total = map(int, self._step.group(1, 2)) if self._step else (0, 0)
+        if done < total:
+            return [f"The log ends at step {done} of {total}: the build is partial."]
         return []
 
 
 def _last_step(text: str) -> re.Match[str] | None:
     end = text.rfind("] ")
     while end >= 0:
-        start = text.rfind("\n", 0, end) + 1
-        step = _STEP.search(text, start, text.find("\n", end) % (len(text) + 1))
+        start = text.rfind("[", 0, end)
+        step = _STEP.match(text, start) if start >= 0 else None
         if step:
             return step
-        end = text.rfind("] ", 0, start)
+        end = text.rfind("] ", 0, max(start, 0))
     return None
 
 
 def _unit_of_object(path: str) -> str:
-    return re.sub(r"\.(?:o|obj)$", "", _OBJECT_FOLDER.sub("", path.strip().replace("\\", "/")))
+    """lib/k.cpp for lib/CMakeFiles/target.dir/k.cpp.o."""
+    folder, _, inside = path.rstrip().replace("\\", "/").rpartition("CMakeFiles/")
+    unit = folder + (inside.partition(".dir/")[2] or inside)
+    return unit.rpartition(".")[0] if unit.endswith((".o", ".obj")) else unit

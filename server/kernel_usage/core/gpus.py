@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from kernel_usage.core.errors import UsageError
 
 KIB = 1024
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class AmdGpu:
     """Register counts are per lane of one SIMD; LDS and barriers are per CU (per WGP on RDNA)."""
 
@@ -137,8 +138,12 @@ def chip(arch: str) -> str:
     return arch.rstrip("af") if arch.startswith("sm_") else arch.partition(":")[0]
 
 
-def amd_gpu(arch: str | None) -> AmdGpu | None:
-    return AMD_GPUS.get(chip(arch)) if arch else None
+@lru_cache(maxsize=256)
+def amd_gpu(
+    arch: str | None, wave_size: int | None = None, cu_mode: bool | None = None
+) -> AmdGpu | None:
+    gpu = AMD_GPUS.get(chip(arch)) if arch else None
+    return gpu.in_mode(wave_size, cu_mode) if gpu else None
 
 
 def nvidia_gpu(arch: str | None) -> NvidiaGpu | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, Sequence
 
 from kernel_usage.core.gpus import amd_gpu
@@ -31,6 +32,9 @@ FIGURES = {
         "dynamic_stack": "Dyn. stack",
     },
 }
+_OPTIONAL = ("agprs", "effective_vgprs", "barriers", "dynamic_stack")
+_ESSENTIAL = {vendor: [n for n in names if n not in _OPTIONAL] for vendor, names in FIGURES.items()}
+_ESSENTIAL_VALUES = {vendor: attrgetter(*names) for vendor, names in _ESSENTIAL.items()}
 
 
 @dataclass
@@ -85,9 +89,10 @@ class Kernel:
 
     def unknown_figures(self) -> list[str]:
         """Figures that should be there and are not. Some targets and compilers have no others."""
-        optional = ("agprs", "effective_vgprs", "barriers", "dynamic_stack")
-        names = FIGURES[self.vendor]
-        return [name for name in names if getattr(self, name) is None and name not in optional]
+        values = _ESSENTIAL_VALUES[self.vendor](self)
+        if None not in values:
+            return []
+        return [name for name, value in zip(_ESSENTIAL[self.vendor], values) if value is None]
 
     def to_record(self) -> dict[str, Any]:
         """What `Kernel(**record)` restores."""

@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from typing import Callable, Sequence
+from functools import reduce
+from itertools import accumulate
+from typing import Any, Callable, Sequence
 
 from kernel_usage.core.kernel import Kernel
 
@@ -55,7 +57,7 @@ def title(name: str) -> str:
 
 
 def unit_parts(unit: str) -> list[str]:
-    return re.split(r"[\\/]", unit)[-1].rsplit(".", 1)[0].split("_")
+    return unit.replace("\\", "/").rpartition("/")[2].rsplit(".", 1)[0].split("_")
 
 
 def _own_names(kernels: Sequence[Kernel], demangle: Callable[[str], str]) -> dict[str, str]:
@@ -75,17 +77,17 @@ def _unit_labels(units: list[str]) -> dict[str, str]:
     labels = dict.fromkeys(units, "")
     if len(parts) < 2:
         return labels
-    shared = set.intersection(*map(set, parts.values()))
+    shared = set(next(iter(parts.values()))).intersection(*parts.values())
     for unit, own in parts.items():
         labels[unit] = "_".join(part for part in own if part not in shared) or own[-1]
     if max(map(len, labels.values())) > _SHORT:
         # Keep only the parts at which the names fork.
-        forks: dict[tuple[str, ...], set[str]] = defaultdict(set)
+        trie: dict[str, Any] = {}
         for own in parts.values():
-            for index, part in enumerate([*own, ""]):
-                forks[tuple(own[:index])].add(part)
+            reduce(lambda node, part: node.setdefault(part, {}), [*own, "."], trie)
         for unit, own in parts.items():
-            kept = [part for index, part in enumerate(own) if len(forks[tuple(own[:index])]) > 1]
+            nodes = accumulate(own, dict.__getitem__, initial=trie)
+            kept = [part for node, part in zip(nodes, own) if len(node) > 1]
             labels[unit] = "_".join(kept) or labels[unit]
     return labels
 
@@ -180,9 +182,9 @@ def _fitted(label: str) -> str:
 
 def _suffix_clashes(kernels: Sequence[Kernel], detail: Callable[[Kernel], str]) -> None:
     for clash in _clashes(kernels):
-        if len({detail(kernel) for kernel in clash}) > 1:
-            for kernel in clash:
-                kernel.label += f" [{detail(kernel)}]" if detail(kernel) else ""
+        details = list(map(detail, clash))
+        for kernel, text in zip(clash, details) if len(set(details)) > 1 else ():
+            kernel.label += f" [{text}]" if text else ""
 
 
 def _number_clashes(kernels: Sequence[Kernel]) -> None:
@@ -192,7 +194,9 @@ def _number_clashes(kernels: Sequence[Kernel]) -> None:
 
 
 def _clashes(kernels: Sequence[Kernel]) -> list[list[Kernel]]:
+    uses = Counter(kernel.label for kernel in kernels)
     bearers: dict[str, list[Kernel]] = defaultdict(list)
-    for kernel in kernels:
-        bearers[kernel.label].append(kernel)
-    return [group for group in bearers.values() if len(group) > 1]
+    for kernel in kernels if len(uses) < len(kernels) else ():
+        if uses[kernel.label] > 1:
+            bearers[kernel.label].append(kernel)
+    return list(bearers.values())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import Counter
+from operator import attrgetter
 from typing import Sequence
 
 from kernel_usage.core.gpus import AMD_GPUS, NVIDIA_GPUS, amd_gpu, chip
@@ -34,7 +35,7 @@ def count_troubles(evidence: Evidence) -> dict[str, int | None]:
     """How many kernels have each trouble; None where no kernel's figure is known."""
     counts: dict[str, int | None] = {"kernels": len(evidence.kernels)}
     for figure in TROUBLES[evidence.vendor]:
-        known = [v for v in (getattr(k, figure) for k in evidence.kernels) if v is not None]
+        known = [value for value in map(attrgetter(figure), evidence.kernels) if value is not None]
         counts[figure.replace("_size", "")] = sum(map(bool, known)) if known else None
     return counts
 

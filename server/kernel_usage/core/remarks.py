@@ -29,29 +29,15 @@ _HEADINGS = {
     "VGPRs Spill": 7,
     "LDS Size [bytes/block]": 8,
 }
-_SIGNS = ("GPRs", "[bytes/", "Dynamic Stack", "[waves/", "kernel-resource-usage]")
+_SIGNS = ("GPRs", "[bytes/")
 _HEADING = "|".join(map(re.escape, _HEADINGS))
 _REMARK = re.compile(rf"(?<![\w;])(?<!; )(Function Name|{_HEADING}):[ \t]*")
 _LOCATION = re.compile(r"([^\s\\/:]*:\d+:\d+):")
-_SYMBOL = re.compile(r"[^\s\[\]\ufffd]+")
+_FILE_LOCATION = re.compile(r"\.[A-Za-z]\w*:\d+:\d+:")
+_SYMBOL = re.compile(r"[^\s\[\]\ufffd]+(?<!:)")
 _SOURCE_ECHO = re.compile(r" *\d+ \| .*(?://|/\*).*")
 _DIGITS = re.compile(r"[0-9]{1,15}")
 
-# Nearly every block is whole and alone, and one match takes it.
-_INTACT_BLOCK = re.compile(
-    r"""(?P<lead>[^\n]*?)Function\ Name:\ ([^ ]+)(?P<tag>\ \[-Rpass-analysis=[a-z-]+\]|)\n
-    (?:[ \d]*\|[^\n]*\n[ ]*\|[^\n]*\n)?
-    (?P=lead)\ *(?:Total)?SGPRs:\ (\d{1,9})(?P=tag)\n
-    (?P=lead)\ *VGPRs:\ (\d{1,9})(?P=tag)\n
-    (?:(?P=lead)\ *AGPRs:\ (\d{1,9})(?P=tag)\n)?
-    (?P=lead)\ *ScratchSize\ \[bytes/lane\]:\ (\d{1,15})(?P=tag)\n
-    (?:(?P=lead)\ *Dynamic\ Stack:\ (True|False)(?P=tag)\n)?
-    (?P=lead)\ *Occupancy\ \[waves/SIMD\]:\ ([1-9]\d?)(?P=tag)\n
-    (?P=lead)\ *SGPRs\ Spill:\ (\d{1,9})(?P=tag)\n
-    (?P=lead)\ *VGPRs\ Spill:\ (\d{1,9})(?P=tag)\n
-    (?P=lead)\ *LDS\ Size\ \[bytes/block\]:\ (\d{1,15})(?P=tag)\n""",
-    re.VERBOSE | re.ASCII,
-)
 _RECORD = re.compile(
     r"Pass: +kernel-resource-usage\n.*?(?:DebugLoc: +\{ *File: +'?(?P<file>.*?)'?, *\s+Line: "
     r"(?P<line>\d+),\s+Column: (?P<column>\d+) \}\n)?Function: +'?(?P<symbol>\S+?)'?\n"
@@ -104,6 +90,33 @@ def _source_in(lead: str) -> str | None:
     return source if source.count(":") >= 2 else None
 
 
+@lru_cache(maxsize=256)
+def _intact_figures(lead_length: int, is_tagged: bool) -> re.Pattern[str]:
+    """Matches from the end of a name line to the end of its block, if nothing else lies between.
+
+    Nearly every block is so. What stands around each figure is as long as on the name line, and is
+    skipped by that length, which costs nothing; a splice would shift the headings.
+    """
+    end = f".{{{len(_TAG)}}}\\]\n" if is_tagged else "\n"
+
+    def line(heading: str, value: str = "[0-9]{1,15}") -> str:
+        return f".{{{lead_length}}}    {heading}: ({value}){end}"
+
+    lines = [
+        r"(?:[ \d]*\|[^\n]*\n *\|[^\n]*\n)?",  # the echo of the source
+        line("(?:Total)?SGPRs"),
+        line("VGPRs"),
+        f"(?:{line('AGPRs')})?",
+        line(r"ScratchSize \[bytes/lane\]"),
+        f"(?:{line('Dynamic Stack', 'True|False')})?",
+        line(r"Occupancy \[waves/SIMD\]", "[1-9][0-9]?"),
+        line("SGPRs Spill"),
+        line("VGPRs Spill"),
+        line(r"LDS Size \[bytes/block\]"),
+    ]
+    return re.compile("".join(lines), re.DOTALL)
+
+
 class _RemarkParser:
     def __init__(self) -> None:
         self._kernels: list[Kernel] = []
@@ -115,78 +128,80 @@ class _RemarkParser:
     def read(self, text: str) -> None:
         position = 0
         while position < len(text):
+            if not self._blocks.open:
+                position = self._read_intact_blocks(text, position)
+            end = text.find("\n", position) + 1 or len(text)
+            line = text[position:end]
+            self._output.scan(line)
+            if self._output.follow(line):
+                # Ninja prints each compiler's output in one piece, so no block outlives a step.
+                self._blocks.abandon_open()
+            self._read_line(line)
+            position = end
+
+    def _read_intact_blocks(self, text: str, position: int) -> int:
+        """Goes on up to the name line of a block that is not intact, and returns where that is."""
+        between = []
+        follow, unit_of = self._output.follow, self._output.unit_of
+        while True:
             name = text.find(_NAME, position)
-            start = max(position, text.rfind("\n", position, name) + 1) if name >= 0 else len(text)
+            start = (text.rfind("\n", position, name) + 1 or position) if name >= 0 else len(text)
             if start > position:
-                self._read_between_names(text[position:start])
-            if name < 0:
-                return
-            block = None if self._blocks.open else _INTACT_BLOCK.match(text, start)
-            if block and "\n" not in block[2]:
-                self._take_intact(block)
-                position = block.end()
-            else:
-                position = text.find("\n", name) + 1 or len(text)
-                self._read_line(text[start:position])
-
-    def _take_intact(self, block: re.Match[str]) -> None:
-        lead, symbol, tag, sgprs, vgprs, agprs, scratch, stack, waves, s_spill, v_spill, lds = (
-            block.groups()
-        )
-        source = _source_in(lead)
-        self._is_tagged = bool(tag)
-        self._kernels.append(
-            Kernel(
-                symbol,
-                source,
-                self._output.unit_of(source),
-                None,
-                int(sgprs),
-                int(vgprs),
-                int(agprs) if agprs else None,
-                int(scratch),
-                stack == "True" if stack else None,
-                int(waves),
-                int(s_spill),
-                int(v_spill),
-                int(lds),
-                None if agprs else int(vgprs),
+                between.append(text[position:start])
+                follow(between[-1])
+            end = text.find("\n", name) + 1 if name >= 0 else 0
+            symbol, _, tag = text[name + len(_NAME) : max(end - 1, 0)].partition(" ")
+            is_sound = symbol[-1:] not in ("", ":") and tag in (_TAG, "")
+            block = _intact_figures(name - start, bool(tag)).match(text, end) if is_sound else None
+            if block is None:
+                break
+            sgprs, vgprs, agprs, scratch, stack, waves, sgpr_spill, vgpr_spill, lds = block.groups()
+            source = _source_in(text[start:name])
+            vgprs = int(vgprs)
+            self._kernels.append(
+                Kernel(
+                    symbol,
+                    source,
+                    unit_of(source),
+                    None,
+                    int(sgprs),
+                    vgprs,
+                    int(agprs) if agprs else None,
+                    int(scratch),
+                    stack == "True" if stack else None,
+                    int(waves),
+                    int(sgpr_spill),
+                    int(vgpr_spill),
+                    int(lds),
+                    vgprs if agprs in (None, "0") else None,
+                )
             )
-        )
-
-    def _read_between_names(self, text: str) -> None:
-        if not any(sign in text for sign in _SIGNS):
-            self._read_other(text)
-            return
-        for line in re.findall(r"[^\n]*\n|[^\n]+", text):
-            if any(sign in line for sign in _SIGNS):
+            self._is_tagged, position = bool(tag), block.end()
+        others = "".join(between)
+        self._output.scan(others)
+        if any(sign in others for sign in _SIGNS):  # figures whose name is lost
+            for line in others.splitlines(keepends=True):
                 self._read_line(line)
-            else:
-                self._read_other(line)
-
-    def _read_other(self, text: str) -> None:
-        # Ninja prints each compiler's output in one piece, so no block outlives a step.
-        if self._output.read(text):
-            self._blocks.abandon_open()
+        return start
 
     def _read_line(self, line: str) -> None:
         remarks = list(_REMARK.finditer(line))
         if not remarks:
             if _TAG in line:
-                self._blocks.spoil_open()
-            self._read_other(line)
+                self._read_spliced(line)
             return
         lead = line[: remarks[0].start()]
         text, tag, after = line[remarks[0].end() :].partition(_TAG)
         heading, text = remarks[0][1], text.strip()
         if self._is_tagged and not tag and _SOURCE_ECHO.fullmatch(lead):
             return
-        is_spliced = len(remarks) > 1 or after.strip() or lead.count("remark:") > 1
+        writers = max(len(remarks), line.count("remark:"), len(_FILE_LOCATION.findall(line)))
+        is_spliced = writers > 1 or after.strip()
         if is_spliced or (self._is_tagged and not tag and heading != "Function Name"):
-            self._read_spliced(line, remarks)
+            self._read_spliced(line)
             return
         source = _source_in(lead)
-        location = re.split(r"[\\/ ]", source)[-1] if source else ""
+        location = re.split(r"[\\/ ]", source)[-1] if source else None
         if heading != "Function Name":
             self._blocks.add(_HEADINGS[heading], _number(text), location)
             if not tag and not line.endswith("\n"):
@@ -196,15 +211,10 @@ class _RemarkParser:
             self._kernels.append(Kernel(text, source, self._output.unit_of(source)))
             self._blocks.begin(self._kernels[-1], location)
         else:
-            self._read_spliced(line, remarks)
+            self._read_spliced(line)
 
-    def _read_spliced(self, line: str, remarks: list[re.Match[str]]) -> None:
-        """Trusts nothing in the line, but follows the blocks that it may have begun."""
-        locations = _LOCATION.findall(line)
-        for remark in remarks:
-            if remark[1] == "Function Name":
-                self._blocks.begin(Kernel(""), locations[0] if locations else "")
-        self._blocks.spoil_open()
+    def _read_spliced(self, line: str) -> None:
+        self._blocks.add_spliced(line.count(_NAME), line.count("LDS Size ["))
 
     def finish(self, arch: str | None) -> Evidence:
         rejects, damaged = self._blocks.finish()
@@ -234,8 +244,9 @@ def _assign_arch(evidence: Evidence, given: str | None, shown: set[str]) -> None
             "Leave `arch` out, or give the right log."
         )
     kernels = evidence.kernels
-    in_units = [(kernel.unit, kernel.kernel) for kernel in kernels if kernel.unit]
-    if len(shown) > 1 or max(Counter(in_units).values(), default=0) > 1:
+    crowded = {unit for unit, count in Counter(k.unit for k in kernels).items() if count > 1}
+    in_units = [(k.unit, k.kernel) for k in kernels if k.unit and k.unit in crowded]
+    if len(shown) > 1 or len(set(in_units)) < len(in_units):
         evidence.notes.append(
             "The log has kernels once for each of several architectures or builds, and remarks do "
             "not say which is which. Build for one architecture, or report on the binary."

@@ -1,5 +1,6 @@
 """Finds, starts or creates the build container, and locates the checkout in it."""
 
+import contextlib
 import getpass
 import grp
 import os
@@ -9,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import docker
+import requests
 from docker.errors import APIError, NotFound
 from docker.utils import parse_repository_tag
 
@@ -146,7 +148,11 @@ def create_container(name: str, image: str, root: Path, on_pull: OnPull) -> Cont
         )["Id"]
         try:
             api.start(created)
-        except APIError:
+            with contextlib.suppress(requests.RequestException):  # a time-out: it keeps running
+                api.wait(created, timeout=0.5)
+                said = api.logs(created).decode(errors="replace").strip()[-300:]
+                raise UsageError(f"A container of {image} stops at once ({said}). Give another.")
+        except (APIError, UsageError):
             api.remove_container(created, force=True)
             raise
         return Container(dict(api.inspect_container(created)))

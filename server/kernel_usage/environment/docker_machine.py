@@ -99,4 +99,5 @@ class _ExecPipe:
 
     def close(self) -> None:
         getattr(self._stream, "_response", self._stream).close()
+        self._stream.close()
         self._socket.close()

@@ -114,8 +114,10 @@ def _notes(code: dict[str, Any], vendor: str) -> list[str]:
     )
     if total:
         what = "spill" if vendor == "amd" else "local memory"
-        cost = "paid in every iteration" if looped else "so each is paid only once"
+        cost = "where they are paid again and again" if looped else "so each is paid only once"
         notes.append(f"{looped} of its {total} {what} loads and stores lie in loops, {cost}.")
+    if (others := mix.get("scratch", 0) - total) > 0:
+        notes.append(f"{others} scratch accesses are no spills: private variables live in memory.")
     if "virtual_registers" in code:
         notes.append(
             f"Its PTX declares {code['virtual_registers']} virtual registers, not real ones."

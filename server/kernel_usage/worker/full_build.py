@@ -7,7 +7,6 @@ import re
 from pathlib import Path
 from typing import Iterator, Sequence
 
-from kernel_usage.core.errors import UsageError
 from kernel_usage.core.files import write_atomically
 from kernel_usage.core.remarks import parse_remarks
 from kernel_usage.core.text import plain_text
@@ -25,10 +24,6 @@ _BUILDING = re.compile(r"Building \w+ object (.+)")
 def build_full(
     tree: BuildTree, goals: Sequence[str], units: Sequence[Unit], tally: Tally, jobs: int | None
 ) -> None:
-    if not tree.compiler.can_link:
-        raise UsageError(
-            "The PyPI clang compiles only the device side. Use `mode` device, or give a `compiler`."
-        )
     by_object = {unit.object: unit for unit in units}
     for unit in units:
         _drop_object_without_remarks(unit)

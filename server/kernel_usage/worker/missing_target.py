@@ -34,7 +34,10 @@ def explain_missing_target(
                 f"{start} {os.path.relpath(path, root)} names it, but this configuration left it "
                 f"out. Likely: {'; '.join(reasons) or 'a condition there excludes it'}."
             )
-    return f"{start}{did_you_mean(name, known)} list_targets shows them all."
+    # A name made by a loop stands in no file, but may itself tell why it was left out.
+    reasons = _reasons(name, name, arch, settings)
+    why = f" If CK has it, then likely: {'; '.join(reasons)}." if reasons else ""
+    return f"{start}{did_you_mean(name, known)}{why} list_targets shows them all."
 
 
 def _reasons(line: str, file: str, arch: str, settings: Sequence[str]) -> list[str]:

@@ -79,6 +79,10 @@ class Service:
 
     def build_full(self, log: str, jobs: int | None) -> list[str]:
         """Returns the linked files that hold the figures, if the remarks cannot (-fgpu-rdc)."""
+        if not self._tree.compiler.can_link:
+            raise UsageError(
+                "The PyPI clang compiles only the device side. Use `mode` device, or a `compiler`."
+            )
         is_whole = len(self._units) == len(self._all_units)
         links_code = any(unit.is_relocatable for unit in self._units)
         linked = [

@@ -1,0 +1,113 @@
+"""A CMake target, against the manual recipe: flag, configure, cmake --build, read the log."""
+
+import contextlib
+import json
+import os
+import shutil
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import kernel_usage
+from benchmarks import plain_parser
+from benchmarks.measure import PRODUCT, measure, require_equal, show
+
+FLAG = "-Rpass-analysis=kernel-resource-usage"
+
+
+def add_arguments(parser):
+    parser.add_argument("target", nargs="?", default="tile_example_attention")
+    parser.add_argument("--repo", default=Path(kernel_usage.__file__).with_name("sample"))
+    parser.add_argument("--image", help="build in a new container of this image, with no network")
+    parser.add_argument("--compiler", default="clang++", help="one that can link HIP code")
+    parser.add_argument("--arch", default="gfx942")
+    parser.add_argument("--only", help="build only the units whose file name has this text")
+    parser.add_argument("--second", help="another target, to see that nothing is configured again")
+    parser.add_argument("-D", dest="options", action="append", default=[], metavar="NAME=VALUE")
+
+
+def run(arguments):
+    with tempfile.TemporaryDirectory() as folder, _container(arguments.image, folder) as container:
+        # A copy, because both sides edit it.
+        project = Path(folder, "project")
+        shutil.copytree(arguments.repo, project, ignore=shutil.ignore_patterns(".git"))
+        os.environ["KERNEL_USAGE_HOME"] = f"{folder}/home"
+        timed = partial(measure, container_id=container)
+
+        def analyze(target):
+            command = [*PRODUCT, "analyze", target, "--format=json", "--any-project"]
+            command += [f"--repo={project}", f"--container={container}" if container else "--local"]
+            command += [f"--compiler={arguments.compiler}", f"--arch={arguments.arch}"]
+            command += [f"-D{option}" for option in arguments.options]
+            if target != arguments.target or arguments.only:
+                command += [
+                    "--sample=1" if target != arguments.target else f"--only={arguments.only}"
+                ]
+            result = timed(command, statuses=(0,) if target == arguments.target else (0, 2))
+            return result, json.loads(result.output)
+
+        cold, answer = analyze(arguments.target)
+        configure = answer["seconds"]["configure"]
+        show("product, configure", configure)
+        show("product, cold compile phase", cold.seconds - configure, cold.peak_bytes)
+        _show_warm_cases(analyze, answer, project, arguments)
+        for jobs, result in _recipe(arguments, project, container, timed):
+            ratio = f"product is {result.seconds / (cold.seconds - configure):.1f} times faster"
+            show(f"recipe, compile phase, -j{jobs}", result.seconds, result.peak_bytes, ratio)
+            kernels = answer["kernels"], plain_parser.parse(result.output.splitlines())
+            require_equal(*map(plain_parser.comparable, kernels))
+
+
+def _show_warm_cases(analyze, first, project, arguments):
+    def case(name, target):
+        result, answer = analyze(target)
+        configured = "configured" if "configure" in answer["seconds"] else "no configure"
+        compiled, seconds = answer["units"]["compiled"], answer["seconds"].get("compile", 0)
+        said = f"{configured}, {compiled} compiled in {seconds} s"
+        show(f"product, {name}", result.seconds, result.peak_bytes, said)
+
+    case("nothing changed", arguments.target)
+    units = (project / kernel["unit"] for kernel in first["kernels"])
+    if source := next(filter(Path.exists, units), None):
+        source.write_bytes(source.read_bytes() + b"\n// changed\n")
+        case("one source changed", arguments.target)
+    if arguments.second:
+        case("one unit of a second target", arguments.second)
+
+
+def _recipe(arguments, project, container, timed):
+    """Yields the build with half the cores, and with all of them."""
+    there = ["docker", "exec", "-e", "PYTHONDONTWRITEBYTECODE=1", container] if container else []
+    build = "/tmp/recipe" if container else project.with_name("recipe")
+    flag_file = project.with_name("flag.cmake")
+    flag_file.write_text(f"add_compile_options({FLAG})\n")
+    settings = [f"CMAKE_{language}_COMPILER={arguments.compiler}" for language in ("CXX", "HIP")]
+    settings += [f"GPU_TARGETS={arguments.arch}", f"CMAKE_HIP_ARCHITECTURES={arguments.arch}"]
+    settings += ["CMAKE_BUILD_TYPE=Release", f"CMAKE_PROJECT_INCLUDE={flag_file}"]
+    os.environ["PATH"] += os.pathsep + os.path.dirname(sys.executable)  # cmake may be from PyPI
+    command = [*there, "cmake", "-GNinja", "-S", project, "-B", build]
+    configured = timed([*command, *(f"-D{one}" for one in settings + arguments.options)])
+    show("recipe, configure", configured.seconds, configured.peak_bytes)
+
+    goals = [arguments.target]
+    if arguments.only:
+        inputs = measure([*there, "ninja", "-C", build, "-t", "inputs", *goals]).output.splitlines()
+        goals = [p for p in inputs if p.endswith(".o") and arguments.only in os.path.basename(p)]
+    cores = len(os.sched_getaffinity(0))
+    for jobs in sorted({max(1, cores // 2), cores}):
+        measure([*there, "find", build, "-name", "*.o", "-delete"])
+        yield jobs, timed([*there, "cmake", "--build", build, "-j", jobs, "--target", *goals])
+
+
+@contextlib.contextmanager
+def _container(image, folder):
+    if image is None:
+        yield None
+        return
+    options = ["--detach", "--init", "--network=none", f"--volume={folder}:{folder}:ro"]
+    container = measure(["docker", "run", *options, image, "sleep", "infinity"]).output.strip()
+    try:
+        yield container
+    finally:
+        measure(["docker", "rm", "--force", container])

@@ -1,0 +1,71 @@
+"""Times a command, and follows the memory of all its processes."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+PRODUCT = [sys.executable, "-m", "kernel_usage"]
+
+
+@dataclass(frozen=True)
+class Measured:
+    seconds: float
+    peak_bytes: int
+    output: str
+
+
+def measure(command, container_id=None, statuses=(0,)):
+    """Memory is the most that its processes, and the container's, held at one moment."""
+    peak, ended = 0, threading.Event()
+
+    def follow():
+        nonlocal peak
+        while not ended.wait(0.1):
+            peak = max(peak, _resident_bytes(process.pid, container_id))
+
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        began = time.monotonic()
+        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=errors)
+        threading.Thread(target=follow).start()
+        process.wait()
+        seconds = time.monotonic() - began
+        ended.set()
+        output.seek(0)
+        errors.seek(0)
+        if process.returncode not in statuses:
+            sys.exit(f"{command} failed:\n{output.read()[-2000:]}{errors.read()[-2000:]}")
+        return Measured(seconds, peak, output.read())
+
+
+def best_of(count, command):
+    return min((measure(command) for _ in range(count)), key=lambda run: run.seconds)
+
+
+def show(case, seconds, peak_bytes=0, remark=""):
+    memory = f"{peak_bytes >> 20:,} MiB" if peak_bytes else ""
+    print(f"{case:44}{seconds:9.2f} s{memory:>12}  {remark}", flush=True)
+
+
+def require_equal(ours, theirs):
+    if not ours or ours != theirs:
+        sys.exit(f"The figures differ, or there are none: {str(set(ours) ^ set(theirs))[:2000]}")
+    print(f"The figures of all {len(ours):,} kernels agree.")
+
+
+def _resident_bytes(root, container_id):
+    parents, sizes, family = {}, {}, {root}
+    for folder in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            fields = (folder / "stat").read_text().rpartition(")")[2].split()
+            parents[int(folder.name)], sizes[int(folder.name)] = int(fields[1]), int(fields[21])
+            if container_id and container_id in (folder / "cgroup").read_text():
+                family.add(int(folder.name))
+    while children := {child for child, parent in parents.items() if parent in family} - family:
+        family |= children
+    return sum(sizes.get(member, 0) for member in family) * os.sysconf("SC_PAGE_SIZE")
