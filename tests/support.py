@@ -22,6 +22,7 @@ FLAG = "-Rpass-analysis=kernel-resource-usage"
 COMMAND = [sys.executable, "-m", "kernel_usage"]
 PYPI_CLANG = [sys.executable, "-m", "ziglang", "clang", "--driver-mode=g++"]
 HIP = ["-x", "hip", "-nogpulib", "-nogpuinc", "-O3", "-std=c++17", f"-I{SAMPLE}/include"]
+_PYTHON_FOLDERS = [*map(str, Path.home().glob(".pyenv/versions/3.8*/bin")), os.defpath]
 REMARKS = {
     "SGPRs": "total_sgprs",
     "TotalSGPRs": "total_sgprs",
@@ -41,6 +42,11 @@ def missing(what):
 
 def need(program):
     return shutil.which(program) or missing(program)
+
+
+def oldest_python():
+    """Python 3.8, which is what an old build container has."""
+    return shutil.which("python3.8", path=os.pathsep.join(_PYTHON_FOLDERS)) or missing("Python 3.8")
 
 
 def run(*command, **options):

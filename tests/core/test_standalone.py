@@ -1,21 +1,15 @@
 import csv
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
-from support import ROOT, call, compiler_says
+from support import ROOT, call, compiler_says, oldest_python
 
 SCRIPT = ROOT / "scripts/parse_resource_usage.py"
 COLUMNS = (
     "source,kernel,vgprs,agprs,effective_vgprs,total_sgprs,scratch_size,occupancy,sgpr_spill,"
     "vgpr_spill,lds_size,dynamic_stack"
 )
-
-
-def oldest_python():
-    installed = sorted(Path.home().glob(".pyenv/versions/3.8*/bin/python"))
-    return str(installed[0]) if installed else sys.executable
 
 
 def script(*arguments):

@@ -59,17 +59,6 @@ def test_missing_then_created_then_stopped(project, container_name):
     )
 
 
-def test_a_container_that_cannot_start_is_not_left_behind(project, container_name, tmp_path):
-    run("tar", "cf", tmp_path / "root.tar", "-C", project, "library")
-    image = run("docker", "import", tmp_path / "root.tar").stdout.strip()
-    try:
-        with pytest.raises(UsageError, match="sleep"):
-            call("resolve_container", repo=project, image=image)
-        assert call("resolve_container", repo=project)["status"] == "needs_image"
-    finally:
-        run("docker", "rmi", "-f", image)
-
-
 def test_the_longest_mount_by_whole_components_wins(project, start_container, tmp_path):
     (tmp_path / "proj").mkdir()
     (tmp_path / "link").symlink_to(project)

@@ -1,0 +1,110 @@
+"""The project's own shape: layers, generated files, the manual and the packaging."""
+
+import ast
+import json
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from kernel_usage.operations.catalog import TOOL_MODULES
+from support import ROOT, TARGET, analyze, cli, commit_all, oldest_python, run
+
+PACKAGE = ROOT / "server/kernel_usage"
+MIDDLE = {"build", "readers", "analysis", "render"}
+MAY_IMPORT = {
+    "core": set(),
+    "worker": {"core"},
+    "environment": {"core"},
+    "analysis": {"core"},
+    "render": {"core"},
+    "build": {"environment", "core"},
+    "readers": {"environment", "core"},
+    "operations": {*MIDDLE, "environment", "core"},
+    "mcp_server": {"operations", "build", "core"},
+    "cli": {"mcp_server", "operations", "render", "core"},
+    "__main__": {"cli"},
+}
+PAGES = [ROOT / "README.md", ROOT / "SKILL.md", *sorted((ROOT / "references").glob("*.md"))]
+TOOLS = Path(sys.executable).parent
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+@pytest.mark.parametrize("layer", MAY_IMPORT)
+def test_imports_point_one_way(layer):
+    paths = [*PACKAGE.glob(f"{layer}/*.py"), *PACKAGE.glob(f"{layer}.py")]
+    names = [name for path in paths for name in imports(path)]
+    assert names
+    assert {name[1] for name in names if name[0] == "kernel_usage"} <= {layer, *MAY_IMPORT[layer]}
+    if layer in ("core", "worker"):
+        assert {name[0] for name in names} <= {"kernel_usage", *sys.stdlib_module_names}
+
+
+def test_the_worker_runs_on_the_oldest_python(project, clang, monkeypatch):
+    monkeypatch.setenv("PATH", str(TOOLS), prepend=":")
+    monkeypatch.setattr(sys, "executable", oldest_python())
+    commit_all(project)
+    assert analyze(project, compiler=clang, against="HEAD")["comparison"]["counts"] == {"same": 8}
+
+
+def test_generated_files_are_up_to_date():
+    assert not run(sys.executable, ROOT / "scripts/generate", "--check").stderr
+
+
+def test_the_skill_is_valid(tmp_path):
+    folder = tmp_path / json.loads((ROOT / ".claude-plugin/plugin.json").read_text())["name"]
+    folder.mkdir()
+    shutil.copy(ROOT / "SKILL.md", folder)
+    assert "Valid" in run(TOOLS / "agentskills", "validate", folder).stdout
+
+
+def test_the_manual_has_every_tool_and_no_broken_link():
+    assert all(f"`{name}`" in (ROOT / "references/tools.md").read_text() for name in TOOL_MODULES)
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            linked = page.parent / file if file else page
+            assert linked.exists(), (page, file)
+            if anchor:
+                headings = re.findall(r"(?m)^#+ (.*)", linked.read_text())
+                assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_manuals_examples_print_what_it_shows():
+    text = "".join(page.read_text() for page in PAGES)
+    examples = re.findall(r"(?m)^\$ kernel-usage ((?:occupancy|lds-budget) .*)\n(.*)", text)
+    assert examples
+    for command, shown in examples:
+        assert cli(*shlex.split(command)).stdout.splitlines()[0] == shown
+
+
+@pytest.mark.parametrize("form", ["wheel", "git"])
+def test_installed_elsewhere_it_runs_the_main_job(form, tmp_path):
+    source = tmp_path / "source"
+    shutil.copytree(
+        ROOT / "server", source / "server", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, source)
+    commit_all(source)
+    requirement = f"git+{source.as_uri()}"
+    if form == "wheel":
+        run(TOOLS / "uv", "build", "--quiet", "--wheel", source)
+        requirement = next((source / "dist").glob("*.whl")).as_uri()
+    run(TOOLS / "uv", "venv", "--python", sys.executable, tmp_path / "venv")
+    install = [TOOLS / "uv", "pip", "install", "--python", tmp_path / "venv"]
+    run(*install, f"ck-kernel-resource-usage[toolchain] @ {requirement}")
+    (sample,) = tmp_path.glob("venv/lib/*/site-packages/kernel_usage/sample")
+    command = [tmp_path / "venv/bin/kernel-usage", "analyze", TARGET, "--local", "--compiler=pypi"]
+    assert (
+        "8 kernels on gfx942" in run(*command, "--arch=gfx942", "--format=html", cwd=sample).stdout
+    )
