@@ -800,7 +800,7 @@ _LINE_PREFIX = re.compile(
 )
 _ABSOLUTE_PATH = re.compile(r"(?:^|(?<=\s))(?:/|[A-Za-z]:[\\/]).*")
 _STEP = re.compile(r"\[(\d+)/(\d+)[^\]\n]*\] (?:Building \S+ (?:object|code) (.+))?")
-_MAKE_STEP = re.compile(r"\[ *\d+%\] Building ")
+_MAKE_STEP = re.compile(r"\[ *(\d+)%\] (?:Building|Built|Linking|Generating) ")
 _INCLUDER = re.compile(r"In file included from (.+):\d+:")
 _ARCH_SIGNS = ("-arch=gfx", "-mcpu=gfx", "compiling for gfx", "GPU_TARGETS=", "-target=gfx")
 _ARCH_LIST = re.compile(
@@ -836,7 +836,7 @@ class BuildOutput:
         self._step: re.Match[str] | None = None
         self._step_unit: str | None = None
         self._including_unit: str | None = None
-        self._is_make = False
+        self._make_percent: int | None = None
 
     def scan(self, text: str) -> None:
         """Looks for what holds for the whole log. The order of the texts does not matter."""
@@ -856,7 +856,10 @@ class BuildOutput:
             self._step_unit = step[3] and _unit_of_object(step[3])
             self._including_unit = None
         if self._step_unit is None:
-            self._is_make = self._is_make or ("%] " in text and bool(_MAKE_STEP.search(text)))
+            if "%] " in text:
+                self._make_percent = max(
+                    map(int, _MAKE_STEP.findall(text)), default=self._make_percent
+                )
             for line in lines_with("In file included from ", text[step.end() if step else 0 :]):
                 includer = _INCLUDER.search(line)
                 if includer and includer[1].endswith(SOURCE_SUFFIXES):
@@ -869,7 +872,7 @@ class BuildOutput:
             return self._step_unit
         unit = self._including_unit
         # Make does not hold back a compiler's output, so the next kernel may be another unit's.
-        if self._is_make:
+        if self._make_percent is not None:
             self._including_unit = None
         file = source.rsplit(":", 2)[0] if source else ""
         return unit or (file if file.endswith(SOURCE_SUFFIXES) else None)
@@ -881,6 +884,8 @@ class BuildOutput:
         done, total = map(int, self._step.group(1, 2)) if self._step else (0, 0)
         if done < total:
             return [f"The log ends at step {done} of {total}: the build is partial."]
+        if self._make_percent not in (None, 100):
+            return [f"The log ends at {self._make_percent}% of its build, so it is partial."]
         return []
 
 

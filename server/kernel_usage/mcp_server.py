@@ -57,7 +57,7 @@ def serve() -> None:
     # A client may start its servers in /.
     with contextlib.suppress(OSError):
         os.chdir(os.environ.get("CLAUDE_PROJECT_DIR", "."))
-    with contextlib.suppress(OSError):  # the first call tries again, and reports
+    with contextlib.suppress(OSError, UsageError):  # the first call tries again, and reports
         repair_abandoned_edits()
     anyio.run(_serve_stdio)
 

@@ -205,7 +205,12 @@ def test_architecture_comes_from_the_log_or_stays_unknown(log):
 
 @pytest.mark.parametrize(
     "ending",
-    ["[3/9] Building CXX object a.o\n", "a.cpp:1:1: error: no\n", "make: *** [all] Error 2\n"],
+    [
+        "[3/9] Building CXX object a.o\n",
+        "[ 60%] Building CXX object a.o\n",
+        "a.cpp:1:1: error: no\n",
+        "make: *** [all] Error 2\n",
+    ],
 )
 def test_an_unfinished_build_is_partial(ending, log):
     assert parse(log + ending).gaps

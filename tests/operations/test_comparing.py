@@ -86,6 +86,14 @@ def test_a_renamed_kernel_is_paired_and_its_mix_shown(built, tmp_path):
     assert "4 of 5 kernels identical" in answer["summary"]
 
 
+def test_two_tiles_changed_at_once_are_not_passed_as_ok(project):
+    before = analyze(project, "example_gemm_xdl")["run_id"]
+    edit(project / "example/gemm/gemm_xdl.cpp", "GEMM_TILE_M, 128, 16", "256, 256, 16")
+    edit(project / "example/gemm/gemm_xdl.cpp", "256, 256, 32", "256, 256, 8")
+    answer = call("compare", before=before, after=analyze(project, "example_gemm_xdl")["run_id"])
+    assert (answer["verdict"], answer["counts"]["added"]) == ("inconclusive", 2)
+
+
 def test_a_change_in_a_called_function_is_a_change(built, tmp_path):
     source = tmp_path / "kernels.hip"
     source.write_text((DATA / "kernels.hip").read_text().replace("n - 2", "n - 3"))

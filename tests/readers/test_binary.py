@@ -1,3 +1,4 @@
+import os
 import random
 import shutil
 
@@ -72,6 +73,14 @@ def test_library_archive_and_build_folder(clang, tmp_path):
 
     objects[1].write_bytes(objects[1].read_bytes()[:3000])
     assert "b.cpp.o: It is truncated" in call("report", source=folder)["warnings"][0]
+
+
+def test_old_assembly_does_not_hide_a_newer_object(built, clang, tmp_path):
+    os.utime(shutil.copy(built / "kernels.s", tmp_path), (0, 0))
+    (tmp_path / "k.hip").write_text(SOURCE.read_text().replace("bins[256]", "bins[300]"))
+    log = build(clang, tmp_path / "k.o", "-c", source=tmp_path / "k.hip")
+    worst = call("report", source=tmp_path)["kernels"][0]
+    assert worst["scratch_size"] == compiler_says(log)["private_array"]["scratch_size"]
 
 
 def test_assembly_file_and_folder(built, log, tmp_path):

@@ -12,6 +12,7 @@ from support import (
     analyze,
     by_label,
     call,
+    cli,
     compile_device,
     compiler_says,
     contents,
@@ -115,6 +116,26 @@ def test_a_new_header_that_shadows_an_old_one(project):
     assert max(k["lds_size"] for k in analyze(project, "example_gemm_xdl")["kernels"]) == 65280
 
 
+def test_a_file_that_is_only_asked_for_or_that_cmake_reads(project):
+    asked = '#if __has_include("tuning.hpp")\n#define histogram tuned\n#endif\nnamespace mini'
+    edit(project / "library/reference.cpp", "namespace mini_tile {", f"{asked}_tile {{")
+    read = "file(STRINGS name.hpp name)\nadd_definitions(-Dreference_sum=${name})\nadd_library"
+    edit(project / "library/CMakeLists.txt", "add_library", read)
+    (project / "library/name.hpp").write_text("first")
+    assert by_label(analyze(project, "utility")).keys() == {"first", "histogram"}
+    (project / "library/tuning.hpp").touch()
+    assert by_label(analyze(project, "utility")).keys() == {"first", "tuned"}
+    (project / "library/name.hpp").write_text("second")
+    assert by_label(analyze(project, "utility")).keys() == {"second", "tuned"}
+
+
+def test_a_report_saved_in_the_checkout_configures_nothing(project):
+    run_id = analyze(project, "utility")["run_id"]
+    for form in ("json", "csv"):
+        (project / f"saved.{form}").write_text(cli("report", run_id, "--format", form).stdout)
+    assert "configure" not in analyze(project, "utility")["seconds"]
+
+
 def test_another_compiler_at_the_same_path(project, tmp_path):
     compiler = wrapper(tmp_path / "clang++")
     analyze(project, "utility", compiler=compiler)
@@ -122,8 +143,13 @@ def test_another_compiler_at_the_same_path(project, tmp_path):
     assert "other" in by_label(analyze(project, "utility", compiler=compiler))
 
 
-def test_a_file_edited_during_its_compile_is_not_trusted(project, tmp_path):
-    source = project / "library/reference.cpp"
+@pytest.mark.parametrize("name", ["project/library/reference.cpp", "outside.hpp"])
+def test_a_file_edited_during_its_compile_is_not_trusted(name, project, tmp_path):
+    (tmp_path / "outside.hpp").touch()
+    edit(
+        project / "include/mini_tile/launch.hpp", "once", f'once\n#include "{tmp_path}/outside.hpp"'
+    )
+    source = tmp_path / name
     script = f'case "$*" in *device-only*) mkdir {tmp_path}/once 2>&- && echo >>{source};; esac'
     compiler = wrapper(tmp_path / "clang++", script)
     assert (

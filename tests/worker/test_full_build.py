@@ -40,6 +40,18 @@ def test_link_time_code_comes_from_the_binary(project, clang):
     assert 65536 in [kernel["lds_size"] for kernel in by_label(answer).values()]
 
 
+def test_going_back_to_a_target_does_not_configure(project, clang):
+    for target in ("attention_instances", "utility", "attention_instances"):
+        answer = analyze(project, target, compiler=clang, mode="full", sample=1)
+    assert "configure" not in answer["seconds"]
+
+
+def test_a_project_with_its_own_architecture_is_not_mislabelled(project, clang):
+    edit(project / "cmake/gpu_targets.cmake", "arch=${GPU_TARGETS}", "arch=gfx90a")
+    answer = analyze(project, "utility", compiler=clang, mode="full", arch="gfx1100")
+    assert (answer["arch"], "for gfx90a only" in answer["warnings"][0]) == ("gfx90a", True)
+
+
 def test_against_a_revision(project, clang):
     commit_all(project)
     answer = analyze(project, "utility", compiler=clang, mode="full", against="HEAD")

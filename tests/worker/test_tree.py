@@ -23,8 +23,9 @@ def test_an_unknown_target_gets_near_matches_or_the_reason(project):
         "endforeach()",
         "endforeach()\nadd_example_executable(other_wmma gemm_wmma.cpp)",
     )
-    with pytest.raises(UsageError, match=f"Did you mean {TARGET}"):
-        analyze(project, "tile_example_atention")
+    for name in ("tile_example_atention", "attention"):
+        with pytest.raises(UsageError, match=f"Did you mean .*{TARGET}.*list_targets"):
+            analyze(project, name)
     for name in ("other_wmma", "example_gemm_wmma"):
         with pytest.raises(UsageError, match="WMMA kernels need a gfx11 or gfx12"):
             analyze(project, name)

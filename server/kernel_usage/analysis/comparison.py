@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from kernel_usage.analysis.pairing import Pair, pair_kernels
+from kernel_usage.analysis.pairing import Pair, pair_kernels, unpaired_kin
 from kernel_usage.core.gpus import chip
 from kernel_usage.core.kernel import FIGURES, Evidence, Kernel
 from kernel_usage.core.overview import TROUBLES, plural
@@ -46,7 +46,8 @@ def compare(before: Evidence, after: Evidence) -> Comparison:
     if before.kernels and after.kernels and before.vendor != after.vendor:
         return Comparison("inconclusive", [], [*doubts, "One is AMD and the other NVIDIA."], [])
 
-    changes = [_change(pair) for pair in pair_kernels(before.kernels, after.kernels)]
+    pairs = pair_kernels(before.kernels, after.kernels)
+    changes = [_change(pair) for pair in pairs]
     changes.sort(key=_rank)
     paired = [change for change in changes if change.pair.before and change.pair.after]
     if before.kernels and after.kernels and not paired:
@@ -63,8 +64,24 @@ def compare(before: Evidence, after: Evidence) -> Comparison:
     proven = paired if before.gaps or before.subset else changes
     is_worse = paired and not archs_differ and any(c.status == "regression" for c in proven)
     is_worse = is_worse or (not doubts and any(c.status == "regression" for c in changes))
+    if suspects := [kernel for kin in unpaired_kin(pairs) for kernel in _worse_than_any(*kin)]:
+        doubts.append(
+            f"Added kernels, such as {suspects[0].label}, are worse than removed ones that they "
+            "may replace, but cannot be paired with certainty. Change one kernel at a time."
+        )
     verdict: Verdict = "regression" if is_worse else "inconclusive" if doubts else "ok"
     return Comparison(verdict, changes, doubts, _notes(before, after, paired))
+
+
+def _worse_than_any(removed: list[Kernel], added: list[Kernel]) -> list[Kernel]:
+    most_waves = max(kernel.occupancy or 0 for kernel in removed)
+    least = {name: min(getattr(k, name) or 0 for k in removed) for name in _WORSE_WHEN_HIGHER}
+    return [
+        kernel
+        for kernel in added
+        if (kernel.occupancy or 0) < most_waves
+        or any((getattr(kernel, name) or 0) > value for name, value in least.items())
+    ]
 
 
 def _units(evidence: Evidence) -> set[str | None]:

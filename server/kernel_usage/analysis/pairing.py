@@ -49,7 +49,6 @@ _RENAMED: tuple[Key, ...] = (
     lambda k: (_file(k), _title(k)),
     lambda k: (_arguments(k),),
     lambda k: (_title(k),),
-    lambda k: (_file(k),),
 )
 
 
@@ -74,6 +73,17 @@ def pair_kernels(before: list[Kernel], after: list[Kernel]) -> list[Pair]:
         before, after = ([k for k in side if id(k) not in taken] for side in (before, after))
         pairs += found
     return [*pairs, *(Pair(k, None) for k in before), *(Pair(None, k) for k in after)]
+
+
+def unpaired_kin(pairs: list[Pair]) -> list[tuple[list[Kernel], list[Kernel]]]:
+    """Removed and added kernels of one function or one unit: some may be the same, renamed."""
+    removed = [pair.before for pair in pairs if pair.before and not pair.after]
+    added = [pair.after for pair in pairs if pair.after and not pair.before]
+    kin = []
+    for key in (lambda k: (_title(k),), lambda k: (_file(k),)) if removed and added else ():
+        old, new = _grouped(removed, key, False), _grouped(added, key, False)
+        kin += [(old[value], new[value]) for value in old.keys() & new.keys()]
+    return kin
 
 
 def _grouped(kernels: list[Kernel], key: Key, use_arch: bool) -> dict[Hashable, list[Kernel]]:

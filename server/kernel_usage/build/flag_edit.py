@@ -57,7 +57,13 @@ def repair_abandoned_edits() -> list[tuple[str, str]]:
 
 
 def _undo(edit: Edit) -> list[tuple[str, str]]:
-    outcomes = [(file.path, _undo_file(file, edit)) for file in edit.files]
+    try:
+        outcomes = [(file.path, _undo_file(file, edit)) for file in edit.files]
+    except OSError as error:
+        raise UsageError(
+            f"The flag is still in {edit.root}: {explain_os_error(error)} "
+            f"Then call revert_flag with `edit_id` {edit.id}."
+        ) from None
     edit.forget()
     return outcomes
 
@@ -91,10 +97,15 @@ def _draft(file: EditedFile, edit: Edit) -> Path:
 
 def _replace(file: EditedFile, edit: Edit, text: bytes, mtime_ns: int | None = None) -> None:
     draft, status = _draft(file, edit), os.stat(file.path)
-    with draft.open("wb") as stream:
-        stream.write(text)
-        stream.flush()
-        os.fsync(stream.fileno())
+    try:
+        with draft.open("wb") as stream:
+            stream.write(text)
+            stream.flush()
+            os.fsync(stream.fileno())
+    except OSError:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        raise
     with contextlib.suppress(PermissionError):
         os.chown(draft, status.st_uid, status.st_gid)
     shutil.copystat(file.path, draft)

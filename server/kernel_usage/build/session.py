@@ -112,7 +112,9 @@ class Session:
         """The edit that covers the target, and whether it is new. None if the user's flags do."""
         root = self.setup.checkout.root
         sites = defaultdict(list)
-        for site in self.flag_sites():
+        # Targets flagged earlier keep the flag, or going back to one would configure once more.
+        earlier = self.worker.call("flagged_before") if is_brief else []
+        for site in {site["name"]: site for site in (*self.flag_sites(), *earlier)}.values():
             if site["flag"] != "user":
                 sites[str((root / site["cmake_file"]).resolve())].append(site)
         if not sites:

@@ -38,7 +38,7 @@ def find_checkout(repo: str | None, any_project: bool = False) -> Checkout:
 def lies_in_checkout(path: Path) -> bool:
     return any(
         _is_ck(folder) or ((folder / ".git").exists() and (folder / "CMakeLists.txt").exists())
-        for folder in path.resolve().parents
+        for folder in (path.parent.resolve() / path.name).parents
     )
 
 

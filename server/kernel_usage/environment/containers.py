@@ -149,7 +149,7 @@ def create_container(name: str, image: str, root: Path, on_pull: OnPull) -> Cont
         try:
             api.start(created)
             with contextlib.suppress(requests.RequestException):  # a time-out: it keeps running
-                api.wait(created, timeout=0.5)
+                api.wait(created, timeout=1)
                 said = api.logs(created).decode(errors="replace").strip()[-300:]
                 raise UsageError(f"A container of {image} stops at once ({said}). Give another.")
         except (APIError, UsageError):

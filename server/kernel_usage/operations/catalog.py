@@ -92,8 +92,8 @@ def _parameter(parameter: inspect.Parameter) -> Parameter:
 def _repair() -> list[str]:
     try:
         repaired = repair_abandoned_edits()
-    except OSError as error:
-        return [f"An edit left by an earlier run could not be undone: {explain_os_error(error)}"]
+    except (OSError, UsageError) as error:
+        return [f"An edit left by an earlier run could not be undone. {error}"]
     return [f"An edit left by an earlier run was found in {path}: {how}." for path, how in repaired]
 
 

@@ -53,7 +53,8 @@ def check_budget(
     over = len({id(breach.kernel) for breach in result.breaches})
     verdict: Verdict = "regression" if over else "inconclusive" if doubts else "ok"
     summary = f"{verdict.capitalize()}: {over:,} of {plural(result.checked, 'kernel')} over budget"
-    summary += f", {result.excepted:,} with an exception." if result.excepted else "."
+    summary += f", {result.excepted:,} with an exception" if result.excepted else ""
+    summary += ", in a selection of the target's units." if evidence.subset else "."
     rows, paged = page(caller, result.breaches, _violation, limit, offset)
     return BudgetAnswer(
         summary=f"Wrote {path}. {summary}" if write else summary,

@@ -2,10 +2,12 @@
 
 import contextlib
 from collections import Counter
+from functools import partial
 from typing import Annotated, Any, Literal, cast
 
 from kernel_usage.analysis.names import demangle, name_tree
 from kernel_usage.analysis.selection import select_one
+from kernel_usage.build.revisions import baseline_checkout
 from kernel_usage.build.session import check_setup
 from kernel_usage.core.assembly import (
     amd_instructions,
@@ -173,7 +175,10 @@ def _spill_lines(instructions: list[Instruction]) -> list[SpillLine]:
 
 
 def _add_source_lines(job: Job, origin: Run, kernel: Kernel, answer: Inspection) -> None:
-    with job.session(check_setup(**origin.arguments["setup"], arch=origin.arch)) as session:
+    setup, find_root = check_setup(**origin.arguments["setup"], arch=origin.arch), None
+    if commit := origin.arguments.get("commit"):
+        find_root = partial(baseline_checkout, root=setup.checkout.root, commit=commit)
+    with job.session(setup, find_root) as session:
         session.choose(origin.target or "")
         job.hear({"phase": "compiling with line tables"})
         flags = ["-gline-tables-only"]

@@ -7,6 +7,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from kernel_usage.build.session import Session, Setup
@@ -35,6 +36,7 @@ class Job:
         self._workers: list[Worker] = []
         self._saved_at = self._compiling_since = 0.0
         self._jobs = 1
+        self._tests_off = False
         self._helper: Job | None = None
         run.owner = this_owner()
         run.save()
@@ -64,6 +66,7 @@ class Job:
     def perform_helper(self, run: Run, work: Callable[["Job"], None]) -> None:
         """Does a second run as part of this one."""
         self._helper = Job(run)
+        self._helper._tests_off = self._tests_off
         self._helper.perform(work)
         self._helper = None
 
@@ -98,6 +101,8 @@ class Job:
             run.arch = found.arch
             for warning in filter(None, (found.warning, setup.place.warning)):
                 self.hear({"note": warning})
+            if find_root and self._tests_off:  # the option changes which kernels CK generates
+                setup = replace(setup, options=sorted([*setup.options, "BUILD_TESTING=OFF"]))
             yield Session(worker, setup, found.arch, find_root(worker) if find_root else None)
 
     def hear(self, event: dict[str, Any]) -> None:
@@ -106,6 +111,7 @@ class Job:
             setattr(run, name, event.get(name, getattr(run, name)))
         for name, said in (("note", run.notes), ("gap", run.gaps), ("error", run.errors)):
             said += [event[name]] if event.get(name) and event[name] not in said else []
+        self._tests_off |= "tests_off" in event
         if "phase" in event:
             run.progress["phase"] = event["phase"]
         if "total" in event:

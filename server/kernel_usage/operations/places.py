@@ -14,6 +14,8 @@ from kernel_usage.environment.containers import (
     default_container_name,
     find_container,
 )
+from kernel_usage.environment.home import state_folder
+from kernel_usage.environment.owner import file_lock
 from kernel_usage.environment.place import choose_place, given_arch, probed_arch
 from kernel_usage.environment.worker_client import Worker
 from kernel_usage.operations import arguments as arg
@@ -68,7 +70,12 @@ def resolve_container(
         summary = f"There is no container {name}. Call again with an `image`, such as {suggested}."
         return {**answer, "summary": summary, "status": "needs_image", "suggested_image": suggested}
     if found is None:
-        found, state = create_container(name, image or "", root, caller.on_progress), "was created"
+        # A client that gave up on a long pull calls again, and then waits for the same one.
+        with file_lock(state_folder() / "containers" / f"{name}.lock"):
+            found = find_container(name) or create_container(
+                name, image or "", root, caller.on_progress
+            )
+        state = "was created"
     else:
         state = "was started" if found.ensure_running() else "is running"
         if image:

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from kernel_usage.core.errors import UsageError
-from kernel_usage.core.kernel import Evidence, Kernel
+from kernel_usage.core.kernel import FIGURES, Evidence, Kernel
 from kernel_usage.environment.worker_client import Worker
 from kernel_usage.readers.binary import BINARY_MAGICS
 from kernel_usage.readers.by_content import read_file
@@ -41,10 +41,10 @@ def read_folder(folder: Path, request: Request) -> Evidence:
     reader = _FolderReader(folder.resolve())
     files = files_in(folder)
     for tier in _TIERS:
-        seen = {(kernel.kernel, kernel.arch) for kernel in reader.evidence.kernels}
+        reader.start_tier()
         for path in (path for path in files if _suffix(path.name) in tier):
             if _suffix(path.name) or _is_binary(path):
-                reader.add(path, partial(read_file, path, request), seen)
+                reader.add(path, partial(read_file, path, request))
     if ir_files := [path for path in files if path.suffix in IR_SUFFIXES]:
         with Worker(request.machine) as worker:
             reader.add_ir(ir_files, worker, request)
@@ -75,22 +75,39 @@ class _FolderReader:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._origins: dict[tuple[Path, str], Kernel] = {}
+        self._written: dict[int, float] = {}
+        self._earlier: dict[tuple[str, str | None], list[Kernel]] = {}
         self.evidence = Evidence()
         self.obstacles: list[str] = []
 
-    def add(
-        self, path: Path, read: Callable[[], Evidence], seen: set[tuple[str, str | None]]
-    ) -> None:
+    def start_tier(self) -> None:
+        self._earlier = {}
+        for kernel in self.evidence.kernels:
+            self._earlier.setdefault((kernel.kernel, kernel.arch), []).append(kernel)
+
+    def add(self, path: Path, read: Callable[[], Evidence]) -> None:
         name = os.path.relpath(path, self._folder)
         try:
             found = read()
         except Foreign as reason:
             self.obstacles += [] if "no GPU" in str(reason) else [f"{name}: {reason}"]
+            self.evidence.gaps += [f"{name}: {reason}"] if ".kpack" in str(reason) else []
+            if "-fgpu-rdc" in str(reason):
+                self.evidence.notes.append("Kernels of -fgpu-rdc objects count only once linked.")
             return
         except UsageError as error:
             self.evidence.gaps.append(f"{name}: {error}")
             return
-        for kernel in (k for k in found.kernels if (k.kernel, k.arch) not in seen):
+        written = path.stat().st_mtime
+        for kernel in found.kernels:
+            forms = self._earlier.get((kernel.kernel, kernel.arch), [])
+            if any(_agree(kernel, one) or self._written[id(one)] >= written for one in forms):
+                continue
+            if forms:
+                self.evidence.notes.append(
+                    f"{name} is newer and has other figures: both are listed."
+                )
+            self._written[id(kernel)] = written
             kernel.unit = kernel.unit or name
             self.evidence.kernels.append(kernel)
             self._origins[path.parent, kernel.kernel] = kernel
@@ -98,6 +115,7 @@ class _FolderReader:
         self.evidence.notes += found.notes
 
     def add_ir(self, paths: list[Path], worker: Worker, request: Request) -> None:
+        self._earlier = {}
         for path, module in final_modules(paths, worker, request.compiler):
             attributes = module.attributes()
             built = [self._origins.get((path.parent, symbol)) for symbol in attributes]
@@ -105,15 +123,19 @@ class _FolderReader:
                 replaced = {id(kernel) for kernel in built}
                 self.evidence.kernels = [k for k in self.evidence.kernels if id(k) not in replaced]
                 arch = request.arch or next((kernel.arch for kernel in built if kernel), None)
-                self.add(
-                    path, partial(read_module, module, worker, replace(request, arch=arch)), set()
-                )
+                self.add(path, partial(read_module, module, worker, replace(request, arch=arch)))
                 continue
             for kernel in filter(None, built):
                 kernel.attributes = attributes[kernel.kernel]
             self.evidence.notes.append(
                 "The figures are from the folder's own code. To replay its IR, give `compiler`."
             )
+
+
+def _agree(one: Kernel, other: Kernel) -> bool:
+    names = (name for name in FIGURES[one.vendor] if name != "vgprs")  # a binary's is approximate
+    pairs = ((getattr(one, name), getattr(other, name)) for name in names)
+    return all(None in pair or pair[0] == pair[1] for pair in pairs)
 
 
 def _suffix(name: str) -> str:

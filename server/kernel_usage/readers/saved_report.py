@@ -93,7 +93,7 @@ def read_csv_report(text: str, start: int, delimiter: str) -> Evidence:
         figures = {n: _figure(n, cells[n], line) for n in FIGURES[vendor] if cells.get(n)}
         texts = {n: _text(cells[n]) for n in ("kernel", "source", "arch") if cells.get(n)}
         kernels.append(Kernel(vendor=vendor, **texts, **figures))
-    return Evidence(kernels)
+    return Evidence(kernels, notes=["A CSV cannot say if it has all kernels; a JSON report can."])
 
 
 def _heading(cell: str) -> str:

@@ -74,11 +74,11 @@ def _steps(lines: Iterator[bytes]) -> Iterator[tuple[str, str]]:
 
 
 def _tell(tree: BuildTree, tally: Tally, unit: Unit, remarks: str, reused: bool) -> None:
-    evidence = parse_remarks([remarks])
-    kernels = evidence.kernels
-    is_ambiguous = len({kernel.kernel for kernel in kernels}) < len(kernels)
+    kernels = parse_remarks([remarks]).kernels
+    # Remarks do not say which of several architectures they are about.
+    arch, *others = unit.archs or [tree.arch]
     for kernel in kernels:
-        kernel.unit, kernel.arch = unit.name, None if is_ambiguous else tree.arch
+        kernel.unit, kernel.arch = unit.name, None if others else arch
         kernel.settle_effective_vgprs()
     records = [kernel.to_record() for kernel in kernels]
     tally.succeeded(unit, remarks, kernels=records, reused=reused)

@@ -24,8 +24,10 @@ def explain_missing_target(
 ) -> str:
     """`settings` are the -D options that the tree was configured with."""
     arch = next(s.partition("=")[2] for s in settings if s.startswith("GPU_TARGETS="))
-    start = f"There is no target {name} for {arch}."
-    mention = re.compile(rf"^[^#\n]*(?<![\w.-]){re.escape(name)}(?![\w.-]).*", re.MULTILINE)
+    start = f"There is no target {name} for {arch}.{did_you_mean(name, known)}"
+    mention = re.compile(
+        rf"^(?!.*add_subdirectory)[^#\n]*(?<![\w./-]){re.escape(name)}(?![\w./-]).*", re.MULTILINE
+    )
     for path in (path for path in files if path.endswith("CMakeLists.txt")):
         found = mention.search(Path(path).read_text(errors="replace"))
         if found:
@@ -37,7 +39,7 @@ def explain_missing_target(
     # A name made by a loop stands in no file, but may itself tell why it was left out.
     reasons = _reasons(name, name, arch, settings)
     why = f" If CK has it, then likely: {'; '.join(reasons)}." if reasons else ""
-    return f"{start}{did_you_mean(name, known)}{why} list_targets shows them all."
+    return f"{start}{why} list_targets shows them all."
 
 
 def _reasons(line: str, file: str, arch: str, settings: Sequence[str]) -> list[str]:

@@ -57,12 +57,17 @@ class Service:
     def choose(self, target: str, only: list[str], sample: int | None) -> list[str]:
         self._target, self._all_units = target, self._tree.units(target)
         self._units = choose_units(self._all_units, only, sample)
+        for misfit in self._tree.misfits(self._units):
+            self._emit(note=misfit)
         return [unit.name for unit in self._units]
 
     def flag_sites(self) -> list[dict[str, Any]]:
         """The targets with GPU code that the chosen one is built from."""
         self._tree.ninja("-n", "-t", "query", self._target)  # mends a broken tree first
         return [t._asdict() for t in self._tree.targets.built_with(self._target) if t.unit_count]
+
+    def flagged_before(self) -> list[dict[str, Any]]:
+        return [t._asdict() for t in self._tree.targets.by_name.values() if t.flag == "edit"]
 
     def configure_again(self, edit_in_place: bool = False) -> None:
         """`edit_in_place` edits the project itself, so it is only for a baseline's own copy."""

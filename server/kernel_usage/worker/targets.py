@@ -82,7 +82,7 @@ def choose_units(units: list[Unit], only: Sequence[str], sample: int | None) -> 
     return [min(stretch, key=lambda unit: digest_of(unit.name)) for stretch in stretches]
 
 
-def index_targets(root: str, tree: Path) -> list[str]:
+def index_targets(root: str, tree: Path, user_has_flag: bool) -> list[str]:
     """Writes what `Targets` reads, and returns the files that CMake says it read."""
     folder = tree / "kernel-usage"
     units = _gpu_units(root, tree)
@@ -92,7 +92,7 @@ def index_targets(root: str, tree: Path) -> list[str]:
         write_json(folder / f"{name}.units", {"flags": flags, "units": rows})
     targets = []
     for reply in _target_replies(tree):
-        targets.append(_target(reply, root, tree, units.get(reply["name"], [])))
+        targets.append(_target(reply, root, tree, units.get(reply["name"], []), user_has_flag))
         generated = [s["path"] for s in reply.get("sources", []) if s.get("isGenerated")]
         if generated and reply["type"] != "UTILITY":
             paths = [os.path.join(root, path) for path in generated if not path.endswith(".rule")]
@@ -127,7 +127,9 @@ def _gpu_units(root: str, tree: Path) -> dict[str, list[Unit]]:
     return units
 
 
-def _target(reply: dict[str, Any], root: str, tree: Path, units: list[Unit]) -> Target:
+def _target(
+    reply: dict[str, Any], root: str, tree: Path, units: list[Unit], user_has_flag: bool
+) -> Target:
     # The outermost call is in the CMakeLists.txt that creates the target; wrappers lie within it.
     graph, line = reply["backtraceGraph"], 0
     node = graph["nodes"][reply["backtrace"]] if "backtrace" in reply else {}
@@ -138,7 +140,8 @@ def _target(reply: dict[str, Any], root: str, tree: Path, units: list[Unit]) -> 
     flag = None
     if units and all(REMARK_FLAG in unit.flags for unit in units):
         edited = reply["name"] in flagged_targets(Path(root, cmake_file).read_bytes())
-        flag = "edit" if edited else "user"
+        # An edit of ours may have been reverted while CMake ran.
+        flag = "user" if user_has_flag and not edited else "edit"
     artifacts = [str(tree / artifact["path"]) for artifact in reply.get("artifacts", [])]
     return Target(
         reply["name"],

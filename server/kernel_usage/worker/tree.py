@@ -8,11 +8,12 @@ import shlex
 import shutil
 import time
 from pathlib import Path
-from typing import Any, Callable, Sequence
+from typing import Any, Callable, Iterator, Sequence
 
 from kernel_usage.core.errors import UsageError
 from kernel_usage.core.files import read_json, write_atomically, write_json
 from kernel_usage.core.gpus import chip
+from kernel_usage.core.remarks import REMARK_FLAG
 from kernel_usage.worker.missing_target import explain_missing_target
 from kernel_usage.worker.processes import Outcome, run
 from kernel_usage.worker.snapshot import Snapshot
@@ -32,7 +33,8 @@ endfunction()
 """
 _TESTS_OFF = (
     "GoogleTest could not be downloaded, so the tree is configured with BUILD_TESTING=OFF. Test "
-    "targets are missing, and in current CK this changes which FMHA kernels are generated."
+    "targets are missing, and in current CK this changes which FMHA kernels are generated. "
+    "-D BUILD_TESTING=ON tries again."
 )
 
 
@@ -64,7 +66,7 @@ class BuildTree:
         else:
             self.targets = Targets(self.cmake_folder)
         if self._state["tests_off"]:
-            emit(note=_TESTS_OFF)
+            emit(note=_TESTS_OFF, tests_off=True)
 
     def units(self, target: str) -> list[Unit]:
         if target not in self.targets.by_name:
@@ -80,6 +82,17 @@ class BuildTree:
                 "list_targets shows the targets that have."
             )
         return units
+
+    def misfits(self, units: Sequence[Unit]) -> Iterator[str]:
+        """Says where the architecture or the flags that were asked for do not reach these units."""
+        for unit in units:
+            if unit.archs and chip(self.arch) not in map(chip, unit.archs):
+                yield f"The project builds {unit.target} for {', '.join(unit.archs)} only."
+                break
+        for name, _, value in (option.partition("=") for option in self._options):
+            missed = sum(value not in unit.flags for unit in units)
+            if name == "CMAKE_CXX_FLAGS" and missed:
+                yield f"{name} misses {missed} units of LANGUAGE HIP: set CMAKE_HIP_FLAGS too."
 
     def configure(self, reason: str | None, tests_off: bool = False) -> None:
         """Always starts from an empty folder.
@@ -99,7 +112,11 @@ class BuildTree:
             outcome = self._run_cmake(tests_off)
         if outcome.status:
             raise UsageError(self._configure_error(outcome))
-        declared = index_targets(self.root, self.cmake_folder)
+        given = " ".join(
+            [*self._options, *(os.environ.get(f"{x}FLAGS", "") for x in ("CXX", "HIP"))]
+        )
+        user_has_flag = self.snapshot.mentions_flag or REMARK_FLAG in given
+        declared = index_targets(self.root, self.cmake_folder, user_has_flag)
         # Digests from before CMake ran win, so that an edit made meanwhile is seen next time.
         inputs = self.snapshot.configure_inputs(declared)
         inputs.update((path, digest) for path, digest in undeclared.items() if digest)

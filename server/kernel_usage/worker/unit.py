@@ -32,6 +32,11 @@ class Unit(NamedTuple):
     def is_relocatable(self) -> bool:
         return self.flags.rfind("-fgpu-rdc") > self.flags.rfind("-fno-gpu-rdc")
 
+    @property
+    def archs(self) -> list[str]:
+        """Those for which the project itself compiles it."""
+        return _own_archs(self.flags)
+
     def device_command(self, arch: str) -> tuple[str, ...]:
         """Lacks only the source and the output."""
         return _device_command(self.flags, arch)
@@ -50,11 +55,16 @@ def split_command(command: str, source: str) -> tuple[str, str]:
 
 
 @lru_cache(maxsize=None)
+def _own_archs(flags: str) -> list[str]:
+    lists = re.findall(rf"(?:{'|'.join(_ARCH_FLAGS)})(gfx[\w:,+-]+)", flags)
+    return sorted({name for names in lists for name in names.split(",")})
+
+
+@lru_cache(maxsize=None)
 def _device_command(flags: str, arch: str) -> tuple[str, ...]:
     words = shlex.split(flags)
     # The project may add features, such as :xnack-, to the architecture that we asked for.
-    own = [word.partition("=")[2] for word in words if word.startswith(_ARCH_FLAGS)]
-    archs = [name for names in own for name in names.split(",") if arch in (name, chip(name))]
+    archs = [name for name in _own_archs(flags) if arch in (name, chip(name))]
     kept = [
         word
         for before, word in zip(["", *words], words)
