@@ -44,7 +44,7 @@ def test_10000_kernels_sort_filter_and_open(tmp_path):
         rows()[0].click();
         seen.detail = document.querySelector(".detail").textContent.includes("TileFmhaTraits<");
         return seen;"""
-    matching = len(re.findall("fwd_d256.*dropout", log.read_text()))
+    matching = len(re.findall("Building.*_d256.*dropout", log.read_text()))
     assert in_browser(page, steps, tmp_path) == {
         "drawn": 200,
         "bars": 8,
