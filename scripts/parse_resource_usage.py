@@ -47,7 +47,9 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
 
 def check_format(found: object, newest: int, what: str) -> None:
-    if not isinstance(found, int) or found > newest:
+    if not isinstance(found, int):
+        raise UsageError(f"{what} has {found!r} for its format, which must be a whole number.")
+    if found > newest:
         raise UsageError(
             f"{what} has format {found!r}, and this version reads up to {newest}. "
             "Upgrade ck-kernel-resource-usage."

@@ -12,6 +12,7 @@ import pytest
 
 from kernel_usage.operations.arguments import Caller
 from kernel_usage.operations.catalog import load_tool
+from synthetic import REMARKS
 
 ROOT = Path(__file__).parent.parent
 SAMPLE = ROOT / "server/kernel_usage/sample"
@@ -23,17 +24,6 @@ COMMAND = [sys.executable, "-m", "kernel_usage"]
 PYPI_CLANG = [sys.executable, "-m", "ziglang", "clang", "--driver-mode=g++"]
 HIP = ["-x", "hip", "-nogpulib", "-nogpuinc", "-O3", "-std=c++17", f"-I{SAMPLE}/include"]
 _PYTHON_FOLDERS = [*map(str, Path.home().glob(".pyenv/versions/3.8*/bin")), os.defpath]
-REMARKS = {
-    "SGPRs": "total_sgprs",
-    "TotalSGPRs": "total_sgprs",
-    "VGPRs": "vgprs",
-    "AGPRs": "agprs",
-    "ScratchSize [bytes/lane]": "scratch_size",
-    "Occupancy [waves/SIMD]": "occupancy",
-    "SGPRs Spill": "sgpr_spill",
-    "VGPRs Spill": "vgpr_spill",
-    "LDS Size [bytes/block]": "lds_size",
-}
 
 
 def missing(what):

@@ -6,6 +6,17 @@ LEAD = "/workspace/include/ck_tile/host/kernel_launch.hpp:19:1: remark: "
 FOLDER = "example/ck_tile/01_fmha/CMakeFiles/tile_example_fmha_fwd.dir"
 TAG = " [-Rpass-analysis=kernel-resource-usage]\n"
 POLICY = "".join(f"NS_27BlockPipelineDefaultPolicy{n}ILb{n % 2}ELi{n}EEE" for n in range(10))
+REMARKS = {
+    "SGPRs": "total_sgprs",
+    "TotalSGPRs": "total_sgprs",
+    "VGPRs": "vgprs",
+    "AGPRs": "agprs",
+    "ScratchSize [bytes/lane]": "scratch_size",
+    "Occupancy [waves/SIMD]": "occupancy",
+    "SGPRs Spill": "sgpr_spill",
+    "VGPRs Spill": "vgpr_spill",
+    "LDS Size [bytes/block]": "lds_size",
+}
 OPTIONS = ("pad", "bias", "mask", "lse", "dropout")
 
 

@@ -151,7 +151,7 @@ async def test_5000_kernels_fit_and_page(focus, tmp_path):
         await client.list_tools()
         first = await ask(client, "report", source=source, arch="gfx942", focus=focus)
         second = await ask(client, "report", source=source, arch="gfx942", focus=focus, offset=15)
-    assert len(json.dumps(first, separators=(",", ":"))) < 11_000  # about 2.8 characters a token
+    assert len(json.dumps(first, separators=(",", ":"))) < 9_700  # about 2.5 characters a token
     assert (len(first["kernels"]), first["more"].endswith("offset=15)")) == (15, True)
     assert len({kernel["label"] for kernel in first["kernels"] + second["kernels"]}) == 30
     assert not {"name", "kernel"} & first["kernels"][0].keys()
@@ -160,7 +160,7 @@ async def test_5000_kernels_fit_and_page(focus, tmp_path):
 def test_the_tool_list_is_small_and_plain():
     tools = tool_list()
     offered = [[tool.name, tool.description, tool.input_schema] for tool in tools]
-    assert len(json.dumps(offered, separators=(",", ":"))) < 21_000  # about 3.8 characters a token
+    assert len(json.dumps(offered, separators=(",", ":"))) < 21_000  # about 4 characters a token
     for tool in tools:
         assert not re.search(r"\$ref|anyOf", json.dumps([tool.input_schema, tool.output_schema]))
         assert all(one["description"] for one in tool.input_schema["properties"].values())

@@ -2,19 +2,10 @@
 
 import re
 
+from synthetic import REMARKS as FIELDS
+
 COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 REMARK = re.compile(r"(\S+:\d+:\d+): remark: +([^:]+): (\S+) \[-Rpass-analysis")
-FIELDS = {
-    "SGPRs": "total_sgprs",
-    "TotalSGPRs": "total_sgprs",
-    "VGPRs": "vgprs",
-    "AGPRs": "agprs",
-    "ScratchSize [bytes/lane]": "scratch_size",
-    "Occupancy [waves/SIMD]": "occupancy",
-    "SGPRs Spill": "sgpr_spill",
-    "VGPRs Spill": "vgpr_spill",
-    "LDS Size [bytes/block]": "lds_size",
-}
 
 
 def parse(lines):

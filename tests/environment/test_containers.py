@@ -1,6 +1,7 @@
 """Against the real Docker engine."""
 
 import contextlib
+import gc
 import os
 import socket
 import threading
@@ -156,6 +157,8 @@ def relay_to_docker(path):
                 connection.shutdown(socket.SHUT_RDWR)
 
 
+# The Docker SDK does not close a socket that fails to connect.
+@pytest.mark.filterwarnings("ignore:unclosed <socket:ResourceWarning")
 def test_a_lost_daemon(project, start_container, tmp_path_factory):
     add_endless_unit(project)
     name, endless = start_container(f"-v={project}:{project}"), project / "library/zz_endless.cpp"
@@ -168,3 +171,4 @@ def test_a_lost_daemon(project, start_container, tmp_path_factory):
         with pytest.raises(UsageError, match="cannot be reached"):
             inside(project, container=name)
     eventually(lambda: not processes_naming(endless))
+    gc.collect()

@@ -1,5 +1,6 @@
 """The report on a source: the full one, or one focused on a question."""
 
+import os
 import shlex
 from dataclasses import asdict, dataclass
 from typing import Any, cast
@@ -86,7 +87,13 @@ def make_report(caller: arg.Caller, evidence: Evidence, view: View, source: str)
         ]
 
     def to_row(kernel: Kernel) -> KernelRow:
-        row = kernel_row(kernel, view.names or caller.lists_everything)
+        in_full = view.names or caller.lists_everything
+        row = kernel_row(kernel, in_full)
+        if not in_full:  # folders repeat in every row, and cost an agent a tenth of the answer
+            row["unit"] = kernel.unit and os.path.basename(kernel.unit)
+            row["source"] = kernel.source and os.path.basename(kernel.source)
+        if not in_full and focus_name not in ("occupancy", "registers", "lds"):
+            row.pop("headroom", None)
         if focus_name == "lds" and (gpu := gpu_of(kernel)):
             row["lds_capacity"] = gpu.lds_per_workgroup
         return row

@@ -64,10 +64,10 @@ def _kernel_from_json(entry: Any, number: int) -> Kernel:
 
 def find_csv_header(text: str) -> tuple[int, str] | None:
     """Where the row of headings starts, and its delimiter."""
-    for line in re.compile(r"(?im)^.{0,400}\bkernel\b.{0,400}$").finditer(text, 0, 4096):
+    for line in re.compile(r"(?im)^.{0,400}(spill|scratch).{0,400}$").finditer(text, 0, 4096):
         for delimiter in ",;\t|":
             headings = set(map(_heading, line.group().split(delimiter)))
-            if "kernel" in headings and len(headings & _ALL_FIGURES) >= 3:
+            if len(headings & _ALL_FIGURES) >= 3:
                 return line.start(), delimiter
     return None
 
@@ -79,6 +79,8 @@ def read_csv_report(text: str, start: int, delimiter: str) -> Evidence:
     headings = [_heading(cell) for cell in first_row]
     if twice := {name for name in headings if name in _FIELDS and headings.count(name) > 1}:
         raise UsageError(f"It has two columns named {twice.pop()}. Remove one.")
+    if "kernel" not in headings:
+        raise UsageError("It has no column named kernel. Save the report again.")
     needed = max(index for index, name in enumerate(headings) if name) + 1
     vendor = "nvidia" if "registers" in headings else "amd"
     kernels = []
