@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from functools import lru_cache
 from typing import Any, Iterator
@@ -13,7 +14,7 @@ from kernel_usage.core.kernel import Kernel
 _FUNCTION = re.compile(r'^\s*\.type\s+"?([^\s",]+)"?,\s*@function', re.MULTILINE)
 _METADATA = re.compile(r"\.amdgpu_metadata\n(.*?)\.end_amdgpu_metadata", re.DOTALL)
 _METADATA_FIELD = re.compile(r"^(?:  - |    )(\.\w+): +(\S.*)", re.MULTILINE)
-_FILE = re.compile(r'\.file\s+(\d+)\s+(?:"[^"\n]*"\s+)?"([^"\n]*)"')
+_FILE = re.compile(r'\.file\s+(\d+)\s+(?:"([^"\n]*)"\s+)?"([^"\n]*)"')
 _LOOP = re.compile(r"(?:Loop Header:|in Loop: Header=\S+) Depth=(\d+)")
 _BLOCK_START = re.compile(r"\.LBB\w+:|; %bb\.")
 _LOCAL_LABEL = re.compile(r"\.L\w+")
@@ -66,7 +67,7 @@ def function_texts(text: str) -> dict[str, str]:
 
 
 def source_files(text: str) -> dict[str, str]:
-    return dict(_FILE.findall(text))
+    return {number: os.path.join(folder, name) for number, folder, name in _FILE.findall(text)}
 
 
 def amd_instructions(function: str, files: dict[str, str] | None = None) -> Iterator[Instruction]:
