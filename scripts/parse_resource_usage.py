@@ -41,9 +41,10 @@ class UsageError(Exception):
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence with the names nearest to `word`, or nothing."""
     names = sorted(known)
-    near = difflib.get_close_matches(word, names, n=3)
-    near += [name for name in names if word and word in name and name not in near][:3]
-    return f" Did you mean {', '.join(near)}?" if near else ""
+    near = [name for name in names if name in word.split("_")]
+    near += difflib.get_close_matches(word, names, n=3)
+    near += [name for name in names if word and word in name][:3]
+    return f" Did you mean {', '.join(dict.fromkeys(near))}?" if near else ""
 
 
 def check_format(found: object, newest: int, what: str) -> None:
@@ -191,7 +192,8 @@ def check_arch(arch: str) -> str:
     name = arch.strip().lower()
     if not _ARCH.fullmatch(name):
         raise UsageError(
-            f"{arch!r} is not a GPU architecture. Give one, such as gfx942, gfx90a:xnack- or sm_90."
+            f"{arch!r} is not a GPU architecture. Give one, such as gfx942 (MI300), "
+            "gfx950 (MI350), gfx90a:xnack- (MI200) or sm_90."
         )
     return name
 
@@ -287,9 +289,14 @@ class Kernel:
     label: str = ""
 
     def settle_effective_vgprs(self) -> None:
+        gpu = amd_gpu(self.arch)
+        if gpu and ((self.agprs and gpu.agprs == "none") or (self.occupancy or 0) > gpu.max_waves):
+            raise UsageError(
+                f"These figures cannot be for {self.arch}: a kernel has more AGPRs or waves than "
+                "it allows. Give the `arch` that they were built for."
+            )
         if self.effective_vgprs is not None or self.vgprs is None:
             return
-        gpu = amd_gpu(self.arch)
         if self.agprs == 0 or (gpu and gpu.agprs == "none"):
             self.effective_vgprs = self.vgprs
         elif gpu and self.agprs is not None:
@@ -317,6 +324,7 @@ class Evidence:
     notes: list[str] = field(default_factory=list)
     target: str | None = None
     subset: bool = False  # only chosen units were compiled
+    compiler: str | None = None
 
     @property
     def vendor(self) -> str:
@@ -592,7 +600,8 @@ def plural(count: int, noun: str) -> str:
 
 def headline(evidence: Evidence) -> str:
     if not evidence.kernels:
-        return "No kernels were found."
+        why = re.sub(r"(?<=\.) .*", "", evidence.gaps[0]) if evidence.gaps else None
+        return f"No kernels to report. {why}" if why else "No kernels were found."
     kernels = evidence.kernels
     counts = dict(zip(TROUBLES[evidence.vendor].values(), [*count_troubles(evidence).values()][1:]))
     found = [f"{count:,} with {trouble}" for trouble, count in counts.items() if count]

@@ -56,6 +56,10 @@ def test_exit_status(built, log, tmp_path):
     assert (absent.returncode, absent.stdout, "Check the path" in absent.stderr) == (2, "", True)
 
 
+def test_messages_name_the_flags(tmp_path):
+    assert "set --any-project" in cli("verify-repo", tmp_path).stderr
+
+
 def test_standard_input(log):
     command = [*COMMAND, "report", "-", "--format", "json"]
     done = subprocess.run(

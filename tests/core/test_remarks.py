@@ -199,6 +199,8 @@ def test_architecture_comes_from_the_log_or_stays_unknown(log):
     unknown = parse(log)
     assert any("architecture is unknown" in caveat for caveat in caveats(unknown))
     assert {k.effective_vgprs for k in unknown.kernels if k.agprs} == {None}
+    with pytest.raises(UsageError, match="cannot be for gfx1100"):
+        parse(log, "gfx1100")
     with pytest.raises(UsageError, match="for gfx942, not for gfx90a"):
         parse(command + log, "gfx90a")
 

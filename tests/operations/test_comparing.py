@@ -14,6 +14,7 @@ from support import (
     contents,
     edit,
     git,
+    need,
 )
 
 HEADER = "include/mini_tile/attention.hpp"
@@ -84,6 +85,13 @@ def test_a_renamed_kernel_is_paired_and_its_mix_shown(built, tmp_path):
     assert ("renamed_from" in change, change["worse"]) == (True, ["occupancy"])
     assert change["mix"]["vector"] > 0
     assert "4 of 5 kernels identical" in answer["summary"]
+
+
+def test_another_compiler_is_pointed_out(project):
+    runs = [analyze(project, "utility", compiler=need(f"clang++-{n}"))["run_id"] for n in (19, 22)]
+    assert "The compilers differ" in " ".join(
+        call("compare", before=runs[0], after=runs[1])["warnings"]
+    )
 
 
 def test_two_tiles_changed_at_once_are_not_passed_as_ok(project):

@@ -11,6 +11,7 @@ from kernel_usage.core.overview import plural
 
 _SGPR_STEPS = {10: 80, 9: 88, 8: 100}  # waves: the most SGPRs that allow them, on gfx9
 _MOST_SGPRS = 108
+_USUAL_SIZE = 256
 _UNITS = {"vgprs": "VGPR", "sgprs": "SGPR"}
 
 
@@ -81,7 +82,11 @@ def explain(gpu: AmdGpu, usage: Usage) -> Explanation:
     )
     way = f"{cuts} gives {reached} waves"
     if usage.workgroup_size is None:
-        way = f"{cuts} gives up to {reached} waves (workgroup size unknown)"
+        usual = limits(gpu, usage._replace(workgroup_size=_USUAL_SIZE))
+        doubt = (
+            f"; at {_USUAL_SIZE}, LDS holds it too" if usual.get("lds", reached) <= waves else ""
+        )
+        way = f"{cuts} gives up to {reached} waves (workgroup size unknown{doubt})"
     return Explanation(waves, limiters, way, to_cut, headroom)
 
 

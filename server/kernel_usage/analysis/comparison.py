@@ -158,6 +158,9 @@ def _rank(change: Change) -> tuple[int, bool, int, int]:
 
 def _notes(before: Evidence, after: Evidence, paired: list[Change]) -> list[str]:
     notes = list(dict.fromkeys([*before.notes, *after.notes]))
+    old, new = ((side.compiler or "").partition(" (")[0] for side in (before, after))
+    if old and new and old != new:
+        notes.insert(0, f"The compilers differ: {old}, then {new}.")
     if paired and not (before.archs and after.archs):
         notes.append("An architecture is unknown; both sides are taken to have the same.")
     if paired and all(change.kernel.dynamic_stack is None for change in paired):

@@ -146,7 +146,7 @@ _RULES = {
             "serious",
             _AT_CAP,
             _spills("cap"),
-            "Launch bounds hold it below the file. Ask for fewer waves (kBlockPerCu) or a smaller "
+            "Launch bounds cap its registers. Ask for fewer waves (kBlockPerCu) or a smaller "
             "workgroup, and time both.",
         ),
         Rule("spill", "serious", "VGPR spills", _spills("unknown"), "Give `arch` to learn why."),
@@ -187,7 +187,7 @@ _RULES = {
             "note",
             "fewer than 3 waves",
             _low_occupancy,
-            "Often right for matrix-heavy kernels. Act only if a profile shows exposed latency.",
+            "That can be right if it is matrix-heavy. Act only if a profile shows exposed latency.",
             lambda kernel: (bool(kernel.code and kernel.code["matrix"]), kernel.occupancy),
         ),
         Rule(

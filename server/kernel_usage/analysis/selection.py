@@ -33,4 +33,5 @@ def select_one(kernels: list[Kernel], pattern: str | None) -> Kernel:
 
 
 def _examples(kernels: list[Kernel]) -> str:
-    return "; ".join(kernel.label for kernel in kernels[:6])
+    rest = [f"and {len(kernels) - 8:,} more"] if len(kernels) > 8 else []
+    return "; ".join([*(kernel.label for kernel in kernels[:8]), *rest])

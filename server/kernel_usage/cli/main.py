@@ -10,7 +10,13 @@ from typing import Annotated, Any
 
 import typer
 
-from kernel_usage.cli.output import Format, exit_status, print_answer, progress_display
+from kernel_usage.cli.output import (
+    Format,
+    exit_status,
+    in_command_words,
+    print_answer,
+    progress_display,
+)
 from kernel_usage.core.document import printable
 from kernel_usage.core.errors import UsageError, explain_os_error
 from kernel_usage.operations.arguments import Caller
@@ -106,7 +112,7 @@ def _run(tool: Tool, format: Format, arguments: dict[str, Any]) -> int:
             answer = tool.call(Caller(on_progress, True, lists_everything), arguments)
         print_answer(answer, format)
     except UsageError as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
+        print(f"error: {printable(in_command_words(str(error)))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("Interrupted. Finished units are kept for the next run.", file=sys.stderr)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 from kernel_usage.core.document import printable, to_markdown
+from kernel_usage.operations.catalog import TOOL_MODULES
 from kernel_usage.render.layout import layout
 from kernel_usage.render.spreadsheet import to_spreadsheet
 
@@ -16,9 +17,19 @@ Format = Literal["table", "markdown", "csv", "json", "html"]
 OnProgress = Callable[[str, float, float | None], None]
 
 _SECONDS_BETWEEN_LINES = 10
+_TOOL = re.compile(rf"(?<![\w/.-])({'|'.join(TOOL_MODULES)})(?![\w/-]|\.\w)")
+
+
+def in_command_words(message: str) -> str:
+    """Messages name tools and arguments as MCP spells them."""
+    message = _TOOL.sub(lambda tool: tool.group().replace("_", "-"), message)
+    return re.sub(r"`([a-z_]+)`", lambda name: f"--{name[1].replace('_', '-')}", message)
 
 
 def print_answer(answer: dict[str, Any], format: Format) -> None:
+    if format != "json":
+        answer["summary"] = in_command_words(answer["summary"])
+        answer["warnings"] = [in_command_words(warning) for warning in answer["warnings"]]
     if format == "table":
         from kernel_usage.render.terminal import to_terminal  # Rich and Jinja are slow to import
 

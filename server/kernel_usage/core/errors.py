@@ -14,9 +14,10 @@ class UsageError(Exception):
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence with the names nearest to `word`, or nothing."""
     names = sorted(known)
-    near = difflib.get_close_matches(word, names, n=3)
-    near += [name for name in names if word and word in name and name not in near][:3]
-    return f" Did you mean {', '.join(near)}?" if near else ""
+    near = [name for name in names if name in word.split("_")]
+    near += difflib.get_close_matches(word, names, n=3)
+    near += [name for name in names if word and word in name][:3]
+    return f" Did you mean {', '.join(dict.fromkeys(near))}?" if near else ""
 
 
 def check_format(found: object, newest: int, what: str) -> None:

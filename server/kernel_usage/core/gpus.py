@@ -128,7 +128,8 @@ def check_arch(arch: str) -> str:
     name = arch.strip().lower()
     if not _ARCH.fullmatch(name):
         raise UsageError(
-            f"{arch!r} is not a GPU architecture. Give one, such as gfx942, gfx90a:xnack- or sm_90."
+            f"{arch!r} is not a GPU architecture. Give one, such as gfx942 (MI300), "
+            "gfx950 (MI350), gfx90a:xnack- (MI200) or sm_90."
         )
     return name
 

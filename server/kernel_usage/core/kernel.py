@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, Sequence
 
+from kernel_usage.core.errors import UsageError
 from kernel_usage.core.gpus import amd_gpu
 
 # Each vendor's figures: the name in CSV and JSON, and the heading in a table.
@@ -79,9 +80,14 @@ class Kernel:
     label: str = ""
 
     def settle_effective_vgprs(self) -> None:
+        gpu = amd_gpu(self.arch)
+        if gpu and ((self.agprs and gpu.agprs == "none") or (self.occupancy or 0) > gpu.max_waves):
+            raise UsageError(
+                f"These figures cannot be for {self.arch}: a kernel has more AGPRs or waves than "
+                "it allows. Give the `arch` that they were built for."
+            )
         if self.effective_vgprs is not None or self.vgprs is None:
             return
-        gpu = amd_gpu(self.arch)
         if self.agprs == 0 or (gpu and gpu.agprs == "none"):
             self.effective_vgprs = self.vgprs
         elif gpu and self.agprs is not None:
@@ -109,6 +115,7 @@ class Evidence:
     notes: list[str] = field(default_factory=list)
     target: str | None = None
     subset: bool = False  # only chosen units were compiled
+    compiler: str | None = None
 
     @property
     def vendor(self) -> str:

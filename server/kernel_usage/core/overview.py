@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_left
 from collections import Counter
 from operator import attrgetter
@@ -78,7 +79,8 @@ def plural(count: int, noun: str) -> str:
 
 def headline(evidence: Evidence) -> str:
     if not evidence.kernels:
-        return "No kernels were found."
+        why = re.sub(r"(?<=\.) .*", "", evidence.gaps[0]) if evidence.gaps else None
+        return f"No kernels to report. {why}" if why else "No kernels were found."
     kernels = evidence.kernels
     counts = dict(zip(TROUBLES[evidence.vendor].values(), [*count_troubles(evidence).values()][1:]))
     found = [f"{count:,} with {trouble}" for trouble, count in counts.items() if count]

@@ -89,6 +89,7 @@ class ReportParts(Paged, total=False):
     target: str | None
     arch: str | None
     focus: str | None
+    compiler: str
     total: int
     counts: dict[str, int | None]
     waves: dict[str, int]

@@ -9,7 +9,7 @@ from kernel_usage.operations.answers import BuildAnswer, UnitTime
 from kernel_usage.operations.arguments import Caller
 from kernel_usage.operations.comparing import make_comparison
 from kernel_usage.operations.jobs import current_run, run_answer
-from kernel_usage.operations.paging import few
+from kernel_usage.operations.paging import few, next_call
 from kernel_usage.operations.reporting import View, make_report
 from kernel_usage.operations.runs import Run
 from kernel_usage.operations.sources import labelled
@@ -53,7 +53,10 @@ def build_answer(caller: Caller, run: Run) -> BuildAnswer:
         baseline = current_run(run.arguments["baseline"])
         comparison = make_comparison(caller, labelled(baseline.evidence()), evidence, view)
         if "more" in comparison:
-            comparison["more"] = f"compare {baseline.id} and {run.id}, with {comparison['more']}"
+            sides = {"before": baseline.id, "after": run.id}
+            comparison["more"] = next_call(
+                caller, "compare", sides, {"match": view.match}, comparison
+            )
         answer["summary"] = f"Against {baseline.arguments['commit'][:12]}: {comparison['summary']}"
         answer["warnings"], comparison["warnings"] = comparison["warnings"], []
         answer["verdict"], answer["comparison"] = comparison["verdict"], comparison

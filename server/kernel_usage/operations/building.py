@@ -131,7 +131,8 @@ def list_targets(
         found = [target for target in known if matches(match or "", target["name"])]
         hint = "" if found else did_you_mean(match or "", (target["name"] for target in known))
         rows, paged = page(caller, found, lambda target: target, limit, offset, default=50)
-        summary = f"{plural(len(found), 'target')} with GPU code for {session.arch}.{hint}"
+        summary = f"{plural(len(known), 'target')} with GPU code for {session.arch}"
+        summary = f"{len(found):,} of {summary} match {match!r}.{hint}" if match else f"{summary}."
         job.run.result = {"summary": summary, "targets": rows, **paged}
 
     run = run_job(caller, Run("list_targets", None), work, wait_seconds)

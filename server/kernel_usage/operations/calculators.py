@@ -70,7 +70,12 @@ def occupancy(
         answer = _on_nvidia(arch, NVIDIA_GPUS[chip(arch)], count, shared, size or 256)
     elif chip(arch) in AMD_GPUS:
         gpu = AMD_GPUS[chip(arch)].in_mode(64 if wave64 else None, cu_mode)
-        _at_most(count, gpu.vgprs_per_wave if gpu.agprs == "none" else 256, "VGPRs", arch)
+        _at_most(
+            count,
+            gpu.vgprs_per_wave if gpu.agprs == "none" else 256,
+            "VGPRs (AGPRs go in `agprs`)",
+            arch,
+        )
         _at_most(agprs, 0 if gpu.agprs == "none" else 256, "AGPRs", arch)
         _at_most(shared, gpu.lds_per_workgroup, "B of LDS in a workgroup", arch)
         effective = gpu.effective_vgprs(count, agprs)

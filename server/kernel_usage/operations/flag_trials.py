@@ -79,7 +79,10 @@ def _try(job: Job, bench: Bench, candidates: list[Candidate], caller: arg.Caller
     rows = list(map(judge.row, candidates, bench.compile(candidates)))
     for candidate in candidates:
         run.notes += [f"{candidate.text}: {c}" for c in options.cautions(candidate, run.arch or "")]
-    outcomes = Counter(row["outcome"].replace("_", " ") for row in rows)
+    outcomes = Counter(
+        row["outcome"].replace("_", " ") + (f" ({row['verdict']})" if "verdict" in row else "")
+        for row in rows
+    )
     counted = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items())
     kernels = plural(len(bench.baseline), "kernel")
     summary = f"{counted}, on {kernels} for {run.arch}, with {run.compiler}."

@@ -48,6 +48,8 @@ def check_budget(
         raise UsageError(f"No budget was written. {why}")
     if write:
         path.write_text(first_budget(evidence.kernels), encoding="utf-8")
+    if not path.exists():
+        raise UsageError(f"There is no budget {path}. `write` makes a first one.")
     result = audit(parse_budget(read_text(path), budget), evidence.kernels)
     doubts += result.doubts
     over = len({id(breach.kernel) for breach in result.breaches})

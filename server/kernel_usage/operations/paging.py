@@ -1,7 +1,8 @@
 """Keeps lists within an agent's context."""
 
 import json
-from collections.abc import Callable, Sequence
+import shlex
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 from kernel_usage.operations.answers import Paged
@@ -37,6 +38,22 @@ def page(
     if (end := offset + len(rows)) < len(items):
         paged["more"] = f"--offset {end}" if caller.is_command else f"offset={end}"
     return rows, paged
+
+
+def next_call(
+    caller: Caller,
+    tool: str,
+    sources: dict[str, str],
+    options: Mapping[str, str | None],
+    paged: Paged,
+) -> str:
+    """The whole call that gets the next page, ready to copy."""
+    chosen = {name: value for name, value in options.items() if value}
+    if caller.is_command:
+        flags = [word for name, value in chosen.items() for word in (f"--{name}", value)]
+        return f"{shlex.join(['kernel-usage', tool, *sources.values(), *flags])} {paged['more']}"
+    given = "".join(f"{name}={value!r}, " for name, value in (sources | chosen).items())
+    return f"{tool}({given}{paged['more']})"
 
 
 def few(caller: Caller, lines: list[str]) -> list[str]:

@@ -1,7 +1,6 @@
 """The report on a source: the full one, or one focused on a question."""
 
 import os
-import shlex
 from dataclasses import asdict, dataclass
 from typing import Any, cast
 
@@ -15,7 +14,7 @@ from kernel_usage.core import overview
 from kernel_usage.core.kernel import FIGURES, Evidence, Kernel
 from kernel_usage.operations import arguments as arg
 from kernel_usage.operations.answers import Finding, KernelRow, Report, SharedTraits, VgprBucket
-from kernel_usage.operations.paging import few, page
+from kernel_usage.operations.paging import few, next_call, page
 from kernel_usage.operations.sources import load_source
 from kernel_usage.readers.saved_report import REPORT_FORMAT
 
@@ -53,6 +52,7 @@ def make_report(caller: arg.Caller, evidence: Evidence, view: View, source: str)
     total = len(evidence.kernels)
     if view.match:
         evidence.kernels = select(evidence.kernels, view.match)
+    if len(evidence.kernels) < total:
         evidence.notes.append(f"Only {len(evidence.kernels):,} of {total:,} kernels match.")
     kernels = evidence.kernels
     focus_name = view.focus or focus_of_request(view.request or "")
@@ -67,6 +67,8 @@ def make_report(caller: arg.Caller, evidence: Evidence, view: View, source: str)
         focus=focus_name,
         total=total,
     )
+    if evidence.compiler:
+        answer["compiler"] = evidence.compiler
     if focus_name and kernels:
         focus = find_focus(focus_name, evidence)
         listed = affected = focus.affected(kernels)
@@ -101,7 +103,8 @@ def make_report(caller: arg.Caller, evidence: Evidence, view: View, source: str)
     rows, paged = page(caller, listed, to_row, view.limit, view.offset, has_long_rows=view.names)
     answer["kernels"], answer["left_out"] = rows, paged["left_out"]
     if "more" in paged:
-        answer["more"] = _call_for_more(caller, source, focus_name, view.match, paged["more"])
+        chosen = {"focus": focus_name, "match": view.match}
+        answer["more"] = next_call(caller, "report", {"source": source}, chosen, paged)
     return answer
 
 
@@ -155,14 +158,3 @@ def _add_overview(answer: Report, evidence: Evidence) -> None:
             for span, waves, count in overview.vgpr_buckets(evidence)
         ]
     answer["findings"] = finding_rows(evidence.kernels)
-
-
-def _call_for_more(
-    caller: arg.Caller, source: str, focus: str | None, match: str | None, offset: str
-) -> str:
-    chosen = {name: value for name, value in (("focus", focus), ("match", match)) if value}
-    if caller.is_command:
-        flags = [word for name, value in chosen.items() for word in (f"--{name}", value)]
-        return f"{shlex.join(['kernel-usage', 'report', source, *flags])} {offset}"
-    given = "".join(f"{name}={value!r}, " for name, value in {"source": source, **chosen}.items())
-    return f"report({given}{offset})"

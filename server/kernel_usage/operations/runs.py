@@ -77,7 +77,7 @@ class Run:
         gaps = [*filter(None, [self._unfinished()]), *self.gaps]
         if len(kernels) < self.progress["kernels"]:
             gaps.append(f"{path} has lost kernels. Build again: compiled units are kept.")
-        return Evidence(kernels, gaps, list(self.notes), self.target, self.subset)
+        return Evidence(kernels, gaps, list(self.notes), self.target, self.subset, self.compiler)
 
     def _unfinished(self) -> str | None:
         if self.status == "succeeded":

@@ -47,7 +47,8 @@ def load_source(
     arch = None if arch is None else check_arch(arch)
     if not source:
         raise UsageError("The source is empty. Give a run id, or the path of a file or folder.")
-    run = current_run(source) if RUN_ID.fullmatch(source) else None
+    is_run = RUN_ID.fullmatch(source) or (source.startswith("run-") and not os.path.exists(source))
+    run = current_run(source) if is_run else None
     if run and run.tool not in _KERNEL_TOOLS:
         raise UsageError(f"{source} is a run of {run.tool}, and has no kernels. Use wait_run.")
     request = Request(arch, compiler, machine_for(None if run else container))

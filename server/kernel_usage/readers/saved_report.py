@@ -35,6 +35,7 @@ def read_json_report(text: str) -> Evidence:
         _kernel_from_json(entry, number) for number, entry in enumerate(report["kernels"], 1)
     ]
     evidence = Evidence(kernels, target=report.get("target"), subset=report.get("subset") is True)
+    evidence.compiler = str(report.get("compiler") or "") or None
     if report.get("complete") is not True:
         evidence.gaps.append("The saved report was itself incomplete.")
     if report.get("total") != len(kernels):

@@ -22,7 +22,7 @@ _FOCUS_FIGURES = {
 }
 _DETAILS = (
     *("limits", "effective_vgprs", "headroom", "next_wave", "best_block_size"),
-    *("reason", "largest_k", "fits_on", "controls", "edit_id", "baseline_run_id", "run_id"),
+    *("reason", "largest_k", "fits_on", "edit_id", "baseline_run_id", "run_id"),
     *("place", "compiler", "units", "seconds", "log", "markdown", "csv", "read_with"),
 )
 
@@ -130,7 +130,8 @@ def _kernels(answer: Answer) -> Document:
         [*row, *(cell(kernel) for cell in columns.values())]
         for row, kernel in zip(table.rows, kernels, strict=True)
     ]
-    return [Heading("Kernels, worst first"), Table([*table.headings, *columns], rows)]
+    heading = "Kernels, worst first" if focus else "Kernels, by their private memory"
+    return [Heading(heading), Table([*table.headings, *columns], rows)]
 
 
 def _limiter(kernel: Answer) -> str:
@@ -162,6 +163,14 @@ def _one_kernel(answer: Answer) -> Document:
         rows = [[kind, count, answer["spills_in_loops"][kind]] for kind, count in spills.items()]
         document.append(Table(["Spill accesses", "All", "In loops"], rows))
     return [*document, *map(Paragraph, answer["notes"])]
+
+
+def _spill_lines(answer: Answer) -> Document:
+    lines = [
+        f"{one['accesses']:4} ({one['in_loops']} in loops)  {one['line']}"
+        for one in answer["spill_lines"]
+    ]
+    return [Heading("Spill accesses by source line"), Listing("\n".join(lines))]
 
 
 def _changes(answer: Answer) -> Document:
@@ -209,6 +218,7 @@ def _trials(answer: Answer) -> Document:
 _SECTIONS: dict[str, Callable[[Answer], Document]] = {
     "counts": _counts,
     "kernel": _one_kernel,
+    "spill_lines": _spill_lines,
     "findings": _findings,
     "shared_traits": _shared_traits,
     "waves": _occupancy,
@@ -217,9 +227,6 @@ _SECTIONS: dict[str, Callable[[Answer], Document]] = {
     "changes": _changes,
     "candidates": _candidates,
     "functions": _trials,
-    **{
-        key: _rows(key)
-        for key in ("spill_lines", "targets", "edits", "violations", "runs", "trees")
-    },
+    **{key: _rows(key) for key in ("targets", "edits", "violations", "runs", "trees")},
     "excerpt": lambda answer: [Heading("Assembly"), Listing(answer["excerpt"])],
 }
