@@ -24,7 +24,7 @@ def serve(store: str | None) -> None:
         os.setsid()
     # A generator must leave no __pycache__ in the checkout, and git must not ask for a password.
     os.environ.update(PYTHONDONTWRITEBYTECODE="1", GIT_TERMINAL_PROMPT="0")
-    # Transparent huge pages make clang faster, and change nothing else.
+    # Huge pages spare clang some page faults, and change nothing else.
     os.environ.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
     calls: queue.Queue[bytes] = queue.Queue()
     threading.Thread(target=_read_until_closed, args=(calls,)).start()
