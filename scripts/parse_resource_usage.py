@@ -406,7 +406,7 @@ def _unit_labels(units: list[str]) -> dict[str, str]:
         return labels
     shared = set(next(iter(parts.values()))).intersection(*parts.values())
     for unit, own in parts.items():
-        labels[unit] = "_".join(part for part in own if part not in shared) or own[-1]
+        labels[unit] = "_".join(part for part in own if part not in shared) or "(base)"
     if max(map(len, labels.values())) > _SHORT:
         # Keep only the parts at which the names fork.
         trie: dict[str, Any] = {}

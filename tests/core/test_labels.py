@@ -24,6 +24,8 @@ def labels(kernels):
 def test_units_give_what_differs_in_their_names():
     units = ["gen/fmha_fwd_d64_fp16.cpp", "gen/fmha_fwd_d128_fp16_dropout.cpp"]
     assert labels([Kernel(name(), unit=unit) for unit in units]) == ["d64", "d128_dropout"]
+    units = ["fmha_mask.cpp", "fmha_mask_lse.cpp"]
+    assert labels([Kernel(name(), unit=unit) for unit in units]) == ["(base)", "lse"]
 
 
 def test_template_arguments_tell_kernels_of_one_unit_apart():

@@ -1,10 +1,10 @@
 """A budget: limits on kernels' figures in a TOML file, with exceptions that carry a reason."""
 
+import tomllib
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-import tomli
 import tomli_w
 
 from kernel_usage.analysis.selection import matches_name
@@ -79,8 +79,8 @@ class Audit:
 
 def parse_budget(text: str, path: str) -> Budget:
     try:
-        document = tomli.loads(text)
-    except tomli.TOMLDecodeError as error:
+        document = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path} is not valid TOML: {error}.") from None
     _check_keys(document, ("format", "rule", "exception"), path)
     check_format(document.get("format", FORMAT), FORMAT, path)

@@ -1,8 +1,8 @@
 """The shapes of the answers. They are public: fields may be added, never removed or renamed."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired
 
-from typing_extensions import NotRequired, TypedDict
+from typing_extensions import TypedDict
 
 from kernel_usage.analysis.comparison import Status, Verdict
 from kernel_usage.analysis.findings import Severity

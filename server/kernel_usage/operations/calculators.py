@@ -1,8 +1,6 @@
 """The what-if tools, which need no source: occupancy and lds_budget."""
 
-from typing import Annotated
-
-from typing_extensions import NotRequired
+from typing import Annotated, NotRequired
 
 from kernel_usage.analysis import amd_occupancy as amd
 from kernel_usage.analysis import nvidia_occupancy as nvidia

@@ -1,9 +1,7 @@
 """The tools that settle where a build runs: checkout, container and architecture."""
 
 import os
-from typing import Annotated, Literal
-
-from typing_extensions import NotRequired
+from typing import Annotated, Literal, NotRequired
 
 from kernel_usage.core.ck import SUGGESTED_IMAGE
 from kernel_usage.core.errors import UsageError
