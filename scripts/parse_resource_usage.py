@@ -709,11 +709,12 @@ class BlockAssembler:
     def __init__(self) -> None:
         self.open: list[Block] = []
         self._blocks: list[Block] = []
+        self._has_splices = False
         self._stray_blocks = 0
         self._last_stray = _END
 
     def begin(self, kernel: Kernel, location: str | None) -> None:
-        is_torn = any(other.is_spoiled for other in self.open)
+        is_torn = self._has_splices or any(other.is_spoiled for other in self.open)
         block = Block(kernel, None if is_torn else location)
         block.rivals = [block]
         self._blocks.append(block)
@@ -740,6 +741,7 @@ class BlockAssembler:
 
     def add_spliced(self, names: int, last_lines: int) -> None:
         """Trusts nothing in a line of several writers, but counts the blocks it begins and ends."""
+        self._has_splices = True
         for _ in range(names):
             self.begin(Kernel(""), None)
         for block in self.open:
@@ -1103,7 +1105,7 @@ class _RemarkParser:
         if self._is_tagged and not tag and _SOURCE_ECHO.fullmatch(lead):
             return
         writers = max(len(remarks), line.count("remark:"), len(_FILE_LOCATION.findall(line)))
-        is_spliced = writers > 1 or after.strip()
+        is_spliced = writers > 1 or after.strip() or _NAME in text
         if is_spliced or (self._is_tagged and not tag and heading != "Function Name"):
             self._read_spliced(line)
             return

@@ -154,10 +154,17 @@ def test_mixed_lines_are_never_credited_to_the_wrong_kernel(seed, log):
     writers = [re.findall(pieces, "".join(blocks[start::3])) for start in range(3)]
     mixed = ""
     while writers := [writer for writer in writers if writer]:
-        writer, burst = chance.choice(writers), chance.choice([1, 2, 5, 12, 40])
+        writer, burst = chance.choice(writers), chance.choice([1, 2, 5, 12, 40, 100])
         mixed += "".join(writer[:burst])
         del writer[:burst]
     assert_nothing_miscredited(parse(mixed), compiler_says(log))
+
+
+def test_a_name_glued_to_a_figure_still_begins_a_block(log):
+    one, two, three = (block.splitlines(True) for block in blocks_of(log)[:3])
+    glued = one[7].partition(" [-R")[0] + two[0].partition("remark: ")[2]
+    mixed = [*one[:7], glued, *one[8:], three[0], *two[1:], *three[1:]]
+    assert_nothing_miscredited(parse("".join(mixed)), compiler_says(log))
 
 
 def test_a_block_that_was_cut_off_spoils_only_its_neighbours(log):

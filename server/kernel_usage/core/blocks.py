@@ -69,11 +69,12 @@ class BlockAssembler:
     def __init__(self) -> None:
         self.open: list[Block] = []
         self._blocks: list[Block] = []
+        self._has_splices = False
         self._stray_blocks = 0
         self._last_stray = _END
 
     def begin(self, kernel: Kernel, location: str | None) -> None:
-        is_torn = any(other.is_spoiled for other in self.open)
+        is_torn = self._has_splices or any(other.is_spoiled for other in self.open)
         block = Block(kernel, None if is_torn else location)
         block.rivals = [block]
         self._blocks.append(block)
@@ -100,6 +101,7 @@ class BlockAssembler:
 
     def add_spliced(self, names: int, last_lines: int) -> None:
         """Trusts nothing in a line of several writers, but counts the blocks it begins and ends."""
+        self._has_splices = True
         for _ in range(names):
             self.begin(Kernel(""), None)
         for block in self.open:

@@ -196,7 +196,7 @@ class _RemarkParser:
         if self._is_tagged and not tag and _SOURCE_ECHO.fullmatch(lead):
             return
         writers = max(len(remarks), line.count("remark:"), len(_FILE_LOCATION.findall(line)))
-        is_spliced = writers > 1 or after.strip()
+        is_spliced = writers > 1 or after.strip() or _NAME in text
         if is_spliced or (self._is_tagged and not tag and heading != "Function Name"):
             self._read_spliced(line)
             return
