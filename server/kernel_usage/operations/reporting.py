@@ -72,24 +72,23 @@ def make_report(caller: arg.Caller, evidence: Evidence, view: View, source: str)
     if focus_name and kernels:
         focus = find_focus(focus_name, evidence)
         listed = affected = focus.affected(kernels)
-        answer["summary"] = focus.headline(evidence, affected)
-        if focus_name == "occupancy" and evidence.vendor == "amd":
+        answer["summary"], about = focus.headline(evidence, affected), "are affected"
+        if focus.figure == "occupancy" and listed:
             # Nearly all may be below the maximum; what the lowest share says more.
             affected = [kernel for kernel in listed if kernel.occupancy == listed[0].occupancy]
+            about = f"have occupancy {listed[0].occupancy}"
     else:
-        listed = sorted(kernels, key=overview.badness)
+        listed, about = sorted(kernels, key=overview.badness), "spill"
         affected = [kernel for kernel in kernels if kernel.vgpr_spill or kernel.spill_stores]
         _add_overview(answer, evidence)
     if patterns := shared_traits(kernels, affected):
-        about = "spill" if not focus_name else "are affected"
-        if focus_name == "occupancy" and evidence.vendor == "amd":
-            about = f"have occupancy {affected[0].occupancy}"
         answer["shared_traits"] = [
             cast(SharedTraits, {**asdict(p), "about": about}) for p in patterns
         ]
 
+    in_full = view.names or caller.lists_everything
+
     def to_row(kernel: Kernel) -> KernelRow:
-        in_full = view.names or caller.lists_everything
         row = kernel_row(kernel, in_full)
         if not in_full:  # folders repeat in every row, and cost an agent a tenth of the answer
             row["unit"] = kernel.unit and os.path.basename(kernel.unit)

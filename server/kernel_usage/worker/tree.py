@@ -90,8 +90,7 @@ class BuildTree:
                 yield f"The project builds {unit.target} for {', '.join(unit.archs)} only."
                 break
         for name, _, value in (option.partition("=") for option in self._options):
-            missed = sum(value not in unit.flags for unit in units)
-            if name == "CMAKE_CXX_FLAGS" and missed:
+            if name == "CMAKE_CXX_FLAGS" and (missed := sum(value not in u.flags for u in units)):
                 yield f"{name} misses {missed} units of LANGUAGE HIP: set CMAKE_HIP_FLAGS too."
 
     def configure(self, reason: str | None, tests_off: bool = False) -> None:
