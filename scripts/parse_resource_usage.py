@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-# Generated from server/kernel_usage/core by scripts/generate. Change it there.
+# Generated from server/kernel_usage by scripts/generate. Change it there.
 """Reports on a build log with LLVM's kernel-resource-usage remarks. Needs Python 3.8, no more.
 
 cat parse_resource_usage.py | docker exec -i CONTAINER python3 - LOG --target T --arch A
@@ -283,6 +283,10 @@ class Kernel:
     dynamic_lds: bool | None = None
     code: dict[str, Any] | None = None
     attributes: dict[str, str] | None = None
+
+    # Set where one record stands for identical copies of a kernel in several units.
+    copies: int | None = None
+    copy_units: Sequence[str] = ()
 
     derived: Sequence[str] = ()
     approximate: Sequence[str] = ()
@@ -645,6 +649,126 @@ def caveats(evidence: Evidence) -> list[str]:
 
 
 # --------------------------------------------------------------------------------------------------
+# What a log says between the remarks: the unit, the architecture, and how the build ended.
+
+NOTE_PREFIX = "kernel-usage note: "
+SOURCE_SUFFIXES = (".cpp", ".hip", ".cu", ".cc", ".cxx", ".c")
+
+_LINE_PREFIX = re.compile(
+    r"""(?: \s+ | \#\d+\ [\d.]+\  | \d+>+ | >\  | \[[^\]/]*\]:? | [\w.-]+\ +\|[ ]
+          | (?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d[\d.,]*(?:Z|[+-]\d\d:?\d\d)? )*""",
+    re.VERBOSE,
+)
+_ABSOLUTE_PATH = re.compile(r"(?:^|(?<=\s))(?:/|[A-Za-z]:[\\/]).*")
+_STEP = re.compile(r"\[(\d+)/(\d+)[^\]\n]*\] (?:Building \S+ (?:object|code) (.+))?")
+_MAKE_STEP = re.compile(r"\[ *(\d+)%\] (?:Building|Built|Linking|Generating) ")
+_INCLUDER = re.compile(r"In file included from (.+):\d+:")
+_ARCH_SIGNS = ("-arch=gfx", "-mcpu=gfx", "compiling for gfx", "GPU_TARGETS=", "-target=gfx")
+_ARCH_LIST = re.compile(
+    rf"(?:-arch=|-mcpu=|compiling for |GPU_TARGETS= ?\"?|-target=)((?:{AMD_ARCH}[\w:+-]*[;,]?)+)"
+)
+_FAILURE_SIGNS = ("error: ", "FAILED: ", ": *** ", "build stopped")
+_FAILURE = re.compile(r"(?:^|: |\s)(?:fatal )?error: |FAILED: |make\S*: \*\*\* |build stopped")
+
+
+def without_line_prefix(text: str) -> str:
+    """A path without what a CI system or build tool wrote before it."""
+    prefix = _LINE_PREFIX.match(text)
+    path = text[prefix.end() :] if prefix else text
+    absolute = _ABSOLUTE_PATH.search(path)
+    return absolute.group() if absolute else path
+
+
+def lines_with(sign: str, text: str) -> Iterator[str]:
+    """The lines that hold `sign`, found at the speed of `str.find`."""
+    found = text.find(sign)
+    while found >= 0:
+        end = text.find("\n", found)
+        end = len(text) if end < 0 else end
+        yield text[text.rfind("\n", 0, found) + 1 : end]
+        found = text.find(sign, end)
+
+
+class BuildOutput:
+    def __init__(self) -> None:
+        self.archs: set[str] = set()
+        self.notes: list[str] = []
+        self._first_failure: str | None = None
+        self._step: re.Match[str] | None = None
+        self._step_unit: str | None = None
+        self._including_unit: str | None = None
+        self._make_percent: int | None = None
+
+    def scan(self, text: str) -> None:
+        """Looks for what holds for the whole log. The order of the texts does not matter."""
+        for sign in _ARCH_SIGNS if "gfx" in text else ():
+            for line in lines_with(sign, text):
+                self.archs.update(re.findall(AMD_ARCH, " ".join(_ARCH_LIST.findall(line))))
+        if self._first_failure is None:
+            lines = (line for sign in _FAILURE_SIGNS for line in lines_with(sign, text))
+            self._first_failure = next(filter(_FAILURE.search, lines), None)
+        self.notes += [line.partition(NOTE_PREFIX)[2] for line in lines_with(NOTE_PREFIX, text)]
+
+    def follow(self, text: str) -> bool:
+        """Keeps track of the unit. True if Ninja went on to another step in this text."""
+        step = _last_step(text)
+        if step:
+            self._step = step
+            self._step_unit = step[3] and _unit_of_object(step[3])
+            self._including_unit = None
+        if self._step_unit is None:
+            if "%] " in text:
+                self._make_percent = max(
+                    map(int, _MAKE_STEP.findall(text)), default=self._make_percent
+                )
+            for line in lines_with("In file included from ", text[step.end() if step else 0 :]):
+                includer = _INCLUDER.search(line)
+                if includer and includer[1].endswith(SOURCE_SUFFIXES):
+                    self._including_unit = includer[1]
+        return bool(step)
+
+    def unit_of(self, source: str | None) -> str | None:
+        """The unit of the kernel that comes next, where that is certain."""
+        if self._step_unit:
+            return self._step_unit
+        unit = self._including_unit
+        # Make does not hold back a compiler's output, so the next kernel may be another unit's.
+        if self._make_percent is not None:
+            self._including_unit = None
+        file = source.rsplit(":", 2)[0] if source else ""
+        return unit or (file if file.endswith(SOURCE_SUFFIXES) else None)
+
+    def gaps(self) -> list[str]:
+        if self._first_failure:
+            error = without_line_prefix(self._first_failure).strip()[:300]
+            return [f"The build failed, so kernels may be missing: {error}"]
+        done, total = map(int, self._step.group(1, 2)) if self._step else (0, 0)
+        if done < total:
+            return [f"The log ends at step {done} of {total}: the build is partial."]
+        if self._make_percent not in (None, 100):
+            return [f"The log ends at {self._make_percent}% of its build, so it is partial."]
+        return []
+
+
+def _last_step(text: str) -> re.Match[str] | None:
+    end = text.rfind("] ")
+    while end >= 0:
+        start = text.rfind("[", 0, end)
+        step = _STEP.match(text, start) if start >= 0 else None
+        if step:
+            return step
+        end = text.rfind("] ", 0, max(start, 0))
+    return None
+
+
+def _unit_of_object(path: str) -> str:
+    """lib/k.cpp for lib/CMakeFiles/target.dir/k.cpp.o."""
+    folder, _, inside = path.rstrip().replace("\\", "/").rpartition("CMakeFiles/")
+    unit = folder + (inside.partition(".dir/")[2] or inside)
+    return unit.rpartition(".")[0] if unit.endswith((".o", ".obj")) else unit
+
+
+# --------------------------------------------------------------------------------------------------
 # Decides which kernel each remark line belongs to, when parallel compiles mix their lines.
 #
 # A block is a `Function Name` line and the figures after it, which come in a fixed order. Only the
@@ -798,126 +922,6 @@ def _set_figures(kernel: Kernel, values: dict[int, int | None]) -> None:
         kernel.dynamic_stack = bool(kernel.dynamic_stack) if resolved else None
     if _AGPRS not in values and kernel.scratch_size is not None:
         kernel.effective_vgprs = kernel.vgprs
-
-
-# --------------------------------------------------------------------------------------------------
-# What a log says between the remarks: the unit, the architecture, and how the build ended.
-
-NOTE_PREFIX = "kernel-usage note: "
-SOURCE_SUFFIXES = (".cpp", ".hip", ".cu", ".cc", ".cxx", ".c")
-
-_LINE_PREFIX = re.compile(
-    r"""(?: \s+ | \#\d+\ [\d.]+\  | \d+>+ | >\  | \[[^\]/]*\]:? | [\w.-]+\ +\|[ ]
-          | (?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d[\d.,]*(?:Z|[+-]\d\d:?\d\d)? )*""",
-    re.VERBOSE,
-)
-_ABSOLUTE_PATH = re.compile(r"(?:^|(?<=\s))(?:/|[A-Za-z]:[\\/]).*")
-_STEP = re.compile(r"\[(\d+)/(\d+)[^\]\n]*\] (?:Building \S+ (?:object|code) (.+))?")
-_MAKE_STEP = re.compile(r"\[ *(\d+)%\] (?:Building|Built|Linking|Generating) ")
-_INCLUDER = re.compile(r"In file included from (.+):\d+:")
-_ARCH_SIGNS = ("-arch=gfx", "-mcpu=gfx", "compiling for gfx", "GPU_TARGETS=", "-target=gfx")
-_ARCH_LIST = re.compile(
-    rf"(?:-arch=|-mcpu=|compiling for |GPU_TARGETS= ?\"?|-target=)((?:{AMD_ARCH}[\w:+-]*[;,]?)+)"
-)
-_FAILURE_SIGNS = ("error: ", "FAILED: ", ": *** ", "build stopped")
-_FAILURE = re.compile(r"(?:^|: |\s)(?:fatal )?error: |FAILED: |make\S*: \*\*\* |build stopped")
-
-
-def without_line_prefix(text: str) -> str:
-    """A path without what a CI system or build tool wrote before it."""
-    prefix = _LINE_PREFIX.match(text)
-    path = text[prefix.end() :] if prefix else text
-    absolute = _ABSOLUTE_PATH.search(path)
-    return absolute.group() if absolute else path
-
-
-def lines_with(sign: str, text: str) -> Iterator[str]:
-    """The lines that hold `sign`, found at the speed of `str.find`."""
-    found = text.find(sign)
-    while found >= 0:
-        end = text.find("\n", found)
-        end = len(text) if end < 0 else end
-        yield text[text.rfind("\n", 0, found) + 1 : end]
-        found = text.find(sign, end)
-
-
-class BuildOutput:
-    def __init__(self) -> None:
-        self.archs: set[str] = set()
-        self.notes: list[str] = []
-        self._first_failure: str | None = None
-        self._step: re.Match[str] | None = None
-        self._step_unit: str | None = None
-        self._including_unit: str | None = None
-        self._make_percent: int | None = None
-
-    def scan(self, text: str) -> None:
-        """Looks for what holds for the whole log. The order of the texts does not matter."""
-        for sign in _ARCH_SIGNS if "gfx" in text else ():
-            for line in lines_with(sign, text):
-                self.archs.update(re.findall(AMD_ARCH, " ".join(_ARCH_LIST.findall(line))))
-        if self._first_failure is None:
-            lines = (line for sign in _FAILURE_SIGNS for line in lines_with(sign, text))
-            self._first_failure = next(filter(_FAILURE.search, lines), None)
-        self.notes += [line.partition(NOTE_PREFIX)[2] for line in lines_with(NOTE_PREFIX, text)]
-
-    def follow(self, text: str) -> bool:
-        """Keeps track of the unit. True if Ninja went on to another step in this text."""
-        step = _last_step(text)
-        if step:
-            self._step = step
-            self._step_unit = step[3] and _unit_of_object(step[3])
-            self._including_unit = None
-        if self._step_unit is None:
-            if "%] " in text:
-                self._make_percent = max(
-                    map(int, _MAKE_STEP.findall(text)), default=self._make_percent
-                )
-            for line in lines_with("In file included from ", text[step.end() if step else 0 :]):
-                includer = _INCLUDER.search(line)
-                if includer and includer[1].endswith(SOURCE_SUFFIXES):
-                    self._including_unit = includer[1]
-        return bool(step)
-
-    def unit_of(self, source: str | None) -> str | None:
-        """The unit of the kernel that comes next, where that is certain."""
-        if self._step_unit:
-            return self._step_unit
-        unit = self._including_unit
-        # Make does not hold back a compiler's output, so the next kernel may be another unit's.
-        if self._make_percent is not None:
-            self._including_unit = None
-        file = source.rsplit(":", 2)[0] if source else ""
-        return unit or (file if file.endswith(SOURCE_SUFFIXES) else None)
-
-    def gaps(self) -> list[str]:
-        if self._first_failure:
-            error = without_line_prefix(self._first_failure).strip()[:300]
-            return [f"The build failed, so kernels may be missing: {error}"]
-        done, total = map(int, self._step.group(1, 2)) if self._step else (0, 0)
-        if done < total:
-            return [f"The log ends at step {done} of {total}: the build is partial."]
-        if self._make_percent not in (None, 100):
-            return [f"The log ends at {self._make_percent}% of its build, so it is partial."]
-        return []
-
-
-def _last_step(text: str) -> re.Match[str] | None:
-    end = text.rfind("] ")
-    while end >= 0:
-        start = text.rfind("[", 0, end)
-        step = _STEP.match(text, start) if start >= 0 else None
-        if step:
-            return step
-        end = text.rfind("] ", 0, max(start, 0))
-    return None
-
-
-def _unit_of_object(path: str) -> str:
-    """lib/k.cpp for lib/CMakeFiles/target.dir/k.cpp.o."""
-    folder, _, inside = path.rstrip().replace("\\", "/").rpartition("CMakeFiles/")
-    unit = folder + (inside.partition(".dir/")[2] or inside)
-    return unit.rpartition(".")[0] if unit.endswith((".o", ".obj")) else unit
 
 
 # --------------------------------------------------------------------------------------------------
@@ -1169,6 +1173,97 @@ def _assign_arch(evidence: Evidence, given: str | None, shown: set[str]) -> None
 
 
 # --------------------------------------------------------------------------------------------------
+# Bytes as people save them, to text in pieces of whole lines.
+
+PIECE_BYTES = 1 << 20
+MAX_LINE_CHARACTERS = 16 << 20
+MAX_UNPACKED_BYTES = 16 << 30
+MAX_GZIP_RATIO = 500  # real logs reach about 100, and gzip cannot pass 1,032
+
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+def text_pieces(stream: IO[bytes]) -> Iterator[str]:
+    """Pieces that end at a line end (but for the last), with LF line ends and no colours."""
+    rest = ""
+    for text in _decoded(_unpacked(stream)):
+        text = rest + text
+        # A CR at the very end may be the first half of a CRLF.
+        end = max(text.rfind("\n"), text.rfind("\r", 0, -1)) + 1
+        rest = text[end:]
+        if len(rest) > MAX_LINE_CHARACTERS:
+            raise UsageError(
+                f"A line is longer than {MAX_LINE_CHARACTERS >> 20} MiB, so this is no compiler "
+                "output. Check that it is the file you meant."
+            )
+        if end:
+            yield plain_text(text[:end])
+    if rest:
+        yield plain_text(rest)
+
+
+def read_text(path: Path) -> str:
+    with path.open("rb") as stream:
+        return "".join(text_pieces(stream))
+
+
+def plain_text(text: str) -> str:
+    if "\r" in text:
+        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    return _COLOUR.sub("", text) if "\x1b" in text else text
+
+
+def _unpacked(stream: IO[bytes]) -> Iterator[bytes]:
+    blocks = iter(lambda: stream.read(PIECE_BYTES), b"")
+    first = next(blocks, b"")
+    everything = itertools.chain([first], blocks)
+    return _gunzipped(everything) if first.startswith(b"\x1f\x8b") else everything
+
+
+def _gunzipped(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    inflater = zlib.decompressobj(wbits=31)
+    packed = unpacked = 0
+    for block in blocks:
+        while block:
+            if inflater.eof:
+                inflater = zlib.decompressobj(wbits=31)
+            try:
+                data = inflater.decompress(block, PIECE_BYTES)
+            except zlib.error as error:
+                raise UsageError(f"The gzip data is damaged ({error}). Copy it again.") from None
+            rest = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+            packed += len(block) - len(rest)
+            unpacked += len(data)
+            if unpacked > min(MAX_UNPACKED_BYTES, (64 << 20) + MAX_GZIP_RATIO * packed):
+                raise UsageError(
+                    f"The gzip data unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB or over "
+                    f"{MAX_GZIP_RATIO} times its size. If it is a real log, unpack it first."
+                )
+            block = rest
+            yield data
+    yield inflater.flush()
+    if not inflater.eof:
+        raise UsageError("The gzip data is cut off. Copy it again, or pipe it in through zcat.")
+
+
+def _decoded(blocks: Iterator[bytes]) -> Iterator[str]:
+    first = next(blocks, b"")
+    decoder = codecs.getincrementaldecoder(_encoding(first))(errors="replace")
+    for block in itertools.chain([first], blocks):
+        yield decoder.decode(block)
+    yield decoder.decode(b"", final=True)
+
+
+def _encoding(start: bytes) -> str:
+    if start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+        return "utf-16"
+    even_zeros, odd_zeros = start[0:200:2].count(0), start[1:200:2].count(0)
+    if abs(even_zeros - odd_zeros) > len(start[:200]) // 3:
+        return "utf-16-le" if odd_zeros > even_zeros else "utf-16-be"
+    return "utf-8-sig"
+
+
+# --------------------------------------------------------------------------------------------------
 # An answer laid out for reading, before it becomes terminal text, Markdown or HTML.
 
 
@@ -1299,97 +1394,6 @@ def to_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     for row in rows:
         writer.writerow(f"'{c}" if isinstance(c, str) and FORMULA.match(c) else c for c in row)
     return text.getvalue()
-
-
-# --------------------------------------------------------------------------------------------------
-# Bytes as people save them, to text in pieces of whole lines.
-
-PIECE_BYTES = 1 << 20
-MAX_LINE_CHARACTERS = 16 << 20
-MAX_UNPACKED_BYTES = 16 << 30
-MAX_GZIP_RATIO = 500  # real logs reach about 100, and gzip cannot pass 1,032
-
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-
-
-def text_pieces(stream: IO[bytes]) -> Iterator[str]:
-    """Pieces that end at a line end (but for the last), with LF line ends and no colours."""
-    rest = ""
-    for text in _decoded(_unpacked(stream)):
-        text = rest + text
-        # A CR at the very end may be the first half of a CRLF.
-        end = max(text.rfind("\n"), text.rfind("\r", 0, -1)) + 1
-        rest = text[end:]
-        if len(rest) > MAX_LINE_CHARACTERS:
-            raise UsageError(
-                f"A line is longer than {MAX_LINE_CHARACTERS >> 20} MiB, so this is no compiler "
-                "output. Check that it is the file you meant."
-            )
-        if end:
-            yield plain_text(text[:end])
-    if rest:
-        yield plain_text(rest)
-
-
-def read_text(path: Path) -> str:
-    with path.open("rb") as stream:
-        return "".join(text_pieces(stream))
-
-
-def plain_text(text: str) -> str:
-    if "\r" in text:
-        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    return _COLOUR.sub("", text) if "\x1b" in text else text
-
-
-def _unpacked(stream: IO[bytes]) -> Iterator[bytes]:
-    blocks = iter(lambda: stream.read(PIECE_BYTES), b"")
-    first = next(blocks, b"")
-    everything = itertools.chain([first], blocks)
-    return _gunzipped(everything) if first.startswith(b"\x1f\x8b") else everything
-
-
-def _gunzipped(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    inflater = zlib.decompressobj(wbits=31)
-    packed = unpacked = 0
-    for block in blocks:
-        while block:
-            if inflater.eof:
-                inflater = zlib.decompressobj(wbits=31)
-            try:
-                data = inflater.decompress(block, PIECE_BYTES)
-            except zlib.error as error:
-                raise UsageError(f"The gzip data is damaged ({error}). Copy it again.") from None
-            rest = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
-            packed += len(block) - len(rest)
-            unpacked += len(data)
-            if unpacked > min(MAX_UNPACKED_BYTES, (64 << 20) + MAX_GZIP_RATIO * packed):
-                raise UsageError(
-                    f"The gzip data unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB or over "
-                    f"{MAX_GZIP_RATIO} times its size. If it is a real log, unpack it first."
-                )
-            block = rest
-            yield data
-    yield inflater.flush()
-    if not inflater.eof:
-        raise UsageError("The gzip data is cut off. Copy it again, or pipe it in through zcat.")
-
-
-def _decoded(blocks: Iterator[bytes]) -> Iterator[str]:
-    first = next(blocks, b"")
-    decoder = codecs.getincrementaldecoder(_encoding(first))(errors="replace")
-    for block in itertools.chain([first], blocks):
-        yield decoder.decode(block)
-    yield decoder.decode(b"", final=True)
-
-
-def _encoding(start: bytes) -> str:
-    if start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-        return "utf-16"
-    even_zeros, odd_zeros = start[0:200:2].count(0), start[1:200:2].count(0)
-    if abs(even_zeros - odd_zeros) > len(start[:200]) // 3:
-        return "utf-16-le" if odd_zeros > even_zeros else "utf-16-be"
-    return "utf-8-sig"
 
 
 # --------------------------------------------------------------------------------------------------

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from kernel_usage.operations.arguments import Caller
-from kernel_usage.operations.catalog import load_tool
+from kernel_usage.tools.arguments import Caller
+from kernel_usage.tools.catalog import load_tool
 from synthetic import REMARKS
 
 ROOT = Path(__file__).parent.parent

@@ -10,24 +10,25 @@ from pathlib import Path
 
 import pytest
 
-from kernel_usage.operations.catalog import TOOL_MODULES
+from kernel_usage.tools.catalog import TOOL_MODULES
 from support import ROOT, TARGET, analyze, cli, commit_all, oldest_python, run
 
 PACKAGE = ROOT / "server/kernel_usage"
-MIDDLE = {"build", "readers", "analysis", "render"}
-MAY_IMPORT = {
-    "core": set(),
-    "worker": {"core"},
-    "environment": {"core"},
-    "analysis": {"core"},
-    "render": {"core"},
-    "build": {"environment", "core"},
-    "readers": {"environment", "core"},
-    "operations": {*MIDDLE, "environment", "core"},
-    "mcp_server": {"operations", "build", "core"},
-    "cli": {"mcp_server", "operations", "render", "core"},
-    "__main__": {"cli"},
-}
+# A layer may import those in the rows above its own.
+LAYERS = [
+    {"files"},
+    {"model"},
+    {"isa"},
+    {"parse"},
+    {"worker", "analysis", "state"},
+    {"render", "machines", "edits"},
+    {"building", "readers"},
+    {"runs", "tools"},
+    {"mcp_server"},
+    {"cli"},
+    {"__main__"},
+]
+SENT_TO_THE_WORKER = ("files", "model", "isa", "parse", "worker")
 PAGES = [ROOT / "README.md", ROOT / "SKILL.md", *sorted((ROOT / "references").glob("*.md"))]
 TOOLS = Path(sys.executable).parent
 
@@ -40,13 +41,16 @@ def imports(path):
             yield from ([*node.module.split("."), alias.name] for alias in node.names)
 
 
-@pytest.mark.parametrize("layer", MAY_IMPORT)
+@pytest.mark.parametrize("layer", sorted(set().union(*LAYERS)))
 def test_imports_point_one_way(layer):
-    paths = [*PACKAGE.glob(f"{layer}/*.py"), *PACKAGE.glob(f"{layer}.py")]
+    paths = [*PACKAGE.glob(f"{layer}/**/*.py"), *PACKAGE.glob(f"{layer}.py")]
     names = [name for path in paths for name in imports(path)]
     assert names
-    assert {name[1] for name in names if name[0] == "kernel_usage"} <= {layer, *MAY_IMPORT[layer]}
-    if layer in ("core", "worker"):
+    row = next(number for number, layers in enumerate(LAYERS) if layer in layers)
+    allowed = {layer}.union(*LAYERS[:row], {"runs", "tools"} if layer in ("runs", "tools") else ())
+    imported = {name[1] for name in names if name[0] == "kernel_usage"}
+    assert imported - {layer} <= allowed - {"worker"}
+    if layer in SENT_TO_THE_WORKER:
         assert {name[0] for name in names} <= {"kernel_usage", *sys.stdlib_module_names}
 
 

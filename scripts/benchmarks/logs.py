@@ -7,8 +7,8 @@ from pathlib import Path
 
 from benchmarks import plain_parser
 from benchmarks.measure import PRODUCT, best_of, measure, require_equal, show
-from kernel_usage.core.remarks import parse_remarks
-from kernel_usage.core.text import text_pieces
+from kernel_usage.parse.remarks import parse_remarks
+from kernel_usage.parse.text import text_pieces
 from synthetic import write_log
 
 NOISE = "/workspace/include/ck/utility/tuple.hpp:88:5: warning: unused variable 'x' [-Wunused]\n"

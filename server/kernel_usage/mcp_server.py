@@ -16,10 +16,10 @@ from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 from pydantic import TypeAdapter, ValidationError
 
-from kernel_usage.build.flag_edit import repair_abandoned_edits
-from kernel_usage.core.errors import UsageError, did_you_mean
-from kernel_usage.operations.arguments import Caller
-from kernel_usage.operations.catalog import REQUIRED, TOOL_MODULES, Parameter, Tool, load_tool
+from kernel_usage.edits.flag_edit import repair_abandoned_edits
+from kernel_usage.model.errors import UsageError, did_you_mean
+from kernel_usage.tools.arguments import Caller
+from kernel_usage.tools.catalog import REQUIRED, TOOL_MODULES, Parameter, Tool, load_tool
 
 NAME = "ck-kernel-resource-usage"
 INSTRUCTIONS = (

@@ -3,8 +3,8 @@ import re
 
 import pytest
 
-from kernel_usage.core.errors import UsageError
-from kernel_usage.core.gpus import AMD_GPUS
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.gpus import AMD_GPUS
 from support import FLAG, PYPI_CLANG, by_label, call, compiler_says, run
 
 # LLVM 22 no longer knows these two; they are gfx942's entry in the table.

@@ -1,7 +1,7 @@
 import pytest
 
 from kernel_usage.analysis.findings import find
-from kernel_usage.core.kernel import Kernel
+from kernel_usage.model.kernel import Kernel
 from support import DATA, call, compile_device
 
 

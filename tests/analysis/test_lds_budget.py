@@ -1,6 +1,6 @@
 import pytest
 
-from kernel_usage.core.errors import UsageError
+from kernel_usage.model.errors import UsageError
 from support import call
 
 

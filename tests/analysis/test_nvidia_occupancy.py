@@ -3,7 +3,7 @@ import random
 import pytest
 
 from cuda import toolkit
-from kernel_usage.core.gpus import NVIDIA_GPUS
+from kernel_usage.model.gpus import NVIDIA_GPUS
 from support import call, need, run
 
 # Device properties are an input of NVIDIA's calculator; its own tables give the rest.

@@ -1,7 +1,7 @@
 import itertools
 
 from kernel_usage.analysis.traits import shared_traits
-from kernel_usage.core.kernel import Kernel
+from kernel_usage.model.kernel import Kernel
 
 PARTS = (("d32", "d64", "d128"), ("fp16", "bf16"), ("lse", "plain"), ("dropout", "keep"), "ab")
 

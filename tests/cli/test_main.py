@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from kernel_usage.operations.catalog import TOOL_MODULES
+from kernel_usage.tools.catalog import TOOL_MODULES
 from support import COMMAND, TARGET, add_endless_unit, cli, eventually, processes_naming
 from synthetic import write_log
 

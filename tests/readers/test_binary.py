@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from kernel_usage.core.errors import UsageError
+from kernel_usage.model.errors import UsageError
 from support import DATA, FLAG, HIP, SAMPLE, call, compiler_says, figures, need, run
 
 SOURCE = DATA / "kernels.hip"

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from kernel_usage.core.errors import UsageError
+from kernel_usage.model.errors import UsageError
 from support import DATA, call, compile_device, compiler_says, edit, figures, need, run
 
 

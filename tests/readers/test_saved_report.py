@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from kernel_usage.core.errors import UsageError
+from kernel_usage.model.errors import UsageError
 from support import call, cli, compiler_says, figures
 
 

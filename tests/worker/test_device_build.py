@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from kernel_usage.core.errors import UsageError
+from kernel_usage.model.errors import UsageError
 from support import (
     PYPI_CLANG,
     analyze,

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from kernel_usage.core.errors import UsageError
+from kernel_usage.model.errors import UsageError
 from support import analyze, call
 
 AGENT = "*******\nAgent {}\n*******\n  Name:   {}\n  Compute Unit:   {}\n      Name:   {}\n"

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from kernel_usage.core.errors import UsageError
+from kernel_usage.model.errors import UsageError
 from support import TARGET, analyze, call, contents, edit, need
 
 

@@ -5,9 +5,9 @@ from functools import lru_cache
 from math import ceil
 from typing import NamedTuple
 
-from kernel_usage.core.gpus import AmdGpu, amd_gpu, round_up
-from kernel_usage.core.kernel import Kernel
-from kernel_usage.core.overview import plural
+from kernel_usage.analysis.overview import plural
+from kernel_usage.model.gpus import AmdGpu, amd_gpu, round_up
+from kernel_usage.model.kernel import Kernel
 
 _SGPR_STEPS = {10: 80, 9: 88, 8: 100}  # waves: the most SGPRs that allow them, on gfx9
 _MOST_SGPRS = 108

@@ -8,10 +8,10 @@ from typing import Any
 import tomli_w
 
 from kernel_usage.analysis.selection import matches_name
-from kernel_usage.core.errors import UsageError, check_format, did_you_mean
-from kernel_usage.core.gpus import check_arch, chip
-from kernel_usage.core.kernel import Kernel
-from kernel_usage.core.patterns import matches_unit
+from kernel_usage.model.errors import UsageError, check_format, did_you_mean
+from kernel_usage.model.gpus import check_arch, chip
+from kernel_usage.model.kernel import Kernel
+from kernel_usage.model.patterns import matches_unit
 
 FORMAT = 1
 LIMITS = {

@@ -4,8 +4,8 @@ import re
 import shlex
 from dataclasses import dataclass
 
-from kernel_usage.core.errors import UsageError
-from kernel_usage.core.gpus import amd_gpu
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.gpus import amd_gpu
 
 # It adds a wait after every instruction, so it changes any kernel, by the way candidates come.
 CHANGING_CONTROL = ["-mllvm", "-amdgpu-waitcnt-forcezero"]

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from kernel_usage.analysis.overview import TROUBLES, plural
 from kernel_usage.analysis.pairing import Pair, pair_kernels, unpaired_kin
-from kernel_usage.core.gpus import chip
-from kernel_usage.core.kernel import FIGURES, Evidence, Kernel
-from kernel_usage.core.overview import TROUBLES, plural
+from kernel_usage.model.gpus import chip
+from kernel_usage.model.kernel import FIGURES, Evidence, Kernel
 
 Verdict = Literal["ok", "regression", "inconclusive"]
 Status = Literal["regression", "improved", "changed", "added", "removed", "same"]

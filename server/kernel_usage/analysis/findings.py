@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 from kernel_usage.analysis.amd_occupancy import explain_kernel, gpu_of, resident_workgroups
 from kernel_usage.analysis.nvidia_occupancy import MOST_REGISTERS
-from kernel_usage.core.gpus import nvidia_gpu
-from kernel_usage.core.kernel import Kernel
-from kernel_usage.core.overview import badness
+from kernel_usage.analysis.overview import badness
+from kernel_usage.model.gpus import nvidia_gpu
+from kernel_usage.model.kernel import Kernel
 
 Severity = Literal["serious", "warning", "note"]
 

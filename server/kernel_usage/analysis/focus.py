@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from kernel_usage.analysis.amd_occupancy import gpu_of
-from kernel_usage.core.errors import UsageError
-from kernel_usage.core.gpus import nvidia_gpu
-from kernel_usage.core.kernel import Evidence, Kernel
-from kernel_usage.core.overview import badness, plural
+from kernel_usage.analysis.overview import badness, plural
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.gpus import nvidia_gpu
+from kernel_usage.model.kernel import Evidence, Kernel
 
 FocusName = Literal[
     "vgpr_spill", "sgpr_spill", "scratch", "occupancy", "lds", "registers", "dynamic_stack"

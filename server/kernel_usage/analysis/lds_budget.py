@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 from math import ceil
 
-from kernel_usage.core.errors import UsageError
-from kernel_usage.core.gpus import AMD_GPUS, amd_gpu
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.gpus import AMD_GPUS, amd_gpu
 
 _BITS = {"fp64": 64, "fp32": 32, "int32": 32, "fp16": 16, "bf16": 16, "fp8": 8, "bf8": 8}
 _BITS |= {"int8": 8, "int4": 4, "pk_fp4": 4}

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
+from kernel_usage.analysis.labels import title
 from kernel_usage.analysis.names import demangle
-from kernel_usage.core.gpus import chip
-from kernel_usage.core.instructions import UNSTABLE
-from kernel_usage.core.kernel import Kernel
-from kernel_usage.core.labels import title
-from kernel_usage.core.overview import badness
+from kernel_usage.analysis.overview import badness
+from kernel_usage.isa.instructions import UNSTABLE
+from kernel_usage.model.gpus import chip
+from kernel_usage.model.kernel import Kernel
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,9 @@
 """Picks kernels by a pattern."""
 
 from kernel_usage.analysis.names import demangle
-from kernel_usage.core.errors import UsageError
-from kernel_usage.core.kernel import Kernel
-from kernel_usage.core.patterns import matches, matches_unit
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.kernel import Kernel
+from kernel_usage.model.patterns import matches, matches_unit
 
 
 def matches_name(pattern: str, kernel: Kernel) -> bool:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from math import sqrt
 
+from kernel_usage.analysis.labels import unit_parts
 from kernel_usage.analysis.names import demangle, parse_name
-from kernel_usage.core.kernel import Kernel
-from kernel_usage.core.labels import unit_parts
+from kernel_usage.model.kernel import Kernel
 
 FEWEST_KERNELS = 20
 MOST_NAMES_PARSED = 5_000

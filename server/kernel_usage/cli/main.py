@@ -17,10 +17,10 @@ from kernel_usage.cli.output import (
     print_answer,
     progress_display,
 )
-from kernel_usage.core.document import printable
-from kernel_usage.core.errors import UsageError, explain_os_error
-from kernel_usage.operations.arguments import Caller
-from kernel_usage.operations.catalog import TOOL_MODULES, Parameter, Tool, load_tool
+from kernel_usage.model.errors import UsageError, explain_os_error
+from kernel_usage.render.document import printable
+from kernel_usage.tools.arguments import Caller
+from kernel_usage.tools.catalog import TOOL_MODULES, Parameter, Tool, load_tool
 
 _OTHER_SPELLINGS = {"cmake_options": ["-D"], "jobs": ["-j"], "candidates": ["--candidate"]}
 _BISECT_SKIP = 125

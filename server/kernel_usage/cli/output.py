@@ -8,10 +8,10 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
-from kernel_usage.core.document import printable, to_markdown
-from kernel_usage.operations.catalog import TOOL_MODULES
+from kernel_usage.render.document import printable, to_markdown
 from kernel_usage.render.layout import layout
 from kernel_usage.render.spreadsheet import to_spreadsheet
+from kernel_usage.tools.catalog import TOOL_MODULES
 
 Format = Literal["table", "markdown", "csv", "json", "html"]
 OnProgress = Callable[[str, float, float | None], None]

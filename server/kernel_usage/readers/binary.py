@@ -4,9 +4,9 @@ from pathlib import Path
 
 import msgpack
 
-from kernel_usage.core.code_object import arch_of_target, kernel_from_metadata
-from kernel_usage.core.errors import UsageError
-from kernel_usage.core.kernel import Evidence
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.kernel import Evidence
+from kernel_usage.parse.code_object import arch_of_target, kernel_from_metadata
 from kernel_usage.readers import elf
 from kernel_usage.readers.bundles import BUNDLE_MAGIC, COMPRESSED_MAGIC, bundle_entries
 from kernel_usage.readers.cuda_tools import read_cuda_binary

@@ -5,7 +5,7 @@ import struct
 import zlib
 from collections.abc import Iterator
 
-from kernel_usage.core.errors import UsageError
+from kernel_usage.model.errors import UsageError
 from kernel_usage.readers.elf import Span
 
 BUNDLE_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from kernel_usage.core.assembly import is_amd_assembly, parse_assembly
-from kernel_usage.core.errors import UsageError
-from kernel_usage.core.kernel import Evidence
-from kernel_usage.core.remarks import arch_in_log_name, parse_remarks
-from kernel_usage.core.text import text_pieces
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.kernel import Evidence
+from kernel_usage.parse.assembly import is_amd_assembly, parse_assembly
+from kernel_usage.parse.remarks import arch_in_log_name, parse_remarks
+from kernel_usage.parse.text import text_pieces
 from kernel_usage.readers.binary import BINARY_MAGICS, read_binary
 from kernel_usage.readers.cuda_listings import is_cuda_dump, is_ptx, parse_cuda_dump
 from kernel_usage.readers.cuda_tools import read_cuda_binary, read_ptx

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from math import prod
 
-from kernel_usage.core.instructions import UNSTABLE, Instruction, LabelNumbers, summarise
-from kernel_usage.core.kernel import Kernel
+from kernel_usage.isa.instructions import UNSTABLE, Instruction, LabelNumbers, summarise
+from kernel_usage.model.kernel import Kernel
 
 _ARCH = re.compile(r"(?:^arch = |code for |\.target\s+)(sm_\d+[af]?)", re.MULTILINE)
 _PTX_ENTRY = re.compile(r"\.entry\s+([\w$]+)(.*?)^\{(.*?)^\}", re.MULTILINE | re.DOTALL)

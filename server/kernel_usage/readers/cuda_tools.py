@@ -7,9 +7,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from kernel_usage.core.errors import UsageError
-from kernel_usage.core.kernel import FIGURES, Evidence
-from kernel_usage.core.text import read_text
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.kernel import FIGURES, Evidence
+from kernel_usage.parse.text import read_text
 from kernel_usage.readers.cuda_listings import parse_cuda_dump, parse_ptx
 from kernel_usage.readers.listings import keep_listing, point_at_listing
 from kernel_usage.readers.ptxas_log import PtxasLog

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO, Any, NamedTuple
 
-from kernel_usage.core.errors import UsageError
-from kernel_usage.core.gpus import round_up
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.gpus import round_up
 from kernel_usage.readers.request import Foreign
 
 ELF_MAGIC = b"\x7fELF"

@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from kernel_usage.core.errors import UsageError
-from kernel_usage.core.kernel import FIGURES, Evidence, Kernel
-from kernel_usage.environment.worker_client import Worker
+from kernel_usage.machines.worker_client import Worker
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.kernel import FIGURES, Evidence, Kernel
 from kernel_usage.readers.binary import BINARY_MAGICS
 from kernel_usage.readers.by_content import read_file
 from kernel_usage.readers.ir import IR_SUFFIXES, Module, read_module

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from kernel_usage.core.errors import UsageError
-from kernel_usage.core.gpus import chip
-from kernel_usage.core.kernel import Evidence, Kernel
-from kernel_usage.core.text import read_text
-from kernel_usage.environment.worker_client import Worker
+from kernel_usage.machines.worker_client import Worker
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.gpus import chip
+from kernel_usage.model.kernel import Evidence, Kernel
+from kernel_usage.parse.text import read_text
 from kernel_usage.readers.listings import keep_listing
 from kernel_usage.readers.request import Foreign, Request
 

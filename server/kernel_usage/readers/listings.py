@@ -4,9 +4,9 @@ import contextlib
 import gzip
 import time
 
-from kernel_usage.core.files import digest_of, write_atomically
-from kernel_usage.core.kernel import Kernel
-from kernel_usage.environment.home import cache_folder
+from kernel_usage.files import digest_of, write_atomically
+from kernel_usage.model.kernel import Kernel
+from kernel_usage.state.folders import cache_folder
 
 DAYS_KEPT = 7
 

@@ -2,9 +2,9 @@
 
 import re
 
-from kernel_usage.core.build_output import lines_with
-from kernel_usage.core.kernel import Evidence, Kernel
-from kernel_usage.core.overview import plural
+from kernel_usage.analysis.overview import plural
+from kernel_usage.model.kernel import Evidence, Kernel
+from kernel_usage.parse.build_output import lines_with
 
 _LINE = re.compile(
     r"Compiling entry function '(?P<entry>[^'\n]+)'(?: for '(?P<arch>sm_\w+)')?"

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from kernel_usage.core.errors import UsageError
-from kernel_usage.core.gpus import chip
-from kernel_usage.core.kernel import Evidence
-from kernel_usage.environment.machine import LocalMachine, Machine
+from kernel_usage.machines.machine import LocalMachine, Machine
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.gpus import chip
+from kernel_usage.model.kernel import Evidence
 
 
 class Foreign(UsageError):

@@ -7,11 +7,11 @@ import json
 import re
 from typing import Any
 
-from kernel_usage.core.errors import UsageError, check_format
-from kernel_usage.core.kernel import FIGURES, Evidence, Kernel
-from kernel_usage.core.report_files import FORMULA
-from kernel_usage.core.text import MAX_LINE_CHARACTERS
+from kernel_usage.model.errors import UsageError, check_format
+from kernel_usage.model.kernel import FIGURES, Evidence, Kernel
+from kernel_usage.parse.text import MAX_LINE_CHARACTERS
 from kernel_usage.readers.request import Foreign
+from kernel_usage.render.report_files import FORMULA
 
 REPORT_FORMAT = 1
 

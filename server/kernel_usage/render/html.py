@@ -5,9 +5,9 @@ from typing import Any
 
 import jinja2
 
-from kernel_usage.core.document import cell_text, is_numeric
-from kernel_usage.core.gpus import amd_gpu
-from kernel_usage.core.kernel import FIGURES
+from kernel_usage.model.gpus import amd_gpu
+from kernel_usage.model.kernel import FIGURES
+from kernel_usage.render.document import cell_text, is_numeric
 from kernel_usage.render.layout import Answer, layout, vendor_of
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from kernel_usage.core.document import Document, Heading, Listing, Paragraph, Table, cell_text
-from kernel_usage.core.kernel import FIGURES
-from kernel_usage.core.overview import plural
-from kernel_usage.core.report_files import kernel_table, occupancy_tables
+from kernel_usage.analysis.overview import plural
+from kernel_usage.model.kernel import FIGURES
+from kernel_usage.render.document import Document, Heading, Listing, Paragraph, Table, cell_text
+from kernel_usage.render.report_files import kernel_table, occupancy_tables
 
 Answer = Mapping[str, Any]
 

@@ -1,7 +1,7 @@
 """An answer's main list as CSV."""
 
-from kernel_usage.core.report_files import CSV_COLUMNS, to_csv
 from kernel_usage.render.layout import Answer, rows_table, vendor_of
+from kernel_usage.render.report_files import CSV_COLUMNS, to_csv
 
 _LISTS = ("changes", "violations", "targets", "candidates", "edits", "restored", "runs")
 

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from kernel_usage.core import document as doc
+from kernel_usage.render import document as doc
 
 _STYLES = {"lead": "bold", "warning": "yellow", "serious": "bold red"}
 _SEVERITIES = {"finding-serious": "bold red", "finding-warning": "yellow", "finding-note": "cyan"}

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Sequence
 
-from kernel_usage.core.assembly import is_amd_assembly, parse_assembly
-from kernel_usage.core.blocks import REMARK_ORDER
-from kernel_usage.core.kernel import Kernel
-from kernel_usage.core.remarks import parse_remarks
+from kernel_usage.model.kernel import Kernel
+from kernel_usage.parse.assembly import is_amd_assembly, parse_assembly
+from kernel_usage.parse.remark_blocks import REMARK_ORDER
+from kernel_usage.parse.remarks import parse_remarks
 from kernel_usage.worker.processes import Outcome, run
 from kernel_usage.worker.tree import BuildTree
 from kernel_usage.worker.unit import Unit

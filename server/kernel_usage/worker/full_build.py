@@ -7,9 +7,9 @@ import re
 from pathlib import Path
 from typing import Iterator, Sequence
 
-from kernel_usage.core.files import write_atomically
-from kernel_usage.core.remarks import parse_remarks
-from kernel_usage.core.text import plain_text
+from kernel_usage.files import write_atomically
+from kernel_usage.parse.remarks import parse_remarks
+from kernel_usage.parse.text import plain_text
 from kernel_usage.worker.capacity import default_jobs
 from kernel_usage.worker.processes import Outcome, start
 from kernel_usage.worker.tally import Tally

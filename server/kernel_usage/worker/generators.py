@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import re
 
-from kernel_usage.core.errors import UsageError
-from kernel_usage.core.files import digest_of, read_json, write_json
+from kernel_usage.files import digest_of, read_json, write_json
+from kernel_usage.model.errors import UsageError
 from kernel_usage.worker.processes import run
 from kernel_usage.worker.snapshot import stamp_of
 from kernel_usage.worker.tree import BuildTree

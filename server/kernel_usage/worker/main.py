@@ -13,7 +13,7 @@ import time
 import traceback
 from typing import Any
 
-from kernel_usage.core.errors import UsageError, explain_os_error
+from kernel_usage.model.errors import UsageError, explain_os_error
 from kernel_usage.worker.service import Service
 
 _output_lock = threading.Lock()

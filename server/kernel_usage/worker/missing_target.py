@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Iterable, Sequence
 
-from kernel_usage.core.errors import did_you_mean
+from kernel_usage.model.errors import did_you_mean
 
 # Parts of file names for which CK's wrappers make no target, and what each needs.
 _NEEDS = {

@@ -9,7 +9,7 @@ import subprocess
 import time
 from typing import NamedTuple, Sequence
 
-from kernel_usage.core.text import plain_text
+from kernel_usage.parse.text import plain_text
 
 _OUT_OF_MEMORY = re.compile(r"command: Killed|^Killed|out of memory|bad_alloc|code=137", re.M)
 _ERROR = re.compile(r"\berror\b:?|CMake Error|Error:|Unknown command line argument")

@@ -8,9 +8,9 @@ import tempfile
 from pathlib import Path
 from typing import Any, Sequence
 
-from kernel_usage.core.errors import UsageError
-from kernel_usage.core.gpus import chip
-from kernel_usage.core.remarks import REMARK_FLAG
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.gpus import chip
+from kernel_usage.parse.remarks import REMARK_FLAG
 from kernel_usage.worker.compiling import for_front_end, kernels_of
 from kernel_usage.worker.processes import run
 from kernel_usage.worker.toolchain import Compiler, describe, find_compiler, installed

@@ -10,9 +10,9 @@ import tarfile
 from pathlib import Path
 from typing import Any
 
-from kernel_usage.core.errors import UsageError
-from kernel_usage.core.files import write_atomically
-from kernel_usage.core.flag_lines import add_lines
+from kernel_usage.files import write_atomically
+from kernel_usage.model.errors import UsageError
+from kernel_usage.parse.flag_lines import add_lines
 from kernel_usage.worker import replay, trials
 from kernel_usage.worker.device_build import build_device
 from kernel_usage.worker.full_build import build_full

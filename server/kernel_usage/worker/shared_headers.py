@@ -10,7 +10,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Sequence
 
-from kernel_usage.core.files import digest_of
+from kernel_usage.files import digest_of
 from kernel_usage.worker.compiling import (
     Compiled,
     compile_unit,

@@ -10,10 +10,10 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Iterable, Iterator, Tuple
 
-from kernel_usage.core.build_output import SOURCE_SUFFIXES
-from kernel_usage.core.files import digest_of
-from kernel_usage.core.flag_lines import remove_lines
-from kernel_usage.core.remarks import REMARK_FLAG
+from kernel_usage.files import digest_of
+from kernel_usage.parse.build_output import SOURCE_SUFFIXES
+from kernel_usage.parse.flag_lines import remove_lines
+from kernel_usage.parse.remarks import REMARK_FLAG
 
 Stamp = Tuple[int, int, int]
 

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from typing import IO, Any, Callable
 
-from kernel_usage.core.files import digest_of, folder_bytes, read_json, write_json
+from kernel_usage.files import digest_of, folder_bytes, read_json, write_json
 
 MOST_KEPT = 12
 DAYS_KEPT = 30

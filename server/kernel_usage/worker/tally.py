@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any, Sequence
 
-from kernel_usage.core.build_output import NOTE_PREFIX
+from kernel_usage.parse.build_output import NOTE_PREFIX
 from kernel_usage.worker.tree import BuildTree
 from kernel_usage.worker.unit import Unit
 

@@ -9,11 +9,11 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any, Iterator, NamedTuple, Sequence
 
-from kernel_usage.core.errors import UsageError
-from kernel_usage.core.files import digest_of, read_json, write_json
-from kernel_usage.core.flag_lines import flagged_targets
-from kernel_usage.core.patterns import matches_unit
-from kernel_usage.core.remarks import REMARK_FLAG
+from kernel_usage.files import digest_of, read_json, write_json
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.patterns import matches_unit
+from kernel_usage.parse.flag_lines import flagged_targets
+from kernel_usage.parse.remarks import REMARK_FLAG
 from kernel_usage.worker.unit import Unit, is_gpu_command, split_command
 
 FILE_API = ".cmake/api/v1"

@@ -12,10 +12,10 @@ import sys
 from pathlib import Path
 from typing import Iterator, NamedTuple
 
-from kernel_usage.core.ck import SUGGESTED_IMAGE
-from kernel_usage.core.errors import UsageError
-from kernel_usage.core.files import digest_of, write_atomically
-from kernel_usage.core.gpus import AMD_ARCH
+from kernel_usage.files import digest_of, write_atomically
+from kernel_usage.model.ck import SUGGESTED_IMAGE
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.gpus import AMD_ARCH
 from kernel_usage.worker.processes import run
 
 _VARIABLES_THAT_CHANGE_CODE = (

@@ -10,10 +10,10 @@ import time
 from pathlib import Path
 from typing import Any, Callable, Iterator, Sequence
 
-from kernel_usage.core.errors import UsageError
-from kernel_usage.core.files import read_json, write_atomically, write_json
-from kernel_usage.core.gpus import chip
-from kernel_usage.core.remarks import REMARK_FLAG
+from kernel_usage.files import read_json, write_atomically, write_json
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.gpus import chip
+from kernel_usage.parse.remarks import REMARK_FLAG
 from kernel_usage.worker.missing_target import explain_missing_target
 from kernel_usage.worker.processes import Outcome, run
 from kernel_usage.worker.snapshot import Snapshot

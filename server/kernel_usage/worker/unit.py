@@ -7,8 +7,8 @@ import shlex
 from functools import lru_cache
 from typing import NamedTuple
 
-from kernel_usage.core.gpus import chip
-from kernel_usage.core.remarks import REMARK_FLAG
+from kernel_usage.model.gpus import chip
+from kernel_usage.parse.remarks import REMARK_FLAG
 
 _GPU_COMMAND = re.compile(r"-x ?hip\b|--offload-arch=|--cuda-gpu-arch=|hipcc |\.hip\"?$")
 _ARCH_FLAGS = ("--offload-arch=", "--cuda-gpu-arch=", "--amdgpu-target=")

@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Dict
 
-from kernel_usage.core.files import digest_of, read_json, write_atomically, write_json
+from kernel_usage.files import digest_of, read_json, write_atomically, write_json
 from kernel_usage.worker.compiling import Compiled
 from kernel_usage.worker.tree import BuildTree
 from kernel_usage.worker.unit import Unit

@@ -1,0 +1,123 @@
+"""The counts of a report, and what must be said before them."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_left
+from collections import Counter
+from operator import attrgetter
+from typing import Sequence
+
+from kernel_usage.model.gpus import AMD_GPUS, NVIDIA_GPUS, amd_gpu, chip
+from kernel_usage.model.kernel import Evidence, Kernel
+
+NO_KERNELS = (
+    "No kernels were found. A log has them only if the units were really compiled (not up to date, "
+    "not from ccache) with -Rpass-analysis=kernel-resource-usage, and standard error was captured. "
+    "The flag must be on the libraries that hold the kernels too, and with -fgpu-rdc the figures "
+    "exist only in the linked binary."
+)
+TROUBLES = {
+    "amd": {
+        "vgpr_spill": "VGPR spills",
+        "sgpr_spill": "SGPR spills",
+        "scratch_size": "scratch",
+        "dynamic_stack": "a dynamic stack",
+    },
+    "nvidia": {
+        "spill_stores": "register spills",
+        "stack_frame": "a stack frame",
+        "dynamic_stack": "a dynamic stack",
+    },
+}
+
+
+def count_troubles(evidence: Evidence) -> dict[str, int | None]:
+    """How many kernels have each trouble; None where no kernel's figure is known."""
+    counts: dict[str, int | None] = {"kernels": len(evidence.kernels)}
+    for figure in TROUBLES[evidence.vendor]:
+        known = [value for value in map(attrgetter(figure), evidence.kernels) if value is not None]
+        counts[figure.replace("_size", "")] = sum(map(bool, known)) if known else None
+    return counts
+
+
+def count_waves(kernels: Sequence[Kernel]) -> dict[str, int]:
+    waves = Counter(min(k.occupancy, 4) if k.occupancy else None for k in kernels)
+    counts = {"1": waves[1], "2": waves[2], "3": waves[3], "4+": waves[4]}
+    return {**counts, "unknown": waves[None]} if waves[None] else counts
+
+
+def vgpr_buckets(evidence: Evidence) -> list[tuple[str, int, int]]:
+    """(range of effective VGPRs, waves that it allows, kernels), given one known architecture."""
+    gpu = amd_gpu(evidence.archs[0]) if len(evidence.archs) == 1 else None
+    if gpu is None:
+        return []
+    tops, waves = zip(*gpu.cliffs())
+    used = (k.effective_vgprs for k in evidence.kernels if k.effective_vgprs is not None)
+    counts = Counter(min(bisect_left(tops, vgprs), len(tops) - 1) for vgprs in used)
+    return [
+        (f"{tops[step - 1] + 1 if step else 0}-{top}", waves[step], counts[step])
+        for step, top in enumerate(tops)
+    ]
+
+
+def badness(kernel: Kernel) -> tuple[int, ...]:
+    """Sorts the worst kernel first: by scratch, then spills, then occupancy."""
+    return (
+        -(kernel.scratch_size or kernel.stack_frame or 0),
+        -bool(kernel.dynamic_stack),
+        -(kernel.vgpr_spill or kernel.spill_stores or 0),
+        -(kernel.sgpr_spill or 0),
+        kernel.occupancy or 0,
+        -(kernel.effective_vgprs or kernel.registers or 0),
+    )
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def headline(evidence: Evidence) -> str:
+    if not evidence.kernels:
+        why = re.sub(r"(?<=\.) .*", "", evidence.gaps[0]) if evidence.gaps else None
+        return f"No kernels to report. {why}" if why else "No kernels were found."
+    kernels = evidence.kernels
+    counts = dict(zip(TROUBLES[evidence.vendor].values(), [*count_troubles(evidence).values()][1:]))
+    found = [f"{count:,} with {trouble}" for trouble, count in counts.items() if count]
+    unknown = sum(1 for kernel in kernels if kernel.unknown_figures())
+    if unknown:
+        found.append(f"{unknown:,} with unknown figures")
+    absent = [trouble for trouble, count in counts.items() if count == 0]
+    text = ", ".join(found) or f"none has {', '.join(absent[:-1])} or {absent[-1]}"
+    waves = sorted({kernel.occupancy for kernel in kernels if kernel.occupancy})
+    if waves:
+        span = f"{waves[0]} to {waves[-1]}" if len(waves) > 1 else str(waves[0])
+        text += f"; occupancy {span} waves per SIMD"
+    place = f" on {', '.join(evidence.archs)}" if evidence.archs else ""
+    return f"{'Partial: ' if evidence.gaps else ''}{plural(len(kernels), 'kernel')}{place}: {text}."
+
+
+def caveats(evidence: Evidence) -> list[str]:
+    """Everything that limits the trust in a report, the gravest first."""
+    kernels = evidence.kernels
+    said = [*evidence.gaps, *evidence.notes]
+    if not kernels and not evidence.gaps and not evidence.notes:
+        said.append(NO_KERNELS)
+    unknown = [kernel for kernel in kernels if kernel.unknown_figures()]
+    if unknown:
+        said.append(
+            f"Unknown figures in {plural(len(unknown), 'kernel')}, such as {unknown[0].label} "
+            f"({', '.join(unknown[0].unknown_figures())}): the source has no number for them."
+        )
+    if any(kernel.arch is None for kernel in kernels):
+        said.append("The architecture is unknown, so what depends on it is left out. Give `arch`.")
+    said += [
+        f"{arch} is not in the GPU table: the compiler's figures stand, but effective VGPRs, "
+        "limiters and cliffs cannot be derived."
+        for arch in evidence.archs
+        if chip(arch) not in AMD_GPUS and chip(arch) not in NVIDIA_GPUS
+    ]
+    for kind, how in (("derived", "derived, not the compiler's"), ("approximate", "approximate")):
+        figures = Counter(figure for kernel in kernels for figure in getattr(kernel, kind))
+        said += [f"{name} is {how}, in {plural(n, 'kernel')}." for name, n in figures.items()]
+    return said

@@ -1,0 +1,1 @@
+"""The caller's side of a build: the checkout, checked settings and the worker's project."""

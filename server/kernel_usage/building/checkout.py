@@ -1,0 +1,69 @@
+"""Finds the root of the project that a folder belongs to."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernel_usage.model.errors import UsageError
+from kernel_usage.state.folders import host_path
+
+_CK_MARKS = (".ck-project-root", "script/cmake-ck-dev.sh")
+_IN_MONOREPO = "projects/composablekernel"
+_UNSAFE_IN_CMAKE = re.compile(r'[;$`"\\\n|]')
+
+
+@dataclass(frozen=True)
+class Checkout:
+    root: Path
+    is_ck: bool
+
+
+def find_checkout(repo: str | None, any_project: bool = False) -> Checkout:
+    start = host_path(repo).resolve()
+    if not start.exists():
+        raise UsageError(f"{start} does not exist. Give `repo`, a folder in your CK checkout.")
+    root = _ck_root(start)
+    if root:
+        return Checkout(root, is_ck=True)
+    if any_project:
+        return Checkout(_cmake_root(start), is_ck=False)
+    monorepos = (folder / _IN_MONOREPO for folder in start.parents)
+    where = next((str(path) for path in monorepos if _is_ck(path)), "a folder in your CK checkout")
+    raise UsageError(
+        f"{start} is not in a Composable Kernel checkout. Go to {where}, or give it as `repo`. "
+        "For another CMake project with HIP code, set `any_project`."
+    )
+
+
+def lies_in_checkout(path: Path) -> bool:
+    return any(
+        _is_ck(folder) or ((folder / ".git").exists() and (folder / "CMakeLists.txt").exists())
+        for folder in (path.parent.resolve() / path.name).parents
+    )
+
+
+def check_buildable_path(path: str) -> None:
+    unsafe = _UNSAFE_IN_CMAKE.search(path)
+    if unsafe:
+        raise UsageError(
+            f"CMake would misread {unsafe.group()!r} in the path {path!r}. Move or rename it."
+        )
+
+
+def _is_ck(folder: Path) -> bool:
+    return any((folder / mark).is_file() for mark in _CK_MARKS)
+
+
+def _ck_root(start: Path) -> Path | None:
+    return next(filter(_is_ck, (start / _IN_MONOREPO, start, *start.parents)), None)
+
+
+def _cmake_root(start: Path) -> Path:
+    for folder in (start, *start.parents):
+        file = folder / "CMakeLists.txt"
+        if file.is_file() and re.search(rb"(?im)^\W*project\s*\(", file.read_bytes()):
+            files = (*folder.rglob("CMakeLists.txt"), *folder.rglob("*.cmake"))
+            if any(re.search(rb"(?i)(?<![a-z])hip|offload-arch", f.read_bytes()) for f in files):
+                return folder
+            raise UsageError(f"No CMake file in {folder} mentions HIP. Give another `repo`.")
+    raise UsageError(f"No CMakeLists.txt at or above {start} starts a project. Give `repo`.")

@@ -1,0 +1,78 @@
+"""The command line of scripts/parse_resource_usage.py."""
+
+from __future__ import annotations
+
+import argparse
+import glob
+import os
+import shutil
+import subprocess
+import sys
+
+from kernel_usage.analysis.labels import assign_labels
+from kernel_usage.analysis.overview import caveats, count_troubles, headline
+from kernel_usage.model.errors import UsageError, explain_os_error
+from kernel_usage.model.gpus import check_arch
+from kernel_usage.parse.remarks import arch_in_log_name, parse_remarks
+from kernel_usage.parse.text import text_pieces
+from kernel_usage.render.report_files import report_paths, report_texts
+
+
+def demangle_with_installed_tools(symbols: list[str]) -> dict[str, str]:
+    """LLVM's demanglers go first, the newest first: GNU's gives up on many of CK's names."""
+    newest_first = sorted(glob.glob("/usr/bin/llvm-cxxfilt-*"), reverse=True)
+    commands = [[tool] for tool in ("/opt/rocm/llvm/bin/llvm-cxxfilt", *newest_first)]
+    commands += [["llvm-cxxfilt"], ["c++filt", "--no-recurse-limit"]]
+    names = {symbol: symbol for symbol in symbols}
+    for command in commands:
+        mangled = [symbol for symbol, name in names.items() if name.startswith("_Z")]
+        if mangled and shutil.which(command[0]):
+            done = subprocess.run(
+                command, input="\n".join(mangled), capture_output=True, encoding="utf-8"
+            )
+            if len(done.stdout.splitlines()) == len(mangled):
+                names.update(zip(mangled, done.stdout.splitlines()))
+    return names
+
+
+def report_on_log(log: str, target: str | None, arch: str | None) -> bool:
+    """Prints the counts, writes the two files, and says whether the answer is complete."""
+    with open(log, "rb") as stream:
+        given = check_arch(arch) if arch else arch_in_log_name(log)
+        evidence = parse_remarks(text_pieces(stream), given)
+    evidence.target = target
+    names = demangle_with_installed_tools([kernel.kernel for kernel in evidence.kernels])
+    assign_labels(evidence.kernels, names.__getitem__)
+    print(headline(evidence))
+    for caveat in caveats(evidence):
+        print(f"warning: {caveat}".encode("ascii", "replace").decode(), file=sys.stderr)
+    if not evidence.kernels:
+        return False
+    for name, count in count_troubles(evidence).items():
+        print(f"{name}: {'unknown' if count is None else count}")
+    for path, text in zip(report_paths(log), report_texts(evidence)):
+        with open(path, "w", encoding="utf-8") as file:
+            file.write(text)
+        print(f"wrote {os.path.abspath(path)}")
+    return not evidence.gaps
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        prog="parse_resource_usage.py",
+        description="Writes <log>_report.md and <log>_report.csv from LLVM's resource remarks.",
+    )
+    parser.add_argument("log", help="a build log with -Rpass-analysis=kernel-resource-usage")
+    parser.add_argument("--target", help="the target's name, for the report's title")
+    parser.add_argument("--arch", help="the GPU that the log was built for, such as gfx942")
+    arguments = parser.parse_args()
+    try:
+        return 0 if report_on_log(arguments.log, arguments.target, arguments.arch) else 2
+    except (UsageError, OSError) as error:
+        message = explain_os_error(error) if isinstance(error, OSError) else error
+        print(f"error: {message}", file=sys.stderr)
+        return 2
+
+
+if __name__ == "__main__":
+    sys.exit(main())

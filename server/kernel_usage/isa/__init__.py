@@ -1,0 +1,1 @@
+"""GPU instructions, and what is counted from them."""

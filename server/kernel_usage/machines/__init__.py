@@ -1,0 +1,1 @@
+"""Where a worker runs: this machine or a Docker container."""

@@ -1,0 +1,80 @@
+"""Where commands run. All that a machine must do is start a Python, with a pipe to it."""
+
+import contextlib
+import subprocess
+import sys
+from collections.abc import Iterator
+from typing import Protocol
+
+from kernel_usage.state.folders import cache_folder
+
+
+class Pipe(Protocol):
+    def send(self, data: bytes) -> None: ...
+
+    def receive(self) -> Iterator[bytes]:
+        """The standard output, in chunks that need not be lines, until it ends."""
+
+    def hang_up(self) -> None:
+        """Closes the standard input. Any thread may call it, more than once."""
+
+    def why_it_ended(self) -> str: ...
+
+    def close(self) -> None: ...
+
+
+class Machine(Protocol):
+    @property
+    def container(self) -> str | None: ...
+
+    @property
+    def store(self) -> str | None:
+        """The folder for build trees; None leaves the choice to the worker."""
+
+    def start_python(self, program: str) -> Pipe: ...
+
+
+class LocalMachine:
+    container = None
+
+    @property
+    def store(self) -> str:
+        return str(cache_folder())
+
+    def start_python(self, program: str) -> Pipe:
+        return _ProcessPipe(program)
+
+
+class _ProcessPipe:
+    def __init__(self, program: str) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-B", "-c", program],
+            cwd="/",
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        assert self._process.stdin is not None
+        assert self._process.stdout is not None
+        self._input, self._output = self._process.stdin, self._process.stdout
+
+    def send(self, data: bytes) -> None:
+        self._input.write(data)
+        self._input.flush()
+
+    def receive(self) -> Iterator[bytes]:
+        return iter(self._output.readline, b"")
+
+    def hang_up(self) -> None:
+        with contextlib.suppress(OSError):
+            self._input.close()
+
+    def why_it_ended(self) -> str:
+        return (
+            f"The build process ended (status {self._process.wait()}), perhaps killed for memory."
+        )
+
+    def close(self) -> None:
+        self._output.close()
+        self._process.wait()

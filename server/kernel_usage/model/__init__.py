@@ -1,0 +1,1 @@
+"""What every part speaks: kernels, GPUs, units, compiles, the worker protocol and errors."""

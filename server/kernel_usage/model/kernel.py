@@ -1,0 +1,130 @@
+"""The kernel record, and what a source says about its kernels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any, Sequence
+
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.gpus import amd_gpu
+
+# Each vendor's figures: the name in CSV and JSON, and the heading in a table.
+FIGURES = {
+    "amd": {
+        "vgprs": "VGPR",
+        "agprs": "AGPR",
+        "effective_vgprs": "Eff. VGPR",
+        "total_sgprs": "SGPR",
+        "scratch_size": "Scratch B",
+        "occupancy": "Waves",
+        "sgpr_spill": "SGPR spill",
+        "vgpr_spill": "VGPR spill",
+        "lds_size": "LDS B",
+        "dynamic_stack": "Dyn. stack",
+    },
+    "nvidia": {
+        "registers": "Registers",
+        "spill_stores": "Spill stores B",
+        "spill_loads": "Spill loads B",
+        "stack_frame": "Stack frame B",
+        "shared_memory": "Shared B",
+        "barriers": "Barriers",
+        "dynamic_stack": "Dyn. stack",
+    },
+}
+_OPTIONAL = ("agprs", "effective_vgprs", "barriers", "dynamic_stack")
+_ESSENTIAL = {vendor: [n for n in names if n not in _OPTIONAL] for vendor, names in FIGURES.items()}
+_ESSENTIAL_VALUES = {vendor: attrgetter(*names) for vendor, names in _ESSENTIAL.items()}
+
+
+@dataclass
+class Kernel:
+    """One kernel of one unit for one architecture. `None` is unknown, and never means 0."""
+
+    kernel: str
+    source: str | None = None
+    unit: str | None = None
+    arch: str | None = None
+
+    # In the order of LLVM's remarks.
+    total_sgprs: int | None = None
+    vgprs: int | None = None
+    agprs: int | None = None
+    scratch_size: int | None = None
+    dynamic_stack: bool | None = None
+    occupancy: int | None = None
+    sgpr_spill: int | None = None
+    vgpr_spill: int | None = None
+    lds_size: int | None = None
+    effective_vgprs: int | None = None
+
+    vendor: str = "amd"
+    registers: int | None = None
+    spill_stores: int | None = None
+    spill_loads: int | None = None
+    stack_frame: int | None = None
+    shared_memory: int | None = None
+    barriers: int | None = None
+
+    # Known from assembly, binaries or IR, but not from a log.
+    workgroup_size: int | None = None
+    wavefront_size: int | None = None
+    cu_mode: bool | None = None
+    dynamic_lds: bool | None = None
+    code: dict[str, Any] | None = None
+    attributes: dict[str, str] | None = None
+
+    # Set where one record stands for identical copies of a kernel in several units.
+    copies: int | None = None
+    copy_units: Sequence[str] = ()
+
+    derived: Sequence[str] = ()
+    approximate: Sequence[str] = ()
+    label: str = ""
+
+    def settle_effective_vgprs(self) -> None:
+        gpu = amd_gpu(self.arch)
+        if gpu and ((self.agprs and gpu.agprs == "none") or (self.occupancy or 0) > gpu.max_waves):
+            raise UsageError(
+                f"These figures cannot be for {self.arch}: a kernel has more AGPRs or waves than "
+                "it allows. Give the `arch` that they were built for."
+            )
+        if self.effective_vgprs is not None or self.vgprs is None:
+            return
+        if self.agprs == 0 or (gpu and gpu.agprs == "none"):
+            self.effective_vgprs = self.vgprs
+        elif gpu and self.agprs is not None:
+            self.effective_vgprs = gpu.effective_vgprs(self.vgprs, self.agprs)
+
+    def unknown_figures(self) -> list[str]:
+        """Figures that should be there and are not. Some targets and compilers have no others."""
+        values = _ESSENTIAL_VALUES[self.vendor](self)
+        if None not in values:
+            return []
+        return [name for name, value in zip(_ESSENTIAL[self.vendor], values) if value is None]
+
+    def to_record(self) -> dict[str, Any]:
+        """What `Kernel(**record)` restores."""
+        known = {name: value for name, value in vars(self).items() if value is not None}
+        return {name: value for name, value in known.items() if value != () and name != "label"}
+
+
+@dataclass
+class Evidence:
+    """The kernels of one source. `gaps` say why some may be missing, which makes it incomplete."""
+
+    kernels: list[Kernel] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    target: str | None = None
+    subset: bool = False  # only chosen units were compiled
+    compiler: str | None = None
+
+    @property
+    def vendor(self) -> str:
+        return self.kernels[0].vendor if self.kernels else "amd"
+
+    @property
+    def archs(self) -> list[str]:
+        return sorted({kernel.arch for kernel in self.kernels if kernel.arch})

@@ -1,0 +1,1 @@
+"""Parsers of what compilers and build tools write."""

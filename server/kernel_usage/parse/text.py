@@ -1,0 +1,99 @@
+"""Bytes as people save them, to text in pieces of whole lines."""
+
+from __future__ import annotations
+
+import codecs
+import itertools
+import re
+import zlib
+from pathlib import Path
+from typing import IO, Iterator
+
+from kernel_usage.model.errors import UsageError
+
+PIECE_BYTES = 1 << 20
+MAX_LINE_CHARACTERS = 16 << 20
+MAX_UNPACKED_BYTES = 16 << 30
+MAX_GZIP_RATIO = 500  # real logs reach about 100, and gzip cannot pass 1,032
+
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+def text_pieces(stream: IO[bytes]) -> Iterator[str]:
+    """Pieces that end at a line end (but for the last), with LF line ends and no colours."""
+    rest = ""
+    for text in _decoded(_unpacked(stream)):
+        text = rest + text
+        # A CR at the very end may be the first half of a CRLF.
+        end = max(text.rfind("\n"), text.rfind("\r", 0, -1)) + 1
+        rest = text[end:]
+        if len(rest) > MAX_LINE_CHARACTERS:
+            raise UsageError(
+                f"A line is longer than {MAX_LINE_CHARACTERS >> 20} MiB, so this is no compiler "
+                "output. Check that it is the file you meant."
+            )
+        if end:
+            yield plain_text(text[:end])
+    if rest:
+        yield plain_text(rest)
+
+
+def read_text(path: Path) -> str:
+    with path.open("rb") as stream:
+        return "".join(text_pieces(stream))
+
+
+def plain_text(text: str) -> str:
+    if "\r" in text:
+        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    return _COLOUR.sub("", text) if "\x1b" in text else text
+
+
+def _unpacked(stream: IO[bytes]) -> Iterator[bytes]:
+    blocks = iter(lambda: stream.read(PIECE_BYTES), b"")
+    first = next(blocks, b"")
+    everything = itertools.chain([first], blocks)
+    return _gunzipped(everything) if first.startswith(b"\x1f\x8b") else everything
+
+
+def _gunzipped(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    inflater = zlib.decompressobj(wbits=31)
+    packed = unpacked = 0
+    for block in blocks:
+        while block:
+            if inflater.eof:
+                inflater = zlib.decompressobj(wbits=31)
+            try:
+                data = inflater.decompress(block, PIECE_BYTES)
+            except zlib.error as error:
+                raise UsageError(f"The gzip data is damaged ({error}). Copy it again.") from None
+            rest = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+            packed += len(block) - len(rest)
+            unpacked += len(data)
+            if unpacked > min(MAX_UNPACKED_BYTES, (64 << 20) + MAX_GZIP_RATIO * packed):
+                raise UsageError(
+                    f"The gzip data unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB or over "
+                    f"{MAX_GZIP_RATIO} times its size. If it is a real log, unpack it first."
+                )
+            block = rest
+            yield data
+    yield inflater.flush()
+    if not inflater.eof:
+        raise UsageError("The gzip data is cut off. Copy it again, or pipe it in through zcat.")
+
+
+def _decoded(blocks: Iterator[bytes]) -> Iterator[str]:
+    first = next(blocks, b"")
+    decoder = codecs.getincrementaldecoder(_encoding(first))(errors="replace")
+    for block in itertools.chain([first], blocks):
+        yield decoder.decode(block)
+    yield decoder.decode(b"", final=True)
+
+
+def _encoding(start: bytes) -> str:
+    if start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+        return "utf-16"
+    even_zeros, odd_zeros = start[0:200:2].count(0), start[1:200:2].count(0)
+    if abs(even_zeros - odd_zeros) > len(start[:200]) // 3:
+        return "utf-16-le" if odd_zeros > even_zeros else "utf-16-be"
+    return "utf-8-sig"

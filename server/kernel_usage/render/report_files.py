@@ -1,0 +1,68 @@
+"""The two files that lie beside a log: `<log>_report.md` and `<log>_report.csv`."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from typing import Any, Iterable, Mapping, Sequence
+
+from kernel_usage.analysis.overview import badness, caveats, count_waves, headline, vgpr_buckets
+from kernel_usage.model.kernel import FIGURES, Evidence
+from kernel_usage.render.document import Document, Heading, Paragraph, Table, to_markdown
+
+CSV_COLUMNS = {
+    "amd": ["source", "kernel", *FIGURES["amd"]],
+    "nvidia": ["source", "kernel", "arch", *FIGURES["nvidia"]],
+}
+# A spreadsheet runs a cell that starts like this; an apostrophe before it keeps it text.
+FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+
+def report_paths(log: str) -> tuple[str, str]:
+    stem = re.sub(r"(\.(log|txt))?(\.gz)?$", "", log, count=1)
+    return f"{stem}_report.md", f"{stem}_report.csv"
+
+
+def report_texts(evidence: Evidence) -> tuple[str, str]:
+    kernels = [vars(kernel) for kernel in sorted(evidence.kernels, key=badness)]
+    document: Document = [
+        Heading(f"Kernel resource usage{': ' + evidence.target if evidence.target else ''}", 1),
+        Paragraph(headline(evidence), "lead"),
+        *(Paragraph(caveat, "warning") for caveat in caveats(evidence)),
+    ]
+    if kernels and evidence.vendor == "amd":
+        document += occupancy_tables(count_waves(evidence.kernels), vgpr_buckets(evidence))
+    if kernels:
+        document += [Heading("Kernels, worst first"), kernel_table(kernels, evidence.vendor)]
+    columns = CSV_COLUMNS[evidence.vendor]
+    return to_markdown(document), to_csv(columns, ([k[c] for c in columns] for k in kernels))
+
+
+def occupancy_tables(waves: Mapping[str, int], buckets: Sequence[tuple[str, int, int]]) -> Document:
+    parts: Document = [
+        Heading("Occupancy"),
+        Table(["Waves per SIMD", *waves], [["Kernels", *waves.values()]]),
+    ]
+    if buckets:
+        parts.append(Table(["Effective VGPRs", "Allow waves", "Kernels"], buckets))
+    return parts
+
+
+def kernel_table(
+    kernels: Sequence[Mapping[str, Any]], vendor: str, figures: Sequence[str] = ()
+) -> Table:
+    names = figures or list(FIGURES[vendor])
+    return Table(
+        ["Kernel", *(FIGURES[vendor][name] for name in names)],
+        [[kernel["label"], *(kernel[name] for name in names)] for kernel in kernels],
+    )
+
+
+def to_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(headings)
+    for row in rows:
+        writer.writerow(f"'{c}" if isinstance(c, str) and FORMULA.match(c) else c for c in row)
+    return text.getvalue()

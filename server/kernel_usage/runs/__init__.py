@@ -1,0 +1,1 @@
+"""Stored runs, and the background jobs that fill them in."""

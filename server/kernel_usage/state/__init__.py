@@ -1,0 +1,1 @@
+"""Where state is kept on this machine, and which process owns it."""
