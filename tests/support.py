@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from kernel_usage.tools.arguments import Caller
-from kernel_usage.tools.catalog import load_tool
+from kernel_usage.runs.caller import Caller
+from kernel_usage.tools import load_tool
 from synthetic import REMARKS
 
 ROOT = Path(__file__).parent.parent

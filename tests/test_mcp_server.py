@@ -6,7 +6,8 @@ import sys
 import pytest
 from mcp import Client, StdioServerParameters
 
-from kernel_usage.mcp_server import make_server, tool_list
+from kernel_usage.mcp_schemas import tool_list
+from kernel_usage.mcp_server import make_server
 from support import (
     FLAG,
     IMAGE,

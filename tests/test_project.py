@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from kernel_usage.tools.catalog import TOOL_MODULES
+from kernel_usage.tools import TOOL_NAMES
 from support import ROOT, TARGET, analyze, cli, commit_all, oldest_python, run
 
 PACKAGE = ROOT / "server/kernel_usage"
@@ -23,7 +23,9 @@ LAYERS = [
     {"worker", "analysis", "state"},
     {"render", "machines", "edits"},
     {"building", "readers"},
-    {"runs", "tools"},
+    {"runs"},
+    {"tools"},
+    {"mcp_schemas"},
     {"mcp_server"},
     {"cli"},
     {"__main__"},
@@ -47,7 +49,7 @@ def test_imports_point_one_way(layer):
     names = [name for path in paths for name in imports(path)]
     assert names
     row = next(number for number, layers in enumerate(LAYERS) if layer in layers)
-    allowed = {layer}.union(*LAYERS[:row], {"runs", "tools"} if layer in ("runs", "tools") else ())
+    allowed = {layer}.union(*LAYERS[:row])
     imported = {name[1] for name in names if name[0] == "kernel_usage"}
     assert imported - {layer} <= allowed - {"worker"}
     if layer in SENT_TO_THE_WORKER:
@@ -73,7 +75,7 @@ def test_the_skill_is_valid(tmp_path):
 
 
 def test_the_manual_has_every_tool_and_no_broken_link():
-    assert all(f"`{name}`" in (ROOT / "references/tools.md").read_text() for name in TOOL_MODULES)
+    assert all(f"`{name}`" in (ROOT / "references/tools.md").read_text() for name in TOOL_NAMES)
     for page in PAGES:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             linked = page.parent / file if file else page

@@ -9,7 +9,7 @@ import shutil
 
 import pytest
 
-from kernel_usage.mcp_server import tool_list
+from kernel_usage.mcp_schemas import tool_list
 from support import DATA, call, cli, contents
 
 RELEASE = DATA / "release-d42f4c9"

@@ -31,6 +31,7 @@ def write_atomically(path: Path, data: bytes, durable: bool = False) -> None:
 
 
 def sync_folder(folder: Path) -> None:
+    """Waits until the disk knows the folder's list of files, as after a rename."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -39,6 +40,7 @@ def sync_folder(folder: Path) -> None:
 
 
 def write_json(path: Path, value: Any, durable: bool = False) -> None:
+    """Replaces the file atomically; `durable` is as for `write_atomically`."""
     write_atomically(path, json.dumps(value).encode(), durable)
 
 
@@ -50,12 +52,28 @@ def read_json(path: Path) -> Any:
         return None
 
 
+def write_checked(path: Path, data: bytes) -> None:
+    """Writes a cache's file with a checksum, so that damage cannot pass for content."""
+    write_atomically(path, digest_of(data).encode() + b"\n" + data)
+
+
+def read_checked(path: Path) -> bytes | None:
+    """What `write_checked` wrote, or None if the file is missing or damaged."""
+    try:
+        checksum, _, data = path.read_bytes().partition(b"\n")
+    except OSError:
+        return None
+    return data if checksum == digest_of(data).encode() else None
+
+
 def digest_of(value: Any) -> str:
+    """A short hash of bytes, or of anything that JSON can hold."""
     data = value if isinstance(value, bytes) else json.dumps(value).encode()
     return hashlib.sha256(data).hexdigest()[:20]
 
 
 def folder_bytes(folder: Path) -> int:
+    """The size of all the files below a folder."""
     total = 0
     for parent, _, names in os.walk(folder):
         for name in names:

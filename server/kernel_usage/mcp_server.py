@@ -1,10 +1,10 @@
-"""The MCP face: each tool of the catalog, with schemas made from its signature."""
+"""The MCP face: offers each tool, checks a call's arguments, and passes on its progress."""
 
 import contextlib
 import json
+import logging
 import os
 import signal
-from functools import cache
 from importlib.metadata import version
 from typing import Any, get_origin
 
@@ -14,12 +14,16 @@ import anyio.to_thread
 from mcp import types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from kernel_usage.edits.flag_edit import repair_abandoned_edits
+from kernel_usage.mcp_schemas import adapter_for, tool_list
 from kernel_usage.model.errors import UsageError, did_you_mean
-from kernel_usage.tools.arguments import Caller
-from kernel_usage.tools.catalog import REQUIRED, TOOL_MODULES, Parameter, Tool, load_tool
+from kernel_usage.runs.caller import Caller, OnProgress
+from kernel_usage.tools import TOOL_NAMES, load_tool
+from kernel_usage.tools.shared.declaring import REQUIRED, Parameter, Tool
+
+log = logging.getLogger(__name__)
 
 NAME = "ck-kernel-resource-usage"
 INSTRUCTIONS = (
@@ -27,15 +31,10 @@ INSTRUCTIONS = (
     "then wait_run while it is running; for an existing log or binary call report. Tell the user "
     "`summary` and all `warnings`. null means unknown, never 0."
 )
-_READ_ONLY = ("report", "compare", "wait_run", "verify_repo", "occupancy", "lds_budget")
-_DESTRUCTIVE = ("storage",)
-
-
-def tool_list() -> list[types.Tool]:
-    return [_describe(load_tool(name)) for name in TOOL_MODULES]
 
 
 def make_server() -> Server[Any]:
+    """The server, not yet connected to anything."""
     tools = tool_list()
 
     async def list_tools(context: object, parameters: object) -> types.ListToolsResult:
@@ -51,7 +50,9 @@ def make_server() -> Server[Any]:
 
 
 def serve() -> None:
-    # Nothing to clean up: workers and the guardian act on their closed pipes, whatever the end.
+    """Speaks MCP on standard input and output, until that closes."""
+    # The SDK would hang on SIGINT. There is nothing to clean up here: the workers and the guardian
+    # do that when their pipes close, which covers SIGKILL too.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda number, frame: os._exit(128 + number))
     # A client may start its servers in /.
@@ -72,32 +73,50 @@ async def _serve_stdio() -> None:
 async def _call_tool(
     context: ServerRequestContext[Any], call: types.CallToolRequestParams
 ) -> types.CallToolResult:
-    told = 0.0
-
-    def on_progress(message: str, done: float, total: float | None) -> None:
-        nonlocal told
-        told = max(done, told + 0.001)  # the protocol wants it to rise, also from phase to phase
-        with contextlib.suppress(Exception):  # the client may have given up on the call
-            total = total if total and total >= told else None
-            anyio.from_thread.run(context.session.report_progress, round(told, 3), total, message)
-
+    log.debug("call of %s with %s", call.name, call.arguments)
+    caller = Caller(on_progress=_progress_sender(context))
     try:
-        if call.name not in TOOL_MODULES:
-            raise UsageError(
-                f"There is no tool {call.name}.{did_you_mean(call.name, TOOL_MODULES)}"
-            )
+        if call.name not in TOOL_NAMES:
+            raise UsageError(f"There is no tool {call.name}.{did_you_mean(call.name, TOOL_NAMES)}")
         tool = load_tool(call.name)
-        arguments = _checked(tool, call.arguments or {})
+        arguments = _checked_arguments(tool, call.arguments or {})
         answer = await anyio.to_thread.run_sync(
-            tool.call, Caller(on_progress), arguments, abandon_on_cancel=True
+            tool.call, caller, arguments, abandon_on_cancel=True
         )
+    except anyio.get_cancelled_exc_class():
+        caller.gave_up.set()
+        raise
     except UsageError as error:
-        return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)
-    text = json.dumps(answer, ensure_ascii=False, separators=(",", ":"))
-    return types.CallToolResult(content=[types.TextContent(text=text)], structured_content=answer)
+        log.debug("%s refused: %s", call.name, error)
+        message = types.TextContent(text=_valid_unicode(str(error)))
+        return types.CallToolResult(content=[message], is_error=True)
+    text = _valid_unicode(json.dumps(answer, ensure_ascii=False, separators=(",", ":")))
+    content: list[types.ContentBlock] = [types.TextContent(text=text)]
+    return types.CallToolResult(content=content, structured_content=json.loads(text))
 
 
-def _checked(tool: Tool, given: dict[str, Any]) -> dict[str, Any]:
+def _progress_sender(context: ServerRequestContext[Any]) -> OnProgress:
+    """For a tool's thread to call."""
+    last = 0.0
+
+    def send(message: str, done: float, total: float | None) -> None:
+        nonlocal last
+        last = max(done, last + 0.001)  # the protocol wants it to rise, also from phase to phase
+        total = total if total and total >= last else None
+        report = context.session.report_progress
+        with contextlib.suppress(Exception):  # the client may have given up on the call
+            anyio.from_thread.run(report, round(last, 3), total, _valid_unicode(message))
+
+    return send
+
+
+def _valid_unicode(text: str) -> str:
+    """A file name that is not UTF-8 holds surrogates, on which the SDK's writer would die."""
+    return text.encode(errors="replace").decode()
+
+
+def _checked_arguments(tool: Tool, given: dict[str, Any]) -> dict[str, Any]:
+    """The SDK would ignore an unknown argument without a word."""
     known = {parameter.name: parameter for parameter in tool.parameters}
     for name in given.keys() - known.keys():
         hint = did_you_mean(name, known) or f" It takes {', '.join(known)}."
@@ -113,58 +132,10 @@ def _value(parameter: Parameter, value: Any) -> Any:
     if get_origin(parameter.type) is list and isinstance(value, str):
         # Some clients send a list as its JSON text, and models give one item without the list.
         with contextlib.suppress(ValidationError):
-            return _adapter(parameter.type).validate_json(value)
+            return adapter_for(parameter.type).validate_json(value)
         value = [value]
     try:
-        return _adapter(parameter.type).validate_python(value)
+        return adapter_for(parameter.type).validate_python(value)
     except ValidationError as error:
         problem = error.errors()[0]["msg"]
         raise UsageError(f"`{parameter.name}` cannot be {value!r}. {problem}.") from None
-
-
-@cache
-def _adapter(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
-
-
-def _describe(tool: Tool) -> types.Tool:
-    properties = {}
-    for parameter in tool.parameters:
-        schema = {**_schema(parameter.type), "description": parameter.help}
-        if parameter.default and parameter.default is not REQUIRED:
-            schema["default"] = parameter.default
-        properties[parameter.name] = schema
-    required = [parameter.name for parameter in tool.parameters if parameter.default is REQUIRED]
-    return types.Tool(
-        name=tool.name,
-        description=tool.description,
-        input_schema={"type": "object", "properties": properties, "required": required},
-        output_schema=_schema(tool.answer_type),
-        annotations=types.ToolAnnotations(
-            read_only_hint=tool.name in _READ_ONLY,
-            destructive_hint=tool.name in _DESTRUCTIVE,
-            open_world_hint=tool.name == "resolve_container",
-        ),
-    )
-
-
-def _schema(kind: Any) -> dict[str, Any]:
-    """Without `$ref` and `anyOf`, which some clients mishandle."""
-    schema = _adapter(kind).json_schema()
-    definitions = schema.pop("$defs", {})
-
-    def plain(node: dict[str, Any]) -> dict[str, Any]:
-        node = definitions[node["$ref"].rpartition("/")[2]] if "$ref" in node else node
-        result = {key: value for key, value in node.items() if key not in ("title", "description")}
-        if "anyOf" in result:
-            options = [plain(option) for option in result.pop("anyOf")]
-            result = {key: value for option in options for key, value in option.items()}
-            result["type"] = [option["type"] for option in options]
-        for key in ("items", "additionalProperties"):
-            if isinstance(result.get(key), dict):
-                result[key] = plain(result[key])
-        if "properties" in result:
-            result["properties"] = {name: plain(one) for name, one in result["properties"].items()}
-        return result
-
-    return plain(schema)

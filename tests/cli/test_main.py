@@ -7,14 +7,14 @@ import subprocess
 
 import pytest
 
-from kernel_usage.tools.catalog import TOOL_MODULES
+from kernel_usage.tools import TOOL_NAMES
 from support import COMMAND, TARGET, add_endless_unit, cli, eventually, processes_naming
 from synthetic import write_log
 
 
 def test_every_tool_is_a_subcommand():
     listed = cli("--help").stdout
-    assert all(f" {name.replace('_', '-')} " in listed for name in [*TOOL_MODULES, "serve"])
+    assert all(f" {name.replace('_', '-')} " in listed for name in [*TOOL_NAMES, "serve"])
 
 
 def test_result_on_stdout_and_progress_on_stderr(project):

@@ -12,8 +12,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from kernel_usage.model.errors import UsageError
-from kernel_usage.tools.arguments import Caller
-from kernel_usage.tools.catalog import load_tool
+from kernel_usage.runs.caller import Caller
+from kernel_usage.tools import load_tool
 from support import call, run
 
 MEDIA = "application/vnd.docker."

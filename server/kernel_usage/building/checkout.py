@@ -9,16 +9,21 @@ from kernel_usage.state.folders import host_path
 
 _CK_MARKS = (".ck-project-root", "script/cmake-ck-dev.sh")
 _IN_MONOREPO = "projects/composablekernel"
+_PROJECT_CALL = re.compile(rb"(?im)^\W*project\s*\(")
+_MENTION_OF_HIP = re.compile(rb"(?i)(?<![a-z])hip|offload-arch")
 _UNSAFE_IN_CMAKE = re.compile(r'[;$`"\\\n|]')
 
 
 @dataclass(frozen=True)
 class Checkout:
+    """The root folder of the user's project."""
+
     root: Path
     is_ck: bool
 
 
 def find_checkout(repo: str | None, any_project: bool = False) -> Checkout:
+    """The CK checkout that holds `repo`; with `any_project`, else the CMake project."""
     start = host_path(repo).resolve()
     if not start.exists():
         raise UsageError(f"{start} does not exist. Give `repo`, a folder in your CK checkout.")
@@ -36,6 +41,7 @@ def find_checkout(repo: str | None, any_project: bool = False) -> Checkout:
 
 
 def lies_in_checkout(path: Path) -> bool:
+    """Whether a file at this path would be inside a project, where we write nothing."""
     return any(
         _is_ck(folder) or ((folder / ".git").exists() and (folder / "CMakeLists.txt").exists())
         for folder in (path.parent.resolve() / path.name).parents
@@ -43,6 +49,7 @@ def lies_in_checkout(path: Path) -> bool:
 
 
 def check_buildable_path(path: str) -> None:
+    """Refuses a path that CMake would pass on to a shell as code."""
     unsafe = _UNSAFE_IN_CMAKE.search(path)
     if unsafe:
         raise UsageError(
@@ -61,9 +68,9 @@ def _ck_root(start: Path) -> Path | None:
 def _cmake_root(start: Path) -> Path:
     for folder in (start, *start.parents):
         file = folder / "CMakeLists.txt"
-        if file.is_file() and re.search(rb"(?im)^\W*project\s*\(", file.read_bytes()):
+        if file.is_file() and _PROJECT_CALL.search(file.read_bytes()):
             files = (*folder.rglob("CMakeLists.txt"), *folder.rglob("*.cmake"))
-            if any(re.search(rb"(?i)(?<![a-z])hip|offload-arch", f.read_bytes()) for f in files):
+            if any(_MENTION_OF_HIP.search(one.read_bytes()) for one in files):
                 return folder
             raise UsageError(f"No CMake file in {folder} mentions HIP. Give another `repo`.")
     raise UsageError(f"No CMakeLists.txt at or above {start} starts a project. Give `repo`.")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from kernel_usage.analysis.candidates import parse_candidate
 from kernel_usage.model.errors import UsageError
 
 _TARGET = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.+-]*")
@@ -10,6 +11,11 @@ _OPTION = re.compile(r"(?:-D ?)?([A-Za-z_][A-Za-z0-9_]*)(?::[A-Z]+)?=(.*)", re.D
 # CMake pastes values such as compiler flags into shell commands as they are.
 _PLAIN_VALUE = re.compile(r"[\w .,:=+/@%~-]*")
 _PLAIN_LIST = re.compile(r"[\w.:+/-]+(;[\w.:+/-]+)+")
+_GLOB_OR_ANCHORED = re.compile(r"[\w .,:=+/@%~*?^\[\]-]*\$?")
+# These options of CK's reach only CMake's own `if(MATCHES)`, never a command.
+_TAKES_A_REGULAR_EXPRESSION = re.compile(r"CK_PROFILER_\w+_FILTER")
+_REGULAR_EXPRESSION = re.compile(r"(?:[\w.+*?^|()\[\]-]|\$(?=[|)]|$))*")
+_BECOMES_A_COMMAND = re.compile("FLAGS|COMPILER|COMMAND")
 _HAVE_OWN_ARGUMENT = {
     "GPU_TARGETS": "arch",
     "GPU_ARCHS": "arch",
@@ -20,6 +26,7 @@ _HAVE_OWN_ARGUMENT = {
 
 
 def check_target(target: str) -> str:
+    """Refuses what cannot be the name of a CMake target."""
     if not _TARGET.fullmatch(target):
         raise UsageError(
             f"{target!r} is not a CMake target name: those have letters, digits, _, ., + and -. "
@@ -38,11 +45,33 @@ def check_cmake_options(options: Sequence[str]) -> list[str]:
         name, value = parts.groups()
         if name in _HAVE_OWN_ARGUMENT:
             raise UsageError(f"Give {name} as `{_HAVE_OWN_ARGUMENT[name]}`, not as a CMake option.")
-        is_list = _PLAIN_LIST.fullmatch(value) and not re.search("FLAGS|COMPILER|COMMAND", name)
-        if not is_list and not _PLAIN_VALUE.fullmatch(value):
+        if not _stays_text(name, value):
             raise UsageError(
                 f"The value of {name} has characters that could run as shell or CMake code. Use "
-                "letters, digits, spaces and _.,:=+/@%~-, or a list such as fp16;bf16."
+                "letters, digits, spaces and _.,:=+/@%~-, a list such as fp16;bf16, or in a filter "
+                "*?^ and a last $."
             )
         values[name] = value
     return [f"{name}={value}" for name, value in sorted(values.items())]
+
+
+def check_extra_flags(texts: Sequence[str]) -> list[str]:
+    """The words of the user's flags. A text may hold several, as '-mllvm -option' does."""
+    flags = []
+    for text in texts:
+        try:
+            flags += parse_candidate(text, is_ir=False).flags
+        except UsageError as error:
+            raise UsageError(
+                f"`extra_flags` are checked as try_flags' candidates are. {error}"
+            ) from None
+    return flags
+
+
+def _stays_text(name: str, value: str) -> bool:
+    if _BECOMES_A_COMMAND.search(name):
+        return bool(_PLAIN_VALUE.fullmatch(value))
+    forms = [_GLOB_OR_ANCHORED, _PLAIN_LIST]
+    if _TAKES_A_REGULAR_EXPRESSION.fullmatch(name):
+        forms.append(_REGULAR_EXPRESSION)
+    return any(form.fullmatch(value) for form in forms)

@@ -1,128 +1,88 @@
-"""Makes the subcommands from the tools' signatures."""
+"""The `kernel-usage` command: its list of subcommands, and the two that are no tools."""
 
 import gc
-import inspect
-import os
-import sys
-import traceback
-from collections.abc import Callable
-from typing import Annotated, Any
+from collections import defaultdict
 
-import typer
+import click
+from click.shell_completion import get_completion_class
 
-from kernel_usage.cli.output import (
-    Format,
-    exit_status,
-    in_command_words,
-    print_answer,
-    progress_display,
+from kernel_usage.cli.commands import VERBOSE, command_for
+from kernel_usage.model.errors import did_you_mean
+from kernel_usage.state.logs import log_to_server_file
+from kernel_usage.tools import TOOL_NAMES, all_tools, load_tool
+from kernel_usage.tools.shared.declaring import Group
+
+PROGRAM = "kernel-usage"
+_EXIT_STATUSES = "Exit status: 0 answered, 1 a regression or over budget, 2 no complete answer."
+
+
+class _Commands(click.Group):
+    """Imports only the tool that is asked for, which keeps a small report quick."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*(name.replace("_", "-") for name in TOOL_NAMES), *self.commands]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        name = cmd_name.replace("-", "_")
+        return command_for(load_tool(name)) if name in TOOL_NAMES else self.commands.get(cmd_name)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name = args[0]
+        is_unknown = not name.startswith("-") and self.get_command(ctx, name) is None
+        if is_unknown and not ctx.resilient_parsing:
+            ctx.fail(f"No such command {name!r}.{did_you_mean(name, self.list_commands(ctx))}")
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        rows = defaultdict(list)
+        for tool in all_tools():
+            rows[tool.group].append((tool.name.replace("_", "-"), tool.headline))
+        rows[Group.SETUP] += [(name, one.short_help or "") for name, one in self.commands.items()]
+        width = max(len(name) for group in rows.values() for name, _ in group)
+        for group in Group:
+            with formatter.section(group.value):
+                formatter.write_dl([(name.ljust(width), text) for name, text in rows[group]])
+
+
+@click.group(
+    cls=_Commands,
+    params=[VERBOSE],
+    epilog=f"`{PROGRAM} COMMAND --help` lists a command's options. {_EXIT_STATUSES}",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-from kernel_usage.model.errors import UsageError, explain_os_error
-from kernel_usage.render.document import printable
-from kernel_usage.tools.arguments import Caller
-from kernel_usage.tools.catalog import TOOL_MODULES, Parameter, Tool, load_tool
-
-_OTHER_SPELLINGS = {"cmake_options": ["-D"], "jobs": ["-j"], "candidates": ["--candidate"]}
-_BISECT_SKIP = 125
-_FORMAT = Parameter("format", Format, "How to print the answer", "table", None)
-_BISECT = Parameter("bisect", bool, "Exit 125, not 2, so git bisect skips the commit", False, None)
+@click.version_option(package_name="ck-kernel-resource-usage", message="%(version)s")
+def _program() -> None:
+    """Registers, spills, LDS and occupancy of GPU kernels. Start with `analyze TARGET`."""
 
 
-def main() -> None:
-    gc.set_threshold(200_000)  # kernel records hold no cycles, and there may be 100,000
-    app = typer.Typer(
-        help="Registers, spills, LDS and occupancy of GPU kernels. Start with `analyze TARGET`. "
-        "Exit status: 0 answered, 1 regression or over budget, 2 no complete answer.",
-        add_completion=False,
-        no_args_is_help=True,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-    app.callback()(_options)
-    # Only the tool that was asked for is imported, which keeps a small report quick.
-    asked = sys.argv[1].replace("-", "_") if len(sys.argv) > 1 else ""
-    for name in [asked] if asked in TOOL_MODULES else TOOL_MODULES:
-        tool = load_tool(name)
-        app.command(name.replace("_", "-"), help=tool.description)(_command(tool))
-        if name == asked:
-            sys.argv[1] = name.replace("_", "-")
-    app.command()(serve)
-    app(prog_name="kernel-usage")
-
-
+@_program.command(params=[VERBOSE], short_help="Speak MCP on standard input and output")
 def serve() -> None:
-    """Speak MCP on standard input and output."""
-    from kernel_usage import mcp_server
+    """Speak MCP on standard input and output. The log is server.log, in the state folder."""
+    from kernel_usage import mcp_server  # the SDK takes a second to import
 
+    log_to_server_file()
     mcp_server.serve()
 
 
-def _print_version(is_asked: bool) -> None:
-    if is_asked:
-        from importlib.metadata import version
+@_program.command(short_help="Print the script for tab completion in a shell")
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print the script that completes commands, options and run ids.
 
-        print(version("ck-kernel-resource-usage"))
-        raise typer.Exit
-
-
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", help="Print the version", callback=_print_version)
-    ] = False,
-) -> None:
-    pass
-
-
-def _command(tool: Tool) -> Callable[..., None]:
-    def command(format: Format, bisect: bool = False, **arguments: Any) -> None:
-        status = _run(tool, format, arguments)
-        raise typer.Exit(_BISECT_SKIP if bisect and status == 2 else status)
-
-    positional = 2 if tool.name == "compare" else 1
-    extra = [_FORMAT, _BISECT] if tool.name in ("analyze", "compare", "check_budget") else [_FORMAT]
-    parameters = [
-        _as_typer(tool, parameter, index < positional)
-        for index, parameter in enumerate([*tool.parameters, *extra])
-    ]
-    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return command
+    \b
+    Put one of these lines into your shell's start-up file:
+      eval "$(kernel-usage completion bash)"
+      eval "$(kernel-usage completion zsh)"
+      kernel-usage completion fish | source
+    """
+    completer = get_completion_class(shell)
+    assert completer is not None
+    click.echo(completer(_program, {}, PROGRAM, "_KERNEL_USAGE_COMPLETE").source())
 
 
-def _as_typer(tool: Tool, parameter: Parameter, is_positional: bool) -> inspect.Parameter:
-    spellings = [f"--{parameter.name.replace('_', '-')}", *_OTHER_SPELLINGS.get(parameter.name, [])]
-    # A command waits for the end of what it starts, so this flag is accepted and has no effect.
-    is_hidden = parameter.name == "wait_seconds" and not tool.name.endswith("_run")
-    how = typer.Option(*spellings, help=parameter.help, hidden=is_hidden)
-    if is_positional:
-        how = typer.Argument(help=parameter.help)
-    kind = parameter.type | None if parameter.default is None else parameter.type
-    return inspect.Parameter(
-        parameter.name,
-        inspect.Parameter.KEYWORD_ONLY,
-        default=parameter.default,
-        annotation=Annotated[kind, how],
-    )
-
-
-def _run(tool: Tool, format: Format, arguments: dict[str, Any]) -> int:
-    try:
-        with progress_display() as on_progress:
-            lists_everything = format in ("csv", "json", "html")
-            answer = tool.call(Caller(on_progress, True, lists_everything), arguments)
-        print_answer(answer, format)
-    except UsageError as error:
-        print(f"error: {printable(in_command_words(str(error)))}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        print("Interrupted. Finished units are kept for the next run.", file=sys.stderr)
-        return 130
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # as when piped to head
-    except OSError as error:
-        print(f"error: the answer could not be written: {explain_os_error(error)}", file=sys.stderr)
-        return 2
-    except Exception:
-        traceback.print_exc()  # a bug of ours, which must not pass for a regression's status 1
-        return 2
-    return 0 if tool.name == "cancel_run" else exit_status(answer)
+def main() -> None:
+    """The entry point."""
+    gc.set_threshold(200_000)  # kernel records hold no cycles, and there may be 100,000
+    _program(prog_name=PROGRAM)

@@ -1,98 +1,67 @@
-"""The answer on standard output, progress on standard error, and the exit status."""
+"""Prints an answer on standard output, and tells its exit status."""
 
-import contextlib
 import json
 import re
 import sys
-import time
-from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 from kernel_usage.render.document import printable, to_markdown
 from kernel_usage.render.layout import layout
 from kernel_usage.render.spreadsheet import to_spreadsheet
-from kernel_usage.tools.catalog import TOOL_MODULES
+from kernel_usage.tools import TOOL_NAMES
 
 Format = Literal["table", "markdown", "csv", "json", "html"]
-OnProgress = Callable[[str, float, float | None], None]
 
-_SECONDS_BETWEEN_LINES = 10
-_TOOL = re.compile(rf"(?<![\w/.-])({'|'.join(TOOL_MODULES)})(?![\w/-]|\.\w)")
+_TOOL = re.compile(rf"(?<![\w/.-])({'|'.join(TOOL_NAMES)})(?![\w/-]|\.\w)")
+_ARGUMENT = re.compile(r"`([a-z_]+)`")
+_STATUS_OF_VERDICT = {"ok": 0, "regression": 1, "inconclusive": 2}
+_GOOD_STATUSES = (None, "succeeded", "ready")
 
 
 def in_command_words(message: str) -> str:
-    """Messages name tools and arguments as MCP spells them."""
+    """Messages name tools and arguments as MCP spells them; this gives commands and flags."""
     message = _TOOL.sub(lambda tool: tool.group().replace("_", "-"), message)
-    return re.sub(r"`([a-z_]+)`", lambda name: f"--{name[1].replace('_', '-')}", message)
+    return _ARGUMENT.sub(lambda name: f"--{name[1].replace('_', '-')}", message)
 
 
-def print_answer(answer: dict[str, Any], format: Format) -> None:
-    if format != "json":
-        answer["summary"] = in_command_words(answer["summary"])
-        answer["warnings"] = [in_command_words(warning) for warning in answer["warnings"]]
-    if format == "table":
-        from kernel_usage.render.terminal import to_terminal  # Rich and Jinja are slow to import
-
-        text = to_terminal(layout(answer))
-    elif format == "html":
-        from kernel_usage.render.html import to_html
-
-        text = to_html(answer)
-    elif format == "markdown":
-        text = to_markdown(layout(answer))
-    elif format == "json":
+def print_answer(
+    answer: dict[str, Any], format: Format, next_command: str | None, in_detail: bool
+) -> None:
+    """`next_command` and `in_detail` matter only to the formats that people read."""
+    if format == "json":
         text = json.dumps(answer, indent=1) + "\n"
     else:
-        text = to_spreadsheet(answer)
-        for warning in answer["warnings"]:  # a CSV has no place for them
-            print(f"warning: {printable(warning)}", file=sys.stderr)
+        answer["summary"] = in_command_words(answer["summary"])
+        for key in answer.keys() & {"warnings", "errors"}:
+            answer[key] = [in_command_words(message) for message in answer[key]]
+        text = _rendered(answer, format, next_command, in_detail)
     sys.stdout.buffer.write(text.encode(errors="replace"))
     sys.stdout.buffer.flush()
 
 
 def exit_status(answer: dict[str, Any]) -> int:
+    """0 for an answer, 1 for a bad one such as a regression, and 2 for an incomplete one."""
     if "verdict" in answer:
-        return {"ok": 0, "regression": 1, "inconclusive": 2}[answer["verdict"]]
-    if answer.get("complete") is False or answer.get("status", "ready") not in (
-        "succeeded",
-        "ready",
-    ):
+        return _STATUS_OF_VERDICT[answer["verdict"]]
+    if answer.get("complete") is False or answer.get("status") not in _GOOD_STATUSES:
         return 2
     return 1 if answer.get("fits") is False else 0
 
 
-@contextlib.contextmanager
-def progress_display() -> Iterator[OnProgress]:
-    """A bar on a terminal. Elsewhere, a line for each phase and then one now and again."""
-    with contextlib.ExitStack() as stack:
-        yield _bar(stack) if sys.stderr.isatty() else _lines()
+def _rendered(
+    answer: dict[str, Any], format: Format, next_command: str | None, in_detail: bool
+) -> str:
+    # Rich and Jinja are slow to import, so each is imported only for its own format.
+    if format == "table":
+        from kernel_usage.render.terminal import to_terminal
 
+        return to_terminal(layout(answer, next_command, in_detail))
+    if format == "html":
+        from kernel_usage.render.html import to_html
 
-def _bar(stack: contextlib.ExitStack) -> OnProgress:
-    bars: list[Any] = []
-
-    def show(message: str, done: float, total: float | None) -> None:
-        if not bars:
-            from rich import progress
-            from rich.console import Console
-
-            text = progress.TextColumn("{task.description}", markup=False)
-            columns = (progress.BarColumn(24), progress.TimeElapsedColumn(), text)
-            bar = progress.Progress(*columns, console=Console(stderr=True), transient=True)
-            bars.extend([stack.enter_context(bar), bar.add_task("", total=None)])
-        bars[0].update(bars[1], description=message, completed=done, total=total)
-
-    return show
-
-
-def _lines() -> OnProgress:
-    last_phase, last_time = "starting", 0.0
-
-    def show(message: str, done: float, total: float | None) -> None:
-        nonlocal last_phase, last_time
-        phase = re.sub(r" [\d,]+(/| of ).*", "", message)
-        if phase != last_phase or (total and time.monotonic() > last_time + _SECONDS_BETWEEN_LINES):
-            last_phase, last_time = phase, time.monotonic()
-            print(message, file=sys.stderr, flush=True)
-
-    return show
+        return to_html(answer)
+    if format == "markdown":
+        return to_markdown(layout(answer, in_detail=in_detail))
+    for warning in answer["warnings"]:  # a CSV has no place for them
+        print(f"warning: {printable(warning)}", file=sys.stderr)
+    return to_spreadsheet(answer)

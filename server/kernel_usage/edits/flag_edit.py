@@ -5,17 +5,29 @@ import errno
 import os
 import shutil
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
-from kernel_usage.edits.journal import Edit, EditedFile, journal_lock, open_edits
+from kernel_usage.edits.journal import (
+    Edit,
+    EditedFile,
+    damaged_edit_ids,
+    forget_edit,
+    journal_lock,
+    open_edits,
+    recorded_edit_ids,
+)
 from kernel_usage.files import digest_of, sync_folder
 from kernel_usage.model.errors import UsageError, explain_os_error
-from kernel_usage.parse.flag_lines import add_lines, flagged_targets, remove_lines
+from kernel_usage.parse.flag_lines import add_lines, edit_ids, flagged_targets, remove_lines
 from kernel_usage.state.owner import is_alive
+
+RESTORED = "restored"  # the outcome for a file that is byte for byte as it was
 
 
 def apply_edit(edit: Edit) -> None:
+    """Journals the edit and then makes it. If a file cannot be written, none stays changed."""
     with journal_lock():
         originals = [Path(file.path).read_bytes() for file in edit.files]
         for file, text in zip(edit.files, originals, strict=True):
@@ -45,7 +57,7 @@ def lines_of(edit: Edit) -> list[tuple[str, int, str]]:
 
 
 def revert_edits(is_wanted: Callable[[Edit], bool]) -> list[tuple[str, str]]:
-    """What became of each file, as (file, outcome)."""
+    """Undoes the wanted edits. Returns what became of each file, as (file, outcome)."""
     if not any(map(is_wanted, open_edits())):
         return []
     with journal_lock():
@@ -53,7 +65,23 @@ def revert_edits(is_wanted: Callable[[Edit], bool]) -> list[tuple[str, str]]:
 
 
 def repair_abandoned_edits() -> list[tuple[str, str]]:
+    """Undoes the edits whose process has ended, as after a power cut."""
     return revert_edits(lambda edit: edit.owner is not None and not is_alive(edit.owner))
+
+
+def revert_unrecorded(root: Path, edit_id: str | None) -> list[tuple[str, str]]:
+    """Finds our lines by their marks, for edits whose journal entry is damaged or lost."""
+    with journal_lock():
+        recorded = recorded_edit_ids()
+        files: dict[str, list[EditedFile]] = defaultdict(list)
+        for path in sorted({path.resolve() for path in root.rglob("CMakeLists.txt")}):
+            for found in edit_ids(path.read_bytes()) - recorded if path.is_file() else ():
+                if edit_id in (None, found):
+                    files[found].append(EditedFile(str(path), [], 0))
+        edits = [Edit(str(root), "", marked, None, False, found) for found, marked in files.items()]
+        if edit_id in damaged_edit_ids() and not edits:
+            forget_edit(edit_id)
+        return [outcome for edit in edits for outcome in _undo(edit)]
 
 
 def _undo(edit: Edit) -> list[tuple[str, str]]:
@@ -64,7 +92,7 @@ def _undo(edit: Edit) -> list[tuple[str, str]]:
             f"The flag is still in {edit.root}: {explain_os_error(error)} "
             f"Then call revert_flag with `edit_id` {edit.id}."
         ) from None
-    edit.forget()
+    forget_edit(edit.id)
     return outcomes
 
 
@@ -87,7 +115,9 @@ def _undo_file(file: EditedFile, edit: Edit) -> str:
             "left alone: the lines are gone (removed, or another branch is checked out). "
             f"If they come back, delete those marked {edit.id}"
         )
-    return "restored" if is_original else "our lines removed, other changes kept"
+    if not file.digest:
+        return "our lines removed; without the journal's entry, the rest could not be checked"
+    return RESTORED if is_original else "our lines removed, other changes kept"
 
 
 def _draft(file: EditedFile, edit: Edit) -> Path:

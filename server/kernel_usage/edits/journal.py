@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from pydantic import TypeAdapter, ValidationError
+
 from kernel_usage.files import read_json, write_json
 from kernel_usage.model.errors import UsageError
 from kernel_usage.state.folders import state_folder
@@ -16,6 +18,8 @@ FORMAT = 1
 
 @dataclass
 class EditedFile:
+    """One CMakeLists.txt of an edit."""
+
     path: str  # with symlinks resolved
     targets: list[str]
     created_by_line: int
@@ -25,6 +29,8 @@ class EditedFile:
 
 @dataclass
 class Edit:
+    """The lines that put the remark flag on one target and its libraries."""
+
     root: str
     target: str
     files: list[EditedFile]
@@ -33,26 +39,39 @@ class Edit:
     id: str = field(default_factory=lambda: f"edit-{secrets.token_hex(4)}")
 
     def save(self) -> None:
+        """Waits for the disk, so that the entry survives a power cut during the edit."""
         write_json(_folder() / f"{self.id}.json", {"format": FORMAT, **asdict(self)}, durable=True)
-
-    def forget(self) -> None:
-        (_folder() / f"{self.id}.json").unlink(missing_ok=True)
 
 
 def check_edit_id(edit_id: str) -> str:
+    """Refuses what cannot be an id, since an id becomes a part of a path."""
     if not re.fullmatch(r"edit-[0-9a-f]{8}", edit_id):
         raise UsageError(f"{edit_id!r} is not an edit id. Leave it out to revert every edit.")
     return edit_id
 
 
 def open_edits() -> list[Edit]:
-    """Entries of a later format are left for the version that wrote them."""
-    entries = (read_json(path) for path in sorted(_folder().glob("edit-*.json")))
+    """The edits that are in checkouts now, as far as the journal can be read."""
+    return [edit for edit in map(_read_entry, _entry_paths()) if edit]
+
+
+def damaged_edit_ids() -> list[str]:
+    """The edits whose entries cannot be read. Their lines may still be in some checkout."""
     return [
-        Edit(**{**entry, "files": [EditedFile(**file) for file in entry["files"]]})
-        for entry in entries
-        if entry and entry.pop("format") == FORMAT
+        path.stem
+        for path in _entry_paths()
+        if not _read_entry(path) and not _is_of_a_later_format(path) and path.exists()
     ]
+
+
+def recorded_edit_ids() -> set[str]:
+    """The edits that have a sound entry, also those that only a later release can read."""
+    return {path.stem for path in _entry_paths()}.difference(damaged_edit_ids())
+
+
+def forget_edit(edit_id: str) -> None:
+    """Deletes the entry, once the edit's lines are gone."""
+    (_folder() / f"{edit_id}.json").unlink(missing_ok=True)
 
 
 def journal_lock() -> AbstractContextManager[object]:
@@ -62,3 +81,23 @@ def journal_lock() -> AbstractContextManager[object]:
 
 def _folder() -> Path:
     return state_folder() / "edits"
+
+
+def _entry_paths() -> list[Path]:
+    return sorted(_folder().glob("edit-*.json"))
+
+
+def _read_entry(path: Path) -> Edit | None:
+    entry = read_json(path)
+    if not isinstance(entry, dict) or entry.get("format") != FORMAT or entry.get("id") != path.stem:
+        return None
+    try:
+        return TypeAdapter(Edit).validate_python(entry)
+    except ValidationError:
+        return None
+
+
+def _is_of_a_later_format(path: Path) -> bool:
+    entry = read_json(path)
+    found = entry.get("format") if isinstance(entry, dict) else None
+    return isinstance(found, int) and found > FORMAT

@@ -24,17 +24,19 @@ _GPU_DEVICES = ("/dev/kfd", "/dev/dri")
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]*")
 _IMAGE = re.compile(r"[A-Za-z0-9][A-Za-z0-9_./:@-]*")
 
-OnPull = Callable[[str, float, float | None], None]
+OnPull = Callable[[int, int | None], None]  # gets the MiB that have come, and the total
 
 
 class Container:
+    """A container that exists, running or not."""
+
     def __init__(self, details: dict[str, Any]) -> None:
         self._details = details
         self.name: str = details["Name"].lstrip("/")
         self.machine = DockerMachine(self.name)
 
     def ensure_running(self) -> bool:
-        """True if it had to be started."""
+        """Starts or unpauses it. True if that was needed."""
         state = self._details["State"]
         if state["Running"] and not state["Paused"]:
             return False
@@ -48,17 +50,21 @@ class Container:
         return True
 
     def mounted_path(self, path: Path) -> str | None:
+        """Where a path of this machine is in the container, if a bind mount holds it."""
         return _translate(path.resolve(), self._binds())
 
     def host_path(self, path: str) -> Path | None:
+        """The reverse of `mounted_path`."""
         outside = _translate(PurePosixPath(path), [(to, of) for of, to in self._binds()])
         return Path(outside) if outside else None
 
     def checkout_path(self, root: Path) -> str | None:
+        """Where the user said that the checkout is, or else where it is mounted."""
         told = read_json(self._memo(root))
         return str(told["path"]) if told else self.mounted_path(root)
 
     def remember_checkout_path(self, root: Path, path: str) -> None:
+        """Keeps the path for this very container: a new one of the same name starts afresh."""
         write_json(self._memo(root), {"format": 1, "path": path})
 
     def _memo(self, root: Path) -> Path:
@@ -82,6 +88,7 @@ def _translate(path: PurePosixPath | Path, pairs: Iterable[tuple[str, str]]) -> 
 
 
 def default_container_name() -> str:
+    """CK_CONTAINER_NAME, as in CK's own scripts, or else one for this user."""
     try:
         user = getpass.getuser()
     except (KeyError, OSError):
@@ -91,6 +98,7 @@ def default_container_name() -> str:
 
 
 def find_container(name: str) -> Container | None:
+    """None if there is none of this name or id."""
     if not _NAME.fullmatch(name):
         raise UsageError(f"{name!r} is not a container name: use letters, digits, _, . and -.")
     with docker_api() as api:
@@ -103,6 +111,7 @@ def find_container(name: str) -> Container | None:
 
 
 def running_container(name: str) -> Container:
+    """The container, started if need be. It is an error if there is none."""
     container = find_container(name)
     if container is None:
         with docker_api() as api:
@@ -131,6 +140,7 @@ def gpu_settings(devices: Iterable[str] = _GPU_DEVICES) -> dict[str, Any]:
 
 
 def create_container(name: str, image: str, root: Path, on_pull: OnPull) -> Container:
+    """Pulls the image if it is missing. A container that does not stay running is removed again."""
     if not _IMAGE.fullmatch(image):
         raise UsageError(f"{image!r} is not an image name. Give one such as repository:tag.")
     with docker_api() as api:
@@ -138,13 +148,14 @@ def create_container(name: str, image: str, root: Path, on_pull: OnPull) -> Cont
             api.inspect_image(image)  # type: ignore[no-untyped-call]
         except NotFound:
             _pull(api, image, on_pull)
-        mount = docker.types.Mount(WORKSPACE, str(root), type="bind")
         created = api.create_container(
             image,
             name=name,
             entrypoint=["sleep", "infinity"],
             working_dir=WORKSPACE,
-            host_config=api.create_host_config(mounts=[mount], init=True, **gpu_settings()),
+            host_config=api.create_host_config(
+                init=True, **_mount_settings(root), **gpu_settings()
+            ),
         )["Id"]
         try:
             api.start(created)
@@ -158,10 +169,18 @@ def create_container(name: str, image: str, root: Path, on_pull: OnPull) -> Cont
         return Container(dict(api.inspect_container(created)))
 
 
+def _mount_settings(root: Path) -> dict[str, Any]:
+    """Under SELinux a container can read the checkout only with the label that `z` gives it."""
+    # Only the short form of a mount can ask for a label, and that form cannot hold a colon.
+    if ":" in str(root):
+        return {"mounts": [docker.types.Mount(WORKSPACE, str(root), type="bind")]}
+    return {"binds": [f"{root}:{WORKSPACE}:z"]}
+
+
 def _pull(api: docker.APIClient, image: str, on_pull: OnPull) -> None:
     repository, tag = parse_repository_tag(image)
     layers: dict[str, tuple[int, int]] = {}
-    on_pull(f"pulling {image}", 0, None)
+    on_pull(0, None)
     try:
         for event in api.pull(repository, tag=tag or "latest", stream=True, decode=True):
             if "error" in event:
@@ -170,7 +189,7 @@ def _pull(api: docker.APIClient, image: str, on_pull: OnPull) -> None:
             if event.get("status") == "Downloading" and detail.get("total"):
                 layers[event["id"]] = detail["current"], detail["total"]
                 done, total = map(sum, zip(*layers.values(), strict=True))
-                on_pull(f"pulling {image}: {done >> 20:,} of {total >> 20:,} MiB", done, total)
+                on_pull(done >> 20, total >> 20)
     except APIError as error:
         raise UsageError(
             f"Image {image} is not here and could not be pulled: {error.explanation}. "

@@ -4,7 +4,6 @@ import contextlib
 import os
 import socket
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import docker
@@ -19,7 +18,7 @@ _KEPT = "Finished units are kept: run it again."
 
 
 class DockerUnreachable(UsageError):
-    pass
+    """No engine answers. Unless the user named a container, the build then runs on this machine."""
 
 
 @contextlib.contextmanager
@@ -32,28 +31,47 @@ def docker_api() -> Iterator[docker.APIClient]:
         raise UsageError(f"Docker refused: {error.explanation}") from None
     except (DockerException, requests.RequestException) as error:
         denied = "Permission" in str(error)
-        remedy = "Join the docker group" if denied else "Start it or set DOCKER_HOST"
+        remedy = "Start it (for Podman: systemctl --user start podman.socket), set DOCKER_HOST"
+        if denied:
+            remedy = "Join the docker group"
         raise DockerUnreachable(
             f"The Docker daemon cannot be reached. {remedy}, or use `local`."
         ) from None
 
 
 def _connect() -> docker.DockerClient:
-    # MCP clients may strip DOCKER_HOST, which is what points at a rootless daemon.
-    rootless = Path(f"/run/user/{os.getuid()}/docker.sock")
-    has_usual = os.environ.get("DOCKER_HOST") or Path("/var/run/docker.sock").exists()
-    if not has_usual and rootless.exists():
-        return docker.DockerClient(f"unix://{rootless}")
-    return docker.from_env()
+    if os.environ.get("DOCKER_HOST"):
+        return docker.from_env()
+    found = next(filter(os.path.exists, engine_sockets()), None)
+    return docker.DockerClient(f"unix://{found}") if found else docker.from_env()
+
+
+def engine_sockets() -> list[str]:
+    """Where Docker and Podman listen, in the order in which they are tried.
+
+    MCP clients may strip DOCKER_HOST and XDG_RUNTIME_DIR, which point at a rootless engine.
+    """
+    runtime = os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}"
+    podmans_own = os.environ.get("CONTAINER_HOST", "")
+    return [
+        *([podmans_own.removeprefix("unix://")] if podmans_own.startswith("unix://") else []),
+        "/var/run/docker.sock",
+        f"{runtime}/docker.sock",
+        f"{runtime}/podman/podman.sock",
+        "/run/podman/podman.sock",
+    ]
 
 
 class DockerMachine:
+    """A running container of Docker or Podman, as a `Machine`."""
+
     store = None
 
     def __init__(self, container: str) -> None:
         self.container = container
 
     def start_python(self, program: str) -> Pipe:
+        """Uses the container's own python3."""
         return _ExecPipe(self.container, ["python3", "-B", "-c", program])
 
 

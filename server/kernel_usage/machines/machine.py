@@ -10,7 +10,10 @@ from kernel_usage.state.folders import cache_folder
 
 
 class Pipe(Protocol):
-    def send(self, data: bytes) -> None: ...
+    """The standard input and output of a Python process."""
+
+    def send(self, data: bytes) -> None:
+        """Writes to the standard input."""
 
     def receive(self) -> Iterator[bytes]:
         """The standard output, in chunks that need not be lines, until it ends."""
@@ -18,30 +21,40 @@ class Pipe(Protocol):
     def hang_up(self) -> None:
         """Closes the standard input. Any thread may call it, more than once."""
 
-    def why_it_ended(self) -> str: ...
+    def why_it_ended(self) -> str:
+        """A sentence for the user, asked for when the output has ended without a reply."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Frees what is left, after the output has ended."""
 
 
 class Machine(Protocol):
+    """Somewhere that a worker can run."""
+
     @property
-    def container(self) -> str | None: ...
+    def container(self) -> str | None:
+        """The name of the container, or None for this machine."""
 
     @property
     def store(self) -> str | None:
         """The folder for build trees; None leaves the choice to the worker."""
 
-    def start_python(self, program: str) -> Pipe: ...
+    def start_python(self, program: str) -> Pipe:
+        """Starts `python3 -c program`."""
 
 
 class LocalMachine:
+    """This machine, as a `Machine`."""
+
     container = None
 
     @property
     def store(self) -> str:
+        """The user's cache folder."""
         return str(cache_folder())
 
     def start_python(self, program: str) -> Pipe:
+        """Uses the Python that we run on."""
         return _ProcessPipe(program)
 
 

@@ -9,10 +9,13 @@ from kernel_usage.machines.worker_client import Worker
 from kernel_usage.model.ck import ASSUMED_ARCH
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.gpus import check_arch
+from kernel_usage.model.protocol import ListGpus
 
 
 @dataclass(frozen=True)
 class Place:
+    """The machine that a build runs on, and where the checkout is on it."""
+
     machine: Machine
     root: str  # the checkout, as that machine sees it
     description: str
@@ -21,12 +24,15 @@ class Place:
 
 @dataclass(frozen=True)
 class FoundArch:
+    """The GPU to build for, and how we came to it."""
+
     arch: str
     source: str
     warning: str | None = None
 
 
 def machine_for(container: str | None) -> Machine:
+    """The named container, started if need be; without a name, this machine."""
     if container is None:
         return LocalMachine()
     from kernel_usage.machines.containers import running_container  # Docker is slow to import
@@ -69,6 +75,7 @@ def choose_place(root: Path | None, container: str | None, local: bool) -> Place
 
 
 def given_arch(arch: str | None) -> FoundArch | None:
+    """The argument, or else CK_GPU_TARGET; None if the machine has to be asked."""
     if arch is not None:
         return FoundArch(check_arch(arch), "argument")
     if variable := os.environ.get("CK_GPU_TARGET"):
@@ -80,7 +87,8 @@ def given_arch(arch: str | None) -> FoundArch | None:
 
 
 def probed_arch(worker: Worker) -> FoundArch:
-    gpus = worker.call("gpus")
+    """The largest GPU of the worker's machine, or else the one that most CK users have."""
+    gpus = worker.call(ListGpus())
     if not gpus:
         warning = f"No GPU was found, so {ASSUMED_ARCH} was assumed. Give `arch` for another."
         return FoundArch(ASSUMED_ARCH, "assumed", warning)

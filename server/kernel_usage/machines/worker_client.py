@@ -1,25 +1,34 @@
-"""Starts the worker on a machine, and calls it.
+"""Starts the worker on a machine, and sends it requests.
 
-Nothing is installed there: the worker's source goes over the pipe. It speaks only when asked, so
-no early output is lost, and it ends its compilers when the pipe closes, however this process ends.
+Nothing is installed there: the worker's source goes over the pipe. The worker speaks only when it
+is asked, because Docker can lose the first output of an exec. It ends its compilers when the pipe
+closes, however this process ends.
 """
 
-import base64
 import contextlib
 import json
-from collections.abc import Callable, Iterator
+import logging
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Self, TypeVar, cast
 
 from kernel_usage.machines.machine import Machine
-from kernel_usage.model.errors import UsageError
+from kernel_usage.model import wire
+from kernel_usage.model.failures import BuildError, Failure, FailureKind
+from kernel_usage.model.protocol import Emit, FileData, Logged, ReadFile, Reply, Request
 
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+_SENT_FILES = ("files.py", "model/*.py", "isa/*.py", "parse/*.py", "worker/**/*.py")
+_LONGEST_STRAY_OUTPUT = 400
 _BOOTSTRAP = """
 import importlib.machinery, json, sys
 if sys.version_info < (3, 8):
     sys.exit("Python 3.8 or later is needed where the build runs.")
-sources, store = json.loads(sys.stdin.buffer.readline())
+sources, store, is_verbose = json.loads(sys.stdin.buffer.readline())
 class Sent:
     def find_spec(self, name, *rest):
         if name in sources:
@@ -30,22 +39,21 @@ class Sent:
         exec(compile(sources[module.__name__], module.__name__, "exec"), vars(module))
 sys.meta_path.insert(0, Sent())
 from kernel_usage.worker.main import serve
-serve(store)
+serve(store, is_verbose)
 """
-
-_SENT = ("files.py", "model/*.py", "parse/*.py", "isa/*.py", "worker/**/*.py")
-
-Listener = Callable[[dict[str, Any]], None]
 
 
 class Worker:
-    def __init__(self, machine: Machine, listener: Listener = lambda event: None) -> None:
-        self.machine, self.listener = machine, listener
+    """One worker process. Leaving the `with` block ends it, and frees its locks."""
+
+    def __init__(self, machine: Machine, on_event: Emit = lambda event: None) -> None:
+        self.machine, self._on_event = machine, on_event
         self._pipe = machine.start_python(_BOOTSTRAP)
         self._lines = _lines(self._pipe.receive())
-        self._send([_sources(), machine.store])
+        is_verbose = log.isEnabledFor(logging.DEBUG)
+        self._send(json.dumps([_sources(), machine.store, is_verbose]).encode())
 
-    def __enter__(self) -> "Worker":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -56,36 +64,39 @@ class Worker:
         self._pipe.close()
 
     def stop(self) -> None:
+        """Makes it end, even in the middle of a request. Any thread may call this."""
         self._pipe.hang_up()
 
-    def call(self, name: str, /, **arguments: Any) -> Any:
-        self._send({"name": name, "arguments": arguments})
-        stray = b""
+    def call(self, request: Request[Result], on_event: Emit | None = None) -> Result:
+        """Waits for the reply. A failure is raised as a BuildError of the same kind."""
+        self._send(wire.encode(request))
+        stray_output = b""
         for line in self._lines:
-            if not line.startswith(b'{"') or not line.endswith(b"}\n"):
-                stray += line
+            if not line.startswith(wire.MESSAGE_START) or not line.endswith(b"}\n"):
+                stray_output += line
                 continue
-            ((kind, content),) = json.loads(line).items()
-            if kind == "result":
-                return content
-            if kind != "event":
-                raise UsageError(content) if kind == "error" else RuntimeError(content)
-            self.listener(content)
-        said = stray.decode(errors="replace").strip()[-400:]
-        raise UsageError(f"{self._pipe.why_it_ended()} {said}".strip())
+            match wire.decode(line):
+                case Reply(value):
+                    return cast(Result, value)
+                case Failure(FailureKind.INTERNAL, traceback):
+                    raise RuntimeError(traceback)
+                case Failure(kind, message):
+                    raise BuildError(kind, message)
+                case Logged(text):
+                    log.debug("%s", text)
+                case event:
+                    (on_event or self._on_event)(event)
+        said = stray_output.decode(errors="replace").strip()[-_LONGEST_STRAY_OUTPUT:]
+        raise BuildError(FailureKind.WORKER_LOST, f"{self._pipe.why_it_ended()} {said}".strip())
 
     def copy_file(self, path: str, into: IO[bytes]) -> None:
-        listener = self.listener
-        self.listener = lambda event: into.writelines([base64.b64decode(event["data"])])
-        try:
-            self.call("read_file", path=path)
-        finally:
-            self.listener = listener
+        """Writes a file of the worker's machine into a stream here."""
+        self.call(ReadFile(path), lambda event: into.writelines([cast(FileData, event).data]))
 
-    def _send(self, message: object) -> None:
+    def _send(self, line: bytes) -> None:
         # If the worker is gone, the read that follows says why.
         with contextlib.suppress(OSError, ValueError):
-            self._pipe.send(json.dumps(message).encode() + b"\n")
+            self._pipe.send(line + b"\n")
 
 
 def _lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
@@ -101,10 +112,10 @@ def _lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 @cache
 def _sources() -> dict[str, str]:
+    """The text of each module that the worker may import, by its name."""
     package = Path(__file__).parent.parent
     sources = {"kernel_usage": ""}
-    for path in (path for pattern in _SENT for path in package.glob(pattern)):
+    for path in (path for pattern in _SENT_FILES for path in package.glob(pattern)):
         parts = path.relative_to(package.parent).with_suffix("").parts
-        name = ".".join(parts).removesuffix(".__init__")
-        sources[name] = path.read_text(encoding="utf-8")
+        sources[".".join(parts).removesuffix(".__init__")] = path.read_text(encoding="utf-8")
     return sources

@@ -1,4 +1,4 @@
-"""The one error that users see."""
+"""The error that users see, and helpers for its messages."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
 
 def check_format(found: object, newest: int, what: str) -> None:
+    """Refuses stored data of a format that only a later release can read."""
     if not isinstance(found, int):
         raise UsageError(f"{what} has {found!r} for its format, which must be a whole number.")
     if found > newest:
@@ -31,6 +32,7 @@ def check_format(found: object, newest: int, what: str) -> None:
 
 
 def explain_os_error(error: OSError) -> str:
+    """The error with its file, and with the remedy where there is a usual one."""
     remedies = {
         errno.ENOSPC: "The disk is full: free some space (`kernel-usage storage --clean`).",
         errno.EDQUOT: "The disk quota is used up: free some space.",

@@ -9,11 +9,9 @@ from kernel_usage.parse.remarks import REMARK_FLAG
 
 MARK = b"# kernel-usage "
 _OURS = re.compile(
-    rb"[ \t]*(?:(if)\(TARGET [\w.+-]+\)|(endif)\(\)|target_compile_options\(([\w.+-]+) PRIVATE "
-    + re.escape(REMARK_FLAG.encode())
-    + rb"\)) "
-    + MARK
-    + rb"(edit-\w+)[ \t]*\r?\n?"
+    rb"[ \t]*(?:(?P<opening>if)\(TARGET [\w.+-]+\)|(?P<closing>endif)\(\)"
+    rb"|target_compile_options\((?P<target>[\w.+-]+) PRIVATE %s\)) %s(?P<edit>edit-\w+)[ \t]*\r?\n?"
+    % (re.escape(REMARK_FLAG.encode()), MARK)
 )
 _RETURN = re.compile(rb"[ \t]*return[ \t]*\(", re.IGNORECASE)
 
@@ -49,11 +47,13 @@ def remove_lines(text: bytes, edit_id: str | None = None) -> bytes:
     ours = {
         index: line
         for index, line in enumerate(map(_OURS.fullmatch, lines))
-        if line and (edit_id is None or line[4] == edit_id.encode())
+        if line and (edit_id is None or line["edit"] == edit_id.encode())
     }
-    if sum(bool(line[1]) - bool(line[2]) for line in ours.values()):
-        ours = {index: line for index, line in ours.items() if line[3]}
+    unclosed_blocks = sum(bool(line["opening"]) - bool(line["closing"]) for line in ours.values())
+    if unclosed_blocks:
+        ours = {index: line for index, line in ours.items() if line["target"]}
     kept = b"".join(line for index, line in enumerate(lines) if index not in ours)
+    # In a file with no last line end, we added one before our lines and none after them.
     if len(lines) - 1 in ours and not text.endswith(b"\n"):
         return re.sub(rb"\r?\n\Z", b"", kept)
     return kept
@@ -62,10 +62,16 @@ def remove_lines(text: bytes, edit_id: str | None = None) -> bytes:
 def flagged_targets(text: bytes, edit_id: str | None = None) -> dict[str, int]:
     """The targets that our lines name, each with its line number."""
     return {
-        line[3].decode(): number
+        line["target"].decode(): number
         for number, line in enumerate(map(_OURS.fullmatch, _lines(text)), 1)
-        if line and line[3] and (edit_id is None or line[4] == edit_id.encode())
+        if line and line["target"] and (edit_id is None or line["edit"] == edit_id.encode())
     }
+
+
+def edit_ids(text: bytes) -> set[str]:
+    """The edits that have lines in the text."""
+    lines = map(_OURS.fullmatch, _lines(text) if MARK in text else ())
+    return {line["edit"].decode() for line in lines if line}
 
 
 def _lines(text: bytes) -> list[bytes]:

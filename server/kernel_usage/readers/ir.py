@@ -1,6 +1,5 @@
 """LLVM IR as a source: its kernels' attributes, and their figures by replaying the back end."""
 
-import base64
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +8,8 @@ from pathlib import Path
 from kernel_usage.machines.worker_client import Worker
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.gpus import chip
-from kernel_usage.model.kernel import Evidence, Kernel
+from kernel_usage.model.kernel import Evidence
+from kernel_usage.model.protocol import BitcodeToText, Replayed, ReplayIr
 from kernel_usage.parse.text import read_text
 from kernel_usage.readers.listings import keep_listing
 from kernel_usage.readers.request import Foreign, Request
@@ -27,6 +27,7 @@ _ATTRIBUTE = re.compile(r'"(amdgpu-[\w-]+)"(?:="([^"]*)")?')
 
 
 def is_ir(start: str) -> bool:
+    """Whether a text that begins like this is LLVM IR."""
     return bool(
         re.search(r"^(; ModuleID = |target triple = |define .*@.*\{$)", start, re.MULTILINE)
     )
@@ -34,15 +35,17 @@ def is_ir(start: str) -> bool:
 
 @dataclass(frozen=True)
 class Module:
+    """The text of one file of IR."""
+
     text: str
 
     @classmethod
     def load(cls, path: Path, worker: Worker, compiler: str | None) -> "Module":
+        """Reads text as it is, and has the worker disassemble bitcode."""
         data = path.read_bytes()
         if not data.startswith(BITCODE_MAGIC):
             return cls(read_text(path))
-        encoded = base64.b64encode(data).decode()
-        return cls(worker.call("bitcode_as_text", bitcode=encoded, compiler=compiler))
+        return cls(worker.call(BitcodeToText(data, compiler)))
 
     def attributes(self) -> dict[str, dict[str, str]]:
         """Each kernel's amdgpu-* attributes."""
@@ -52,6 +55,7 @@ class Module:
         }
 
     def arch(self, given: str | None) -> str:
+        """The GPU to generate code for. It is never guessed."""
         named = re.search(r'"target-cpu"="(gfx[\w-]+)"', self.text)
         if named and given and named[1] != chip(given):
             raise UsageError(
@@ -93,39 +97,32 @@ class Module:
         return dict(_GROUP.findall(self.text))
 
 
-@dataclass(frozen=True)
-class Replay:
-    compiler: str
-    kernels: list[Kernel]
-    error: str | None
-    assembly: str
-
-
-def replay(module: Module, worker: Worker, request: Request, flags: list[str]) -> Replay:
+def replay(module: Module, worker: Worker, request: Request, flags: list[str]) -> Replayed:
+    """Generates the module's code, and gives its kernels their attributes."""
     arch = module.arch(request.arch)
-    answer = worker.call(
-        "replay", ir=module.text, arch=arch, compiler=request.compiler, flags=flags
-    )
-    kernels = [Kernel(**record) for record in answer["kernels"]]
+    replayed = worker.call(ReplayIr(module.text, arch, request.compiler, flags))
     attributes = module.attributes()
-    for kernel in kernels:
+    for kernel in replayed.variant.kernels:
         kernel.attributes = attributes.get(kernel.kernel)
-    return Replay(answer["compiler"], kernels, answer["error"], answer.get("assembly", ""))
+    return replayed
 
 
 def read_module(module: Module, worker: Worker, request: Request) -> Evidence:
+    """Its kernels, with the figures that the back end gives them."""
     if not module.attributes():
         raise Foreign("The IR defines no amdgpu_kernel. Give the device side's IR.")
-    result = replay(module, worker, request, [])
-    if result.error:
+    replayed = replay(module, worker, request, [])
+    compiled = replayed.variant
+    if compiled.failure:
         raise UsageError(
-            f"{result.compiler} cannot compile it: {result.error} "
+            f"{replayed.compiler} cannot compile it: {compiled.failure.message} "
             "Give a `compiler` as new as the one that wrote it."
         )
-    keep_listing(result.assembly, result.kernels)
-    return Evidence(result.kernels, notes=[f"The IR was replayed through {result.compiler}."])
+    keep_listing(compiled.assembly, compiled.kernels)
+    return Evidence(compiled.kernels, notes=[f"The IR was replayed through {replayed.compiler}."])
 
 
 def read_ir(path: Path, request: Request) -> Evidence:
+    """Reads a file of IR, as text or bitcode."""
     with Worker(request.machine) as worker:
         return read_module(Module.load(path, worker, request.compiler), worker, request)

@@ -20,14 +20,25 @@ _FOCUS_FIGURES = {
     "registers": ["total_sgprs", "vgpr_spill"],
     "dynamic_stack": ["dynamic_stack", "scratch_size"],
 }
-_DETAILS = (
-    *("limits", "effective_vgprs", "headroom", "next_wave", "best_block_size"),
-    *("reason", "largest_k", "fits_on", "edit_id", "baseline_run_id", "run_id"),
-    *("place", "compiler", "units", "seconds", "log", "markdown", "csv", "read_with"),
-)
+# These fields are told by the summary, by a section, or by the footer.
+_SHOWN_ELSEWHERE = {
+    *("summary", "warnings", "errors", "status", "progress", "more", "left_out", "verdict"),
+    *("run_id", "baseline_run_id", "place", "compiler", "slowest_units", "code", "controls"),
+    *("format", "complete", "subset", "target", "arch", "focus", "total", "vgpr_buckets"),
+    *("name_tree", "notes", "instructions", "matrix_shapes", "code_bytes"),
+    *("spills", "spills_in_loops", "restored"),
+    *("before_seconds", "after_seconds", "median_change_percent", "p_value", "significant"),
+    *("root", "is_ck", "source", "container", "container_path", "suggested_image"),
+    *("occupancy", "limiters", "to_cut", "blocks_per_sm", "warps_per_sm", "percent"),
+    *("fits", "footprint", "budget", "capacity"),
+}
+# A report is read for its kernels, so it gives these only when asked.
+_BOOKKEEPING = ("units", "seconds", "log", "markdown", "csv", "read_with")
+_SLOW_UNITS_SHOWN = 5
 
 
-def layout(answer: Answer) -> Document:
+def layout(answer: Answer, next_command: str | None = None, in_detail: bool = False) -> Document:
+    """A field that has no section of its own becomes a table if it holds rows, and else a line."""
     document: Document = [Paragraph(answer["summary"], "lead")]
     document += [Paragraph(warning, "warning") for warning in answer["warnings"]]
     errors = [e for e in answer.get("errors", []) if not any(e in w for w in answer["warnings"])]
@@ -35,26 +46,52 @@ def layout(answer: Answer) -> Document:
     for key, section in _SECTIONS.items():
         if answer.get(key):
             document += section(answer)
+    in_detail = in_detail or not answer.keys() & {"kernels", "comparison", "targets", "total"}
+    lines = []
+    for key, value in answer.items():
+        is_wanted = key not in _SECTIONS and key not in _SHOWN_ELSEWHERE
+        if is_wanted and _holds_rows(value):
+            document.append(_titled_table(value))
+        elif is_wanted and value not in (None, [], {}) and (in_detail or key not in _BOOKKEEPING):
+            lines.append(f"{key.replace('_', ' ')}: {inline(value)}")
     document += _more(answer)
-    details = [
-        f"{key.replace('_', ' ')}: {inline(answer[key])}" for key in _DETAILS if answer.get(key)
-    ]
-    if slowest := answer.get("slowest_units"):
-        details += [f"slow unit: {one['seconds']} s, {one['unit']}" for one in slowest[:5]]
-    return [*document, Listing("\n".join(details))] if details else document
+    if in_detail:
+        slowest = answer.get("slowest_units", [])[:_SLOW_UNITS_SHOWN]
+        lines += [f"slow unit: {one['seconds']} s, {one['unit']}" for one in slowest]
+    lines += _footer(answer, next_command)
+    return [*document, Listing("\n".join(lines))] if lines else document
+
+
+def _footer(answer: Answer, next_command: str | None) -> list[str]:
+    """What the figures were made with, the run's id, and where to go on."""
+    lines = []
+    if answer.get("compiler"):
+        place = f", in {answer['place']}" if answer.get("place") else ""
+        lines.append(f"Compiler: {answer['compiler']}{place.replace(' in this ', ' on this ')}")
+    if answer.get("run_id"):
+        baseline = answer.get("baseline_run_id")
+        lines.append(f"Run: {answer['run_id']}" + (f", against {baseline}" if baseline else ""))
+    return [*lines, f"Next: {next_command}"] if next_command else lines
+
+
+def _holds_rows(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
 
 
 def inline(value: Any) -> str:
+    """Any value of an answer, on one line."""
     if isinstance(value, dict):
         return ", ".join(f"{name} {inline(part)}" for name, part in value.items())
     return ", ".join(map(inline, value)) if isinstance(value, list) else cell_text(value)
 
 
 def vendor_of(kernel: Answer) -> str:
+    """Whose figures a kernel's row has."""
     return "nvidia" if "registers" in kernel else "amd"
 
 
 def rows_table(rows: list[Answer]) -> Table:
+    """A column for each key that any row has."""
     keys = list(dict.fromkeys(key for row in rows for key in row))
     cells = [[row.get(key, "") for key in keys] for row in rows]
     cells = [
@@ -63,12 +100,9 @@ def rows_table(rows: list[Answer]) -> Table:
     return Table(keys, cells)
 
 
-def _rows(key: str) -> Callable[[Answer], Document]:
-    def section(answer: Answer) -> Document:
-        table = rows_table(answer[key])
-        return [Table([name.replace("_", " ").capitalize() for name in table.headings], table.rows)]
-
-    return section
+def _titled_table(rows: list[Answer]) -> Table:
+    table = rows_table(rows)
+    return Table([name.replace("_", " ").capitalize() for name in table.headings], table.rows)
 
 
 def _more(answer: Answer) -> Document:
@@ -93,10 +127,9 @@ def _occupancy(answer: Answer) -> Document:
 def _findings(answer: Answer) -> Document:
     document: Document = [Heading("Findings")]
     for found in answer["findings"]:
-        what = (
-            f"{plural(found['kernels'], 'kernel')} with {found['title']}. Worst: {found['worst']}"
-        )
-        what = found["title"] if "kernel" in answer else what
+        what = found["title"]
+        if "kernel" not in answer:
+            what = f"{plural(found['kernels'], 'kernel')} with {what}. Worst: {found['worst']}"
         text = f"{found['severity'].capitalize()}: {what} ({found['evidence']}). {found['advice']}"
         document.append(Paragraph(text, f"finding-{found['severity']}"))
     return document
@@ -124,6 +157,8 @@ def _kernels(answer: Answer) -> Document:
         columns |= {"Limit": _limiter, "Next wave": lambda kernel: kernel.get("next_wave", "")}
     elif vendor == "amd":
         columns["Limit"] = _limiter
+    if any(kernel.get("copies") for kernel in kernels):
+        columns["Units"] = lambda kernel: kernel.get("copies", 1)
     if any(kernel.get("attributes") for kernel in kernels):
         columns["Attributes"] = lambda kernel: _attributes(kernel.get("attributes", {}))
     rows = [
@@ -149,7 +184,7 @@ def _attributes(attributes: Answer) -> str:
 
 def _one_kernel(answer: Answer) -> Document:
     kernel = answer["kernel"]
-    keys = ("unit", "source", "arch", "limiters", "next_wave", "headroom", "attributes")
+    keys = ("unit", "copies", "source", "arch", "limiters", "next_wave", "headroom", "attributes")
     facts = [f"{key.replace('_', ' ')}: {inline(kernel[key])}" for key in keys if kernel.get(key)]
     document: Document = [kernel_table([kernel], vendor_of(kernel)), Listing("\n".join(facts))]
     document += [Heading("Name"), Listing(answer["name_tree"]), Heading("Instructions")]
@@ -227,6 +262,5 @@ _SECTIONS: dict[str, Callable[[Answer], Document]] = {
     "changes": _changes,
     "candidates": _candidates,
     "functions": _trials,
-    **{key: _rows(key) for key in ("targets", "edits", "violations", "runs", "trees")},
     "excerpt": lambda answer: [Heading("Assembly"), Listing(answer["excerpt"])],
 }

@@ -22,6 +22,7 @@ def cache_folder() -> Path:
 
 
 def host_path(path: str | None) -> Path:
+    """A path that the user gave, made absolute. None is the current folder."""
     if path is not None and "\0" in path:
         raise UsageError(f"{path!r} is not a path.")
     return Path(os.path.expanduser(path or "")).absolute()

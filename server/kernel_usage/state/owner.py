@@ -29,6 +29,7 @@ def this_owner() -> str:
 
 
 def is_alive(owner: str) -> bool:
+    """Whether some process still holds the lock of that name."""
     path = state_folder() / "owners" / owner
     if not path.exists():
         return False
@@ -41,6 +42,7 @@ def is_alive(owner: str) -> bool:
 
 
 def file_lock(path: Path) -> "BaseFileLock":
+    """A lock between processes, which the system frees when its holder ends."""
     from filelock import FileLock  # slow to import, and most commands take no lock
 
     path.parent.mkdir(parents=True, exist_ok=True)

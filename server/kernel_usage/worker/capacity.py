@@ -11,12 +11,16 @@ ASSUMED_UNIT_BYTES = 2 << 30
 
 
 def default_jobs(unit_bytes: int = ASSUMED_UNIT_BYTES) -> int:
+    """How many compilers of this size can run at once; at least one."""
     memory = _free_memory()
-    return max(1, min(_cores(), memory // unit_bytes) if memory is not None else _cores())
+    fitting = usable_cores() if memory is None else memory // unit_bytes
+    return max(1, min(usable_cores(), fitting))
 
 
-def _cores() -> int:
+def usable_cores() -> int:
+    """The cores that this process may run on, within its container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    # Each limit has one name in version 2 of cgroups, and another in version 1.
     quota = _cgroup("cpu.max") or _cgroup("cpu/cpu.cfs_quota_us") + _cgroup("cpu/cpu.cfs_period_us")
     if len(quota) == 2 and quota[0] > 0:
         return min(cores or 1, math.ceil(quota[0] / quota[1]))

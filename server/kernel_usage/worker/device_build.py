@@ -1,61 +1,73 @@
-"""The device-only build: compiles the units that changed, the slowest first."""
+"""The device-only build: takes what it can from the cache, and compiles the rest."""
 
 from __future__ import annotations
 
-import shutil
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from typing import Sequence
+import logging
+import os
+from dataclasses import replace
 
-from kernel_usage.worker.capacity import ASSUMED_UNIT_BYTES, default_jobs
-from kernel_usage.worker.compiling import Compiled, compile_unit, scratch_folder
-from kernel_usage.worker.shared_headers import SharedHeaders
-from kernel_usage.worker.tally import Tally
-from kernel_usage.worker.tree import BuildTree
-from kernel_usage.worker.unit import Unit
-from kernel_usage.worker.unit_cache import Record, UnitCache
+from kernel_usage.model.compiling import CompileRequest, CompileResult, CompileSettings, Unit
+from kernel_usage.model.protocol import Gap
+from kernel_usage.worker.program_link import CompiledObject, link_programs, require_whole_programs
+from kernel_usage.worker.scheduler import Task
+from kernel_usage.worker.workspace import Workspace
+
+log = logging.getLogger(__name__)
 
 
-def build_device(tree: BuildTree, units: Sequence[Unit], tally: Tally, jobs: int | None) -> None:
-    cache = UnitCache(tree)
+class DeviceBuild:
+    """One build of a workspace's chosen units."""
 
-    def tell(unit: Unit, record: Record, reused: bool) -> None:
-        details = {name: record[name] for name in ("kernels", "seconds")}
-        tally.succeeded(unit, record["remarks"], reused=reused, **details)
+    def __init__(self, workspace: Workspace, settings: CompileSettings, log_path: str) -> None:
+        if any(workspace.links_whole_program(unit, settings) for unit in workspace.units):
+            require_whole_programs(workspace)
+        self._workspace, self._settings = workspace, settings
+        self._snapshot = workspace.project.generate_sources(workspace.units)
+        self._roots = workspace.project.roots
+        self._cache = workspace.cache()
+        self._progress = workspace.start_progress(log_path)
+        self._awaiting_link: list[CompiledObject] = []
 
-    def finish(unit: Unit, compiled: Compiled) -> None:
-        if compiled.error:
-            tally.failed(unit, compiled.outcome.output, compiled.error)
-        else:
-            tell(unit, cache.keep(unit, compiled), reused=False)
-
-    last_time: dict[Unit, Record] = {}
-    for unit in units:
-        current, latest = cache.find(unit)
-        if current:
-            tell(unit, current, reused=True)
-        else:
-            last_time[unit] = latest or {}
-
-    pending = sorted(last_time, key=lambda unit: -last_time[unit].get("seconds", float("inf")))
-    peaks = [last.get("peak_bytes") or ASSUMED_UNIT_BYTES for last in last_time.values()]
-    jobs = jobs or default_jobs(max(peaks, default=ASSUMED_UNIT_BYTES))
-    tree.emit(jobs=jobs)
-    headers = SharedHeaders(tree, pending)
-    starved = []
-    pool = ThreadPoolExecutor(jobs)
-    futures = {pool.submit(headers.compile, unit): unit for unit in pending}
-    try:
-        for future in as_completed(futures):
-            unit, compiled = futures.pop(future), future.result()
-            if compiled.outcome.ran_out_of_memory:
-                starved.append(unit)
+    def run(self) -> None:
+        """Reports every unit, as reused, compiled or failed."""
+        pending = [task for task in map(self._reuse_or_plan, self._workspace.units) if task]
+        for task, result in self._workspace.scheduler(self._settings.jobs).compile_all(pending):
+            unit = task.request.unit
+            if result.failure:
+                self._progress.failed(unit, self._roots.local(result.output), result.failure)
             else:
-                finish(unit, compiled)
-    finally:
-        for future in futures:
-            future.cancel()
-    if starved:
-        tree.emit(note=f"Units killed for lack of memory were tried again alone: {len(starved)}.")
-    for unit in starved:
-        finish(unit, compile_unit(tree, unit))
-    shutil.rmtree(scratch_folder(tree), ignore_errors=True)
+                self._keep(task.request, result)
+                self._report(unit, result, reused=False)
+        if self._awaiting_link:
+            link_programs(self._workspace, self._awaiting_link, self._progress)
+
+    def _reuse_or_plan(self, unit: Unit) -> Task | None:
+        """Reports the unit if the cache has it, and otherwise returns its compile."""
+        task = self._workspace.task(unit, self._settings)
+        if not self._workspace.settings.use_cache:
+            log.debug("%s is not reused: the cache is ignored", unit.name)
+            return task
+        current, latest = self._cache.find(task.request)
+        if current:
+            self._report(unit, current, reused=True)
+            return None
+        if latest:
+            return replace(task, last_seconds=latest.seconds, last_peak_bytes=latest.peak_bytes)
+        return task
+
+    def _keep(self, request: CompileRequest, result: CompileResult) -> None:
+        inputs = [os.path.normpath(self._roots.local(path)) for path in result.inputs]
+        changed = self._snapshot.first_changed(inputs)
+        if changed:
+            self._workspace.emit(Gap(f"{changed} changed during the build. Run it again."))
+        elif self._workspace.keeps_to_baseline(inputs):
+            self._cache.keep(request, result)
+
+    def _report(self, unit: Unit, result: CompileResult, reused: bool) -> None:
+        if result.object_code:
+            self._awaiting_link.append(CompiledObject(unit, result, reused))
+            return
+        for kernel in result.kernels:
+            kernel.source = kernel.source and self._roots.local(kernel.source)
+        output = self._roots.local(result.output)
+        self._progress.succeeded(unit, output, result.kernels, result.seconds, reused)

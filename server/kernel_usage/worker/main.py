@@ -1,79 +1,86 @@
-"""Answers calls, one JSON line each. When its pipe closes, it kills all that it started."""
+"""The worker's loop: it reads a request, does it, and replies, until its pipe closes."""
 
 from __future__ import annotations
 
 import contextlib
-import json
+import errno
+import logging
 import os
 import queue
-import signal
 import sys
 import threading
-import time
 import traceback
-from typing import Any
+from pathlib import Path
 
+from kernel_usage.model import wire
 from kernel_usage.model.errors import UsageError, explain_os_error
+from kernel_usage.model.failures import BuildError, Failure, FailureKind
+from kernel_usage.model.git import GIT_LOCATION_VARIABLES
+from kernel_usage.model.protocol import Logged, Reply
+from kernel_usage.worker.janitor import Janitor
 from kernel_usage.worker.service import Service
+from kernel_usage.worker.store import Store
 
 _output_lock = threading.Lock()
 
 
-def serve(store: str | None) -> None:
-    with contextlib.suppress(OSError):  # it may lead a session already
-        os.setsid()
+def serve(store: str | None, is_verbose: bool) -> None:
+    """Never returns. `store` is the folder for build trees, or None for one in /tmp."""
+    store_folder = Path(store or f"/tmp/kernel-usage-{os.getuid()}")
+    _prepare_environment()
+    if is_verbose:
+        logging.basicConfig(level=logging.DEBUG, handlers=[_LogToCaller()], format="%(message)s")
+    requests: queue.Queue[bytes] = queue.Queue()
+    threading.Thread(target=_read_until_closed, args=(requests, Janitor(store_folder))).start()
+    service = Service(Store(store_folder), _send)
+    while True:
+        line = requests.get()
+        try:
+            _send(Reply(service.handle(wire.decode(line))))
+        except Exception as error:
+            _send(_failure_of(error))
+
+
+def _prepare_environment() -> None:
     # A generator must leave no __pycache__ in the checkout, and git must not ask for a password.
     os.environ.update(PYTHONDONTWRITEBYTECODE="1", GIT_TERMINAL_PROMPT="0")
+    # Inside a git hook, these would point CMake's own git commands at the user's repository.
+    for name in GIT_LOCATION_VARIABLES:
+        os.environ.pop(name, None)
     # Huge pages spare clang some page faults, and change nothing else.
     os.environ.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
-    calls: queue.Queue[bytes] = queue.Queue()
-    threading.Thread(target=_read_until_closed, args=(calls,)).start()
-    service = Service(store or f"/tmp/kernel-usage-{os.getuid()}", lambda **e: _send({"event": e}))
-    while True:
-        call = json.loads(calls.get())
-        try:
-            _send({"result": getattr(service, call["name"])(**call["arguments"])})
-        except UsageError as error:
-            _send({"error": str(error)})
-        except OSError as error:
-            _send({"error": explain_os_error(error)})
-        except Exception:
-            _send({"crash": traceback.format_exc()})
 
 
-def _send(message: dict[str, Any]) -> None:
-    line = json.dumps(message) + "\n"
+def _failure_of(error: Exception) -> Failure:
+    if isinstance(error, BuildError):
+        return Failure(error.kind, str(error))
+    if isinstance(error, UsageError):
+        return Failure(FailureKind.BAD_INPUT, str(error))
+    if isinstance(error, OSError):
+        kind = FailureKind.DISK_FULL if error.errno == errno.ENOSPC else FailureKind.SYSTEM
+        return Failure(kind, explain_os_error(error))
+    return Failure(FailureKind.INTERNAL, traceback.format_exc())
+
+
+def _send(message: object) -> None:
+    line = wire.encode(message) + b"\n"
     with _output_lock, contextlib.suppress(BrokenPipeError):
-        sys.stdout.write(line)
-        sys.stdout.flush()
+        sys.stdout.buffer.write(line)
+        sys.stdout.buffer.flush()
 
 
-def _read_until_closed(calls: queue.Queue[bytes]) -> None:
+class _LogToCaller(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _send(Logged(self.format(record)))
+
+
+def _read_until_closed(requests: queue.Queue[bytes], janitor: Janitor) -> None:
+    """Reads in a thread of its own, so that a closed pipe is noticed during a long request."""
     with contextlib.suppress(OSError):
         for line in sys.stdin.buffer:
             if line.endswith(b"\n"):
-                calls.put(line)
+                requests.put(line)
     # With this lock held, the compilers about to be killed cannot be reported as failures.
     _output_lock.acquire(timeout=0.5)
-    for _ in range(50):
-        others = _others_in_session()
-        if not others:
-            break
-        for process in others:
-            with contextlib.suppress(OSError):
-                os.kill(process, signal.SIGKILL)
-        time.sleep(0.02)
-    os.killpg(0, signal.SIGTERM)  # without /proc, Ninja passes this on to its compilers
+    janitor.clean_up()
     os._exit(0)
-
-
-def _others_in_session() -> list[int]:
-    """Ninja gives each compiler a process group of its own, but they stay in our session."""
-    found = []
-    for entry in os.listdir("/proc") if os.path.isdir("/proc") else []:
-        if entry.isdigit() and int(entry) != os.getpid():
-            with contextlib.suppress(OSError), open(f"/proc/{entry}/stat", "rb") as file:
-                state, _, _, session = file.read().rpartition(b")")[2].split()[:4]
-                if int(session) == os.getpid() and state != b"Z":
-                    found.append(int(entry))
-    return found

@@ -1,61 +1,108 @@
-"""Runs a program, and says why it failed."""
+"""Finds and runs programs, with a time limit where one is given."""
 
 from __future__ import annotations
 
+import contextlib
+import logging
 import os
-import re
+import shlex
+import shutil
 import signal
 import subprocess
+import sys
+import threading
 import time
-from typing import NamedTuple, Sequence
+from typing import Callable, Mapping, NamedTuple, Sequence
 
+from kernel_usage.model.errors import UsageError
 from kernel_usage.parse.text import plain_text
 
-_OUT_OF_MEMORY = re.compile(r"command: Killed|^Killed|out of memory|bad_alloc|code=137", re.M)
-_ERROR = re.compile(r"\berror\b:?|CMake Error|Error:|Unknown command line argument")
+log = logging.getLogger(__name__)
 
 
 class Outcome(NamedTuple):
-    status: int
-    output: str
+    """How a program ended."""
+
+    status: int  # negative for a signal
+    output: str  # standard output and standard error together, without colours
     seconds: float = 0.0
     peak_bytes: int = 0
-
-    @property
-    def ran_out_of_memory(self) -> bool:
-        killed = self.status in (-signal.SIGKILL, 128 + signal.SIGKILL)
-        return killed or (self.status != 0 and bool(_OUT_OF_MEMORY.search(self.output)))
-
-    def cause(self) -> str:
-        """The first real error, without the notes and the source echo around it."""
-        if "No space left on device" in self.output:
-            return "the disk is full. Free some space (`kernel-usage storage --clean`)."
-        if self.ran_out_of_memory:
-            return "the compiler was killed for lack of memory. Give it more, or fewer `jobs`."
-        lines = [line.strip() for line in self.output.splitlines() if line.strip()]
-        error = next(filter(_ERROR.search, lines), lines[-1] if lines else f"status {self.status}")
-        remedy = " (-D BUILD_DEV=OFF lifts CK's -Werror)" if "[-Werror" in error else ""
-        return error[:400] + remedy
+    timed_out: bool = False
 
 
-def start(command: Sequence[str], folder: str | None = None) -> subprocess.Popen[bytes]:
-    return subprocess.Popen(
+def find_program(name: str) -> str | None:
+    """Looks on the PATH, beside our Python, where pip puts cmake and ninja, and in ROCm."""
+    folders = [os.environ.get("PATH", os.defpath), os.path.dirname(sys.executable), "/opt/rocm/bin"]
+    return shutil.which(name, path=os.pathsep.join(folders))
+
+
+def require_program(name: str) -> str:
+    """The path of a build tool that pip can install."""
+    path = find_program(name)
+    if path is None:
+        raise UsageError(f"{name} is not installed where the build runs: `pip install {name}`.")
+    return path
+
+
+def run(
+    command: Sequence[str],
+    folder: str | None = None,
+    *,
+    time_limit: float | None = None,
+    environment: Mapping[str, str] | None = None,
+    on_line: Callable[[str], None] | None = None,
+) -> Outcome:
+    """Runs a program to its end. With `on_line`, the output goes there and is not kept."""
+    log.debug("running %s", shlex.join(command))
+    began = time.monotonic()
+    process = subprocess.Popen(
         command,
         cwd=folder,
+        env={**os.environ, **environment} if environment else None,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
     )
+    timed_out = threading.Event()
 
+    def stop() -> None:
+        timed_out.set()
+        _kill_with_descendants(process.pid)
 
-def run(command: Sequence[str], folder: str | None = None) -> Outcome:
-    began = time.monotonic()
-    with start(command, folder) as process:
-        assert process.stdout is not None
-        output = process.stdout.read()
+    timer = threading.Timer(time_limit or 0, stop)
+    if time_limit:
+        timer.start()
+    with process:
+        output = _read_output(process, on_line)
+        # Popen.wait would not tell how much memory the program took.
         _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = (
-            os.WEXITSTATUS(status) if os.WIFEXITED(status) else -os.WTERMSIG(status)
-        )
-    text = plain_text(output.decode(errors="replace"))
-    return Outcome(process.returncode, text, time.monotonic() - began, usage.ru_maxrss * 1024)
+        timer.cancel()
+        has_exited = os.WIFEXITED(status)
+        process.returncode = os.WEXITSTATUS(status) if has_exited else -os.WTERMSIG(status)
+    seconds, peak_bytes = time.monotonic() - began, usage.ru_maxrss * 1024
+    was_stopped = timed_out.is_set() and process.returncode != 0
+    return Outcome(process.returncode, output, seconds, peak_bytes, was_stopped)
+
+
+def _read_output(process: subprocess.Popen[bytes], on_line: Callable[[str], None] | None) -> str:
+    assert process.stdout is not None
+    if on_line is None:
+        return plain_text(process.stdout.read().decode(errors="replace"))
+    for line in process.stdout:
+        on_line(plain_text(line.decode(errors="replace")))
+    return ""
+
+
+def _kill_with_descendants(root: int) -> None:
+    """A compiler's driver, or a script around it, leaves the work to a child process."""
+    parents = {}
+    for entry in os.listdir("/proc") if os.path.isdir("/proc") else []:
+        if entry.isdigit():
+            with contextlib.suppress(OSError), open(f"/proc/{entry}/stat", "rb") as file:
+                parents[int(entry)] = int(file.read().rpartition(b")")[2].split()[1])
+    family = [root]
+    for member in family:
+        family += [child for child, parent in parents.items() if parent == member]
+    for member in family:
+        with contextlib.suppress(OSError):
+            os.kill(member, signal.SIGKILL)

@@ -1,165 +1,175 @@
-"""The calls that a worker answers. Arguments and results are JSON; bytes travel as base64."""
+"""Does what each request of the protocol asks, by handing it to the part whose job it is."""
 
 from __future__ import annotations
 
-import base64
-import io
 import os
-import shutil
-import tarfile
+import shlex
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable
 
 from kernel_usage.files import write_atomically
+from kernel_usage.model import protocol
+from kernel_usage.model.compiling import CompileSettings
 from kernel_usage.model.errors import UsageError
-from kernel_usage.parse.flag_lines import add_lines
-from kernel_usage.worker import replay, trials
-from kernel_usage.worker.device_build import build_device
-from kernel_usage.worker.full_build import build_full
-from kernel_usage.worker.generators import run_generators
+from kernel_usage.model.failures import Failure
+from kernel_usage.worker import trials
+from kernel_usage.worker.baseline_fence import BaselineFence
+from kernel_usage.worker.device_build import DeviceBuild
+from kernel_usage.worker.gpus import installed_gpus
+from kernel_usage.worker.program_link import require_whole_programs
+from kernel_usage.worker.projects import PROJECT_KINDS
+from kernel_usage.worker.projects.project import ProjectSettings
 from kernel_usage.worker.store import Store
-from kernel_usage.worker.tally import Tally
-from kernel_usage.worker.targets import choose_units
-from kernel_usage.worker.toolchain import find_compiler, installed_gpus
-from kernel_usage.worker.tree import WAITING, BuildTree, Emit
-from kernel_usage.worker.unit import Unit
+from kernel_usage.worker.toolchains import find_toolchain, replay
+from kernel_usage.worker.workspace import Workspace
 
 _READ_BYTES = 8 << 20
 
 
 class Service:
-    """`open_tree`, then `choose`, then any of the builds."""
+    """Holds the one project that a worker has open."""
 
-    def __init__(self, store: str, emit: Emit) -> None:
-        self._store, self._emit = Store(store), emit
-        self._tree: BuildTree
-        self._target = ""
-        self._all_units: list[Unit] = []
-        self._units: list[Unit] = []
+    def __init__(self, store: Store, emit: protocol.Emit) -> None:
+        self._store, self._emit = store, emit
+        self._workspace: Workspace
+        self._handlers: dict[type, Callable[[Any], object]] = {
+            protocol.OpenProject: self._open_project,
+            protocol.ListTargets: self._list_targets,
+            protocol.ChooseUnits: self._choose_units,
+            protocol.BuildDevice: self._build_device,
+            protocol.BuildFull: self._build_full,
+            protocol.ListFlagSites: self._list_flag_sites,
+            protocol.ConfigureAgain: self._configure_again,
+            protocol.CompileVariants: self._compile_variants,
+            protocol.ProbeFlags: self._probe_flags,
+            protocol.IsMentioned: self._is_mentioned,
+            protocol.CountFunctions: self._count_functions,
+            protocol.ListGpus: self._list_gpus,
+            protocol.ReplayIr: self._replay_ir,
+            protocol.BitcodeToText: self._bitcode_to_text,
+            protocol.FindBaseline: self._find_baseline,
+            protocol.ListStorage: self._list_storage,
+            protocol.ListFiles: self._list_files,
+            protocol.ReadFile: self._read_file,
+            protocol.WriteFiles: self._write_files,
+        }
 
-    def gpus(self) -> list[str]:
-        return installed_gpus()
+    def handle(self, request: protocol.Request[Any]) -> object:
+        """The value to reply with."""
+        return self._handlers[type(request)](request)
 
-    def open_tree(
-        self, root: str, arch: str, compiler: str | None, options: list[str], is_ck: bool
-    ) -> None:
-        found = find_compiler(compiler, self._store.folder)
-        self._emit(compiler=str(found))
-        self._tree = BuildTree(self._store, root, arch, found, options, is_ck, self._emit)
+    def _open_project(self, request: protocol.OpenProject) -> None:
+        options, baseline = request.options, None
+        if request.working_tree:
+            baseline = BaselineFence(request.working_tree, request.root, self._store.folder)
+            baseline.redirect_environment()
+            options = baseline.redirected(options)
+        toolchain = find_toolchain(request.compiler, request.arch, self._store.folder)
+        self._emit(protocol.CompilerChosen(str(toolchain.compiler)))
+        for note in toolchain.notes:
+            self._emit(protocol.Note(note))
+        about = {
+            "root": request.root,
+            "arch": request.arch,
+            "compiler": toolchain.compiler.path,
+            "options": shlex.join(options),
+        }
+        settings = ProjectSettings(
+            root=request.root,
+            arch=request.arch,
+            options=options,
+            toolchain=toolchain,
+            store=self._store.folder,
+            tree=self._store.claim_tree(about, self._emit),
+            use_cache=request.use_cache,
+        )
+        project = PROJECT_KINDS[request.kind](settings, self._emit)
+        self._workspace = Workspace(project, settings, self._emit, baseline)
 
-    def targets(self) -> list[dict[str, Any]]:
-        targets = self._tree.targets
-        return [
-            {"name": name, "units": sum(part.unit_count for part in targets.built_with(name))}
-            for name in sorted(targets.by_name)
-        ]
+    def _list_targets(self, request: protocol.ListTargets) -> protocol.TargetList:
+        return self._workspace.project.list_targets(request.pattern)
 
-    def choose(self, target: str, only: list[str], sample: int | None) -> list[str]:
-        self._target, self._all_units = target, self._tree.units(target)
-        self._units = choose_units(self._all_units, only, sample)
-        for misfit in self._tree.misfits(self._units):
-            self._emit(note=misfit)
-        return [unit.name for unit in self._units]
+    def _choose_units(self, request: protocol.ChooseUnits) -> list[str]:
+        self._workspace.choose(request.target, request.only, request.sample)
+        return [unit.name for unit in self._workspace.units]
 
-    def flag_sites(self) -> list[dict[str, Any]]:
-        """The targets with GPU code that the chosen one is built from."""
-        self._tree.ninja("-n", "-t", "query", self._target)  # mends a broken tree first
-        return [t._asdict() for t in self._tree.targets.built_with(self._target) if t.unit_count]
+    def _build_device(self, request: protocol.BuildDevice) -> list[str]:
+        DeviceBuild(self._workspace, request.settings, request.log).run()
+        return self._workspace.project.prebuilt_files() if self._workspace.is_whole else []
 
-    def flagged_before(self) -> list[dict[str, Any]]:
-        return [t._asdict() for t in self._tree.targets.by_name.values() if t.flag == "edit"]
-
-    def configure_again(self, edit_in_place: bool = False) -> None:
-        """`edit_in_place` edits the project itself, so it is only for a baseline's own copy."""
-        for site in self.flag_sites() if edit_in_place else []:
-            path = Path(self._tree.root, site["cmake_file"])
-            if not site["flag"]:
-                text = add_lines(path.read_bytes(), "edit-baseline", [site["name"]], site["line"])
-                write_atomically(path, text)
-        self._tree.configure_again(None)
-
-    def build_device(self, log: str, jobs: int | None) -> None:
-        run_generators(self._tree, self._target)
-        build_device(self._tree, self._units, self._tally(log), jobs)
-
-    def build_full(self, log: str, jobs: int | None) -> list[str]:
-        """Returns the linked files that hold the figures, if the remarks cannot (-fgpu-rdc)."""
-        if not self._tree.compiler.can_link:
+    def _build_full(self, request: protocol.BuildFull) -> list[str]:
+        workspace, project = self._workspace, self._workspace.project
+        if not workspace.toolchain.compiler.can_link:
             raise UsageError(
                 "The PyPI clang compiles only the device side. Use `mode` device, or a `compiler`."
             )
-        is_whole = len(self._units) == len(self._all_units)
-        links_code = any(unit.is_relocatable for unit in self._units)
-        linked = [
-            target.artifact
-            for target in self._tree.targets.built_with(self._target)
-            if target.artifact and target.kind in ("EXECUTABLE", "SHARED_LIBRARY", "MODULE_LIBRARY")
-        ]
-        if links_code and not (is_whole and linked):
-            raise UsageError(
-                "With -fgpu-rdc, code is generated by the link. Build an executable or a shared "
-                "library, without `only` or `sample`."
-            )
-        goals = [self._target] if is_whole else [unit.object for unit in self._units]
-        build_full(self._tree, goals, self._units, self._tally(log), jobs)
-        return linked if links_code else []
+        settings = CompileSettings()
+        needs_link = any(workspace.links_whole_program(unit, settings) for unit in workspace.units)
+        if needs_link:
+            require_whole_programs(workspace)
+        workspace.check_commands_keep_to_baseline()
+        progress = workspace.start_progress(request.log)
+        project.build_fully(workspace.units, workspace.is_whole, progress, request.jobs)
+        if needs_link:
+            return [program.path for program in project.programs()]
+        return project.prebuilt_files() if workspace.is_whole else []
 
-    def compile_variants(
-        self, variants: list[list[str]], jobs: int | None, unit: str | None, assembly: bool
-    ) -> list[dict[str, Any]]:
-        run_generators(self._tree, self._target)
-        units = [chosen for chosen in self._units if unit in (None, chosen.name)]
-        return trials.compile_variants(self._tree, units, variants, jobs, assembly)
+    def _list_flag_sites(self, request: protocol.ListFlagSites) -> list[protocol.FlagSite]:
+        return self._workspace.project.flag_sites(request.with_earlier)
 
-    def probe_flags(self, flags: list[str]) -> str | None:
-        return trials.probe_flags(self._tree, self._units[0], flags)
+    def _configure_again(self, request: protocol.ConfigureAgain) -> None:
+        self._workspace.project.configure_again(request.edit_in_place)
 
-    def is_mentioned(self, word: str) -> bool:
-        return trials.is_mentioned(self._tree, self._units, word)
+    def _compile_variants(self, request: protocol.CompileVariants) -> list[protocol.Variant]:
+        return trials.compile_variants(self._workspace, request)
 
-    def count_functions(self) -> dict[str, int | None]:
-        run_generators(self._tree, self._target)
-        return trials.count_functions(self._tree, self._units)
+    def _probe_flags(self, request: protocol.ProbeFlags) -> Failure | None:
+        return trials.probe_flags(self._workspace, request.flags)
 
-    def replay(self, ir: str, arch: str, compiler: str | None, flags: list[str]) -> dict[str, Any]:
-        back_end = replay.find_back_end(compiler, self._store.folder)
-        return {"compiler": str(back_end), **replay.replay(back_end, ir, arch, flags)}
+    def _is_mentioned(self, request: protocol.IsMentioned) -> bool:
+        return trials.is_mentioned(self._workspace, request.word, request.settings)
 
-    def bitcode_as_text(self, bitcode: str, compiler: str | None) -> str:
-        back_end = replay.find_back_end(compiler, self._store.folder)
-        return replay.bitcode_as_text(back_end, base64.b64decode(bitcode))
+    def _count_functions(self, request: protocol.CountFunctions) -> dict[str, int | None]:
+        return trials.count_functions(self._workspace, request.settings)
 
-    def baseline(self, revision: str, archive: str | None = None) -> str | None:
-        """The folder that holds this revision's files, which an archive supplies the first time."""
-        about = {"revision": revision}
-        folder = self._store.claim("baselines", about, lambda: self._emit(phase=WAITING))
-        checkout, draft = folder / "checkout", folder / "draft"
-        if archive is not None:
-            shutil.rmtree(draft, ignore_errors=True)
-            with tarfile.open(fileobj=io.BytesIO(base64.b64decode(archive))) as files:
-                files.extraction_filter = getattr(tarfile, "tar_filter", None)
-                files.extractall(draft)
-            draft.rename(checkout)
-        return str(checkout) if checkout.exists() else None
+    def _list_gpus(self, request: protocol.ListGpus) -> list[str]:
+        return installed_gpus()
 
-    def storage(self, remove_after_days: float | None) -> list[dict[str, Any]]:
-        if remove_after_days is not None:
-            self._store.remove_unused(remove_after_days)
+    def _replay_ir(self, request: protocol.ReplayIr) -> protocol.Replayed:
+        back_end = replay.find_back_end(request.compiler, self._store.folder)
+        variant = replay.replay(back_end, request.ir, request.arch, request.flags)
+        return protocol.Replayed(str(back_end), variant)
+
+    def _bitcode_to_text(self, request: protocol.BitcodeToText) -> str:
+        back_end = replay.find_back_end(request.compiler, self._store.folder)
+        return replay.bitcode_as_text(back_end, request.bitcode)
+
+    def _find_baseline(self, request: protocol.FindBaseline) -> str | None:
+        return self._store.baseline(request.revision, request.archive, self._emit)
+
+    def _list_storage(self, request: protocol.ListStorage) -> list[protocol.StoredFolder]:
+        if request.remove_after_days is not None:
+            self._store.remove_unused(request.remove_after_days)
         return self._store.entries()
 
-    def list_files(self, path: str) -> list[str]:
-        """The file itself, or all the files below a folder."""
-        os.stat(path)
-        below = (os.path.join(top, name) for top, _, names in os.walk(path) for name in names)
-        return sorted(below) if os.path.isdir(path) else [path]
+    def _list_files(self, request: protocol.ListFiles) -> list[str]:
+        os.stat(request.path)  # raises if there is no such file
+        if not os.path.isdir(request.path):
+            return [request.path]
+        walk = os.walk(request.path)
+        return sorted(os.path.join(folder, name) for folder, _, names in walk for name in names)
 
-    def read_file(self, path: str) -> None:
-        with open(path, "rb") as file:
-            for block in iter(lambda: file.read(_READ_BYTES), b""):
-                self._emit(data=base64.b64encode(block).decode())
+    def _read_file(self, request: protocol.ReadFile) -> None:
+        with open(request.path, "rb") as file:
+            while block := file.read(_READ_BYTES):
+                self._emit(protocol.FileData(block))
 
-    def write_file(self, path: str, text: str) -> None:
-        write_atomically(Path(path), text.encode(errors="replace"))
-
-    def _tally(self, log: str) -> Tally:
-        return Tally(self._tree, self._units, len(self._all_units), log)
+    def _write_files(self, request: protocol.WriteFiles) -> bool:
+        ours = tuple(start.encode() for start in request.our_starts)
+        for path in filter(os.path.exists, request.texts):
+            with open(path, "rb") as file:
+                if not file.read(max(map(len, ours))).startswith(ours):
+                    return False
+        for path, text in request.texts.items():
+            write_atomically(Path(path), text.encode(errors="replace"))
+        return True

@@ -3,60 +3,88 @@
 from __future__ import annotations
 
 import fcntl
+import io
 import os
 import shutil
+import tarfile
 import time
 from pathlib import Path
-from typing import IO, Any, Callable
+from typing import IO
 
 from kernel_usage.files import digest_of, folder_bytes, read_json, write_json
+from kernel_usage.model.protocol import Activity, Emit, StoredFolder
 
 MOST_KEPT = 12
 DAYS_KEPT = 30
-_LAYOUT = 1  # raise it when what a folder holds changes: these are caches, and are made again
+_KINDS = ("trees", "baselines")
+_LAYOUT = 2  # raise it when what a folder holds changes: these are caches, and are made again
 
 
 class Store:
-    def __init__(self, folder: str) -> None:
-        self.folder = Path(folder)
+    """Hands out folders, each locked for as long as this process lives."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
         self._held: dict[Path, IO[bytes]] = {}
 
-    def claim(self, kind: str, about: dict[str, str], on_wait: Callable[[], None]) -> Path:
-        """The folder for what `about` describes, locked until this process ends."""
+    def claim_tree(self, about: dict[str, str], emit: Emit) -> Path:
+        """The build tree for what `about` describes. Two builds that want it take turns."""
+        return self._claim("trees", about, emit)
+
+    def baseline(self, revision: str, archive: bytes | None, emit: Emit) -> str | None:
+        """The folder with this revision's files, which an archive supplies the first time."""
+        folder = self._claim("baselines", {"revision": revision}, emit)
+        checkout, draft = folder / "checkout", folder / "draft"
+        if archive is not None:
+            shutil.rmtree(draft, ignore_errors=True)
+            with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+                files.extraction_filter = getattr(tarfile, "tar_filter", None)
+                files.extractall(draft)
+            draft.rename(checkout)
+        return str(checkout) if checkout.exists() else None
+
+    def entries(self) -> list[StoredFolder]:
+        """All that is kept, the most recently used of each kind first."""
+        return [
+            StoredFolder(
+                path=str(folder),
+                about=" ".join((read_json(folder / "about.json") or {}).values()).strip(),
+                bytes=folder_bytes(folder),
+                days_unused=int(_days_unused(folder)),
+            )
+            for kind in _KINDS
+            for folder in newest_first(self.folder / kind)
+        ]
+
+    def remove_unused(self, days: float) -> None:
+        """Removes what is older or too many, unless a build is using it."""
+        for kind in _KINDS:
+            for rank, folder in enumerate(newest_first(self.folder / kind)):
+                if rank >= MOST_KEPT or _days_unused(folder) >= days:
+                    with _lock_file(folder) as lock:
+                        if _try_lock(lock):
+                            shutil.rmtree(folder, ignore_errors=True)
+        # A janitor removes its worker's scratch folder, but not after a power cut.
+        for folder in newest_first(self.folder / "scratch"):
+            if _days_unused(folder) >= max(days, 1):
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def _claim(self, kind: str, about: dict[str, str], emit: Emit) -> Path:
         folder = self.folder / kind / digest_of([_LAYOUT, about])
         if folder not in self._held:
             folder.parent.mkdir(parents=True, exist_ok=True)
             lock = self._held[folder] = _lock_file(folder)
             if not _try_lock(lock):
-                on_wait()
+                emit(Activity("waiting for another build in this tree"))
                 fcntl.flock(lock, fcntl.LOCK_EX)
         write_json(folder / "about.json", about)
         self.remove_unused(DAYS_KEPT)
         return folder
 
-    def entries(self) -> list[dict[str, Any]]:
-        return [
-            {
-                "path": str(folder),
-                "about": " ".join((read_json(folder / "about.json") or {}).values()).strip(),
-                "bytes": folder_bytes(folder),
-                "days_unused": int(_days_unused(folder)),
-            }
-            for kind in ("trees", "baselines")
-            for folder in self._newest_first(self.folder / kind)
-        ]
 
-    def remove_unused(self, days: float) -> None:
-        for kind in ("trees", "baselines"):
-            for rank, folder in enumerate(self._newest_first(self.folder / kind)):
-                if rank >= MOST_KEPT or _days_unused(folder) >= days:
-                    with _lock_file(folder) as lock:
-                        if _try_lock(lock):
-                            shutil.rmtree(folder, ignore_errors=True)
-
-    @staticmethod
-    def _newest_first(parent: Path) -> list[Path]:
-        return sorted((path for path in parent.glob("*") if path.is_dir()), key=_days_unused)
+def newest_first(parent: Path) -> list[Path]:
+    """The folders in a folder, by when each was last changed or touched."""
+    return sorted((path for path in parent.glob("*") if path.is_dir()), key=_days_unused)
 
 
 def _days_unused(folder: Path) -> float:

@@ -1,0 +1,98 @@
+"""One compile, as a request and a result that hold no path of any one checkout or machine."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Sequence
+
+from kernel_usage.model.failures import Failure
+from kernel_usage.model.kernel import Kernel
+
+DEFAULT_UNIT_TIMEOUT = 3600
+
+
+@dataclass(frozen=True)
+class Roots:
+    """The folders that differ between two builds of the same code.
+
+    A portable path has `<checkout>`, `<build>` or `<downloads>` in place of the folder, so that
+    a result made in one place is true in another.
+    """
+
+    checkout: str
+    build: str
+    downloads: str
+
+    def portable(self, text: str) -> str:
+        """A path, or a word of a command, with the roots replaced by their names."""
+        return self._any_root.sub(lambda root: self._names[root.group()], text)
+
+    def local(self, text: str) -> str:
+        """The reverse of `portable`."""
+        if "<" in text:
+            for root, name in self._names.items():
+                text = text.replace(name, root)
+        return text
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        return {self.checkout: "<checkout>", self.build: "<build>", self.downloads: "<downloads>"}
+
+    @cached_property
+    def _any_root(self) -> re.Pattern[str]:
+        # The longest first, because the build folder may lie inside the checkout.
+        roots = "|".join(map(re.escape, sorted(self._names, key=len, reverse=True)))
+        return re.compile(rf"(?:{roots})(?![\w.+-])")
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One source file as one target compiles it. Its paths are portable."""
+
+    name: str  # the source, relative to the checkout or the build folder; see split_unit_name
+    target: str
+    source: str
+    folder: str  # where the command runs
+    object: str  # what the project's own build makes of it, relative to that folder
+    command: Sequence[str]  # the project's own, without the source and the output
+
+    @property
+    def short_name(self) -> str:
+        """The name without its folders, for messages."""
+        return os.path.basename(self.name)
+
+
+@dataclass(frozen=True)
+class CompileRequest:
+    """Asks for the device code of one unit."""
+
+    unit: Unit
+    arch: str
+    extra_flags: Sequence[str] = ()  # these come last, so they override the project's
+    time_limit: float | None = None  # in seconds
+
+
+@dataclass
+class CompileResult:
+    """What a compile gave. Its paths are portable."""
+
+    failure: Failure | None = None
+    output: str = ""  # all that the compiler printed, with the remarks
+    kernels: list[Kernel] = field(default_factory=list)
+    assembly: str = ""
+    object_code: bytes = b""  # in place of kernels and assembly, if they need the program's link
+    inputs: Sequence[str] = ()  # every file that the compiler read
+    seconds: float = 0.0
+    peak_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class CompileSettings:
+    """What the user chose for all the compiles of a run."""
+
+    jobs: int | None = None
+    extra_flags: Sequence[str] = ()
+    unit_timeout: int | None = None  # None is the default limit, and 0 is no limit

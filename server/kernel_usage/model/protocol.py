@@ -1,0 +1,362 @@
+"""What a caller and a worker say to each other. Both ends import this module.
+
+The caller sends a `Request`. The worker sends any number of `Event`s, and then one `Reply`, or a
+`Failure`. Each message is one line of JSON; `wire.py` encodes them.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Callable, Dict, Generic, List, Optional, Sequence, TypeVar
+
+from kernel_usage.model.compiling import CompileSettings
+from kernel_usage.model.failures import Failure
+from kernel_usage.model.kernel import Kernel
+
+Result = TypeVar("Result")
+
+
+class Request(Generic[Result]):
+    """Something for the worker to do. The type argument is what it replies with."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    """The end of a request that succeeded."""
+
+    value: Any
+
+
+# What replies hold.
+
+
+@dataclass(frozen=True)
+class TargetSize:
+    """A target, and how many units it compiles together with the libraries that it links."""
+
+    name: str
+    units: int
+
+
+@dataclass(frozen=True)
+class TargetList:
+    """The targets with GPU code that match a pattern."""
+
+    matching: Sequence[TargetSize]
+    total: int | None  # with those that do not match; None if only a part was configured
+    hint: str = ""  # near matches, if nothing matches
+
+
+@dataclass(frozen=True)
+class FlagSite:
+    """A target with GPU code, and where the remark flag would have to be put on it."""
+
+    target: str
+    cmake_file: str  # relative to the checkout
+    line: int  # the target does not exist before this line
+    flagged_by: str | None  # "user" or "edit", if all its units have the flag already
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The chosen units, or a module of IR, compiled with some extra flags."""
+
+    kernels: list[Kernel] = field(default_factory=list)
+    failure: Failure | None = None  # the first, if any unit failed
+    seconds: float = 0.0
+    assembly: str = ""
+
+
+@dataclass(frozen=True)
+class Replayed:
+    """A module of IR after the back end, and which back end that was."""
+
+    compiler: str
+    variant: Variant
+
+
+@dataclass(frozen=True)
+class StoredFolder:
+    """A build tree or a baseline that the worker keeps."""
+
+    path: str
+    about: str
+    bytes: int
+    days_unused: int
+
+
+# Requests about a project. `OpenProject` comes first, and `ChooseUnits` before any that compiles.
+
+
+@dataclass(frozen=True)
+class OpenProject(Request[None]):
+    """Finds the compiler and locks the project's build tree. It configures nothing yet."""
+
+    kind: str  # a key of worker.projects.PROJECT_KINDS
+    root: str
+    arch: str
+    compiler: str | None
+    options: Sequence[str]
+    use_cache: bool = True
+    working_tree: str | None = None  # if `root` is a baseline: the checkout that it must not read
+
+
+@dataclass(frozen=True)
+class ListTargets(Request[TargetList]):
+    """Configures as much as the pattern needs, and lists the targets that it matches."""
+
+    pattern: str | None
+
+
+@dataclass(frozen=True)
+class ChooseUnits(Request[List[str]]):
+    """Configures as much as the target needs. Replies with the names of the chosen units."""
+
+    target: str
+    only: Sequence[str] = ()
+    sample: int | None = None
+
+
+@dataclass(frozen=True)
+class BuildDevice(Request[List[str]]):
+    """Compiles the device side. Replies with the linked files whose kernels no unit gives."""
+
+    log: str
+    settings: CompileSettings
+
+
+@dataclass(frozen=True)
+class BuildFull(Request[List[str]]):
+    """Runs the project's own build. Replies as `BuildDevice` does."""
+
+    log: str
+    jobs: int | None
+
+
+@dataclass(frozen=True)
+class ListFlagSites(Request[List[FlagSite]]):
+    """The chosen target and its libraries; if asked, also those that an earlier edit flagged."""
+
+    with_earlier: bool = False
+
+
+@dataclass(frozen=True)
+class ConfigureAgain(Request[None]):
+    """Makes the build tree see a flag edit.
+
+    With `edit_in_place` the worker makes that edit itself, which is only for a baseline's own copy.
+    """
+
+    edit_in_place: bool = False
+
+
+@dataclass(frozen=True)
+class CompileVariants(Request[List[Variant]]):
+    """Compiles the chosen units, or just `unit`, once for each list of flags, without the cache."""
+
+    flag_lists: Sequence[Sequence[str]]
+    settings: CompileSettings
+    unit: str | None = None
+    with_assembly: bool = False
+    is_timed: bool = False  # each unit then does all its own work, with no shared header
+
+
+@dataclass(frozen=True)
+class ProbeFlags(Request[Optional[Failure]]):
+    """Replies with the compiler's objection to these flags, if it has one."""
+
+    flags: Sequence[str]
+
+
+@dataclass(frozen=True)
+class IsMentioned(Request[bool]):
+    """Whether any file that the chosen units read holds this word."""
+
+    word: str
+    settings: CompileSettings
+
+
+@dataclass(frozen=True)
+class CountFunctions(Request[Dict[str, Optional[int]]]):
+    """Counts the functions that the chosen units instantiate and generate."""
+
+    settings: CompileSettings
+
+
+# Requests that need no project.
+
+
+@dataclass(frozen=True)
+class ListGpus(Request[List[str]]):
+    """The machine's AMD GPUs, the largest first."""
+
+
+@dataclass(frozen=True)
+class ReplayIr(Request[Replayed]):
+    """Runs LLVM IR through the back end."""
+
+    ir: str
+    arch: str
+    compiler: str | None
+    flags: Sequence[str]
+
+
+@dataclass(frozen=True)
+class BitcodeToText(Request[str]):
+    """Turns LLVM bitcode into textual IR."""
+
+    bitcode: bytes
+    compiler: str | None
+
+
+@dataclass(frozen=True)
+class FindBaseline(Request[Optional[str]]):
+    """The folder with a revision's files, or None if `archive` has to supply them first."""
+
+    revision: str
+    archive: bytes | None = None
+
+
+@dataclass(frozen=True)
+class ListStorage(Request[List[StoredFolder]]):
+    """Lists what the worker keeps, after removing what has not been used for so many days."""
+
+    remove_after_days: float | None
+
+
+@dataclass(frozen=True)
+class ListFiles(Request[List[str]]):
+    """The file itself, or all the files below a folder."""
+
+    path: str
+
+
+@dataclass(frozen=True)
+class ReadFile(Request[None]):
+    """Sends the file as `FileData` events."""
+
+    path: str
+
+
+@dataclass(frozen=True)
+class WriteFiles(Request[bool]):
+    """Writes the files. If one is there and is not ours, it writes none, and replies False."""
+
+    texts: dict[str, str]  # by path
+    our_starts: Sequence[str]  # how a file of ours begins
+
+
+# Events.
+
+
+class Event:
+    """Something that happened while the worker was at a request."""
+
+
+Emit = Callable[[Event], None]
+
+
+@dataclass(frozen=True)
+class Activity(Event):
+    """What the work is at now. The phase changes seldom, and the detail often."""
+
+    phase: str
+    detail: str | None = None
+
+
+@dataclass(frozen=True)
+class Counted(Event):
+    """How many steps of the present phase are done. A total of None ends the counting."""
+
+    done: int
+    total: int | None
+
+
+@dataclass(frozen=True)
+class Note(Event):
+    """A warning for the top of the answer."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Gap(Event):
+    """A reason why kernels may be missing or stale, which makes the answer incomplete."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class CompilerChosen(Event):
+    """The compiler's version and path."""
+
+    description: str
+
+
+@dataclass(frozen=True)
+class Configured(Event):
+    """CMake has run, and took this long together with our index of what it wrote."""
+
+    seconds: float
+    index_seconds: float
+
+
+@dataclass(frozen=True)
+class TestsTurnedOff(Event):
+    """The project is configured with BUILD_TESTING=OFF although the user did not ask for that."""
+
+
+@dataclass(frozen=True)
+class BuildStarted(Event):
+    """The units are known, and a `UnitFinished` will follow for each."""
+
+    total: int
+    is_subset: bool
+    log: str
+
+
+@dataclass(frozen=True)
+class CompilingStarted(Event):
+    """The cached units have been reported, and the others now compile, this many at a time."""
+
+    jobs: int
+
+
+@dataclass(frozen=True)
+class SlowUnit(Event):
+    """Names the unit that is overdue now. None says that no unit is any more."""
+
+    text: str | None
+
+
+@dataclass(frozen=True)
+class UnitFinished(Event):
+    """A unit was compiled, was taken from the cache, or failed."""
+
+    unit: str
+    kernels: Sequence[Kernel] = ()
+    seconds: float | None = None
+    reused: bool = False
+    failure: Failure | None = None
+    target: str | None = None  # the one that compiles it, which may be a library
+
+
+@dataclass(frozen=True)
+class StepFailed(Event):
+    """A part of the build that is no unit has failed, such as a link."""
+
+    failure: Failure
+
+
+@dataclass(frozen=True)
+class Logged(Event):
+    """A line for the log that --verbose shows."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class FileData(Event):
+    """The next piece of the file that `ReadFile` asked for."""
+
+    data: bytes

@@ -1,0 +1,18 @@
+"""What a tool has to know about who called it."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+OnProgress = Callable[[str, float, float | None], None]  # a message, steps done, and their total
+
+
+@dataclass(frozen=True, kw_only=True)
+class Caller:
+    """What differs between the faces. The defaults suit an agent."""
+
+    on_progress: OnProgress = lambda message, done, total: None
+    on_run_started: Callable[[str], None] = lambda run_id: None
+    is_command: bool = False  # its process ends with the answer, and has no context to fill
+    lists_everything: bool = False
+    gave_up: threading.Event = field(default_factory=threading.Event)  # it wants no answer any more

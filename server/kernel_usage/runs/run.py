@@ -1,0 +1,138 @@
+"""A run as it is stored: a folder with `run.json`, and one line a kernel in `kernels.jsonl`."""
+
+import heapq
+import json
+import secrets
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from kernel_usage.files import write_json
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.kernel import Evidence, Kernel
+from kernel_usage.state.folders import state_folder
+
+FORMAT = 1
+RunStatus = Literal["running", "succeeded", "failed", "cancelled"]
+
+_LIST_LENGTH_WHILE_RUNNING = 20
+_HOW_IT_ENDED = {"running": "is still running", "failed": "failed", "cancelled": "was cancelled"}
+
+
+class _Stored(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+
+class Progress(_Stored):
+    """How far a run is."""
+
+    phase: str
+    done: int
+    total: int | None
+    kernels: int
+    spills: int
+    seconds_left: int | None
+    detail: str | None = None  # where in the phase it is, such as the folder that CMake is in
+    overdue: str | None = None  # names a unit that takes far longer than it should
+
+
+class RunArguments(_Stored):
+    """What it takes to give the run's answer again, or to compile one of its units again."""
+
+    setup: dict[str, Any] | None = None  # the fields of BuildOptions
+    view: dict[str, Any] = Field(default_factory=dict)  # the fields of View
+    extra_flags: list[str] = Field(default_factory=list)
+    unit_timeout: int | None = None
+    commit: str | None = None  # if the run is a baseline
+    baseline: str | None = None  # the run that this one is compared with
+
+
+def _no_progress() -> Progress:
+    return Progress(phase="starting", done=0, total=None, kernels=0, spills=0, seconds_left=None)
+
+
+class Run(_Stored):
+    """One call of a tool that may take long. Fields that older runs lack have defaults."""
+
+    tool: str
+    target: str | None
+    arguments: RunArguments = Field(default_factory=RunArguments)
+    id: str = Field(default_factory=lambda: f"run-{secrets.token_hex(4)}")
+    started: float = Field(default_factory=time.time)
+    owner: str | None = None
+    status: RunStatus = "running"
+    progress: Progress = Field(default_factory=_no_progress)
+    place: str | None = None
+    container: str | None = None
+    compiler: str | None = None
+    arch: str | None = None
+    log: str | None = None
+    subset: bool = False
+    reused: int = 0
+    failed: int = 0
+    own_kernels: int | None = None  # those of the target itself, without its libraries'
+    seconds: dict[str, float] = Field(default_factory=dict)
+    unit_seconds: dict[str, float] = Field(default_factory=dict)
+    gaps: list[str] = Field(default_factory=list)
+    notes: list[str] = Field(default_factory=list)
+    errors: list[str] = Field(default_factory=list)
+    refusal: str | None = None  # why it stopped before it had anything to show
+    result: dict[str, Any] = Field(default_factory=dict)  # the tool's own fields of the answer
+
+    @property
+    def folder(self) -> Path:
+        """Where it is stored."""
+        return runs_folder() / self.id
+
+    def save(self) -> None:
+        """While it runs, the lists that grow with the units are cut, so that each save is small."""
+        saved = self
+        if self.status == "running":
+            slowest = dict(self.slowest_units(_LIST_LENGTH_WHILE_RUNNING))
+            errors = self.errors[:_LIST_LENGTH_WHILE_RUNNING]
+            saved = self.model_copy(update={"unit_seconds": slowest, "errors": errors})
+        write_json(self.folder / "run.json", {"format": FORMAT, **saved.model_dump()})
+
+    def slowest_units(self, count: int) -> list[tuple[str, float]]:
+        """(unit, seconds), the slowest first."""
+        return heapq.nlargest(count, self.unit_seconds.items(), key=lambda item: item[1])
+
+    def add_kernels(self, kernels: Sequence[Kernel]) -> None:
+        """Appends them to the stored ones."""
+        with (self.folder / "kernels.jsonl").open("a", encoding="utf-8") as file:
+            file.write("".join(json.dumps(kernel.to_record()) + "\n" for kernel in kernels))
+        self.progress.kernels += len(kernels)
+        self.progress.spills += sum(bool(kernel.vgpr_spill) for kernel in kernels)
+
+    def evidence(self) -> Evidence:
+        """The kernels that it has so far, with all that makes them incomplete."""
+        path = self.folder / "kernels.jsonl"
+        # A last line without its end is still being written.
+        lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+        try:
+            kernels = [Kernel(**json.loads(line)) for line in lines]
+        except (ValueError, TypeError):
+            raise UsageError(f"{path} is damaged. Build again: compiled units are kept.") from None
+        kernels.sort(key=lambda kernel: kernel.unit or "")
+        gaps = [*filter(None, [self._why_unfinished()]), *self.gaps]
+        if len(kernels) < self.progress.kernels:
+            gaps.append(f"{path} has lost kernels. Build again: compiled units are kept.")
+        return Evidence(kernels, gaps, list(self.notes), self.target, self.subset, self.compiler)
+
+    def _why_unfinished(self) -> str | None:
+        if self.status == "succeeded":
+            return None
+        text = f"The build {_HOW_IT_ENDED[self.status]}"
+        if self.progress.total:
+            done = self.progress.done - self.failed
+            text += f": this covers {done:,} of {self.progress.total:,} units"
+        cause = self.refusal or next(iter(self.errors), None)
+        return f"{text}. First error: {cause}" if cause else f"{text}."
+
+
+def runs_folder() -> Path:
+    """The folder that holds all the runs."""
+    return state_folder() / "runs"

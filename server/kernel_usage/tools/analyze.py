@@ -1,0 +1,49 @@
+"""The main tool: compiles a target, and reports on it or compares it with a revision."""
+
+from dataclasses import asdict
+from typing import Annotated, Any
+
+from kernel_usage.building.options import BuildOptions
+from kernel_usage.building.revisions import resolve_revision
+from kernel_usage.runs.caller import Caller
+from kernel_usage.runs.jobs import Job
+from kernel_usage.runs.waiting import run_job
+from kernel_usage.tools.shared import arguments as arg
+from kernel_usage.tools.shared.build_answer import BuildAnswer, analysis_answer
+from kernel_usage.tools.shared.builds import BuildRequest, Mode, build_baseline, build_target
+from kernel_usage.tools.shared.declaring import Group, tool
+
+
+@tool(
+    "Compile a target and report its kernels, or compare with a revision",
+    Group.USUAL,
+    rank=1,
+    gives_verdict=True,
+    stores_kernels=True,
+    answer_of_run=analysis_answer,
+)
+def analyze(
+    caller: Caller,
+    target: arg.Target,
+    options: BuildOptions,
+    compiling: arg.CompileOptions,
+    view: arg.View,
+    against: Annotated[str | None, "Git revision to compare with, such as HEAD"] = None,
+    mode: Mode = "device",
+    wait_seconds: arg.WaitSeconds = arg.WAIT_SECONDS,
+) -> BuildAnswer:
+    """Start here: compile a CK target and report its kernels' registers, spills, scratch, LDS and
+    occupancy, with what to try. With `against`, says if a change made any worse. Only `mode` full
+    edits the checkout, while CMake runs."""
+    request = BuildRequest.checked(target, options, compiling, mode)
+    commit = None if against is None else resolve_revision(request.setup.checkout.root, against)
+    run = request.new_run("analyze")
+    run.arguments.view = asdict(view)
+
+    def work(job: Job) -> dict[str, Any]:
+        report_files = build_target(job, request, with_reports=True)
+        if commit:
+            build_baseline(job, request, commit)
+        return report_files
+
+    return analysis_answer(caller, run_job(caller, run, work, wait_seconds))

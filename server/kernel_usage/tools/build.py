@@ -1,0 +1,33 @@
+"""Compiles a target into a run, without reporting on it."""
+
+from functools import partial
+
+from kernel_usage.building.options import BuildOptions
+from kernel_usage.runs.caller import Caller
+from kernel_usage.runs.waiting import run_job
+from kernel_usage.tools.shared import arguments as arg
+from kernel_usage.tools.shared.build_answer import BuildAnswer, build_answer
+from kernel_usage.tools.shared.builds import BuildRequest, Mode, build_target
+from kernel_usage.tools.shared.declaring import Group, tool
+
+
+@tool(
+    "Compile a target, for a run to report on",
+    Group.STEPS,
+    rank=2,
+    stores_kernels=True,
+    answer_of_run=build_answer,
+)
+def build(
+    caller: Caller,
+    target: arg.Target,
+    options: BuildOptions,
+    compiling: arg.CompileOptions,
+    mode: Mode = "device",
+    wait_seconds: arg.WaitSeconds = arg.WAIT_SECONDS,
+) -> BuildAnswer:
+    """Step by step: compile a target outside the checkout, for a run_id to report on. Needs no
+    inject_flag."""
+    request = BuildRequest.checked(target, options, compiling, mode)
+    work = partial(build_target, request=request)
+    return build_answer(caller, run_job(caller, request.new_run("build"), work, wait_seconds))

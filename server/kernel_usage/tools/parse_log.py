@@ -1,0 +1,102 @@
+"""Stores a log as a run, and writes the Markdown and CSV reports beside it."""
+
+import os
+from typing import Annotated
+
+from kernel_usage.analysis.overview import caveats, count_troubles, headline
+from kernel_usage.building.checkout import lies_in_checkout
+from kernel_usage.machines.place import machine_for
+from kernel_usage.machines.worker_client import Worker
+from kernel_usage.model.kernel import Evidence
+from kernel_usage.runs.caller import Caller
+from kernel_usage.runs.run import Run
+from kernel_usage.runs.store import store_new_run
+from kernel_usage.state.folders import host_path
+from kernel_usage.tools.shared import arguments as arg
+from kernel_usage.tools.shared.answers import Answer
+from kernel_usage.tools.shared.declaring import Group, tool
+from kernel_usage.tools.shared.paging import limited_warnings
+from kernel_usage.tools.shared.report_files import ReportFiles, write_reports
+from kernel_usage.tools.shared.sources import is_stream, load_source
+
+_NAME_IS_TAKEN = (
+    "A file beside the log has a report's name and is none of ours, so the reports were written "
+    "into the run's folder."
+)
+
+
+class ParseAnswer(ReportFiles, Answer):
+    """It names no files if there are no kernels."""
+
+    run_id: str
+    complete: bool
+    counts: dict[str, int | None]
+
+
+@tool(
+    "Write the Markdown and CSV reports beside a log",
+    Group.STEPS,
+    rank=3,
+    is_destructive=True,
+    stores_kernels=True,
+)
+def parse_log(
+    caller: Caller,
+    source: Annotated[str, "Run id of a build, or path of a log"],
+    arch: arg.SourceArch = None,
+    target: Annotated[str | None, "For the report's title"] = None,
+    container: arg.SourceContainer = None,
+) -> ParseAnswer:
+    """Step by step, after build: count kernels and spills, and write the Markdown and CSV report
+    beside the log, in place of its earlier ones."""
+    loaded = load_source(caller, source, arg.SourceOptions(arch=arch, container=container))
+    evidence = loaded.evidence
+    evidence.target = target or evidence.target
+    run = loaded.run or _store(evidence)
+    log, container = (run.log, run.container) if loaded.run else (source, container)
+    warnings, files = caveats(evidence), None
+    if evidence.kernels and log and _may_write_beside(log, container):
+        files = _write(log if container else str(host_path(log)), container, evidence)
+        warnings += [] if files else [_NAME_IS_TAKEN]
+    if evidence.kernels and files is None:
+        files = _write(str(run.folder / "kernels"), None, evidence)
+    return ParseAnswer(
+        summary=headline(evidence),
+        warnings=limited_warnings(caller, warnings),
+        run_id=run.id,
+        complete=bool(evidence.kernels) and not evidence.gaps,
+        counts=count_troubles(evidence),
+        **(files.given_fields() if files else {}),
+    )
+
+
+def _store(evidence: Evidence) -> Run:
+    run = Run(
+        tool="parse_log",
+        target=evidence.target,
+        status="succeeded",
+        subset=evidence.subset,
+        gaps=evidence.gaps,
+        notes=evidence.notes,
+    )
+    run.folder.mkdir(parents=True)
+    run.add_kernels(evidence.kernels)
+    store_new_run(run)
+    return run
+
+
+def _write(log: str, container: str | None, evidence: Evidence) -> ReportFiles | None:
+    with Worker(machine_for(container)) as worker:
+        return write_reports(worker, log, evidence)
+
+
+def _may_write_beside(log: str, container: str | None) -> bool:
+    """Never in a checkout."""
+    if container is None:
+        path = host_path(log)
+        is_writable = os.access(path.parent, os.W_OK)
+        return is_writable and not is_stream(log) and not lies_in_checkout(path)
+    from kernel_usage.machines.containers import running_container  # Docker is slow to import
+
+    outside = running_container(container).host_path(log)
+    return outside is None or not lies_in_checkout(outside)

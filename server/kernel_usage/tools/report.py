@@ -1,0 +1,20 @@
+"""Reports on kernels that have been compiled already."""
+
+from dataclasses import asdict
+
+from kernel_usage.runs.caller import Caller
+from kernel_usage.tools.shared import arguments as arg
+from kernel_usage.tools.shared.declaring import Group, tool
+from kernel_usage.tools.shared.paging import Call
+from kernel_usage.tools.shared.reports import Report, make_report
+from kernel_usage.tools.shared.sources import load_source
+
+
+@tool("Report on a run, log, binary or listing", Group.USUAL, rank=3, is_read_only=True)
+def report(
+    caller: Caller, source: arg.Source, view: arg.View, reading: arg.SourceOptions
+) -> Report:
+    """Report on kernels without building: to page, filter or refocus a run (even a running one),
+    or to read an existing AMD or NVIDIA log, binary or listing."""
+    evidence = load_source(caller, source, reading).evidence
+    return make_report(caller, evidence, view, Call("report", {"source": source}, asdict(reading)))

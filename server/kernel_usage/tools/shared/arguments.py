@@ -1,0 +1,63 @@
+"""Arguments that several tools share. Their texts are the help of both faces."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from kernel_usage.analysis.focus import FocusName
+from kernel_usage.building.settings import check_extra_flags
+from kernel_usage.model.compiling import CompileSettings
+from kernel_usage.tools.shared.declaring import AtLeast
+
+WAIT_SECONDS = 45.0
+WaitSeconds = Annotated[float, "Then answer `running`", AtLeast(0)]
+RunId = Annotated[str, "From an earlier answer"]
+
+Target = Annotated[str, "CMake target"]
+Only = Annotated[list[str] | None, "Only units whose file name has this text or glob"]
+ExtraFlags = Annotated[list[str] | None, "Compiler flags to add last"]
+UnitTimeout = Annotated[int | None, "Seconds a unit may take; 0: no limit", AtLeast(0)]
+
+Source = Annotated[str, "Run id, or path of a log, binary, assembly, IR, saved report or folder"]
+SourceArch = Annotated[str | None, "GPU, such as gfx942"]
+SourceContainer = Annotated[str | None, "Container that holds the path"]
+
+Limit = Annotated[int | None, "Rows; default 15", AtLeast(0)]
+Offset = Annotated[int, "Rows to skip", AtLeast(0)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompileOptions:
+    """Which of a target's units to compile, and how."""
+
+    only: Only = None
+    sample: Annotated[int | None, "Only this many units, spread over the target", AtLeast(1)] = None
+    jobs: Annotated[int | None, "Parallel compiles; default: what fits", AtLeast(1)] = None
+    extra_flags: ExtraFlags = None
+    unit_timeout: UnitTimeout = None
+    no_cache: Annotated[bool, "Configure and compile afresh"] = False
+
+    def checked_settings(self) -> CompileSettings:
+        """The part that the worker needs for each compile."""
+        flags = check_extra_flags(self.extra_flags or [])
+        return CompileSettings(self.jobs, flags, self.unit_timeout)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceOptions:
+    """How to read a source that is a path."""
+
+    arch: SourceArch = None
+    container: SourceContainer = None
+    compiler: Annotated[str | None, "llc or clang, to replay IR"] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class View:
+    """Which kernels to list, and how much of each."""
+
+    focus: Annotated[FocusName | None, "List only the kernels affected"] = None
+    request: Annotated[str | None, "The user's words, to pick the focus"] = None
+    match: Annotated[str | None, "Text or glob in label, unit or name"] = None
+    limit: Limit = None
+    offset: Offset = 0
+    names: Annotated[bool, "Add symbols, full names and paths (long)"] = False

@@ -1,0 +1,99 @@
+"""The answer of a build or an analysis, at whatever point its run is."""
+
+import os
+
+from kernel_usage.analysis.comparison import Verdict
+from kernel_usage.analysis.overview import caveats, count_troubles, headline
+from kernel_usage.model.errors import UsageError
+from kernel_usage.runs.caller import Caller
+from kernel_usage.runs.jobs import current_run
+from kernel_usage.runs.run import Run
+from kernel_usage.tools.shared.answers import Model, Omittable, RunAnswer
+from kernel_usage.tools.shared.arguments import View
+from kernel_usage.tools.shared.comparisons import ComparisonAnswer, make_comparison
+from kernel_usage.tools.shared.paging import Call, limited_warnings
+from kernel_usage.tools.shared.report_files import ReportFiles
+from kernel_usage.tools.shared.reports import Report, make_report
+from kernel_usage.tools.shared.run_answers import run_answer
+from kernel_usage.tools.shared.sources import load_run_kernels
+
+
+class UnitTime(Model):
+    """How long a unit took when it was last compiled."""
+
+    unit: str
+    seconds: float
+
+
+class BuildAnswer(ReportFiles, Report, RunAnswer):
+    """A build has the counts of a report; an analysis has all of it, or else a comparison."""
+
+    log: Omittable[str] = None
+    units: Omittable[dict[str, int]] = None
+    seconds: Omittable[dict[str, float]] = None
+    slowest_units: Omittable[list[UnitTime]] = None
+    verdict: Omittable[Verdict] = None
+    baseline_run_id: Omittable[str] = None
+    comparison: Omittable[ComparisonAnswer] = None
+
+
+def build_answer(caller: Caller, run: Run) -> BuildAnswer:
+    """For `build`."""
+    answer = _common_answer(caller, run, slowest_shown=5)
+    if run.status != "running":
+        evidence = load_run_kernels(run).evidence
+        answer.summary = headline(evidence)
+        answer.warnings = limited_warnings(caller, caveats(evidence))
+        answer.complete = bool(evidence.kernels) and not evidence.gaps
+        answer.counts = count_troubles(evidence)
+    return answer
+
+
+def analysis_answer(caller: Caller, run: Run) -> BuildAnswer:
+    """For `analyze`, which spends its room on the kernels."""
+    answer = _common_answer(caller, run, slowest_shown=1)
+    if run.status == "running":
+        return answer
+    view = View(**run.arguments.view)
+    try:
+        if run.arguments.baseline:
+            _add_comparison(caller, answer, run, current_run(run.arguments.baseline), view)
+            return answer
+        source = Call("report", {"source": run.id}, {})
+        report = make_report(caller, load_run_kernels(run).evidence, view, source)
+    except UsageError as error:
+        raise UsageError(f"{error} The build is kept: use report on {run.id}.") from None
+    return BuildAnswer(**{**answer.given_fields(), **report.given_fields()})
+
+
+def _common_answer(caller: Caller, run: Run, slowest_shown: int) -> BuildAnswer:
+    answer = run_answer(caller, run, BuildAnswer)
+    answer.target, answer.arch, answer.log = run.target, run.arch, run.log
+    if run.status == "running":
+        return answer
+    answer.units = {
+        "total": run.progress.total or 0,
+        "compiled": run.progress.done - run.reused - run.failed,
+        "reused": run.reused,
+        "failed": run.failed,
+    }
+    answer.seconds = run.seconds
+    slowest = run.slowest_units(len(run.unit_seconds) if caller.lists_everything else slowest_shown)
+    answer.slowest_units = [
+        UnitTime(unit=os.path.basename(unit), seconds=seconds) for unit, seconds in slowest
+    ]
+    return answer
+
+
+def _add_comparison(
+    caller: Caller, answer: BuildAnswer, run: Run, baseline: Run, view: View
+) -> None:
+    before, after = load_run_kernels(baseline), load_run_kernels(run)
+    sources = Call("compare", {"before": baseline.id, "after": run.id}, {})
+    comparison = make_comparison(caller, before, after, view, sources)
+    answer.summary = f"Against {(baseline.arguments.commit or '')[:12]}: {comparison.summary}"
+    answer.warnings, comparison.warnings = comparison.warnings, []
+    answer.complete = bool(after.evidence.kernels) and not after.evidence.gaps
+    answer.counts = count_troubles(after.evidence)
+    answer.verdict, answer.comparison = comparison.verdict, comparison
+    answer.baseline_run_id = baseline.id

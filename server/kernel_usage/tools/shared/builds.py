@@ -1,0 +1,116 @@
+"""The work of `analyze` and `build`: compiles a target's units into a run."""
+
+import os
+import tempfile
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from kernel_usage.analysis.preparing import labelled
+from kernel_usage.building.flagging import configure_with_flag
+from kernel_usage.building.options import BuildOptions, Setup, check_setup
+from kernel_usage.building.remote_project import RemoteProject
+from kernel_usage.building.settings import check_target
+from kernel_usage.model.compiling import CompileSettings
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.protocol import BuildDevice, BuildFull, ChooseUnits, Gap, Note
+from kernel_usage.readers.by_content import read_file
+from kernel_usage.readers.request import Request
+from kernel_usage.runs.jobs import Job
+from kernel_usage.runs.run import Run, RunArguments
+from kernel_usage.tools.shared.arguments import CompileOptions
+from kernel_usage.tools.shared.report_files import write_reports
+
+Mode = Annotated[Literal["device", "full"], "full really builds and links, which takes longer"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildRequest:
+    """The checked arguments of one build."""
+
+    setup: Setup
+    units: ChooseUnits
+    settings: CompileSettings
+    mode: str = "device"
+    commit: str | None = None  # to build that revision in place of the working tree
+
+    @classmethod
+    def checked(
+        cls, target: str, options: BuildOptions, compiling: CompileOptions, mode: str = "device"
+    ) -> Self:
+        """Refuses bad arguments before a run is made for them."""
+        units = ChooseUnits(check_target(target), compiling.only or [], compiling.sample)
+        settings = compiling.checked_settings()
+        if mode == "full" and (settings.extra_flags or settings.unit_timeout):
+            raise UsageError(
+                "`extra_flags` and `unit_timeout` need `mode` device: a full build runs the "
+                "project's own commands as they are."
+            )
+        setup = check_setup(options, use_cache=not compiling.no_cache)
+        return cls(setup=setup, units=units, settings=settings, mode=mode)
+
+    def new_run(self, tool: str) -> Run:
+        """A run that knows how to compile one of its units again."""
+        arguments = RunArguments(
+            setup=asdict(self.setup.as_options()),
+            extra_flags=list(self.settings.extra_flags),
+            unit_timeout=self.settings.unit_timeout,
+            commit=self.commit,
+        )
+        return Run(tool=tool, target=self.units.target, arguments=arguments)
+
+
+def build_target(job: Job, request: BuildRequest, with_reports: bool = False) -> dict[str, Any]:
+    """Returns the fields that name the report files, if it wrote those."""
+    run, target = job.run, request.units.target
+    with job.project(request.setup, request.commit) as project:
+        worker = project.worker
+        worker.call(request.units)
+        log = log_path(run, "ck_baseline" if request.commit else "ck_build")
+        if request.mode == "device":
+            linked_files = worker.call(BuildDevice(log, request.settings))
+        else:
+            configure_with_flag(project, target)
+            linked_files = worker.call(BuildFull(log, request.settings.jobs))
+        for path in [] if run.errors else linked_files:
+            _add_kernels_of_linked_file(job, project, path)
+        if not with_reports or not run.progress.kernels:
+            return {}
+        finished = run.model_copy(update={"status": "failed" if run.errors else "succeeded"})
+        files = write_reports(worker, log, labelled(finished.evidence()))
+        return files.as_data() if files else {}
+
+
+def build_baseline(job: Job, request: BuildRequest, commit: str) -> None:
+    """Builds the same units of a revision, as a run of its own that the job's run points to."""
+    setup = request.setup.with_tests_off() if job.tests_were_turned_off else request.setup
+    baseline = replace(request, setup=setup, commit=commit)
+    job.perform_baseline(baseline.new_run("build"), lambda own_job: build_target(own_job, baseline))
+
+
+def log_path(run: Run, prefix: str) -> str:
+    """In the run's folder; in a container, where CK's engineers look for it."""
+    if run.container:
+        return f"/tmp/{prefix}_{run.target}_{run.arch}.log"
+    return str(run.folder / "build.log")
+
+
+def _add_kernels_of_linked_file(job: Job, project: RemoteProject, path: str) -> None:
+    """For a library that the project imports, and for the program of a full -fgpu-rdc build."""
+    try:
+        with tempfile.NamedTemporaryFile() as copy:
+            project.worker.copy_file(path, copy)
+            copy.flush()
+            found = read_file(Path(copy.name), Request(project.arch))
+    except UsageError as error:
+        job.stop_if_cancelled()
+        job.on_event(Gap(f"The target links {path}, whose kernels could not be read. {error}"))
+        return
+    known = {kernel.kernel for kernel in job.run.evidence().kernels}
+    kernels = [kernel for kernel in found.kernels if kernel.kernel not in known]
+    for kernel in kernels:
+        kernel.unit = kernel.unit or os.path.basename(path)
+    job.run.add_kernels(kernels)
+    job.on_event(Note(f"No compile gives the kernels of {path}, so they are read from that file."))
+    for gap in found.gaps:
+        job.on_event(Gap(gap))

@@ -1,0 +1,99 @@
+"""The comparison of two sets of kernels, as an answer."""
+
+from collections import Counter
+from dataclasses import asdict, replace
+from functools import partial
+
+from kernel_usage.analysis.comparison import Change, Status, Verdict, compare
+from kernel_usage.analysis.overview import plural
+from kernel_usage.analysis.selection import select
+from kernel_usage.runs.caller import Caller
+from kernel_usage.tools.shared.answers import Answer, Model, Omittable, Paged
+from kernel_usage.tools.shared.arguments import View
+from kernel_usage.tools.shared.paging import Call, limited_warnings, page
+from kernel_usage.tools.shared.sources import Loaded
+
+_STATUS_IN_A_SUMMARY = {"same": "unchanged", "regression": "worse"}
+
+
+class ChangeRow(Model):
+    """What became of one kernel. Each pair of values is [before, after]."""
+
+    label: str
+    status: Status
+    figures: dict[str, list[int | bool | None]]
+    worse: Omittable[list[str]] = None
+    renamed_from: Omittable[str] = None
+    same_code: Omittable[bool] = None
+    mix: Omittable[dict[str, int]] = None
+    attributes: Omittable[dict[str, list[str | None]]] = None
+    kernel: Omittable[str] = None
+
+
+class ComparisonAnswer(Paged, Answer):
+    """The verdict and the counts cover all kernels, and `changes` lists those that differ."""
+
+    verdict: Verdict
+    counts: dict[str, int]
+    code: Omittable[dict[str, int]] = None
+    changes: list[ChangeRow]
+
+
+def make_comparison(
+    caller: Caller, before: Loaded, after: Loaded, view: View, sources: Call
+) -> ComparisonAnswer:
+    """`sources` is the call of `compare` that reads the same kernels."""
+    gaps = [*after.evidence.gaps, *_lost_own_kernels(before, after)]
+    result = compare(before.evidence, replace(after.evidence, gaps=gaps))
+    counts: dict[str, int] = dict(Counter(change.status for change in result.changes))
+    parts = [f"{n:,} {_STATUS_IN_A_SUMMARY.get(status, status)}" for status, n in counts.items()]
+    summary = f"{result.verdict.capitalize()}: {', '.join(parts) or 'nothing to compare'}."
+    same_code = [change.same_code for change in result.changes if change.same_code is not None]
+    if same_code:
+        compared = plural(len(same_code), "kernel")
+        summary += f" Instructions: {sum(same_code):,} of {compared} identical."
+
+    to_row = partial(change_row, with_symbol=view.names or caller.lists_everything)
+    shown = page(caller, _listed(result.changes, view), to_row, view.limit, view.offset)
+    return ComparisonAnswer(
+        summary=summary,
+        warnings=limited_warnings(caller, result.doubts + result.notes),
+        verdict=result.verdict,
+        counts=counts,
+        code={"identical": sum(same_code), "compared": len(same_code)} if same_code else None,
+        changes=shown.rows,
+        left_out=shown.left_out,
+        more=shown.more(caller, replace(sources, options={**sources.options, **asdict(view)})),
+    )
+
+
+def change_row(change: Change, with_symbol: bool = False) -> ChangeRow:
+    """One change as a row of an answer."""
+    earlier = change.pair.before
+    return ChangeRow(
+        label=change.kernel.label,
+        status=change.status,
+        figures={name: list(values) for name, values in change.figures.items()},
+        worse=change.worse or None,
+        renamed_from=earlier.label if earlier and change.pair.is_renamed else None,
+        same_code=change.same_code,
+        mix=change.mix or None,
+        attributes={name: list(values) for name, values in change.attributes.items()} or None,
+        kernel=change.kernel.kernel if with_symbol else None,
+    )
+
+
+def _listed(changes: list[Change], view: View) -> list[Change]:
+    differing = [change for change in changes if change.status != "same"]
+    if not view.match:
+        return differing
+    matching = set(map(id, select([change.kernel for change in changes], view.match)))
+    return [change for change in differing if id(change.kernel) in matching]
+
+
+def _lost_own_kernels(before: Loaded, after: Loaded) -> list[str]:
+    """The kernels of a library that both link must not make that look like a pass."""
+    then, now = before.run, after.run
+    if then and now and then.target == now.target and then.own_kernels and now.own_kernels == 0:
+        return [f"None of the kernels of {now.target} itself is left, only its libraries' are."]
+    return []

@@ -1,0 +1,121 @@
+"""A kernel and a finding as they appear in answers."""
+
+from typing import Any, cast
+
+from typing_extensions import TypedDict
+
+from kernel_usage.analysis.amd_occupancy import explain_kernel
+from kernel_usage.analysis.findings import Severity, find
+from kernel_usage.analysis.names import demangle
+from kernel_usage.model.kernel import FIGURES, Kernel
+from kernel_usage.tools.shared.answers import Model
+
+
+class KernelRow(TypedDict, total=False):
+    """It is validated with its answer. It is no `Model`, because an answer may hold 100,000."""
+
+    label: str
+    unit: str | None
+    source: str | None
+    arch: str | None
+    vgprs: int | None
+    agprs: int | None
+    effective_vgprs: int | None
+    total_sgprs: int | None
+    scratch_size: int | None
+    occupancy: int | None
+    sgpr_spill: int | None
+    vgpr_spill: int | None
+    lds_size: int | None
+    dynamic_stack: bool | None
+    registers: int | None
+    spill_stores: int | None
+    spill_loads: int | None
+    stack_frame: int | None
+    shared_memory: int | None
+    barriers: int | None
+    limiters: list[str] | None
+    next_wave: str
+    headroom: dict[str, int]
+    lds_capacity: int
+    derived: list[str]
+    approximate: list[str]
+    attributes: dict[str, str]
+    dynamic_lds: bool
+    copies: int
+    copy_units: list[str]
+    kernel: str
+    name: str
+    workgroup_size: int
+    wavefront_size: int
+    cu_mode: bool
+    code: dict[str, Any]
+
+
+class Finding(Model):
+    """Something that an expert would point out, and the kernel that shows it most."""
+
+    kind: str
+    severity: Severity
+    title: str
+    kernels: int
+    worst: str
+    evidence: str
+    advice: str
+
+
+_ALWAYS = {v: ("label", *figures, "unit", "source", "arch") for v, figures in FIGURES.items()}
+_WHERE_SET = ("derived", "approximate", "dynamic_lds", "copies")
+_WHERE_KNOWN_IN_FULL = ("workgroup_size", "wavefront_size", "cu_mode")
+
+
+def kernel_row(kernel: Kernel, in_full: bool) -> KernelRow:
+    """`in_full` adds what is long, and what it takes to read a saved report back."""
+    fields = vars(kernel)
+    row: dict[str, Any] = {name: fields[name] for name in _ALWAYS[kernel.vendor]}
+    if kernel.vendor == "amd":
+        row.update(_occupancy_fields(kernel))
+    row.update((name, fields[name]) for name in _WHERE_SET if fields[name])
+    if kernel.attributes is not None:
+        row["attributes"] = kernel.attributes if in_full else _hints(kernel.attributes)
+    if in_full:
+        row.update(kernel=kernel.kernel, name=demangle(kernel.kernel))
+        row.update((n, fields[n]) for n in _WHERE_KNOWN_IN_FULL if fields[n] is not None)
+        if kernel.copy_units:
+            row["copy_units"] = kernel.copy_units
+        if kernel.code:
+            row["code"] = {name: value for name, value in kernel.code.items() if name != "file"}
+    return cast(KernelRow, row)
+
+
+def finding_rows(kernels: list[Kernel]) -> list[Finding]:
+    """The gravest first."""
+    return [
+        Finding(
+            kind=found.rule.kind,
+            severity=found.rule.severity,
+            title=found.rule.title,
+            kernels=found.count,
+            worst=found.worst.label,
+            evidence=found.rule.evidence(found.worst) or "",
+            advice=found.rule.advice,
+        )
+        for found in find(kernels)
+    ]
+
+
+def _occupancy_fields(kernel: Kernel) -> dict[str, Any]:
+    explained = explain_kernel(kernel)
+    if explained is None:
+        return {"limiters": None}
+    fields: dict[str, Any] = {"limiters": explained.limiters}
+    if explained.next_wave:
+        fields["next_wave"] = explained.next_wave
+    if explained.headroom:
+        fields["headroom"] = explained.headroom
+    return fields
+
+
+def _hints(attributes: dict[str, str]) -> dict[str, str]:
+    """Those that someone chose. The many without a value are what LLVM has inferred."""
+    return {name: value for name, value in attributes.items() if value or name == "amdgpu-no-agpr"}

@@ -1,0 +1,132 @@
+"""Turns a source, which is a run id or a path here or in a container, into labelled kernels."""
+
+import contextlib
+import io
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernel_usage.analysis.preparing import labelled
+from kernel_usage.machines.machine import Machine
+from kernel_usage.machines.place import machine_for
+from kernel_usage.machines.worker_client import Worker
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.gpus import check_arch
+from kernel_usage.model.kernel import Evidence
+from kernel_usage.model.protocol import ListFiles
+from kernel_usage.parse.text import MAX_UNPACKED_BYTES, read_text, text_pieces
+from kernel_usage.readers.by_content import read_file
+from kernel_usage.readers.folder import may_hold_kernels, read_folder
+from kernel_usage.readers.listings import keep_listing
+from kernel_usage.readers.request import Request
+from kernel_usage.runs.caller import Caller
+from kernel_usage.runs.jobs import current_run
+from kernel_usage.runs.run import Run
+from kernel_usage.runs.store import RUN_ID
+from kernel_usage.state.folders import host_path
+from kernel_usage.tools import TOOL_NAMES, load_tool
+from kernel_usage.tools.shared.arguments import SourceOptions
+
+_BLOCK_BYTES = 1 << 24
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A source's kernels, ready to be reported, and its run if it is one."""
+
+    evidence: Evidence
+    run: Run | None = None
+
+
+def load_source(caller: Caller, source: str, options: SourceOptions) -> Loaded:
+    """Reads a run id, a path, or `-` for standard input."""
+    arch = None if options.arch is None else check_arch(options.arch)
+    if not source:
+        raise UsageError("The source is empty. Give a run id, or the path of a file or folder.")
+    is_run = RUN_ID.fullmatch(source) or (source.startswith("run-") and not os.path.exists(source))
+    run = current_run(source) if is_run else None
+    if run and not (run.tool in TOOL_NAMES and load_tool(run.tool).stores_kernels):
+        raise UsageError(f"{source} is a run of {run.tool}, and has no kernels. Use wait_run.")
+    request = Request(arch, options.compiler, machine_for(None if run else options.container))
+    try:
+        evidence = request.narrow(run.evidence()) if run else _read(caller, source, request)
+    except UsageError as error:
+        raise UsageError(f"{source}: {error}") from None
+    return Loaded(labelled(evidence), run)
+
+
+def load_run_kernels(run: Run) -> Loaded:
+    """The same, for a run that is at hand."""
+    return Loaded(labelled(run.evidence()), run)
+
+
+def listing_text(path: str, container: str | None) -> str:
+    """The text of a kept listing, here or in a container."""
+    if container is None:
+        return read_text(Path(path))
+    data = io.BytesIO()
+    with Worker(machine_for(container)) as worker:
+        worker.copy_file(path, data)
+    return "".join(text_pieces(io.BytesIO(data.getvalue())))
+
+
+@contextlib.contextmanager
+def local_copy(path: str, machine: Machine) -> Iterator[Path]:
+    """The file or folder itself if it is on this machine, and otherwise a copy of it."""
+    if machine.container is None:
+        yield host_path(path)
+        return
+    if not path.startswith("/"):
+        raise UsageError("A path in a container must be absolute.")
+    with tempfile.TemporaryDirectory() as folder, Worker(machine) as worker:
+        copy = Path(folder, os.path.basename(os.path.normpath(path)))
+        for file in worker.call(ListFiles(path)):
+            name = os.path.relpath(file, path)
+            if name == "." or may_hold_kernels(name):
+                (copy / name).parent.mkdir(parents=True, exist_ok=True)
+                with (copy / name).open("wb") as stream:
+                    worker.copy_file(file, stream)
+        yield copy
+
+
+def is_stream(source: str) -> bool:
+    """Whether the source can be read only once, as a pipe can."""
+    path = host_path(source)
+    return source == "-" or (path.exists() and not path.is_file() and not path.is_dir())
+
+
+def _read(caller: Caller, source: str, request: Request) -> Evidence:
+    is_piped = request.machine.container is None and is_stream(source)
+    if is_piped and not caller.is_command:
+        raise UsageError("A server cannot read a pipe or a device. Give a file.")
+    with _spooled(source) if is_piped else local_copy(source, request.machine) as path:
+        evidence = read_folder(path, request) if path.is_dir() else read_file(path, request)
+        if is_piped or request.machine.container:
+            _keep_listings_under(path, evidence)
+        return evidence
+
+
+@contextlib.contextmanager
+def _spooled(source: str) -> Iterator[Path]:
+    """Readers need to seek, which a pipe cannot."""
+    with contextlib.ExitStack() as stack:
+        stream = sys.stdin.buffer if source == "-" else stack.enter_context(open(source, "rb"))
+        copy = stack.enter_context(tempfile.NamedTemporaryFile())
+        while block := stream.read(_BLOCK_BYTES):
+            is_all_zeros = block.count(0) == _BLOCK_BYTES
+            if is_all_zeros or copy.tell() > MAX_UNPACKED_BYTES:
+                raise UsageError("The stream is endless or over the size limit. Give a file.")
+            copy.write(block)
+        copy.flush()
+        yield Path(copy.name)
+
+
+def _keep_listings_under(copy: Path, evidence: Evidence) -> None:
+    """The copy is about to go, and inspect_kernel may want its assembly."""
+    files = {kernel.code.get("file", "") for kernel in evidence.kernels if kernel.code}
+    for file in (file for file in files if Path(file).is_relative_to(copy)):
+        kernels = [k for k in evidence.kernels if k.code and k.code.get("file") == file]
+        keep_listing(read_text(Path(file)), kernels)

@@ -1,0 +1,186 @@
+"""Tries candidate flags, and claims "no effect" only when controls back that."""
+
+from collections import Counter
+from functools import cached_property, partial
+from typing import Annotated, Any, Literal
+
+from kernel_usage.analysis import candidates as flags
+from kernel_usage.analysis.candidates import Candidate, parse_candidate
+from kernel_usage.analysis.comparison import Verdict, compare
+from kernel_usage.analysis.overview import plural
+from kernel_usage.analysis.preparing import labelled
+from kernel_usage.building.options import BuildOptions
+from kernel_usage.machines.place import machine_for
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.failures import FailureKind
+from kernel_usage.model.gpus import check_arch
+from kernel_usage.model.kernel import Evidence, Kernel
+from kernel_usage.model.protocol import Activity, Counted, Note, Variant
+from kernel_usage.readers.ir import IR_SUFFIXES
+from kernel_usage.readers.request import Request
+from kernel_usage.runs.caller import Caller
+from kernel_usage.runs.jobs import Job
+from kernel_usage.runs.run import Run
+from kernel_usage.runs.waiting import run_job
+from kernel_usage.tools.shared import arguments as arg
+from kernel_usage.tools.shared.answers import Model, Omittable, RunAnswer
+from kernel_usage.tools.shared.builds import BuildRequest
+from kernel_usage.tools.shared.comparisons import ChangeRow, change_row
+from kernel_usage.tools.shared.declaring import Group, tool
+from kernel_usage.tools.shared.run_answers import run_answer
+from kernel_usage.tools.shared.sources import local_copy
+from kernel_usage.tools.shared.trial_subjects import IrSubject, TargetSubject, TrialSubject
+
+_CHANGES_SHOWN = 4
+
+
+class CandidateRow(Model):
+    """What one candidate did."""
+
+    candidate: str
+    outcome: Literal["unknown_option", "identical", "changed", "failed"]
+    no_effect: bool
+    detail: str
+    verdict: Omittable[Verdict] = None
+    changes: Omittable[list[ChangeRow]] = None
+
+
+class FlagsAnswer(RunAnswer):
+    """`controls` has those that were needed, and whether each held."""
+
+    candidates: Omittable[list[CandidateRow]] = None
+    controls: Omittable[dict[str, bool]] = None
+
+
+@tool("Tell whether a compiler option or a macro changes the code", Group.CHECKS, rank=2)
+def try_flags(
+    caller: Caller,
+    target: Annotated[str, "CMake target, or path of LLVM IR"],
+    candidates: Annotated[
+        list[str], "Each such as '-mllvm -opt=1', '-DN=2', or on IR 'amdgpu-waves-per-eu=2'"
+    ],
+    options: BuildOptions,
+    compiling: arg.CompileOptions,
+    wait_seconds: arg.WaitSeconds = arg.WAIT_SECONDS,
+) -> FlagsAnswer:
+    """Does a compiler option help? Compiles the units once per candidate, and tells unknown,
+    identical and changed apart. Pick few units with `only`."""
+    is_ir = "/" in target or target.endswith(IR_SUFFIXES)
+    parsed = [parse_candidate(text, is_ir) for text in candidates]
+    if not parsed:
+        raise UsageError("Give at least one of `candidates`, such as '-DNAME=1'.")
+    trial = _Trial(parsed, None if caller.lists_everything else _CHANGES_SHOWN)
+    if is_ir:
+        if compiling.extra_flags:
+            raise UsageError("`extra_flags` are for a target. On IR, add them to each candidate.")
+        arch = check_arch(options.arch) if options.arch else None
+        reading = Request(arch, options.compiler, machine_for(options.container))
+        work = partial(trial.on_ir, path=target, reading=reading)
+    else:
+        work = partial(trial.on_target, request=BuildRequest.checked(target, options, compiling))
+    run = run_job(caller, Run(tool="try_flags", target=target), work, wait_seconds)
+    return run_answer(caller, run, FlagsAnswer)
+
+
+class _Trial:
+    def __init__(self, candidates: list[Candidate], changes_shown: int | None) -> None:
+        self._candidates, self._changes_shown = candidates, changes_shown
+
+    def on_ir(self, job: Job, path: str, reading: Request) -> dict[str, Any]:
+        with job.worker(reading.machine) as worker, local_copy(path, reading.machine) as copy:
+            return self._try_all(job, IrSubject(job, worker, copy, reading)).as_data()
+
+    def on_target(self, job: Job, request: BuildRequest) -> dict[str, Any]:
+        with job.project(request.setup) as project:
+            project.worker.call(request.units)
+            subject = TargetSubject(job, project.worker, request.settings)
+            return self._try_all(job, subject).as_data()
+
+    def _try_all(self, job: Job, subject: TrialSubject) -> FlagsAnswer:
+        run, candidates = job.run, self._candidates
+        if run.errors or not subject.baseline:
+            raise UsageError(
+                "Without any candidate, the units fail or have no kernels. Pick others."
+            )
+        job.on_event(Activity(f"trying {plural(len(candidates), 'candidate')}"))
+        job.on_event(Counted(0, None))
+        judge = _Judge(subject, self._changes_shown)
+        rows = list(map(judge.row, candidates, subject.compile(candidates)))
+        for candidate in candidates:
+            for caution in flags.cautions(candidate, run.arch or ""):
+                job.on_event(Note(f"{candidate.text}: {caution}"))
+        outcomes = Counter(map(_outcome_in_words, rows))
+        counted = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items())
+        kernels = plural(len(subject.baseline), "kernel")
+        return FlagsAnswer(
+            summary=f"{counted}, on {kernels} for {run.arch}, with {run.compiler}.",
+            warnings=[],
+            candidates=rows,
+            controls=judge.controls,
+        )
+
+
+class _Judge:
+    """Compares each variant with the baseline, and runs the controls that a claim needs."""
+
+    def __init__(self, subject: TrialSubject, changes_shown: int | None) -> None:
+        self._subject, self._changes_shown = subject, changes_shown
+        self._baseline = labelled(Evidence(subject.baseline))
+        self.controls: dict[str, bool] = {}
+
+    def row(self, candidate: Candidate, variant: Variant) -> CandidateRow:
+        row = partial(CandidateRow, candidate=candidate.text, no_effect=False)
+        if variant.failure:
+            is_unknown = variant.failure.kind is FailureKind.UNKNOWN_OPTION
+            detail = variant.failure.message
+            return row(outcome="unknown_option" if is_unknown else "failed", detail=detail)
+        result = compare(self._baseline, labelled(Evidence(variant.kernels)))
+        changed = [change for change in result.changes if not change.same_code or change.figures]
+        if changed:
+            return row(
+                outcome="changed",
+                detail=f"The code changed in {len(changed)} of {len(result.changes)} kernels.",
+                verdict=result.verdict,
+                changes=[change_row(change) for change in changed[: self._changes_shown]],
+            )
+        if doubt := self._doubt(candidate):
+            return row(outcome="identical", detail=f"The code is identical, but {doubt}.")
+        return row(outcome="identical", no_effect=True, detail="No effect on this code.")
+
+    def _doubt(self, candidate: Candidate) -> str | None:
+        """Why identical code may not mean that the candidate has no effect."""
+        if not self._sees_changes:
+            return "a control that must change the code did not, so nothing is proved"
+        for name in candidate.attributes.keys() - flags.KNOWN_ATTRIBUTES:
+            return f"LLVM ignores attributes that it does not know, and {name} may be one"
+        for macro in candidate.macros:
+            if not self._subject.reads_macro(macro):
+                return f"no file that is compiled mentions {macro}"
+        for option in [flags.CHANGING_CONTROL, *candidate.options]:
+            if not self._rejects_misspelling(option):
+                return f"the compiler accepts a misspelt {option[-1]} too"
+            wrong_value = flags.misspelt_value(option)
+            if wrong_value and self._subject.accepts(wrong_value):
+                return f"the compiler accepts any value for {option[-1]}, so check its spelling"
+        return None
+
+    def _rejects_misspelling(self, option: list[str]) -> bool:
+        rejects = not self._subject.accepts(flags.misspelt_name(option))
+        held_so_far = self.controls.get("misspelling_is_rejected", True)
+        self.controls["misspelling_is_rejected"] = held_so_far and rejects
+        return rejects
+
+    @cached_property
+    def _sees_changes(self) -> bool:
+        control = self._subject.control(flags.CHANGING_CONTROL).kernels
+        is_seen = bool(control) and not _digests(control) <= _digests(self._baseline.kernels)
+        self.controls["change_is_seen"] = is_seen
+        return is_seen
+
+
+def _outcome_in_words(row: CandidateRow) -> str:
+    return row.outcome.replace("_", " ") + (f" ({row.verdict})" if row.verdict else "")
+
+
+def _digests(kernels: list[Kernel]) -> set[str]:
+    return {kernel.code["digest"] for kernel in kernels if kernel.code}

@@ -1,0 +1,64 @@
+"""Tells the caller of each finished unit, and writes the build's log."""
+
+from __future__ import annotations
+
+import os
+from typing import Sequence
+
+from kernel_usage.model.compiling import Unit
+from kernel_usage.model.failures import Failure
+from kernel_usage.model.kernel import Kernel
+from kernel_usage.model.protocol import BuildStarted, Emit, Note, StepFailed, UnitFinished
+from kernel_usage.parse.build_output import NOTE_PREFIX
+
+
+class BuildProgress:
+    """The log has Ninja's form, so that a reader can tell units apart and see a cut."""
+
+    def __init__(self, log: str, heading: str, chosen: int, available: int, emit: Emit) -> None:
+        self._log, self._total, self._emit = log, chosen, emit
+        self.finished: set[str] = set()
+        lines = [heading]
+        is_subset = chosen < available
+        if is_subset:
+            note = f"Only a sample or selection was compiled: {chosen:,} of {available:,} units."
+            emit(Note(note))
+            lines.append(NOTE_PREFIX + note)
+        os.makedirs(os.path.dirname(log), exist_ok=True)
+        self._write("\n".join([*lines, f"[0/{chosen}] Starting\n"]), mode="w")
+        emit(BuildStarted(chosen, is_subset, log))
+
+    def succeeded(
+        self,
+        unit: Unit,
+        output: str,
+        kernels: Sequence[Kernel],
+        seconds: float | None,
+        reused: bool,
+    ) -> None:
+        """Reports a unit's kernels, which it marks as that unit's."""
+        for kernel in kernels:
+            kernel.unit = unit.name
+        self._write_step(unit, output)
+        seconds = seconds and round(seconds, 2)
+        self._emit(UnitFinished(unit.name, kernels, seconds, reused, target=unit.target))
+
+    def failed(self, unit: Unit, output: str, failure: Failure) -> None:
+        """Reports a unit that gave no kernels."""
+        self._write_step(unit, f"FAILED: {unit.name}\n{output}")
+        named = Failure(failure.kind, f"{unit.short_name}: {failure.message}")
+        self._emit(UnitFinished(unit.name, failure=named))
+
+    def step_failed(self, output: str, failure: Failure) -> None:
+        """Reports the failure of something that is no unit, such as a link."""
+        self._write(f"{output}\n")
+        self._emit(StepFailed(failure))
+
+    def _write_step(self, unit: Unit, output: str) -> None:
+        self.finished.add(unit.name)
+        step = f"[{len(self.finished)}/{self._total}] Building HIP code {unit.name}"
+        self._write(f"{step}\n{output.rstrip()}\n")
+
+    def _write(self, text: str, mode: str = "a") -> None:
+        with open(self._log, mode, encoding="utf-8", errors="replace") as file:
+            file.write(text)

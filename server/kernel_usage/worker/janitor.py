@@ -1,0 +1,66 @@
+"""Ends the worker's compilers and removes their temporary files, however the worker itself ends.
+
+The janitor is a shell that waits for a pipe from the worker to close, which the kernel does even
+for SIGKILL. It finds the compilers by their session, because Ninja gives each a process group of
+its own. It is not a fork of the worker, so that it takes no memory and `pkill python` misses it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import secrets
+import subprocess
+import tempfile
+from pathlib import Path
+
+_SCRIPT = """
+worker=$1 scratch=$2
+read -r _
+for attempt in 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20; do
+    found=
+    for file in /proc/[0-9]*/stat; do
+        read -r line < "$file" || continue
+        process=${line%% *}
+        set -- ${line##*) }  # state, parent, group, session
+        if [ "$4" = "$worker" ] && [ "$1" != Z ] && [ "$process" != $$ ] \\
+            && [ "$process" != "$worker" ]; then
+            kill -9 "$process"
+            found=yes
+        fi
+    done
+    [ -n "$found" ] || break
+    sleep 0.05
+done
+rm -rf "$scratch"
+[ -d /proc/self ] || kill 0  # without /proc, Ninja passes this signal on to its compilers
+"""
+
+
+class Janitor:
+    """Makes this process the leader of a session, and gives it a folder for temporary files."""
+
+    def __init__(self, store: Path) -> None:
+        with contextlib.suppress(OSError):  # it may lead a session already
+            os.setsid()
+        scratch = _make_scratch_folder(store)
+        os.environ["TMPDIR"] = tempfile.tempdir = scratch
+        self._shell = subprocess.Popen(
+            ["/bin/sh", "-c", _SCRIPT, "janitor", str(os.getpid()), scratch],
+            stdin=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+        )
+
+    def clean_up(self) -> None:
+        """Cleans up now, and waits until that is done."""
+        self._shell.communicate()
+
+
+def _make_scratch_folder(store: Path) -> str:
+    """In the store if possible, because /tmp is often too small for precompiled headers."""
+    folder = store / "scratch" / secrets.token_hex(8)
+    try:
+        folder.mkdir(parents=True)
+    except OSError:
+        return tempfile.mkdtemp(prefix="kernel-usage-")
+    return str(folder)

@@ -1,0 +1,90 @@
+"""What is special to Composable Kernel."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Mapping, Sequence
+
+from kernel_usage.files import write_atomically
+from kernel_usage.model.compiling import Unit
+from kernel_usage.worker.projects.cmake.habits import Habits
+from kernel_usage.worker.projects.project import HangRisk
+from kernel_usage.worker.toolchains.toolchain import Compiler
+
+# Those of script/cmake-ck-dev.sh, which we never run: it builds inside the checkout.
+_FLAGS = "-ftemplate-backtrace-limit=0 -fPIE -Wno-gnu-line-marker -fbracket-depth=1024"
+# CK makes a clang-tidy target for each source, which swells build.ninja to gigabytes. Trees from
+# 2025 on have an option against that; for older ones, this module is found before theirs.
+_WITHOUT_TIDY_TARGETS = b"""include("${CMAKE_SOURCE_DIR}/cmake/ClangTidy.cmake")
+function(clang_tidy_check)
+endfunction()
+"""
+# The folder above the instance libraries names the objects of each, and fails if one is missing.
+_STAND_IN_SCRIPT = """
+if(folder MATCHES "/tensor_operation_instance/gpu/([^/]+)$")
+  kernel_usage_stand_in(device_${CMAKE_MATCH_1}_instance)
+endif()
+"""
+_TILE_ENGINE_LIST = re.compile(r"\w+_(DATATYPE|LAYOUT)")
+_EARLY_INLINE = re.compile(r"-?-amdgpu-early-inline-all(?:=(\w+))?")
+_FIRST_CLANG_THAT_HANGS = 21
+_HANG_ADVICE = (
+    "Upstream clang 21 does not finish FMHA units under CK's -amdgpu-early-inline-all. To get "
+    "round it, give `extra_flags` '-mllvm -amdgpu-early-inline-all=false', which changes the "
+    "figures; or use ROCm's own compiler."
+)
+# The part of a source's name, the GPUs for which CK's wrappers keep it, and how to say so.
+_SOURCES_FOR_SOME_GPUS = (
+    ("_wmma", ("gfx11", "gfx12"), "WMMA kernels need a gfx11 or gfx12 `arch`"),
+    ("_xdl", ("gfx9", "gfx11", "gfx12"), "XDL kernels need an `arch` with matrix cores"),
+    ("_mx", ("gfx950",), "MX kernels need `arch` gfx950"),
+)
+
+
+class CkHabits(Habits):
+    """See `Habits` for what each method answers."""
+
+    can_leave_out_folders = True
+    harmless_functions = ("enable_cppcheck", "enable_clang_tidy", "clang_tidy_check")
+
+    def cache_settings(self, root: str, tree: Path) -> dict[str, str]:
+        """A developer's build, without the targets of the static checkers."""
+        settings = {"CMAKE_CXX_FLAGS": _FLAGS, "BUILD_DEV": "ON", "ENABLE_CLANG_CPP_CHECKS": "OFF"}
+        if Path(root, "cmake/ClangTidy.cmake").exists():
+            write_atomically(tree / "modules/ClangTidy.cmake", _WITHOUT_TIDY_TARGETS)
+            settings["CMAKE_MODULE_PATH"] = str(tree / "modules")
+        return settings
+
+    def stand_in_script(self) -> str:
+        """An empty library for each instance library that is left out."""
+        return _STAND_IN_SCRIPT
+
+    def narrowing(self, name: str, lists: Mapping[str, Sequence[str]]) -> dict[str, str]:
+        """tile_engine makes thousands of targets for each type and layout, named after both."""
+        words = name.split("_")
+        settings = {}
+        for variable, items in lists.items():
+            # The name may be only the start of one, so `rcr` must not rule out `rcrr`.
+            fitting = [item for item in items if any(item.startswith(w) for w in words if w)]
+            if _TILE_ENGINE_LIST.fullmatch(variable) and len(fitting) == 1 and fitting[0] in words:
+                settings[variable] = fitting[0]
+        return settings
+
+    def hang_risk(self, unit: Unit, flags: Sequence[str], compiler: Compiler) -> HangRisk | None:
+        """Inlining everything before the optimiser runs can take it for ever."""
+        given = [_EARLY_INLINE.fullmatch(flag) for flag in flags if "early-inline" in flag]
+        if not given or given[-1] is None or given[-1][1] in ("false", "0"):
+            return None
+        is_upstream = "AMD" not in compiler.version
+        is_new = compiler.major >= _FIRST_CLANG_THAT_HANGS
+        is_attention_kernel = bool(re.match(r"fmha_(fwd|bwd)_d\d", unit.short_name))
+        return HangRisk(_HANG_ADVICE, is_known=is_upstream and is_new and is_attention_kernel)
+
+    def why_a_wrapper_skips(self, words: Sequence[str], arch: str) -> list[str]:
+        """They drop the sources whose names do not suit the GPU."""
+        return [
+            need
+            for part, gpus, need in _SOURCES_FOR_SOME_GPUS
+            if any(part in word for word in words) and not arch.startswith(gpus)
+        ]

@@ -1,0 +1,1 @@
+"""CMake projects: configures as little of one as a question needs, and reads what CMake wrote."""

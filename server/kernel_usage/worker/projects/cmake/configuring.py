@@ -1,0 +1,198 @@
+"""Runs CMake on one scope of a project, and indexes what it wrote."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import time
+from functools import cached_property
+
+from kernel_usage.files import write_atomically
+from kernel_usage.model.failures import BuildError, FailureKind
+from kernel_usage.model.gpus import chip
+from kernel_usage.model.protocol import Activity, Configured, Emit
+from kernel_usage.parse.remarks import REMARK_FLAG
+from kernel_usage.worker.failures import DISK_FULL, last_words, reports_full_disk
+from kernel_usage.worker.processes import Outcome, require_program, run
+from kernel_usage.worker.projects.cmake.build_graph import BuildGraph
+from kernel_usage.worker.projects.cmake.configuration import Configuration
+from kernel_usage.worker.projects.cmake.freshness import InputReader, watched_paths
+from kernel_usage.worker.projects.cmake.habits import Habits
+from kernel_usage.worker.projects.cmake.hook import HookReport, hook_script
+from kernel_usage.worker.projects.cmake.index import write_index
+from kernel_usage.worker.projects.cmake.indexing import Indexer
+from kernel_usage.worker.projects.cmake.outline import Outline
+from kernel_usage.worker.projects.cmake.scope import Planner, Scope
+from kernel_usage.worker.projects.project import ProjectSettings
+from kernel_usage.worker.snapshot import Snapshot
+
+_FILE_API = ".cmake/api/v1"
+_FIRST_ERROR = re.compile(r"^CMake Error.*?(?=\n\n\n|\nCall Stack|\n-- |\Z)", re.DOTALL | re.M)
+_LONGEST_ERROR = 700
+
+
+class ConfigureError(BuildError):
+    """CMake failed. It keeps the output, from which the caller may see what to try next."""
+
+    def __init__(self, kind: FailureKind, message: str, output: str) -> None:
+        super().__init__(kind, message)
+        self.output = output
+
+
+class Configurer:
+    """Knows the checkout as it was when this was made, and configures parts of it."""
+
+    def __init__(self, settings: ProjectSettings, habits: Habits, emit: Emit) -> None:
+        self._settings, self._habits, self._emit = settings, habits, emit
+        self.snapshot = Snapshot(settings.root, settings.store)
+        self._reader = InputReader(settings.root, self.snapshot)
+        self.options = dict(option.split("=", 1) for option in settings.options)
+
+    @cached_property
+    def outline(self) -> Outline:
+        """What the project's CMake files can be seen to do."""
+        return Outline(self._settings.root, self.snapshot.stamps, self._habits.harmless_functions)
+
+    @cached_property
+    def planner(self) -> Planner:
+        """Finds the folders that a name needs."""
+        return Planner(self.outline)
+
+    def change_since(self, configuration: Configuration) -> str | None:
+        """Why the configuration is stale, or None if it is not."""
+        compiler = self._settings.toolchain.compiler.identity
+        return self._reader.change_since(configuration.inputs(), compiler)
+
+    def configure(self, scope: Scope) -> Configuration:
+        """CMake always starts in an empty folder.
+
+        Configuring over an old one keeps stale cache values and generated files, and breaks some
+        CK trees.
+        """
+        began = time.monotonic()
+        report = HookReport(self._settings.root)
+        configuration = Configuration(self._settings, scope, report.entered)
+        configuration.remove()
+        outcome = self._run_cmake(configuration, report)
+        try:
+            if outcome.status:
+                raise self._error(configuration, outcome)
+            self._emit(Activity("configuring", f"indexing {len(report.targets):,} targets"))
+            self._index(configuration, report)
+        finally:
+            seconds = time.monotonic() - began
+            self._emit(Configured(seconds, index_seconds=seconds - outcome.seconds))
+        return configuration
+
+    def _run_cmake(self, configuration: Configuration, report: HookReport) -> Outcome:
+        hook = configuration.folder / "hook.cmake"
+        script = hook_script(
+            configuration.scope,
+            known=self.outline.folders,
+            stand_ins=self._habits.stand_in_script(),
+            users_file=self.options.get("CMAKE_PROJECT_INCLUDE"),
+        )
+        write_atomically(hook, os.fsencode(script))
+        write_atomically(configuration.build_folder / _FILE_API / "query/cmakeFiles-v1", b"")
+        variables = {**self._cache_variables(configuration), "CMAKE_PROJECT_INCLUDE": str(hook)}
+        # CK's wrappers say at this level why they make no target.
+        command = [require_program("cmake"), "-G", "Ninja", "--no-warn-unused-cli", "-Wno-dev"]
+        command += ["--log-level=DEBUG", "-S", self._settings.root]
+        command += ["-B", str(configuration.build_folder)]
+        command += [f"-D{name}={value}" for name, value in variables.items()]
+        lines: list[str] = []
+
+        def follow(line: str) -> None:
+            folders_before = len(report.entered)
+            if not report.read(line):
+                lines.append(line)
+            if len(report.entered) > folders_before:
+                self._emit(Activity("configuring", report.entered[-1]))
+            elif line.startswith("-- Configuring done"):
+                detail = f"writing the build rules of {len(report.targets):,} targets"
+                self._emit(Activity("configuring", detail))
+
+        self._emit(Activity("configuring"))
+        outcome = run(command, str(configuration.build_folder), on_line=follow)
+        output = "".join(lines)
+        write_atomically(configuration.log, output.encode())
+        return outcome._replace(output=output)
+
+    def _cache_variables(self, configuration: Configuration) -> dict[str, str]:
+        """Our defaults, then the project's habits, the user's options, and what we rely on."""
+        settings, scope = self._settings, configuration.scope
+        compiler = settings.toolchain.compiler
+        variables = {
+            "CMAKE_BUILD_TYPE": "Release",
+            "CMAKE_CXX_COMPILER": compiler.path,
+            "CMAKE_HIP_COMPILER": compiler.path,
+            "CMAKE_HIP_ARCHITECTURES": settings.arch,
+            "CMAKE_PREFIX_PATH": os.environ.get("ROCM_PATH", "/opt/rocm/"),
+            "GPU_TARGETS": settings.arch,
+            "FETCHCONTENT_BASE_DIR": configuration.roots.downloads,
+            **self._habits.cache_settings(settings.root, settings.tree),
+            **dict(setting.split("=", 1) for setting in scope.narrowing),
+        }
+        if not compiler.can_link:
+            variables["CMAKE_TRY_COMPILE_TARGET_TYPE"] = "STATIC_LIBRARY"
+        if scope.tests_off:
+            variables["BUILD_TESTING"] = "OFF"
+        for name, value in self.options.items():
+            adds_to_ours = name == "CMAKE_CXX_FLAGS" and name in variables
+            variables[name] = f"{variables[name]} {value}" if adds_to_ours else value
+        variables.update(
+            CMAKE_MAKE_PROGRAM=require_program("ninja"),
+            CMAKE_SUPPRESS_REGENERATION="ON",
+            CMAKE_CXX_SCAN_FOR_MODULES="OFF",
+        )
+        return variables
+
+    def _index(self, configuration: Configuration, report: HookReport) -> None:
+        settings = self._settings
+        targets = report.targets
+        graph = BuildGraph(configuration.build_folder, targets, settings.toolchain.is_gpu_command)
+        flags_given = [
+            *settings.options,
+            *(os.environ.get(n, "") for n in ("CXXFLAGS", "HIPFLAGS")),
+        ]
+        user_has_flag = self._reader.mentions_remark_flag or REMARK_FLAG in " ".join(flags_given)
+        indexer = Indexer(report, graph, configuration.scope, self.planner, user_has_flag)
+        write_index(configuration.folder, indexer.entries())
+        declared = self._declared_inputs(configuration)
+        watched = watched_paths(self._outline_with(declared), report.entered)
+        compiler = settings.toolchain.compiler.identity
+        configuration.mark_finished(self._reader.inputs(compiler, declared, watched))
+
+    def _outline_with(self, declared: list[str]) -> Outline:
+        """A module of the user's from outside the checkout may hold a glob too."""
+        files = self.snapshot.stamps
+        system = ("/usr/", "/opt/")
+        outside = [p for p in declared if p not in files and not p.startswith(system)]
+        if not outside:
+            return self.outline
+        return Outline(self._settings.root, [*files, *outside], self._habits.harmless_functions)
+
+    def _declared_inputs(self, configuration: Configuration) -> list[str]:
+        """The files that CMake says it read, but for its own and ours."""
+        (reply,) = (configuration.build_folder / _FILE_API / "reply").glob("cmakeFiles-v1-*.json")
+        inputs = json.loads(reply.read_bytes())["inputs"]
+        names = {i["path"] for i in inputs if not i.get("isGenerated") and not i.get("isCMake")}
+        paths = (os.path.join(self._settings.root, name) for name in names)
+        return sorted(path for path in paths if not path.startswith(str(self._settings.tree)))
+
+    def _error(self, configuration: Configuration, outcome: Outcome) -> ConfigureError:
+        settings = self._settings
+        log = settings.tree / "failed-configure.log"
+        configuration.log.replace(log)
+        configuration.remove()
+        first = _FIRST_ERROR.search(outcome.output)
+        kind = FailureKind.CONFIGURE
+        cause = " ".join(first.group().split())[:_LONGEST_ERROR] if first else last_words(outcome)
+        if reports_full_disk(outcome.output):
+            kind, cause = DISK_FULL.kind, DISK_FULL.message
+        message = (
+            f"CMake could not configure {settings.root} for {chip(settings.arch)} with "
+            f"{settings.toolchain.compiler}: {cause} Its whole output is in {log}."
+        )
+        return ConfigureError(kind, message, outcome.output)

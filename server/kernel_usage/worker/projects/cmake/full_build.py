@@ -1,0 +1,115 @@
+"""The full build: Ninja's own, with each unit's remarks kept beside its object file."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Sequence
+
+from kernel_usage.files import write_atomically
+from kernel_usage.model.compiling import Unit
+from kernel_usage.model.failures import Failure
+from kernel_usage.parse.remarks import parse_remarks
+from kernel_usage.worker.build_progress import BuildProgress
+from kernel_usage.worker.failures import compiler_failure
+from kernel_usage.worker.processes import Outcome, require_program, run
+from kernel_usage.worker.projects.project import ProjectSettings
+
+_STEP = "kernel-usage step: "
+_BUILDING = re.compile(r"Building \w+ object (.+)")
+# After this line Ninja repeats the command. From version 1.13 it gives the status too.
+_FAILED = re.compile(r"^FAILED: (?:\[code=(\d+)\])?.*\n.*\n", re.MULTILINE)
+_NINJA_ERROR = re.compile(r"^ninja: (error|fatal): ", re.MULTILINE)
+
+
+class FullBuild:
+    """One run of Ninja."""
+
+    def __init__(
+        self,
+        settings: ProjectSettings,
+        folder: Path,
+        units: Sequence[Unit],
+        progress: BuildProgress,
+    ) -> None:
+        self._settings, self._folder, self._progress = settings, folder, progress
+        self._units = {unit.object: unit for unit in units}
+        self._step = ""
+        self._output: list[str] = []
+        self._has_failed = False
+
+    def run(self, goals: Sequence[str], jobs: int) -> None:
+        """Builds the goals, going on after failures, and reports every unit that has an object."""
+        for unit in self._units.values():
+            self._drop_object_without_remarks(unit)
+        outcome = run(
+            [require_program("ninja"), "-j", str(jobs), "-k", "0", *goals],
+            str(self._folder),
+            environment={"NINJA_STATUS": _STEP},
+            on_line=self._read_line,
+        )
+        self._end_step()
+        if outcome.status and not self._has_failed:
+            self._progress.step_failed("", compiler_failure(outcome))
+        untouched = [u for u in self._units.values() if u.name not in self._progress.finished]
+        for unit in self._up_to_date(untouched) if outcome.status else untouched:
+            self._report(unit, self._remarks_file(unit).read_text(), reused=True)
+
+    def _read_line(self, line: str) -> None:
+        """Ninja names a step when it has ended, and then prints its output in one piece."""
+        if line.startswith(_STEP):
+            self._end_step()
+            self._step, self._output = line[len(_STEP) :].strip(), []
+        elif not line.startswith("ninja: build stopped"):
+            self._output.append(line)
+
+    def _end_step(self) -> None:
+        output = "".join(self._output)
+        building = _BUILDING.match(self._step)
+        unit = self._units.get(building[1]) if building else None
+        failure = _failure_in(output)
+        self._has_failed |= failure is not None
+        if unit and failure:
+            self._progress.failed(unit, output, failure)
+        elif failure:
+            message = f"{self._step}: {failure.message}"
+            self._progress.step_failed(output, Failure(failure.kind, message))
+        elif unit:
+            write_atomically(self._remarks_file(unit), output.encode())
+            self._report(unit, output, reused=False)
+
+    def _up_to_date(self, units: list[Unit]) -> list[Unit]:
+        """After a failure, an object that Ninja did not mention may never have been reached."""
+        if not units:
+            return []
+        command = [require_program("ninja"), "-n", *(unit.object for unit in units)]
+        dry_run = run(command, str(self._folder))
+        waiting = set(_BUILDING.findall(dry_run.output))
+        return [] if dry_run.status else [unit for unit in units if unit.object not in waiting]
+
+    def _report(self, unit: Unit, remarks: str, reused: bool) -> None:
+        kernels = parse_remarks([remarks]).kernels
+        # Remarks do not say which of several architectures they are about.
+        arch, *others = self._settings.toolchain.archs_of(unit) or [self._settings.arch]
+        for kernel in kernels:
+            kernel.arch = None if others else arch
+            kernel.settle_effective_vgprs()
+        self._progress.succeeded(unit, remarks, kernels, None, reused)
+
+    def _remarks_file(self, unit: Unit) -> Path:
+        return self._folder / f"{unit.object}.remarks"
+
+    def _drop_object_without_remarks(self, unit: Unit) -> None:
+        """After an interruption an object can be newer than its remarks, yet Ninja keeps it."""
+        built, remarks = self._folder / unit.object, self._remarks_file(unit)
+        if not built.exists():
+            return
+        if not remarks.exists() or remarks.stat().st_mtime_ns < built.stat().st_mtime_ns:
+            built.unlink()
+
+
+def _failure_in(output: str) -> Failure | None:
+    failed = _FAILED.search(output)
+    if failed:
+        return compiler_failure(Outcome(int(failed[1] or 1), output[failed.end() :]))
+    return compiler_failure(Outcome(1, output)) if _NINJA_ERROR.search(output) else None

@@ -1,0 +1,39 @@
+"""What may be special about one CMake project. These are the answers for one that is unknown."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Mapping, Sequence
+
+from kernel_usage.model.compiling import Unit
+from kernel_usage.worker.projects.project import HangRisk
+from kernel_usage.worker.toolchains.toolchain import Compiler
+
+
+class Habits:
+    """A project that we know better overrides these."""
+
+    # Leaving folders out is safe only where we have checked that the commands stay the same.
+    can_leave_out_folders = False
+    # The project's own functions that are known to have no effect on what is compiled.
+    harmless_functions: tuple[str, ...] = ()
+
+    def cache_settings(self, root: str, tree: Path) -> dict[str, str]:
+        """The -D settings with which the project's own developers configure it."""
+        return {}
+
+    def stand_in_script(self) -> str:
+        """CMake code that runs in place of a left-out folder, whose path is in `folder`."""
+        return ""
+
+    def narrowing(self, name: str, lists: Mapping[str, Sequence[str]]) -> dict[str, str]:
+        """For the cached lists that a folder loops over, the one item that a target needs."""
+        return {}
+
+    def hang_risk(self, unit: Unit, flags: Sequence[str], compiler: Compiler) -> HangRisk | None:
+        """`flags` are all those of the compile, in their order."""
+        return None
+
+    def why_a_wrapper_skips(self, words: Sequence[str], arch: str) -> list[str]:
+        """Why the project's own functions would make no target from a call with these words."""
+        return []

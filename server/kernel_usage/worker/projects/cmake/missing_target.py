@@ -1,0 +1,131 @@
+"""Why a project has no target of some name. It gives only reasons for which there is evidence."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Iterator
+
+from kernel_usage.model.errors import did_you_mean
+from kernel_usage.worker.projects.cmake.configuration import Configuration
+from kernel_usage.worker.projects.cmake.configuring import Configurer
+from kernel_usage.worker.projects.cmake.facts import Effect, Fact
+from kernel_usage.worker.projects.cmake.habits import Habits
+from kernel_usage.worker.projects.cmake.outline import LIST_FILE, ancestors
+
+NO_GOOGLETEST_REMEDY = (
+    "-D BUILD_TESTING=ON tries again, and -D FETCHCONTENT_SOURCE_DIR_GTEST=FOLDER uses a copy."
+)
+_BUILD_TOOL_TARGETS = ("all", "install", "test", "clean", "package")
+_DECLINING = re.compile(r"(?i)not supported|unsupported|skipping|removing|disabled")
+_FALSE = ("", "0", "OFF", "NO", "FALSE", "N")
+_MOST_MESSAGES = 2
+
+
+class MissingTarget:
+    """Gathers what the project's files and CMake's own output say about one name."""
+
+    def __init__(
+        self,
+        name: str,
+        arch: str,
+        configuration: Configuration,
+        configurer: Configurer,
+        habits: Habits,
+    ) -> None:
+        self._name, self._arch, self._habits = name, arch, habits
+        self._configuration, self._configurer = configuration, configurer
+
+    def explain(self) -> str:
+        """The whole message."""
+        name, planner = self._name, self._configurer.planner
+        start = f"There is no target {name} for {self._arch}."
+        if name in _BUILD_TOOL_TARGETS:
+            return f"{start} It is one of the build tool's own. Give one that list_targets shows."
+        creators = [found for found in planner.creators(name) if found[1].known_length]
+        if creators and creators[0][1].is_literal:
+            return " ".join([start, *self._reasons(*creators[0])])
+        known = {*self._configuration.index.targets, *planner.literal_names()}
+        reasons = self._reasons(*creators[0]) if creators else []
+        return " ".join(
+            [start + did_you_mean(name, known), *reasons, "list_targets shows them all."]
+        )
+
+    def _reasons(self, folder: str, creation: Fact) -> list[str]:
+        place = f"{os.path.normpath(os.path.join(folder, LIST_FILE))}:{creation.command.line}"
+        what = "it" if creation.is_literal else "targets with names like it"
+        reasons = [f"{place} can create {what}{self._only_if(creation)}."]
+        if self._configuration.scope.blocks(folder):
+            return [
+                *reasons,
+                f"That needs GoogleTest, whose download failed. {NO_GOOGLETEST_REMEDY}",
+            ]
+        if folder not in self._configuration.entered:
+            return [*reasons, *self._why_not_entered(folder)]
+        reasons += self._switches(creation)
+        reasons += [f'CMake said: "{said}"' for said in self._messages(folder, creation)]
+        if not creation.command.name.startswith(("add_executable", "add_library", "add_custom")):
+            sources = [word for word in creation.command.arguments[1:] if "${" not in word]
+            needs = self._habits.why_a_wrapper_skips(sources or [self._name], self._arch)
+            reasons += [f"{need}." for need in needs]
+        if not creation.is_literal:
+            reasons += self._list_options(folder)
+        return reasons
+
+    def _why_not_entered(self, folder: str) -> list[str]:
+        outline, entered = self._configurer.outline, self._configuration.entered
+        first_missed = [f for f in (folder, *ancestors(folder)) if f in outline.folders]
+        first_missed = [f for f in first_missed if f not in entered][-1:]
+        for parent, fact in outline.facts_of(Effect.ENTERS):
+            target = os.path.relpath(outline.absolute(parent, fact.subject), outline.root)
+            if [target] == first_missed and fact.conditions:
+                return [f"CMake enters {target}{self._only_if(fact)}.", *self._switches(fact)]
+        return [f"CMake did not enter {first_missed[0]}."]
+
+    def _only_if(self, fact: Fact) -> str:
+        return f" only if {' and '.join(fact.conditions)}" if fact.conditions else ""
+
+    def _switches(self, fact: Fact) -> Iterator[str]:
+        """The options in the fact's conditions that stand the wrong way."""
+        cached = self._cached_values()
+        for condition in (one for one in fact.conditions if "(" not in one):
+            for term in re.split(r" (?:AND|OR) ", condition):
+                option = re.fullmatch(r"(NOT )?(?:DEFINED )?([A-Z][A-Z0-9_]+)", term)
+                if option is None:
+                    continue
+                must_be_off, name = option.groups()
+                if name not in cached and self._is_set_by_the_project(name):
+                    continue
+                is_on = cached.get(name, "").upper() not in _FALSE
+                if is_on == bool(must_be_off):
+                    state, wanted = ("on", "OFF") if is_on else ("off", "ON")
+                    yield f"{name} is {state}: give -D {name}={wanted}."
+
+    def _is_set_by_the_project(self, name: str) -> bool:
+        folders = self._configurer.outline.folders.values()
+        return any(folder.variables.assigns(name) for folder in folders)
+
+    def _list_options(self, folder: str) -> list[str]:
+        cached = self._cached_values()
+        defaults = self._configurer.planner.cached_lists([folder])
+        options = self._configurer.options
+        shown = {name: options.get(name, ";".join(items)) for name, items in defaults.items()}
+        lists = [f"{name}={value}" for name, value in shown.items() if value and name in cached]
+        return [f"That file's options are {', '.join(lists)}."] if lists else []
+
+    def _messages(self, folder: str, creation: Fact) -> list[str]:
+        """What CMake printed about the target or its sources, and its warnings from that file."""
+        log = self._configuration.log.read_text(errors="replace")
+        sources = [word for word in creation.command.arguments[1:] if "." in word]
+        subjects = "|".join(map(re.escape, [self._name, *sources]))
+        about_it = re.findall(rf"(?m)^.*(?<![\w.])(?:{subjects})(?![\w]).*", log)
+        list_file = re.escape(os.path.normpath(os.path.join(folder, LIST_FILE)))
+        warnings = re.findall(
+            rf"(?ms)^CMake Warning at {list_file}:\d+ \(message\):\n(.*?)\n\n", log
+        )
+        texts = (" ".join(text.lstrip("- ").split()) for text in (*about_it, *warnings))
+        return list(dict.fromkeys(filter(_DECLINING.search, texts)))[:_MOST_MESSAGES]
+
+    def _cached_values(self) -> dict[str, str]:
+        cache = (self._configuration.build_folder / "CMakeCache.txt").read_text(errors="replace")
+        return dict(re.findall(r"(?m)^(\w+):\w+=(.*)", cache))

@@ -1,0 +1,229 @@
+"""A CMake project as a `Project`."""
+
+from __future__ import annotations
+
+import os
+from mmap import ACCESS_READ, mmap
+from pathlib import Path
+from typing import Sequence
+
+from kernel_usage.files import write_atomically
+from kernel_usage.model.compiling import Roots, Unit
+from kernel_usage.model.errors import UsageError, did_you_mean
+from kernel_usage.model.failures import BuildError, FailureKind
+from kernel_usage.model.patterns import matches
+from kernel_usage.model.protocol import (
+    CompilingStarted,
+    Emit,
+    FlagSite,
+    Gap,
+    Note,
+    TargetList,
+    TargetSize,
+    TestsTurnedOff,
+)
+from kernel_usage.parse.flag_lines import add_lines
+from kernel_usage.worker.build_progress import BuildProgress
+from kernel_usage.worker.capacity import default_jobs
+from kernel_usage.worker.failures import last_words
+from kernel_usage.worker.processes import require_program, run
+from kernel_usage.worker.projects.cmake.configuration import Configuration
+from kernel_usage.worker.projects.cmake.full_build import FullBuild
+from kernel_usage.worker.projects.cmake.generators import GeneratorRun, needed_generators
+from kernel_usage.worker.projects.cmake.habits import Habits
+from kernel_usage.worker.projects.cmake.index import DamagedIndex, Details, Target, split_command
+from kernel_usage.worker.projects.cmake.missing_target import NO_GOOGLETEST_REMEDY, MissingTarget
+from kernel_usage.worker.projects.cmake.outline import LIST_FILE
+from kernel_usage.worker.projects.cmake.resolving import Resolver
+from kernel_usage.worker.projects.project import HangRisk, Program, ProjectSettings
+from kernel_usage.worker.snapshot import Snapshot
+
+_PROGRAM_KINDS = ("EXECUTABLE", "SHARED_LIBRARY", "MODULE_LIBRARY")
+_GPU_CODE_MARKS = (b".hip_fatbin", b"__CLANG_OFFLOAD_BUNDLE__", b".llvm.offloading")
+# The shared libraries of the system and of ROCm are not part of what the user builds.
+_SYSTEM_FOLDERS = ("/usr/", "/lib/", "/lib64/", "/opt/rocm")
+
+
+class CMakeProject:
+    """See `Project` for what each method does."""
+
+    def __init__(self, settings: ProjectSettings, habits: Habits, emit: Emit) -> None:
+        self._settings, self._habits, self._emit = settings, habits, emit
+        self._resolver = Resolver(settings, habits, emit)
+        self._configuration: Configuration
+        self._target = ""
+        self._details: dict[str, Details] = {}  # of the target and its libraries
+
+    @property
+    def roots(self) -> Roots:
+        """Those of the configuration that holds the open target."""
+        return self._configuration.roots
+
+    def list_targets(self, pattern: str | None) -> TargetList:
+        """Says so if it left out folders that could hide a match."""
+        self._configuration = self._resolver.for_pattern(pattern)
+        index, scope = self._configuration.index, self._configuration.scope
+        self._warn_of_missing_googletest(scope.blocked)
+        is_whole = scope.folders is None
+        if not is_whole and self._resolver.configurer.planner.has_unseen_names(scope):
+            self._emit(
+                Note(
+                    f"Only the folders whose CMake files suggest {pattern!r} were configured. "
+                    "Names that a script makes up elsewhere are not listed; '*' lists all."
+                )
+            )
+        sizes = (TargetSize(name, index.unit_count(name)) for name in sorted(index.targets))
+        with_gpu_code = [size for size in sizes if size.units]
+        matching = [size for size in with_gpu_code if matches(pattern or "", size.name)]
+        hint = "" if matching else did_you_mean(pattern or "", (s.name for s in with_gpu_code))
+        return TargetList(matching, len(with_gpu_code) if is_whole else None, hint)
+
+    def open_target(self, name: str) -> list[Unit]:
+        """Raises a BuildError that says why, if there is no such target."""
+        self._target, self._configuration = name, self._resolver.for_target(name)
+        if name not in self._configuration.index.targets:
+            configurer, arch = self._resolver.configurer, self._settings.arch
+            missing = MissingTarget(name, arch, self._configuration, configurer, self._habits)
+            raise BuildError(FailureKind.MISSING_TARGET, missing.explain())
+        try:
+            self._read_details()
+        except DamagedIndex:
+            self._configure_again("its index was damaged")
+        self._warn_of_missing_googletest(frozenset())
+        if self._configuration.index.missing_folders([name]):
+            gap = f"A part of {name} needs GoogleTest, whose download failed."
+            self._emit(Gap(f"{gap} {NO_GOOGLETEST_REMEDY}"))
+        units = self._configuration.index.units(self._details)
+        if not units and not self.prebuilt_files():
+            raise UsageError(
+                f"{name} and the libraries that it links have no HIP sources. "
+                "list_targets shows the targets that have."
+            )
+        return units
+
+    def unreached_options(self, units: Sequence[Unit]) -> list[str]:
+        """CMAKE_CXX_FLAGS is the one option that people expect to reach more than it does."""
+        flags = self._resolver.configurer.options.get("CMAKE_CXX_FLAGS", "").split()
+        portable = set(map(self.roots.portable, flags))
+        missed = sum(not portable.issubset(unit.command) for unit in units) if flags else 0
+        warning = f"CMAKE_CXX_FLAGS misses {missed} units of LANGUAGE HIP: set CMAKE_HIP_FLAGS too."
+        return [warning] if missed else []
+
+    def hang_risk(self, unit: Unit, extra_flags: Sequence[str]) -> HangRisk | None:
+        """Only a project whose habits we know has any."""
+        compiler = self._settings.toolchain.compiler
+        return self._habits.hang_risk(unit, [*unit.command, *extra_flags], compiler)
+
+    def generate_sources(self, units: Sequence[Unit]) -> Snapshot:
+        """Runs only the generators of these units' targets, and of those only what they need."""
+        chosen = {self.roots.local(unit.source) for unit in units}
+        compiles = [compile for own in self._details.values() for compile in own.compiles]
+        all_sources = {os.path.join(self.roots.build, compile.source) for compile in compiles}
+        targets = {unit.target for unit in units} if len(units) < len(compiles) else self._details
+        generators = (one for target in targets for one in self._details[target].generators)
+        snapshot = self._resolver.configurer.snapshot
+        generating = GeneratorRun(self._configuration, snapshot, self._settings.options, self._emit)
+        if generating.run(needed_generators(generators, unwanted=all_sources - chosen)):
+            # A generator may write into the checkout, which is no edit during the build.
+            return Snapshot(self._settings.root, self._settings.store)
+        return snapshot
+
+    def programs(self) -> list[Program]:
+        """The target itself if it is one, and the shared libraries or programs that it brings."""
+        programs = []
+        for target in self._built():
+            link = self._details[target.name].link
+            if link and target.kind in _PROGRAM_KINDS:
+                path = os.path.join(self.roots.build, link.output)
+                compiler = [self._settings.toolchain.compiler.path]
+                command = [*map(self.roots.portable, split_command(link.command))] or compiler
+                programs.append(Program(target.name, path, self._linked_into(target), command))
+        return programs
+
+    def prebuilt_files(self) -> list[str]:
+        """Imported libraries, and objects that a custom command makes."""
+        links = filter(None, (details.link for details in self._details.values()))
+        paths = {os.path.join(self.roots.build, path) for link in links for path in link.prebuilt}
+        return sorted(filter(_may_hold_users_kernels, paths))
+
+    def build_fully(
+        self, units: Sequence[Unit], is_whole: bool, progress: BuildProgress, jobs: int | None
+    ) -> None:
+        """Ninja decides by the files' times what to compile."""
+        jobs = jobs or default_jobs()
+        self._emit(CompilingStarted(jobs))
+        goals = [self._target] if is_whole else [unit.object for unit in units]
+        FullBuild(self._settings, self._configuration.build_folder, units, progress).run(
+            goals, jobs
+        )
+
+    def flag_sites(self, with_earlier: bool) -> list[FlagSite]:
+        """A full build follows, so this first mends a build folder that Ninja cannot load."""
+        query = [require_program("ninja"), "-t", "query", self._target]
+        loaded = run(query, self.roots.build)
+        if loaded.status:
+            self._configure_again(f"it was broken ({last_words(loaded)[:160]})")
+        targets = {target.name: target for target in self._built() if target.unit_count}
+        if with_earlier:
+            known = self._configuration.index.targets.values()
+            targets.update((one.name, one) for one in known if one.flagged_by == "edit")
+        return [self._flag_site(target) for target in targets.values()]
+
+    def configure_again(self, edit_in_place: bool) -> None:
+        """Keeps to the folders of the present configuration."""
+        for site in self.flag_sites(with_earlier=False) if edit_in_place else []:
+            if not site.flagged_by:
+                path = Path(self._settings.root, site.cmake_file)
+                edited = add_lines(path.read_bytes(), "edit-baseline", [site.target], site.line)
+                write_atomically(path, edited)
+        self._configure_again(None)
+
+    def _configure_again(self, reason: str | None) -> None:
+        self._configuration = self._resolver.again(self._configuration, reason)
+        self._read_details()
+
+    def _read_details(self) -> None:
+        self._details = self._configuration.index.details(one.name for one in self._built())
+
+    def _built(self) -> list[Target]:
+        return self._configuration.index.built_with(self._target)
+
+    def _linked_into(self, program: Target) -> frozenset[str]:
+        """A shared library has a device link of its own, so the walk stops at one."""
+        targets, parts = self._configuration.index.targets, [program]
+        for part in parts:
+            for other in map(targets.__getitem__, part.dependencies):
+                if other.kind not in (*_PROGRAM_KINDS, "UTILITY") and other not in parts:
+                    parts.append(other)
+        return frozenset(part.name for part in parts)
+
+    def _flag_site(self, target: Target) -> FlagSite:
+        creators = self._resolver.configurer.planner.creators(target.name)
+        lines = [fact.command.line for folder, fact in creators if folder == target.folder]
+        cmake_file = os.path.normpath(os.path.join(target.folder, LIST_FILE))
+        return FlagSite(target.name, cmake_file, min(lines, default=0), target.flagged_by)
+
+    def _warn_of_missing_googletest(self, missed_folders: frozenset[str]) -> None:
+        if missed_folders:
+            what = f"the targets in {', '.join(sorted(missed_folders))} are left out"
+        elif self._configuration.scope.tests_off:
+            self._emit(TestsTurnedOff())
+            what = (
+                "the tree is configured with BUILD_TESTING=OFF. Test targets are missing, and in "
+                "current CK this changes which FMHA kernels are generated"
+            )
+        else:
+            return
+        self._emit(Note(f"GoogleTest could not be downloaded, so {what}. {NO_GOOGLETEST_REMEDY}"))
+
+
+def _may_hold_users_kernels(path: str) -> bool:
+    if path.startswith(_SYSTEM_FOLDERS) and not path.endswith((".a", ".o")):
+        return False
+    try:
+        with open(path, "rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as content:
+            return any(content.find(mark) >= 0 for mark in _GPU_CODE_MARKS)
+    except FileNotFoundError:
+        return True  # whoever reads it will report that it is missing
+    except (OSError, ValueError):
+        return False

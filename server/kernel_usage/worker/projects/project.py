@@ -1,0 +1,82 @@
+"""What the rest of the worker needs from a project's build system."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Protocol, Sequence
+
+from kernel_usage.model.compiling import Roots, Unit
+from kernel_usage.model.protocol import FlagSite, TargetList
+from kernel_usage.worker.build_progress import BuildProgress
+from kernel_usage.worker.snapshot import Snapshot
+from kernel_usage.worker.toolchains.toolchain import Toolchain
+
+
+@dataclass(frozen=True)
+class ProjectSettings:
+    """What a project is opened with."""
+
+    root: str
+    arch: str
+    options: Sequence[str]  # NAME=VALUE, for the build system
+    toolchain: Toolchain
+    store: Path
+    tree: Path  # the folder in the store that is this project's alone
+    use_cache: bool
+
+
+class Program(NamedTuple):
+    """An executable or a shared library."""
+
+    name: str
+    path: str
+    targets: frozenset[str]  # those whose objects are linked into it
+    link_command: Sequence[str]  # portable, and without objects, libraries and output
+
+
+class HangRisk(NamedTuple):
+    """A reason to think that a compile may never end."""
+
+    advice: str
+    is_known: bool  # this very kind of unit has been seen to hang under this kind of compiler
+
+
+class Project(Protocol):
+    """All but the first two methods are about the target that was last opened."""
+
+    def list_targets(self, pattern: str | None) -> TargetList:
+        """The targets with GPU code that the pattern matches."""
+
+    def open_target(self, name: str) -> list[Unit]:
+        """The units of the target and of the libraries that it links, sorted by name."""
+
+    @property
+    def roots(self) -> Roots:
+        """What the units' portable paths stand for."""
+
+    def unreached_options(self, units: Sequence[Unit]) -> list[str]:
+        """A warning for each of the user's options that does not reach these units."""
+
+    def hang_risk(self, unit: Unit, extra_flags: Sequence[str]) -> HangRisk | None:
+        """What is known of compiles like this one that do not end."""
+
+    def generate_sources(self, units: Sequence[Unit]) -> Snapshot:
+        """Writes the generated files that these units need. Returns the checkout as it then is."""
+
+    def programs(self) -> list[Program]:
+        """What the target links."""
+
+    def prebuilt_files(self) -> list[str]:
+        """The libraries and objects with GPU code that it links, but that no unit makes."""
+
+    def build_fully(
+        self, units: Sequence[Unit], is_whole: bool, progress: BuildProgress, jobs: int | None
+    ) -> None:
+        """Runs the project's own build of these units; of the target itself if `is_whole`."""
+
+    def flag_sites(self, with_earlier: bool) -> list[FlagSite]:
+        """See `protocol.ListFlagSites`."""
+
+    def configure_again(self, edit_in_place: bool) -> None:
+        """See `protocol.ConfigureAgain`."""

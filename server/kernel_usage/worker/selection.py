@@ -1,0 +1,33 @@
+"""Picks the units that `only` and `sample` ask for."""
+
+from __future__ import annotations
+
+from typing import Sequence
+
+from kernel_usage.files import digest_of
+from kernel_usage.model.compiling import Unit
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.patterns import matches_unit
+
+_EXAMPLES_SHOWN = 3
+
+
+def choose_units(units: list[Unit], only: Sequence[str], sample: int | None) -> list[Unit]:
+    """`units` are sorted by name, so that neighbours are alike."""
+    for pattern in only:
+        if not any(matches_unit(pattern, unit.name) for unit in units):
+            examples = [unit.short_name for unit in units[:: len(units) // _EXAMPLES_SHOWN + 1]]
+            raise UsageError(
+                f"`only` pattern {pattern!r} matches none of the {len(units):,} units. "
+                f"Their names are like {', '.join(examples)}."
+            )
+    if only:
+        units = [unit for unit in units if any(matches_unit(p, unit.name) for p in only)]
+    return _spread_sample(units, sample) if sample and sample < len(units) else units
+
+
+def _spread_sample(units: list[Unit], size: int) -> list[Unit]:
+    """One unit from each stretch, picked by hash: a fixed stride would keep hitting one variant."""
+    bounds = [len(units) * part // size for part in range(size + 1)]
+    stretches = (units[low:high] for low, high in zip(bounds, bounds[1:]))
+    return [min(stretch, key=lambda unit: digest_of(unit.name)) for stretch in stretches]

@@ -1,0 +1,72 @@
+"""Chooses the clang for a HIP build, and checks that it knows the GPU."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from kernel_usage.model.ck import SUGGESTED_IMAGE
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.failures import BuildError, FailureKind
+from kernel_usage.model.gpus import AMD_GPUS, chip
+from kernel_usage.worker.processes import run
+from kernel_usage.worker.toolchains import discovery
+from kernel_usage.worker.toolchains.toolchain import Compiler
+
+
+def choose_clang(wanted: str | None, arch: str, store: Path) -> tuple[Compiler, list[str]]:
+    """The compiler, and what the user should know about that choice."""
+    compiler = discovery.named_compiler(wanted, store) if wanted else _best_installed(store)
+    if not _knows_gpu(compiler, arch):
+        raise BuildError(FailureKind.UNSUPPORTED_GPU, _explain_unknown_gpu(compiler, arch))
+    second = f"{discovery.DEVELOP_COMPILER_FOLDER}/clang++"
+    if wanted or compiler.path == second or not os.access(second, os.X_OK):
+        return compiler, []
+    return compiler, [
+        f"There is a second compiler, {second}, which AMD's `_develop` images build CK with. "
+        f"Give it as `compiler` for its figures; these are from {compiler.path}."
+    ]
+
+
+def _best_installed(store: Path) -> Compiler:
+    """The first that finds ROCm; else the first that can compile for AMD GPUs; else PyPI's."""
+    without_rocm = None
+    for compiler in filter(None, map(discovery.describe, discovery.installed("clang++"))):
+        if discovery.prints_remarks(compiler):
+            if _accepts(compiler, "--offload-arch=gfx90a"):
+                return compiler
+            without_rocm = without_rocm or compiler
+    if without_rocm:
+        return without_rocm
+    if discovery.pypi_clang(store):
+        return discovery.named_compiler("pypi", store)
+    raise UsageError(
+        "No ROCm and no clang 15 or later with the AMDGPU back end was found. Name an image "
+        f"with resolve_container, such as {SUGGESTED_IMAGE}, or give `compiler`."
+    )
+
+
+def _knows_gpu(compiler: Compiler, arch: str) -> bool:
+    without_rocm = ("-nogpuinc", "-nogpulib")
+    if _accepts(compiler, *without_rocm, f"--offload-arch={arch}"):
+        return True
+    # A compiler that refuses every GPU has another fault, which the build will report.
+    return not _accepts(compiler, *without_rocm, "--offload-arch=gfx900")
+
+
+def _accepts(compiler: Compiler, *flags: str) -> bool:
+    probe = run([compiler.path, "-###", "-x", "hip", *flags, "-c", os.devnull])
+    # Before clang 17, -### ends with status 0 even after an error.
+    return probe.status == 0 and ": error: " not in probe.output
+
+
+def _explain_unknown_gpu(compiler: Compiler, arch: str) -> str:
+    if ":" in arch and _knows_gpu(compiler, chip(arch)):
+        return f"{compiler} does not accept the features in {arch}. Give `arch` {chip(arch)}."
+    others = filter(None, map(discovery.describe, discovery.installed("clang++")))
+    newer = next((c for c in others if discovery.prints_remarks(c) and _knows_gpu(c, arch)), None)
+    if newer:
+        return f"{compiler} is too old for {arch}. Give {newer.path} as `compiler`, which knows it."
+    if chip(arch) in AMD_GPUS:
+        return f"{compiler} is too old for {arch}. Give a newer `compiler`, or a newer ROCm image."
+    return f"{compiler} does not know {arch}. Check `arch`, or give a newer `compiler`."

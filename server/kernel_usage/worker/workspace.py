@@ -1,0 +1,106 @@
+"""An open project with its toolchain, and the units that were chosen in it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Iterable, Sequence
+
+from kernel_usage.model.compiling import DEFAULT_UNIT_TIMEOUT, CompileRequest, CompileSettings, Unit
+from kernel_usage.model.gpus import chip
+from kernel_usage.model.protocol import Emit, Gap, Note
+from kernel_usage.worker.baseline_fence import BaselineFence
+from kernel_usage.worker.build_progress import BuildProgress
+from kernel_usage.worker.local_executor import LocalExecutor
+from kernel_usage.worker.projects.project import Project, ProjectSettings
+from kernel_usage.worker.scheduler import Scheduler, Task
+from kernel_usage.worker.selection import choose_units
+from kernel_usage.worker.toolchains.toolchain import Toolchain
+from kernel_usage.worker.unit_cache import UnitCache
+
+_KNOWN_HANG_TIMEOUT = 300
+
+
+@dataclass
+class Workspace:
+    """What the builds and the trials work on."""
+
+    project: Project
+    settings: ProjectSettings
+    emit: Emit
+    fence: BaselineFence | None = None  # if the project is a baseline
+    all_units: list[Unit] = field(default_factory=list)
+    units: list[Unit] = field(default_factory=list)  # the chosen ones
+
+    @property
+    def toolchain(self) -> Toolchain:
+        """The project's compiler."""
+        return self.settings.toolchain
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether all the target's units were chosen."""
+        return len(self.units) == len(self.all_units)
+
+    def choose(self, target: str, only: Sequence[str], sample: int | None) -> None:
+        """Finds the target's units, picks among them, and warns of settings that miss them."""
+        self.all_units = self.project.open_target(target)
+        self.units = choose_units(self.all_units, only, sample)
+        for unit in self.units:
+            archs = self.toolchain.archs_of(unit)
+            if archs and chip(self.settings.arch) not in map(chip, archs):
+                self.emit(Note(f"The project builds {unit.target} for {', '.join(archs)} only."))
+                break
+        for warning in self.project.unreached_options(self.units):
+            self.emit(Note(warning))
+
+    def task(self, unit: Unit, settings: CompileSettings, flags: Sequence[str] = ()) -> Task:
+        """The unit's compile, with the user's extra flags and then these."""
+        extra_flags = [*settings.extra_flags, *flags]
+        if self.fence:
+            extra_flags = self.fence.redirected(extra_flags)
+        risk = self.project.hang_risk(unit, extra_flags)
+        is_known_to_hang = risk is not None and risk.is_known
+        limit = settings.unit_timeout
+        if limit is None:
+            limit = _KNOWN_HANG_TIMEOUT if is_known_to_hang else DEFAULT_UNIT_TIMEOUT
+        request = CompileRequest(unit, self.settings.arch, extra_flags, limit or None)
+        return Task(request, None, None, risk.advice if risk else "", is_known_to_hang)
+
+    def scheduler(self, jobs: int | None, shares_headers: bool = True) -> Scheduler:
+        """A scheduler whose compiles run on this machine."""
+        executor = LocalExecutor(self.toolchain, self.project.roots, shares_headers)
+        return Scheduler(executor, jobs, self.emit)
+
+    def cache(self) -> UnitCache:
+        """A new view of the cache, which sees the files as they are now."""
+        return UnitCache(self.settings.tree, self.toolchain, self.project.roots)
+
+    def start_progress(self, log: str) -> BuildProgress:
+        """Announces the build of the chosen units, and begins its log."""
+        heading = f"{self.toolchain.compiler} --offload-arch={self.settings.arch}"
+        return BuildProgress(log, heading, len(self.units), len(self.all_units), self.emit)
+
+    def links_whole_program(self, unit: Unit, settings: CompileSettings) -> bool:
+        """Whether the unit's code is generated only by the program's link, as with -fgpu-rdc."""
+        request = self.task(unit, settings).request
+        return self.toolchain.examine(request, self.project.roots).links_whole_program
+
+    def check_commands_keep_to_baseline(self) -> None:
+        """For a full build, in which we do not see the files that the compiler reads."""
+        for unit in self.units if self.fence else ():
+            request = self.task(unit, CompileSettings()).request
+            folders = self.toolchain.examine(request, self.project.roots).include_folders
+            if not self.keeps_to_baseline([self.project.roots.local(unit.source), *folders]):
+                return
+
+    def keeps_to_baseline(self, paths: Iterable[str]) -> bool:
+        """False, after saying so, if this is a baseline and a path is the working tree's."""
+        stray = self.fence.first_stray(paths) if self.fence else None
+        if stray:
+            self.emit(
+                Gap(
+                    f"The baseline reads {stray} of the working tree, so it is not the revision "
+                    "alone. Refer to that file by a path relative to the project."
+                )
+            )
+        return stray is None
