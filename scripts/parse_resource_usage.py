@@ -107,11 +107,13 @@ class AmdGpu:
         return gpu
 
     def effective_vgprs(self, vgprs: int, agprs: int) -> int:
+        """The register count that decides occupancy."""
         if agprs and self.agprs == "unified":
             return round_up(vgprs, 4) + agprs
         return max(vgprs, agprs)
 
     def waves_by_vgprs(self, effective_vgprs: int) -> int:
+        """The waves per SIMD that the register file alone allows."""
         allocated = round_up(max(effective_vgprs, 1), self.vgpr_granule)
         return max(1, min(self.max_waves, self.vgpr_file // allocated))
 
@@ -139,10 +141,12 @@ class NvidiaGpu:
 
     @property
     def shared_per_block(self) -> int:
+        """The most shared memory that one block can ask for."""
         return self.shared_memory - self.shared_reserved_per_block
 
 
 def round_up(value: int, step: int) -> int:
+    """The least multiple of `step` that is not below `value`."""
     return -(-value // step) * step
 
 
@@ -165,11 +169,13 @@ AMD_FAMILIES = {
     ),
     "gfx1030 gfx1031 gfx1032 gfx1033 gfx1034 gfx1035 gfx1036": _RDNA,
     "gfx1100 gfx1101 gfx1151": replace(_RDNA_LARGE, family="RDNA 3"),
-    "gfx1102 gfx1103 gfx1150 gfx1152 gfx1153": replace(_RDNA, family="RDNA 3"),
+    "gfx1102 gfx1103 gfx1150 gfx1152 gfx1153 gfx1154": replace(_RDNA, family="RDNA 3"),
+    "gfx1170 gfx1171 gfx1172": replace(_RDNA, family="GFX11.7"),
     "gfx1200 gfx1201": replace(_RDNA_LARGE, family="RDNA 4"),
     "gfx1250 gfx1251": AmdGpu(
         "GFX12.5", 16, 32, 1024, 16, 320 * KIB, 16, 320 * KIB, 2048, vgprs_per_wave=1024
     ),
+    "gfx1310": replace(_RDNA_LARGE, family="GFX13"),
 }
 NVIDIA_FAMILIES = {
     "sm_75": NvidiaGpu("Turing", 32, 16, 64 * KIB, 0, 256),
@@ -179,13 +185,28 @@ NVIDIA_FAMILIES = {
     "sm_89": NvidiaGpu("Ada", 48, 24, 100 * KIB),
     "sm_90": NvidiaGpu("Hopper", 64, 32, 228 * KIB),
     "sm_100 sm_103": NvidiaGpu("Blackwell", 64, 32, 228 * KIB),
+    "sm_107": NvidiaGpu("Compute 10.7", 32, 16, 328 * KIB),
     "sm_101 sm_110": NvidiaGpu("Blackwell", 48, 24, 228 * KIB),
     "sm_120 sm_121": NvidiaGpu("Blackwell", 48, 24, 100 * KIB),
 }
-AMD_GPUS = {name: gpu for names, gpu in AMD_FAMILIES.items() for name in names.split()}
+# Targets that are no chip of their own, and the chip whose limits the compiler gives each.
+GENERIC_TARGETS = {
+    "gfx9-generic": "gfx900",
+    "gfx9-4-generic": "gfx942",
+    "gfx10-1-generic": "gfx1010",
+    "gfx10-3-generic": "gfx1030",
+    "gfx11-generic": "gfx1102",
+    "gfx11-7-generic": "gfx1102",
+    "gfx12-generic": "gfx1200",
+    "gfx12-5-generic": "gfx1250",
+    "gfx1250-strict": "gfx1250",
+    "gfx13-generic": "gfx1200",
+}
+AMD_CHIPS = {name: gpu for names, gpu in AMD_FAMILIES.items() for name in names.split()}
+AMD_GPUS = {**AMD_CHIPS, **{name: AMD_CHIPS[like] for name, like in GENERIC_TARGETS.items()}}
 NVIDIA_GPUS = {name: gpu for names, gpu in NVIDIA_FAMILIES.items() for name in names.split()}
 
-AMD_ARCH = r"gfx(?:\d+(?:-\d+)?-generic|\d[0-9a-f]{2,3})"
+AMD_ARCH = r"gfx(?:\d+(?:-\d+)?-generic|\d[0-9a-f]{2,3}(?:-strict)?)"
 _ARCH = re.compile(rf"{AMD_ARCH}(?::(?:xnack|sramecc)[+-])*|sm_\d{{2,3}}[af]?")
 
 
@@ -209,11 +230,13 @@ def chip(arch: str) -> str:
 def amd_gpu(
     arch: str | None, wave_size: int | None = None, cu_mode: bool | None = None
 ) -> AmdGpu | None:
+    """The limits for a kernel compiled in this mode; None if the GPU is not in the table."""
     gpu = AMD_GPUS.get(chip(arch)) if arch else None
     return gpu.in_mode(wave_size, cu_mode) if gpu else None
 
 
 def nvidia_gpu(arch: str | None) -> NvidiaGpu | None:
+    """The limits of one SM; None if the GPU is not in the table."""
     return NVIDIA_GPUS.get(chip(arch)) if arch else None
 
 

@@ -7,8 +7,15 @@ from kernel_usage.model.errors import UsageError
 from kernel_usage.model.gpus import AMD_GPUS
 from support import FLAG, PYPI_CLANG, by_label, call, compiler_says, run
 
-# LLVM 22 no longer knows these two; they are gfx942's entry in the table.
-TARGETS = [name for name in AMD_GPUS if name not in ("gfx940", "gfx941")]
+# LLVM 22 no longer knows the first two, and does not yet know the others.
+UNKNOWN_TO_THE_COMPILER = {
+    "gfx940": "gfx942",
+    "gfx941": "gfx942",
+    **dict.fromkeys(("gfx1154", "gfx1170", "gfx1171", "gfx1172", "gfx11-7-generic"), "gfx1102"),
+    **dict.fromkeys(("gfx1310", "gfx13-generic"), "gfx1200"),
+    **dict.fromkeys(("gfx12-5-generic", "gfx1250-strict"), "gfx1250"),
+}
+TARGETS = [name for name in AMD_GPUS if name not in UNKNOWN_TO_THE_COMPILER]
 MODES = [(name, "") for name in TARGETS]
 MODES += [
     (name, mode) for name in ("gfx1010", "gfx1030", "gfx1100") for mode in ("wave64", "cu_mode")
@@ -59,6 +66,17 @@ def test_the_model_agrees_with_the_compiler(arch, mode, tmp_path):
         assert call("occupancy", **asked)["occupancy"] == said["occupancy"], asked
 
 
+@pytest.mark.parametrize(("arch", "like"), UNKNOWN_TO_THE_COMPILER.items())
+def test_a_target_that_the_compiler_lacks_has_the_limits_of_its_kin(arch, like, tmp_path):
+    text = kernel_ir("registers", 130, 0, 8, 0, 256) + kernel_ir("shared", 8, 0, 8, 60000, 256)
+    log = compile_ir(text, like, tmp_path)
+    (tmp_path / "build.log").write_text(f"clang --offload-arch={arch}\n{log}")
+    assert call("report", source=tmp_path / "build.log")["arch"] == arch
+    for said in compiler_says(log).values():
+        asked = {"vgprs": said["vgprs"], "lds": said["lds_size"], "workgroup_size": 256}
+        assert call("occupancy", arch=arch, **asked)["occupancy"] == said["occupancy"]
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_the_compiler_confirms_cuts_and_headroom(seed, tmp_path):
     chance, text, expected = random.Random(seed), "", {}
@@ -101,6 +119,13 @@ def test_limiters_in_reports_claim_only_what_the_source_shows(tmp_path):
     plain = by_label(call("report", source=tmp_path / "build.log", arch="gfx942"))
     assert plain["shared"]["limiters"] is None
     assert "workgroup size unknown" in plain["registers"]["next_wave"]
+
+
+def test_advice_says_effective_where_agprs_count_too(tmp_path):
+    said = compiler_says(compile_ir(kernel_ir("k", 100, 40, 8, 0, 256), "gfx942", tmp_path))["k"]
+    (kernel,) = call("report", source=tmp_path / "out.s")["kernels"]
+    assert (said["vgprs"], said["agprs"]) == (100, 40)
+    assert kernel["next_wave"] == "12 effective VGPRs fewer gives 4 waves"
 
 
 def test_dynamic_lds_counts():

@@ -64,7 +64,8 @@ def test_ptxas_confirms_the_warps_of_each_chip(arch, tmp_path):
 
     def is_out_of_range(warps):
         entry = f".entry k() .maxntid 128 .minnctapersm {warps // 4} {{ ret; }}"
-        (tmp_path / "k.ptx").write_text(f".version 9.0\n.target {arch}\n.address_size 64\n{entry}")
+        head = f".version {'9.4' if arch == 'sm_107' else '9.0'}\n.target {arch}\n.address_size 64"
+        (tmp_path / "k.ptx").write_text(f"{head}\n{entry}")
         ptxas = toolkit() / "bin/ptxas"
         return "out of range" in run(ptxas, f"-arch={arch}", "k.ptx", cwd=tmp_path).stderr
 

@@ -12,7 +12,6 @@ from kernel_usage.model.kernel import Kernel
 _SGPR_STEPS = {10: 80, 9: 88, 8: 100}  # waves: the most SGPRs that allow them, on gfx9
 _MOST_SGPRS = 108
 _USUAL_SIZE = 256
-_UNITS = {"vgprs": "VGPR", "sgprs": "SGPR"}
 
 
 class Usage(NamedTuple):
@@ -23,10 +22,13 @@ class Usage(NamedTuple):
     lds: int | None = None
     workgroup_size: int | None = None
     waves_per_eu: int | None = None
+    has_agprs: bool = False  # then `vgprs` is more than the VGPRs alone, and advice must say so
 
 
 @dataclass(frozen=True)
 class Explanation:
+    """Why the occupancy is what it is, what must go for one more wave, and what is to spare."""
+
     occupancy: int
     limiters: list[str] | None  # empty at the maximum; None where they cannot be told
     next_wave: str | None
@@ -60,6 +62,7 @@ def limits_after_clang_22(gpu: AmdGpu, usage: Usage) -> dict[str, int]:
 
 
 def explain(gpu: AmdGpu, usage: Usage) -> Explanation:
+    """The model's own answer for these resources."""
     found = limits(gpu, usage)
     waves = min(found.values())
     headroom = {
@@ -75,19 +78,30 @@ def explain(gpu: AmdGpu, usage: Usage) -> Explanation:
 
     most = {name: top for name, top in _most(gpu, usage, waves + 1).items() if name in limiters}
     to_cut = {name: getattr(usage, name) - top for name, top in most.items()}
-    reached = min(limits(gpu, usage._replace(**most)).values())
+    after_cuts = usage._replace(
+        vgprs=most.get("vgprs", usage.vgprs),
+        sgprs=most.get("sgprs", usage.sgprs),
+        lds=most.get("lds", usage.lds),
+    )
+    reached = min(limits(gpu, after_cuts).values())
+    return Explanation(
+        waves, limiters, _advice(gpu, usage, to_cut, waves, reached), to_cut, headroom
+    )
+
+
+def _advice(gpu: AmdGpu, usage: Usage, to_cut: dict[str, int], waves: int, reached: int) -> str:
+    """A sentence such as "3 VGPRs fewer gives 4 waves"."""
+    nouns = {"vgprs": "effective VGPR" if usage.has_agprs else "VGPR", "sgprs": "SGPR"}
     cuts = " and ".join(
-        f"{count:,} B less LDS" if name == "lds" else f"{plural(count, _UNITS[name])} fewer"
+        f"{count:,} B less LDS" if name == "lds" else f"{plural(count, nouns[name])} fewer"
         for name, count in to_cut.items()
     )
-    way = f"{cuts} gives {reached} waves"
-    if usage.workgroup_size is None:
-        usual = limits(gpu, usage._replace(workgroup_size=_USUAL_SIZE))
-        doubt = (
-            f"; at {_USUAL_SIZE}, LDS holds it too" if usual.get("lds", reached) <= waves else ""
-        )
-        way = f"{cuts} gives up to {reached} waves (workgroup size unknown{doubt})"
-    return Explanation(waves, limiters, way, to_cut, headroom)
+    if usage.workgroup_size is not None:
+        return f"{cuts} gives {reached} waves"
+    at_usual_size = limits(gpu, usage._replace(workgroup_size=_USUAL_SIZE))
+    lds_would_hold_it = at_usual_size.get("lds", reached) <= waves
+    doubt = f"; at {_USUAL_SIZE}, LDS holds it too" if lds_would_hold_it else ""
+    return f"{cuts} gives up to {reached} waves (workgroup size unknown{doubt})"
 
 
 def resident_workgroups(gpu: AmdGpu, waves: int, workgroup_size: int) -> int:
@@ -96,6 +110,7 @@ def resident_workgroups(gpu: AmdGpu, waves: int, workgroup_size: int) -> int:
 
 
 def gpu_of(kernel: Kernel) -> AmdGpu | None:
+    """The limits of the kernel's GPU in the kernel's mode, if the GPU is known."""
     return amd_gpu(kernel.arch, kernel.wavefront_size, kernel.cu_mode)
 
 
@@ -123,7 +138,7 @@ def explain_kernel(kernel: Kernel) -> Explanation | None:
 
 
 def derive_occupancy(kernel: Kernel) -> None:
-    """For binaries, which do not store it."""
+    """Sets a missing occupancy from the model and marks it as derived. Binaries store none."""
     gpu, usage = gpu_of(kernel), _usage(kernel)
     if kernel.occupancy is None and gpu and usage and usage.workgroup_size:
         kernel.occupancy, kernel.derived = _model_occupancy(gpu, usage), ("occupancy",)
@@ -137,7 +152,13 @@ def _model_occupancy(gpu: AmdGpu, usage: Usage) -> int:
 def _usage(kernel: Kernel) -> Usage | None:
     if kernel.effective_vgprs is None:
         return None
-    return Usage(kernel.effective_vgprs, kernel.total_sgprs, kernel.lds_size, kernel.workgroup_size)
+    return Usage(
+        kernel.effective_vgprs,
+        kernel.total_sgprs,
+        kernel.lds_size,
+        kernel.workgroup_size,
+        has_agprs=bool(kernel.agprs),
+    )
 
 
 def _waves_in_workgroup(gpu: AmdGpu, size: int) -> int:

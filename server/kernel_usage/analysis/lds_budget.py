@@ -6,7 +6,7 @@ from fractions import Fraction
 from math import ceil
 
 from kernel_usage.model.errors import UsageError
-from kernel_usage.model.gpus import AMD_GPUS, amd_gpu
+from kernel_usage.model.gpus import AMD_CHIPS, amd_gpu
 
 _BITS = {"fp64": 64, "fp32": 32, "int32": 32, "fp16": 16, "bf16": 16, "fp8": 8, "bf8": 8}
 _BITS |= {"int8": 8, "int4": 4, "pk_fp4": 4}
@@ -16,6 +16,8 @@ _BUFFERS |= dict.fromkeys(("compv4", "compv6", "comp_async", "preshufflev1", "pr
 
 @dataclass(frozen=True)
 class Fit:
+    """A tile's bytes of LDS against what its pipeline may use of the GPU's capacity."""
+
     footprint: int
     budget: int
     capacity: int
@@ -27,6 +29,7 @@ class Fit:
 def fit_tile(
     arch: str, tile: str, dtype_a: str, dtype_b: str, pipeline: str, double_buffer: bool
 ) -> Fit:
+    """Measures an `MxNxK` tile. A GPU that is not in the table gets the smallest capacity."""
     sizes = re.fullmatch(r"([1-9]\d{0,5})x([1-9]\d{0,5})x([1-9]\d{0,5})", tile.strip().lower())
     if not sizes:
         raise UsageError(f"{tile!r} is not a tile. Give MxNxK, such as 256x256x64.")
@@ -37,7 +40,7 @@ def fit_tile(
 
     bytes_per_k = Fraction(m * bits_a + n * max(bits_a, bits_b), 8)
     footprint = ceil(bytes_per_k * k)
-    capacities = {name: gpu.lds_per_workgroup for name, gpu in AMD_GPUS.items()}
+    capacities = {name: gpu.lds_per_workgroup for name, gpu in AMD_CHIPS.items()}
     gpu = amd_gpu(arch)
     capacity = gpu.lds_per_workgroup if gpu else min(capacities.values())
     why = f"{pipeline} may use all {capacity:,} B"

@@ -14,6 +14,7 @@ _REGISTER_GRANULE = 256
 
 
 def warps_in_block(block_size: int) -> int:
+    """A warp that is only partly used still takes a whole slot."""
     return ceil(block_size / WARP)
 
 
@@ -30,6 +31,7 @@ def block_limits(gpu: NvidiaGpu, registers: int, shared: int, block_size: int) -
 
 
 def blocks_per_sm(gpu: NvidiaGpu, registers: int, shared: int, block_size: int) -> int:
+    """The blocks that one SM holds at a time."""
     return min(block_limits(gpu, registers, shared, block_size).values())
 
 
@@ -40,6 +42,7 @@ def best_block_size(gpu: NvidiaGpu, registers: int, shared: int) -> int:
 
 
 def way_to_next_block(gpu: NvidiaGpu, registers: int, shared: int, block_size: int) -> str | None:
+    """What must go for one more block on an SM; None if the SM is full of warps already."""
     found = block_limits(gpu, registers, shared, block_size)
     wanted = min(found.values()) + 1
     if min(found["blocks"], found["warps"]) < wanted:
