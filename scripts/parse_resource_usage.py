@@ -28,7 +28,7 @@ from functools import lru_cache, reduce
 from itertools import accumulate
 from operator import attrgetter
 from pathlib import Path
-from typing import IO, Any, Callable, Iterable, Iterator, List, Mapping, Sequence, Union
+from typing import IO, Any, Callable, Iterable, Iterator, List, Mapping, NamedTuple, Sequence, Union
 
 # --------------------------------------------------------------------------------------------------
 # The error that users see, and helpers for its messages.
@@ -674,32 +674,71 @@ def caveats(evidence: Evidence) -> list[str]:
 
 
 # --------------------------------------------------------------------------------------------------
-# What a log says between the remarks: the unit, the architecture, and how the build ended.
+# Recognises a compiler's diagnostics by their form, never by the words in their message.
 
-NOTE_PREFIX = "kernel-usage note: "
-SOURCE_SUFFIXES = (".cpp", ".hip", ".cu", ".cc", ".cxx", ".c")
+_DIAGNOSTIC = re.compile(
+    r"""
+    (?: (?P<location> [^\s"|][^"|\n]*? (?: :\d+(?::\d+)? | \(\d+(?:,\d+)?\) ) ):[ ]
+      | (?P<program> [\w./+-]+ ):[ ]
+    )?
+    (?:fatal[ ])? (?P<severity> error|warning|note|remark ):[ ] (?P<message> .* )
+    """,
+    re.VERBOSE,
+)
+
+
+class Diagnostic(NamedTuple):
+    """One `origin: severity: message` line."""
+
+    line: str
+    location: str | None  # `file:line:column`; None if it is about the command, not the source
+    severity: str
+    message: str
+
+
+def parse_diagnostic(line: str) -> Diagnostic | None:
+    """None for any other line, such as the echo of a source line that holds the word "error:"."""
+    found = _DIAGNOSTIC.match(line)
+    if found is None:
+        return None
+    return Diagnostic(found.group(), found["location"], found["severity"], found["message"])
+
+
+def errors_in(output: str) -> Iterator[Diagnostic]:
+    """The errors in a program's output, in their order."""
+    for line in output.splitlines():
+        diagnostic = parse_diagnostic(line) if "error: " in line else None
+        if diagnostic and diagnostic.severity == "error":
+            yield diagnostic
+
+
+# --------------------------------------------------------------------------------------------------
+# Finds lines in a large log, and takes off what a CI system wrote before them.
 
 _LINE_PREFIX = re.compile(
-    r"""(?: \s+ | \#\d+\ [\d.]+\  | \d+>+ | >\  | \[[^\]/]*\]:? | [\w.-]+\ +\|[ ]
-          | (?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d[\d.,]*(?:Z|[+-]\d\d:?\d\d)? )*""",
+    r"""(?: \s+
+          | \#\d+\ [\d.]+\      # BuildKit
+          | \d+>+               # MSBuild
+          | >\                  # a quotation
+          | \[[^\]/]*\]:?       # a time or a stage in brackets, but not Ninja's [3/9]
+          | [\w.-]+\ +\|[ ]     # Docker Compose
+          | (?:\d{4}-\d\d-\d\d[T ])? \d\d:\d\d:\d\d[\d.,]* (?:Z|[+-]\d\d:?\d\d)?
+        )*""",
     re.VERBOSE,
 )
 _ABSOLUTE_PATH = re.compile(r"(?:^|(?<=\s))(?:/|[A-Za-z]:[\\/]).*")
-_STEP = re.compile(r"\[(\d+)/(\d+)[^\]\n]*\] (?:Building \S+ (?:object|code) (.+))?")
-_MAKE_STEP = re.compile(r"\[ *(\d+)%\] (?:Building|Built|Linking|Generating) ")
-_INCLUDER = re.compile(r"In file included from (.+):\d+:")
-_ARCH_SIGNS = ("-arch=gfx", "-mcpu=gfx", "compiling for gfx", "GPU_TARGETS=", "-target=gfx")
-_ARCH_LIST = re.compile(
-    rf"(?:-arch=|-mcpu=|compiling for |GPU_TARGETS= ?\"?|-target=)((?:{AMD_ARCH}[\w:+-]*[;,]?)+)"
-)
-_FAILURE_SIGNS = ("error: ", "FAILED: ", ": *** ", "build stopped")
-_FAILURE = re.compile(r"(?:^|: |\s)(?:fatal )?error: |FAILED: |make\S*: \*\*\* |build stopped")
+
+
+def split_line_prefix(line: str) -> tuple[str, str]:
+    """What a known CI system or build tool wrote before a program's line, and that line."""
+    prefix = _LINE_PREFIX.match(line)
+    end = prefix.end() if prefix else 0
+    return line[:end], line[end:]
 
 
 def without_line_prefix(text: str) -> str:
-    """A path without what a CI system or build tool wrote before it."""
-    prefix = _LINE_PREFIX.match(text)
-    path = text[prefix.end() :] if prefix else text
+    """A path without what stands before it. An absolute one is found after any prefix."""
+    path = split_line_prefix(text)[1]
     absolute = _ABSOLUTE_PATH.search(path)
     return absolute.group() if absolute else path
 
@@ -714,7 +753,84 @@ def lines_with(sign: str, text: str) -> Iterator[str]:
         found = text.find(sign, end)
 
 
+# --------------------------------------------------------------------------------------------------
+# Tells from a log whether its build failed: by the form of a line, never by a word in it.
+
+# Every failure has one of these, so only such lines are parsed. The most telling comes first.
+_FAILURE_SIGNS = ("error: ", "FAILED: ", ": *** ", "build stopped")
+_PARSED_CHARACTERS = 4096
+_BUILD_TOOL_FAILURE = re.compile(
+    r"""FAILED:\ \S     # Ninja, for one step
+      | (?:[^"']*[\s/\\])?     # a folder, or a prefix that we do not know
+        (?: (?:g|mingw32-)?make (?:\.exe)? (?:\[\d+\])? :[ ]\*\*\*[ ] | ninja:\ build\ stopped )
+    """,
+    re.VERBOSE,
+)
+_TOOLCHAIN_PROGRAM = re.compile(
+    r"""(?:.*[/-])?     # a folder, or a target as in x86_64-linux-gnu-g++
+        (?: (?:amd)?clang[\w+-]* | g?cc | [gc]\+\+ | cc1\w* | hipcc | nvcc | ptxas | nvlink | zig
+          | ld | lld | collect2 | as | ar | llc | opt | llvm-[\w-]+ | s?ccache | ninja | cmake )
+        (?:[.-][\w.]+)?     # a version, or as in ld.lld and clang.exe
+    """,
+    re.VERBOSE,
+)
+_ERROR_AFTER_ANY_PREFIX = re.compile(r"""[^"']*?\s(?P<program>\S+): (?:fatal )?error: """)
+_SOURCE_GUTTER = re.compile(r"(?:^|\s)\d+ \| ")
+_MEASUREMENT = re.compile(r"\s*[-+]?(?:\d[\d.]*(?:e[-+]?\d+)?|nan|inf)%?\s*(?:$|[,;(])", re.I)
+
+
+def first_failure(text: str) -> str | None:
+    """The line that best shows why the build failed, or None if no line says that it did."""
+    for sign in _FAILURE_SIGNS:
+        for line in lines_with(sign, text):
+            if _is_failure(line[:_PARSED_CHARACTERS]):
+                return line
+    return None
+
+
+def _is_failure(line: str) -> bool:
+    prefix, own_text = split_line_prefix(line)
+    if _SOURCE_GUTTER.search(prefix):  # a line of source, echoed under a diagnostic
+        return False
+    diagnostic = parse_diagnostic(own_text)
+    if diagnostic:
+        return _is_error_of_the_toolchain(diagnostic)
+    if _BUILD_TOOL_FAILURE.match(own_text):
+        return True
+    # After a prefix that we do not know, only a program's own name makes the form certain.
+    prefixed = _ERROR_AFTER_ANY_PREFIX.match(own_text)
+    return bool(prefixed and _TOOLCHAIN_PROGRAM.fullmatch(prefixed["program"]))
+
+
+def _is_error_of_the_toolchain(diagnostic: Diagnostic) -> bool:
+    """A test that runs after the build may print `error: 0.0004`, or `my_test: error: ...`."""
+    if diagnostic.severity != "error" or _MEASUREMENT.match(diagnostic.message):
+        return False
+    if diagnostic.location or diagnostic.line.startswith(("error: ", "fatal error: ")):
+        return True
+    return _TOOLCHAIN_PROGRAM.fullmatch(diagnostic.line.partition(": ")[0]) is not None
+
+
+# --------------------------------------------------------------------------------------------------
+# What a log says between the remarks: the unit, the architecture, and how the build ended.
+
+NOTE_PREFIX = "kernel-usage note: "  # our own builds mark a sample or selection so in their log
+SOURCE_SUFFIXES = (".cpp", ".hip", ".cu", ".cc", ".cxx", ".c")
+
+_NINJA_STEP = re.compile(
+    r"\[(?P<done>\d+)/(?P<total>\d+)[^\]\n]*\] (?:Building \S+ (?:object|code) (?P<object>.+))?"
+)
+_MAKE_STEP = re.compile(r"\[ *(\d+)%\] (?:Building|Built|Linking|Generating) ")
+_INCLUDER = re.compile(r"In file included from (.+):\d+:")
+_ARCH_SIGNS = ("-arch=gfx", "-mcpu=gfx", "compiling for gfx", "GPU_TARGETS=", "-target=gfx")
+_ARCH_LIST = re.compile(
+    rf"(?:-arch=|-mcpu=|compiling for |GPU_TARGETS= ?\"?|-target=)((?:{AMD_ARCH}[\w:+-]*[;,]?)+)"
+)
+
+
 class BuildOutput:
+    """Is shown all text but the remarks: in order through `follow`, and again through `scan`."""
+
     def __init__(self) -> None:
         self.archs: set[str] = set()
         self.notes: list[str] = []
@@ -723,33 +839,26 @@ class BuildOutput:
         self._step_unit: str | None = None
         self._including_unit: str | None = None
         self._make_percent: int | None = None
+        self._first_target: dict[str, str] = {}  # by source
+        self._sources_of_several_targets: set[str] = set()
 
     def scan(self, text: str) -> None:
         """Looks for what holds for the whole log. The order of the texts does not matter."""
-        for sign in _ARCH_SIGNS if "gfx" in text else ():
-            for line in lines_with(sign, text):
-                self.archs.update(re.findall(AMD_ARCH, " ".join(_ARCH_LIST.findall(line))))
+        if "gfx" in text:
+            self.archs.update(_archs_in(text))
         if self._first_failure is None:
-            lines = (line for sign in _FAILURE_SIGNS for line in lines_with(sign, text))
-            self._first_failure = next(filter(_FAILURE.search, lines), None)
+            self._first_failure = first_failure(text)
         self.notes += [line.partition(NOTE_PREFIX)[2] for line in lines_with(NOTE_PREFIX, text)]
 
     def follow(self, text: str) -> bool:
         """Keeps track of the unit. True if Ninja went on to another step in this text."""
         step = _last_step(text)
         if step:
-            self._step = step
-            self._step_unit = step[3] and _unit_of_object(step[3])
-            self._including_unit = None
+            self._step, self._including_unit = step, None
+            self._step_unit = step["object"] and self._unit_of_object(step["object"])
         if self._step_unit is None:
-            if "%] " in text:
-                self._make_percent = max(
-                    map(int, _MAKE_STEP.findall(text)), default=self._make_percent
-                )
-            for line in lines_with("In file included from ", text[step.end() if step else 0 :]):
-                includer = _INCLUDER.search(line)
-                if includer and includer[1].endswith(SOURCE_SUFFIXES):
-                    self._including_unit = includer[1]
+            self._follow_make(text)
+            self._follow_includes(text[step.end() :] if step else text)
         return bool(step)
 
     def unit_of(self, source: str | None) -> str | None:
@@ -763,44 +872,80 @@ class BuildOutput:
         file = source.rsplit(":", 2)[0] if source else ""
         return unit or (file if file.endswith(SOURCE_SUFFIXES) else None)
 
+    def settle_units(self, kernels: list[Kernel]) -> None:
+        """Adds the target to the unit of kernels that came before their source's second target."""
+        if self._sources_of_several_targets:
+            for kernel in kernels:
+                if kernel.unit in self._sources_of_several_targets:
+                    kernel.unit = f"{kernel.unit}@{self._first_target[kernel.unit]}"
+
     def gaps(self) -> list[str]:
+        """Why the log may lack kernels: its build failed, or did not reach its end."""
         if self._first_failure:
             error = without_line_prefix(self._first_failure).strip()[:300]
             return [f"The build failed, so kernels may be missing: {error}"]
-        done, total = map(int, self._step.group(1, 2)) if self._step else (0, 0)
+        done, total = map(int, self._step.group("done", "total")) if self._step else (0, 0)
         if done < total:
             return [f"The log ends at step {done} of {total}: the build is partial."]
         if self._make_percent not in (None, 100):
             return [f"The log ends at {self._make_percent}% of its build, so it is partial."]
         return []
 
+    def _follow_make(self, text: str) -> None:
+        if "%] " in text:
+            self._make_percent = max(map(int, _MAKE_STEP.findall(text)), default=self._make_percent)
+
+    def _follow_includes(self, text: str) -> None:
+        """Without Ninja's steps, the include stack above a remark is all that names its unit."""
+        for line in lines_with("In file included from ", text):
+            includer = _INCLUDER.search(line)
+            if includer and includer[1].endswith(SOURCE_SUFFIXES):
+                self._including_unit = includer[1]
+
+    def _unit_of_object(self, path: str) -> str:
+        """`lib/k.cpp` for `lib/CMakeFiles/t.dir/k.cpp.o`; `lib/k.cpp@t` if others build it too."""
+        folder, _, inside = path.rstrip().replace("\\", "/").rpartition("CMakeFiles/")
+        target, _, file = inside.partition(".dir/")
+        source = folder + (file or inside)
+        if source.endswith((".o", ".obj")):
+            source = source.rpartition(".")[0]
+        if not file or self._first_target.setdefault(source, target) == target:
+            return source
+        self._sources_of_several_targets.add(source)
+        return f"{source}@{target}"
+
+
+def _archs_in(text: str) -> list[str]:
+    """The GPUs that compiler commands and CMake options in the text name."""
+    lines = (line for sign in _ARCH_SIGNS for line in lines_with(sign, text))
+    lists = (listed for line in lines for listed in _ARCH_LIST.findall(line))
+    return re.findall(AMD_ARCH, " ".join(lists))
+
 
 def _last_step(text: str) -> re.Match[str] | None:
+    """Searches from the end, since the text between two kernels can be megabytes of warnings."""
     end = text.rfind("] ")
     while end >= 0:
         start = text.rfind("[", 0, end)
-        step = _STEP.match(text, start) if start >= 0 else None
+        step = _NINJA_STEP.match(text, start) if start >= 0 else None
         if step:
             return step
         end = text.rfind("] ", 0, max(start, 0))
     return None
 
 
-def _unit_of_object(path: str) -> str:
-    """lib/k.cpp for lib/CMakeFiles/target.dir/k.cpp.o."""
-    folder, _, inside = path.rstrip().replace("\\", "/").rpartition("CMakeFiles/")
-    unit = folder + (inside.partition(".dir/")[2] or inside)
-    return unit.rpartition(".")[0] if unit.endswith((".o", ".obj")) else unit
-
-
 # --------------------------------------------------------------------------------------------------
 # Decides which kernel each remark line belongs to, when parallel compiles mix their lines.
 #
 # A block is a `Function Name` line and the figures after it, which come in a fixed order. Only the
-# location and that order tell blocks apart, and all CK Tile kernels have one location. Blocks that
-# could each have printed a line become rivals; from that line on, a figure counts only if all the
-# rivals got the same value. A block that has lost a line is spoiled: any later line may be its own.
+# location and that order tell blocks apart, and all CK Tile kernels have one location.
+#
+# - Blocks that could each have printed a line become rivals. From that line on, a figure counts
+#   only if all the rivals got the same value.
+# - A block that has lost a line is spoiled. Any later line may be its own, so none of them counts.
+# - A spliced line is one into which two compilers wrote at once. It spoils every open block.
 
+# A figure is named here by its index in this order.
 REMARK_ORDER = (
     "total_sgprs",
     "vgprs",
@@ -812,44 +957,88 @@ REMARK_ORDER = (
     "vgpr_spill",
     "lds_size",
 )
-_AGPRS, _DYNAMIC_STACK, _OCCUPANCY, _VGPR_SPILL, _LDS, _END = 2, 4, 5, 7, 8, len(REMARK_ORDER)
+UNNAMED = "(unnamed)"  # the symbol of a kernel whose figures were pasted without their first line
+
+_AGPRS = REMARK_ORDER.index("agprs")
+_DYNAMIC_STACK = REMARK_ORDER.index("dynamic_stack")
+_OCCUPANCY = REMARK_ORDER.index("occupancy")
+_VGPR_SPILL = REMARK_ORDER.index("vgpr_spill")
+_LDS = REMARK_ORDER.index("lds_size")
+_END = len(REMARK_ORDER)
 _MOST_OVERTAKEN = 8  # a block that this many later ones have passed was cut off
+_FEWEST_UNNAMED_FIGURES = 3  # fewer may be any text that mentions registers
 
 
 @dataclass(eq=False)
 class Block:
+    """The lines that one kernel has been given so far."""
+
     kernel: Kernel
     location: str | None  # None may be any
     values: dict[int, int | None] = field(default_factory=dict)
-    position: int = 0
-    overtaken: int = 0
-    contested_from: int = _END
-    spoiled_from: int = _END
-    rivals: list[Block] = field(default_factory=list)
+    next_figure: int = 0
+    times_overtaken: int = 0
+    contested_from: int = _END  # the first figure that may be a rival's
+    spoiled_from: int = _END  # the first figure that may be anybody's
+    rivals: list[Block] = field(default_factory=list)  # with the block itself
 
     @property
     def is_spoiled(self) -> bool:
+        """Whether the block has lost a line."""
         return self.spoiled_from < _END
 
     @property
     def is_device_function(self) -> bool:
+        """Clang 17 prints blocks for functions that are no kernels too, with an occupancy of 0."""
         return self.values.get(_OCCUPANCY) == 0
 
-    def expects(self, index: int) -> bool:
-        skippable = self.position in (_AGPRS, _DYNAMIC_STACK)
-        return self.is_spoiled or index in (self.position, self.position + skippable)
+    @property
+    def is_finished(self) -> bool:
+        """Whether its latest line was its last. A device function has no line for LDS."""
+        latest = self.next_figure - 1
+        return latest == _LDS or (latest == _VGPR_SPILL and self.is_device_function)
+
+    def expects(self, figure: int) -> bool:
+        """Whether this figure can come next. Not every compiler prints AGPRs and Dynamic Stack."""
+        if self.is_spoiled or figure == self.next_figure:
+            return True
+        return self.next_figure in (_AGPRS, _DYNAMIC_STACK) and figure == self.next_figure + 1
+
+    def is_at(self, location: str | None) -> bool:
+        """Whether a line with this location can be the block's."""
+        return location is None or self.location in (location, None)
+
+    def take(self, figure: int, value: int | None) -> None:
+        """Gives the block a line."""
+        self.values.setdefault(figure, value)
+        self.next_figure = figure + 1
 
     def spoil(self) -> None:
+        """Distrusts every figure from here on."""
+        self.spoiled_from = min(self.spoiled_from, self.next_figure)
         # Once lines are torn, one compiler's location can stand before another's figure.
-        self.spoiled_from, self.location = min(self.spoiled_from, self.position), None
+        self.location = None
 
-    def is_certain(self, index: int) -> bool:
-        if index < self.contested_from:
-            return index < self.spoiled_from
-        value = self.values.get(index)
+    def certain_values(self) -> dict[int, int | None]:
+        """The figures that are this kernel's, however the lines were mixed."""
+        return {figure: value for figure, value in self.values.items() if self._is_certain(figure)}
+
+    def _is_certain(self, figure: int) -> bool:
+        if figure < self.contested_from:
+            return figure < self.spoiled_from
+        value = self.values[figure]
         return all(
-            index < rival.spoiled_from and rival.values.get(index) == value for rival in self.rivals
+            figure < rival.spoiled_from and rival.values.get(figure) == value
+            for rival in self.rivals
         )
+
+
+class Assembled(NamedTuple):
+    """What the lines of a log turned out to be, beyond the figures written into its kernels."""
+
+    rejected: list[Kernel]  # records that are no kernels, or of which nothing is certain
+    unnamed: list[Kernel]  # kernels whose name line is missing
+    damaged: int  # blocks that lost a figure
 
 
 class BlockAssembler:
@@ -857,36 +1046,30 @@ class BlockAssembler:
 
     def __init__(self) -> None:
         self.open: list[Block] = []
-        self._blocks: list[Block] = []
+        self._named: list[Block] = []
+        self._unnamed: list[Block] = []
         self._has_splices = False
-        self._stray_blocks = 0
-        self._last_stray = _END
 
     def begin(self, kernel: Kernel, location: str | None) -> None:
-        is_torn = self._has_splices or any(other.is_spoiled for other in self.open)
-        block = Block(kernel, None if is_torn else location)
+        """Takes a `Function Name` line."""
+        lines_are_torn = self._has_splices or any(other.is_spoiled for other in self.open)
+        block = Block(kernel, None if lines_are_torn else location)
         block.rivals = [block]
-        self._blocks.append(block)
+        self._named.append(block)
         self.open.append(block)
 
-    def add(self, index: int, value: int | None, location: str | None) -> None:
-        here = [b for b in self.open if location is None or b.location in (location, None)]
-        takers = [block for block in here if block.expects(index)]
-        if not takers:
-            # A line before this one was lost: a figure of these blocks, or some block's name.
-            takers = list(self.open)
-            for block in takers:
-                block.spoil()
-            self._stray_blocks += not takers and index <= self._last_stray
-            self._last_stray = index
-        if len(takers) > 1:
-            _make_rivals(takers)
-        if takers:
-            taker = max(reversed(takers), key=lambda block: block.location is not None)
-            taker.values.setdefault(index, value)
-            taker.position = index + 1
-            if index == _LDS or (index == _VGPR_SPILL and taker.is_device_function):
-                self._close(taker)
+    def add(self, figure: int, value: int | None, location: str | None) -> None:
+        """Takes a line with a figure. The value is None if it is no number."""
+        if not self.open:
+            self._add_unnamed(figure, value, location)
+            return
+        claimants = self._claimants(figure, location)
+        if len(claimants) > 1:
+            _make_rivals(claimants)
+        owner = _likeliest_owner(claimants)
+        owner.take(figure, value)
+        if owner.is_finished:
+            self._close(owner)
 
     def add_spliced(self, names: int, last_lines: int) -> None:
         """Trusts nothing in a line of several writers, but counts the blocks it begins and ends."""
@@ -898,129 +1081,182 @@ class BlockAssembler:
         del self.open[:last_lines]
 
     def abandon_open(self) -> None:
+        """Gives up on the open blocks, whose remaining lines can no longer come."""
         for block in self.open:
             block.spoil()
         self.open = []
 
-    def finish(self) -> tuple[list[Kernel], int]:
-        """The records that turned out to be no kernels, and the count of damaged blocks."""
+    def finish(self) -> Assembled:
+        """Call it once, after the last line."""
         self.abandon_open()
-        has_device_functions = any(block.is_device_function for block in self._blocks)
-        rejects, damaged = [], self._stray_blocks
-        for block in self._blocks:
-            certain = {i: value for i, value in block.values.items() if block.is_certain(i)}
+        has_device_functions = any(block.is_device_function for block in self._named)
+        rejected, damaged = [], 0
+        for block in self._named:
+            certain = block.certain_values()
             if certain.get(_OCCUPANCY) == 0:
-                rejects.append(block.kernel)
+                rejected.append(block.kernel)
                 continue
-            damaged += len(certain) < len(block.values) or block.is_spoiled
-            if block.spoiled_from == 0 or (has_device_functions and _OCCUPANCY not in certain):
-                rejects.append(block.kernel)
+            if block.is_spoiled or len(certain) < len(block.values):
+                damaged += 1
+            may_be_device_function = has_device_functions and _OCCUPANCY not in certain
+            if block.spoiled_from == 0 or may_be_device_function:
+                rejected.append(block.kernel)
             _set_figures(block.kernel, certain)
-        return rejects, damaged
+
+        # In a damaged log, figures without a name may be the lost end of a block with one.
+        if damaged or self._has_splices or not _follow_each_other(self._unnamed):
+            return Assembled(rejected, [], damaged + len(self._unnamed))
+        unnamed = [block for block in self._unnamed if not block.is_device_function]
+        for block in unnamed:
+            _set_figures(block.kernel, block.values)
+        return Assembled(rejected, [block.kernel for block in unnamed], 0)
+
+    def _claimants(self, figure: int, location: str | None) -> list[Block]:
+        """The open blocks that could have printed this line."""
+        claimants = [
+            block for block in self.open if block.is_at(location) and block.expects(figure)
+        ]
+        if claimants:
+            return claimants
+        # A line before this one was lost: a figure of these blocks, or some block's name.
+        for block in self.open:
+            block.spoil()
+        return list(self.open)
+
+    def _add_unnamed(self, figure: int, value: int | None, location: str | None) -> None:
+        """A figure that does not come after the previous one in LLVM's order begins a block."""
+        if not self._unnamed or figure < self._unnamed[-1].next_figure:
+            self._unnamed.append(Block(Kernel(UNNAMED, location), location, next_figure=figure))
+        block = self._unnamed[-1]
+        if not (block.is_at(location) and block.expects(figure)):
+            block.spoil()
+        block.take(figure, value)
 
     def _close(self, finished: Block) -> None:
         for block in self.open[: self.open.index(finished)]:
-            block.overtaken += 1
-            if block.overtaken == _MOST_OVERTAKEN:
+            block.times_overtaken += 1
+            if block.times_overtaken == _MOST_OVERTAKEN:
                 block.spoil()
                 self.open.remove(block)
         self.open.remove(finished)
 
 
-def _make_rivals(takers: list[Block]) -> None:
-    rivals = list({id(rival): rival for taker in takers for rival in taker.rivals}.values())
+def _make_rivals(claimants: list[Block]) -> None:
+    """Rivalry spreads: a block may get, through its rival, a line of that rival's rivals."""
+    rivals = list(dict.fromkeys(rival for claimant in claimants for rival in claimant.rivals))
     for block in rivals:
         block.rivals = rivals
-    has_spoiled = any(block.is_spoiled for block in takers)
-    for block in takers:
-        block.contested_from = min(block.contested_from, block.position)
-        if has_spoiled:
+    one_is_spoiled = any(block.is_spoiled for block in claimants)
+    for block in claimants:
+        block.contested_from = min(block.contested_from, block.next_figure)
+        if one_is_spoiled:
             block.spoil()
 
 
+def _likeliest_owner(claimants: list[Block]) -> Block:
+    """The latest block with a known location, or else the latest of all."""
+    located = [block for block in claimants if block.location is not None]
+    return (located or claimants)[-1]
+
+
+def _follow_each_other(blocks: list[Block]) -> bool:
+    """Whether each block is in order, and only the first and last are cut, as in a paste."""
+    return (
+        all(len(b.values) >= _FEWEST_UNNAMED_FIGURES and not b.is_spoiled for b in blocks)
+        and all(block.is_finished for block in blocks[:-1])
+        and all(0 in block.values for block in blocks[1:])
+    )
+
+
 def _set_figures(kernel: Kernel, values: dict[int, int | None]) -> None:
-    for index, value in values.items():
-        setattr(kernel, REMARK_ORDER[index], value)
-    # Beside symbolic figures, LLVM prints False for a dynamic stack that it has not resolved.
-    if kernel.dynamic_stack is not None:
-        resolved = kernel.dynamic_stack or None not in values.values()
-        kernel.dynamic_stack = bool(kernel.dynamic_stack) if resolved else None
-    if _AGPRS not in values and kernel.scratch_size is not None:
+    for figure, value in values.items():
+        setattr(kernel, REMARK_ORDER[figure], value)
+    if kernel.dynamic_stack:
+        kernel.dynamic_stack = True
+    elif kernel.dynamic_stack is not None:
+        # Beside symbolic figures, LLVM prints False for a dynamic stack that it has not resolved.
+        kernel.dynamic_stack = None if None in values.values() else False
+    has_no_agprs_line = _AGPRS not in values and kernel.scratch_size is not None
+    if has_no_agprs_line:
         kernel.effective_vgprs = kernel.vgprs
 
 
 # --------------------------------------------------------------------------------------------------
-# Parses LLVM's kernel-resource-usage remarks, in every form that clang and llc print.
+# The text of LLVM's remarks: one line at a time, or a whole undisturbed block at once.
 
 REMARK_FLAG = "-Rpass-analysis=kernel-resource-usage"
-_TAG = f"[{REMARK_FLAG}]"
-_NAME = "Function Name: "
-_HEADINGS = {
-    "TotalSGPRs": 0,
-    "SGPRs": 0,
-    "VGPRs": 1,
-    "AGPRs": 2,
-    "ScratchSize [bytes/lane]": 3,
-    "Dynamic Stack": 4,
-    "Occupancy [waves/SIMD]": 5,
-    "SGPRs Spill": 6,
-    "VGPRs Spill": 7,
-    "LDS Size [bytes/block]": 8,
+REMARK_TAG = f"[{REMARK_FLAG}]"  # clang ends each line with it; llc and pastes have none
+NAME_HEADING = "Function Name"
+NAME_START = f"{NAME_HEADING}: "
+
+_FIELD_OF_HEADING = {
+    "TotalSGPRs": "total_sgprs",
+    "SGPRs": "total_sgprs",  # through clang 19
+    "VGPRs": "vgprs",
+    "AGPRs": "agprs",
+    "ScratchSize [bytes/lane]": "scratch_size",
+    "Dynamic Stack": "dynamic_stack",
+    "Occupancy [waves/SIMD]": "occupancy",
+    "SGPRs Spill": "sgpr_spill",
+    "VGPRs Spill": "vgpr_spill",
+    "LDS Size [bytes/block]": "lds_size",
 }
-_SIGNS = ("GPRs", "[bytes/")
-_HEADING = "|".join(map(re.escape, _HEADINGS))
-_REMARK = re.compile(rf"(?<![\w;])(?<!; )(Function Name|{_HEADING}):[ \t]*")
+FIGURE_OF_HEADING = {
+    heading: REMARK_ORDER.index(name) for heading, name in _FIELD_OF_HEADING.items()
+}
+_ANY_HEADING = "|".join(map(re.escape, [NAME_HEADING, *_FIELD_OF_HEADING]))
+# Assembly repeats some of the headings in its comments, after a semicolon.
+_REMARK = re.compile(rf"(?<![\w;])(?<!; )({_ANY_HEADING}):[ \t]*")
 _LOCATION = re.compile(r"([^\s\\/:]*:\d+:\d+):")
 _FILE_LOCATION = re.compile(r"\.[A-Za-z]\w*:\d+:\d+:")
+_ECHOED_COMMENT = re.compile(r" *\d+ \| .*(?://|/\*).*")
 _SYMBOL = re.compile(r"[^\s\[\]\ufffd]+(?<!:)")
-_SOURCE_ECHO = re.compile(r" *\d+ \| .*(?://|/\*).*")
-_DIGITS = re.compile(r"[0-9]{1,15}")
-
-_RECORD = re.compile(
-    r"Pass: +kernel-resource-usage\n.*?(?:DebugLoc: +\{ *File: +'?(?P<file>.*?)'?, *\s+Line: "
-    r"(?P<line>\d+),\s+Column: (?P<column>\d+) \}\n)?Function: +'?(?P<symbol>\S+?)'?\n"
-    r".*?String: +' *(?P<heading>[^']*): '\n +- \w+: +'?(?P<value>.*?)'?\n\.\.\.",
-    re.DOTALL,
-)
+_DIGITS = "[0-9]{1,15}"
 
 
-def parse_remarks(pieces: Iterable[str], arch: str | None = None) -> Evidence:
-    """The kernels in a log that comes in pieces of whole lines."""
-    parser = _RemarkParser()
-    pieces = iter(pieces)
-    for piece in pieces:
-        if piece.startswith("--- !"):
-            piece = _records_as_remarks(itertools.chain([piece], pieces))
-        parser.read(piece)
-    return parser.finish(arch)
+class RemarkLine(NamedTuple):
+    """A line with a remark's heading in it."""
+
+    lead: str  # what stands before the heading
+    heading: str
+    value: str
+    is_tagged: bool
+    is_spliced: bool  # two compilers wrote into it at once
+
+    @property
+    def number(self) -> int | None:
+        """None for a formula of symbols, which clang 22 prints where a call is not resolved."""
+        if re.fullmatch(_DIGITS, self.value):
+            return int(self.value)
+        return {"true": 1, "false": 0}.get(self.value.lower())
+
+    @property
+    def has_symbol(self) -> bool:
+        """Whether the value is one whole symbol, and no piece of some other line."""
+        return _SYMBOL.fullmatch(self.value) is not None
+
+    @property
+    def is_echoed_comment(self) -> bool:
+        """People note a kernel's figures in a comment, and clang echoes that line of source."""
+        return _ECHOED_COMMENT.fullmatch(self.lead) is not None
 
 
-def arch_in_log_name(path: str) -> str | None:
-    named = re.search(rf"ck_build_[^/]+_({AMD_ARCH})(\.log|_report\.csv)(\.gz)?$", path)
-    return named[1] if named else None
-
-
-def _records_as_remarks(pieces: Iterable[str]) -> str:
-    """Rewrites the YAML of -fsave-optimization-record, which has one record for each line."""
-    lines: list[str] = []
-    rest = ""
-    for piece in pieces:
-        *records, rest = (rest + piece).split("--- !")
-        lines += map(_record_as_remark, records)
-    return "".join([*lines, _record_as_remark(rest)])
-
-
-def _record_as_remark(text: str) -> str:
-    record = _RECORD.search(text)
-    if not record:
-        return ""
-    lead = f"{record['file']}:{record['line']}:{record['column']}: " if record["file"] else ""
-    return f"{lead}{record['heading']}: {' '.join(record['value'].split())}\n"
+def parse_remark_line(line: str) -> RemarkLine | None:
+    """None if the line has no heading of a remark."""
+    headings = list(_REMARK.finditer(line))
+    if not headings:
+        return None
+    first = headings[0]
+    value, tag, after_tag = line[first.end() :].partition(REMARK_TAG)
+    value = value.strip()
+    writers = max(len(headings), line.count("remark:"), len(_FILE_LOCATION.findall(line)))
+    is_spliced = writers > 1 or bool(after_tag.strip()) or NAME_START in value
+    return RemarkLine(line[: first.start()], first[1], value, bool(tag), is_spliced)
 
 
 @lru_cache(maxsize=4096)
-def _source_in(lead: str) -> str | None:
-    """The `file:line:column` in the text before a remark."""
+def source_in(lead: str) -> str | None:
+    """The `file:line:column` in the text before a remark's heading."""
     locations = list(_LOCATION.finditer(lead))
     if not locations or locations[-1][1].startswith("<unknown>"):
         return None
@@ -1028,16 +1264,51 @@ def _source_in(lead: str) -> str | None:
     return source if source.count(":") >= 2 else None
 
 
+def read_intact_block(text: str, start: int, name_at: int) -> tuple[Kernel, bool, int] | None:
+    """Reads the block whose first line begins at `start` and has `Function Name` at `name_at`.
+
+    Gives the kernel, whether its lines are tagged, and where the block ends. Gives None if anything
+    about the block is unusual. Nearly all are intact, and this is many times faster than by line.
+    """
+    line_end = text.find("\n", name_at)
+    symbol, _, tag = text[name_at + len(NAME_START) : line_end].partition(" ")
+    if line_end < 0 or not symbol or symbol[-1] == ":" or tag not in (REMARK_TAG, ""):
+        return None
+    block = _intact_figures(name_at - start, bool(tag)).match(text, line_end + 1)
+    if block is None:
+        return None
+    sgprs, vgprs, agprs, scratch, stack, waves, sgpr_spill, vgpr_spill, lds = block.groups()
+    # By position, in the order of Kernel's fields: keywords would slow the whole parser down.
+    kernel = Kernel(
+        symbol,
+        source_in(text[start:name_at]),
+        None,
+        None,
+        int(sgprs),
+        int(vgprs),
+        int(agprs) if agprs else None,
+        int(scratch),
+        stack == "True" if stack else None,
+        int(waves),
+        int(sgpr_spill),
+        int(vgpr_spill),
+        int(lds),
+    )
+    if not kernel.agprs:
+        kernel.effective_vgprs = kernel.vgprs
+    return kernel, bool(tag), block.end()
+
+
 @lru_cache(maxsize=256)
 def _intact_figures(lead_length: int, is_tagged: bool) -> re.Pattern[str]:
     """Matches from the end of a name line to the end of its block, if nothing else lies between.
 
-    Nearly every block is so. What stands around each figure is as long as on the name line, and is
-    skipped by that length, which costs nothing; a splice would shift the headings.
+    What stands around each figure is as long as on the name line, and is skipped by that length,
+    which costs nothing. A splice would shift the headings, so it cannot match.
     """
-    end = f".{{{len(_TAG)}}}\\]\n" if is_tagged else "\n"
+    end = f".{{{len(REMARK_TAG)}}}\\]\n" if is_tagged else "\n"
 
-    def line(heading: str, value: str = "[0-9]{1,15}") -> str:
+    def line(heading: str, value: str = _DIGITS) -> str:
         return f".{{{lead_length}}}    {heading}: ({value}){end}"
 
     lines = [
@@ -1047,7 +1318,7 @@ def _intact_figures(lead_length: int, is_tagged: bool) -> re.Pattern[str]:
         f"(?:{line('AGPRs')})?",
         line(r"ScratchSize \[bytes/lane\]"),
         f"(?:{line('Dynamic Stack', 'True|False')})?",
-        line(r"Occupancy \[waves/SIMD\]", "[1-9][0-9]?"),
+        line(r"Occupancy \[waves/SIMD\]", "[1-9][0-9]?"),  # 0 would be a device function
         line("SGPRs Spill"),
         line("VGPRs Spill"),
         line(r"LDS Size \[bytes/block\]"),
@@ -1055,12 +1326,76 @@ def _intact_figures(lead_length: int, is_tagged: bool) -> re.Pattern[str]:
     return re.compile("".join(lines), re.DOTALL)
 
 
+# --------------------------------------------------------------------------------------------------
+# Rewrites the YAML of -fsave-optimization-record as the remark lines that it stands for.
+
+RECORD_START = "--- !"
+
+# Each record holds one line of a block. DebugLoc is there only with debug information.
+_RECORD = re.compile(
+    r"""
+    Pass:\ +kernel-resource-usage\n .*?
+    (?: DebugLoc:\ +\{\ *File:\ +'?(?P<file>.*?)'?,\ *
+        \s+Line:\ (?P<line>\d+), \s+Column:\ (?P<column>\d+)\ \}\n )?
+    Function:\ +\S+\n .*?
+    String:\ +'\ *(?P<heading>[^']*):\ '\n
+    \ +-\ \w+:\ +'?(?P<value>.*?)'?\n\.\.\.
+    """,
+    re.DOTALL | re.VERBOSE,
+)
+
+
+def records_as_remarks(pieces: Iterable[str]) -> str:
+    """The records of other passes, which are nearly all, are dropped piece by piece."""
+    lines: list[str] = []
+    unfinished = ""
+    for piece in pieces:
+        *records, unfinished = (unfinished + piece).split(RECORD_START)
+        lines += map(_record_as_remark, records)
+    return "".join([*lines, _record_as_remark(unfinished)])
+
+
+def _record_as_remark(text: str) -> str:
+    record = _RECORD.search(text)
+    if not record:
+        return ""
+    location = f"{record['file']}:{record['line']}:{record['column']}: " if record["file"] else ""
+    value = " ".join(record["value"].split())  # YAML folds a long value over several lines
+    return f"{location}{record['heading']}: {value}\n"
+
+
+# --------------------------------------------------------------------------------------------------
+# Parses LLVM's kernel-resource-usage remarks, in every form that clang and llc print.
+#
+# Blocks that nothing disturbed are read whole. From the first one that is not intact, lines go one
+# by one to the `BlockAssembler`, until it has no block open.
+
+_SIGNS_OF_FIGURES = ("GPRs", "[bytes/")
+
+
+def parse_remarks(pieces: Iterable[str], arch: str | None = None) -> Evidence:
+    """The kernels in a log that comes in pieces of whole lines."""
+    parser = _RemarkParser()
+    pieces = iter(pieces)
+    for piece in pieces:
+        if piece.startswith(RECORD_START):
+            piece = records_as_remarks(itertools.chain([piece], pieces))
+        parser.read(piece)
+    return parser.finish(arch)
+
+
+def arch_in_log_name(path: str) -> str | None:
+    """The architecture in the name that our own builds give their log and its CSV."""
+    named = re.search(rf"ck_build_[^/]+_({AMD_ARCH})(\.log|_report\.csv)(\.gz)?$", path)
+    return named[1] if named else None
+
+
 class _RemarkParser:
     def __init__(self) -> None:
         self._kernels: list[Kernel] = []
         self._blocks = BlockAssembler()
         self._output = BuildOutput()
-        self._is_tagged = False
+        self._expects_tag = False  # the latest name line had one, so its figures must too
         self._notes: list[str] = []
 
     def read(self, text: str) -> None:
@@ -1077,114 +1412,116 @@ class _RemarkParser:
             self._read_line(line)
             position = end
 
-    def _read_intact_blocks(self, text: str, position: int) -> int:
-        """Goes on up to the name line of a block that is not intact, and returns where that is."""
-        between = []
-        follow, unit_of = self._output.follow, self._output.unit_of
-        while True:
-            name = text.find(_NAME, position)
-            start = (text.rfind("\n", position, name) + 1 or position) if name >= 0 else len(text)
-            if start > position:
-                between.append(text[position:start])
-                follow(between[-1])
-            end = text.find("\n", name) + 1 if name >= 0 else 0
-            symbol, _, tag = text[name + len(_NAME) : max(end - 1, 0)].partition(" ")
-            is_sound = symbol[-1:] not in ("", ":") and tag in (_TAG, "")
-            block = _intact_figures(name - start, bool(tag)).match(text, end) if is_sound else None
-            if block is None:
-                break
-            sgprs, vgprs, agprs, scratch, stack, waves, sgpr_spill, vgpr_spill, lds = block.groups()
-            source = _source_in(text[start:name])
-            vgprs = int(vgprs)
-            self._kernels.append(
-                Kernel(
-                    symbol,
-                    source,
-                    unit_of(source),
-                    None,
-                    int(sgprs),
-                    vgprs,
-                    int(agprs) if agprs else None,
-                    int(scratch),
-                    stack == "True" if stack else None,
-                    int(waves),
-                    int(sgpr_spill),
-                    int(vgpr_spill),
-                    int(lds),
-                    vgprs if agprs in (None, "0") else None,
-                )
-            )
-            self._is_tagged, position = bool(tag), block.end()
-        others = "".join(between)
-        self._output.scan(others)
-        if any(sign in others for sign in _SIGNS):  # figures whose name is lost
-            for line in others.splitlines(keepends=True):
-                self._read_line(line)
-        return start
-
-    def _read_line(self, line: str) -> None:
-        remarks = list(_REMARK.finditer(line))
-        if not remarks:
-            if _TAG in line:
-                self._read_spliced(line)
-            return
-        lead = line[: remarks[0].start()]
-        text, tag, after = line[remarks[0].end() :].partition(_TAG)
-        heading, text = remarks[0][1], text.strip()
-        if self._is_tagged and not tag and _SOURCE_ECHO.fullmatch(lead):
-            return
-        writers = max(len(remarks), line.count("remark:"), len(_FILE_LOCATION.findall(line)))
-        is_spliced = writers > 1 or after.strip() or _NAME in text
-        if is_spliced or (self._is_tagged and not tag and heading != "Function Name"):
-            self._read_spliced(line)
-            return
-        source = _source_in(lead)
-        location = re.split(r"[\\/ ]", source)[-1] if source else None
-        if heading != "Function Name":
-            self._blocks.add(_HEADINGS[heading], _number(text), location)
-            if not tag and not line.endswith("\n"):
-                self._notes.append(f"The last line has no line end; its {heading} may be cut.")
-        elif _SYMBOL.fullmatch(text):
-            self._is_tagged = bool(tag)
-            self._kernels.append(Kernel(text, source, self._output.unit_of(source)))
-            self._blocks.begin(self._kernels[-1], location)
-        else:
-            self._read_spliced(line)
-
-    def _read_spliced(self, line: str) -> None:
-        self._blocks.add_spliced(line.count(_NAME), line.count("LDS Size ["))
-
     def finish(self, arch: str | None) -> Evidence:
-        rejects, damaged = self._blocks.finish()
-        rejected = set(map(id, rejects))
+        assembled = self._blocks.finish()
+        rejected = set(map(id, assembled.rejected))
         kernels = [kernel for kernel in self._kernels if id(kernel) not in rejected]
+        self._output.settle_units(kernels)
         evidence = Evidence(kernels, self._output.gaps(), self._output.notes + self._notes)
         evidence.subset = bool(self._output.notes)
-        if damaged:
-            evidence.gaps.append(
-                f"{damaged} remark blocks are cut off or mixed with others; only their certain "
-                "figures are kept. Ninja, or `make --output-sync`, keeps blocks whole."
-            )
+        if assembled.damaged:
+            evidence.gaps.append(_about_damage(assembled.damaged, has_names=bool(self._kernels)))
+        if assembled.unnamed:
+            _add_unnamed_kernels(evidence, assembled.unnamed)
         _assign_arch(evidence, arch, self._output.archs)
         return evidence
 
+    def _read_intact_blocks(self, text: str, position: int) -> int:
+        """Goes on up to the name line of a block that is not intact, and returns where that is."""
+        between_blocks = []
+        while True:
+            name_at = text.find(NAME_START, position)
+            start = (
+                len(text) if name_at < 0 else text.rfind("\n", position, name_at) + 1 or position
+            )
+            if start > position:
+                between_blocks.append(text[position:start])
+                self._output.follow(between_blocks[-1])
+            block = read_intact_block(text, start, name_at) if name_at >= 0 else None
+            if block is None:
+                self._read_other_text("".join(between_blocks))
+                return start
+            kernel, self._expects_tag, position = block
+            kernel.unit = self._output.unit_of(kernel.source)
+            self._kernels.append(kernel)
 
-def _number(text: str) -> int | None:
-    if _DIGITS.fullmatch(text):
-        return int(text)
-    return {"true": 1, "false": 0}.get(text.lower())
+    def _read_other_text(self, text: str) -> None:
+        """Reads text without a name line, which has figures only if their name line was lost."""
+        self._output.scan(text)
+        if any(sign in text for sign in _SIGNS_OF_FIGURES):
+            for line in text.splitlines(keepends=True):
+                self._read_line(line)
+
+    def _read_line(self, line: str) -> None:
+        remark = parse_remark_line(line)
+        if remark is None:
+            if REMARK_TAG in line:
+                self._read_spliced(line)
+            return
+        lacks_tag = self._expects_tag and not remark.is_tagged
+        if lacks_tag and remark.is_echoed_comment:
+            return
+        is_name = remark.heading == NAME_HEADING
+        is_whole = remark.has_symbol if is_name else not lacks_tag
+        if remark.is_spliced or not is_whole:
+            self._read_spliced(line)
+        elif is_name:
+            self._read_name(remark)
+        else:
+            self._read_figure(remark, has_line_end=line.endswith("\n"))
+
+    def _read_name(self, remark: RemarkLine) -> None:
+        self._expects_tag = remark.is_tagged
+        source = source_in(remark.lead)
+        kernel = Kernel(remark.value, source, self._output.unit_of(source))
+        self._kernels.append(kernel)
+        self._blocks.begin(kernel, _without_folder(source))
+
+    def _read_figure(self, remark: RemarkLine, has_line_end: bool) -> None:
+        location = _without_folder(source_in(remark.lead))
+        self._blocks.add(FIGURE_OF_HEADING[remark.heading], remark.number, location)
+        if not remark.is_tagged and not has_line_end:
+            self._notes.append(f"The last line has no line end; its {remark.heading} may be cut.")
+
+    def _read_spliced(self, line: str) -> None:
+        self._blocks.add_spliced(names=line.count(NAME_START), last_lines=line.count("LDS Size ["))
+
+
+def _without_folder(source: str | None) -> str | None:
+    """What stands before the file's name may be a prefix that changes from line to line."""
+    return re.split(r"[\\/ ]", source)[-1] if source else None
+
+
+def _about_damage(blocks: int, has_names: bool) -> str:
+    if not has_names:
+        return (
+            f"The text has figures, but no whole `{NAME_HEADING}` line, so they cannot be given to "
+            "a kernel. Give each block of remarks whole, from that line on."
+        )
+    return (
+        f"{blocks} remark blocks are cut off or mixed with others; only their certain "
+        "figures are kept. Ninja, or `make --output-sync`, keeps blocks whole."
+    )
+
+
+def _add_unnamed_kernels(evidence: Evidence, unnamed: list[Kernel]) -> None:
+    """Alone, they are a paste of just the figures. Beside named kernels, the log has lost lines."""
+    said = evidence.gaps if evidence.kernels else evidence.notes
+    said.append(
+        f"Figures without a `{NAME_HEADING}` line before them are listed as {UNNAMED}. "
+        "To get the name, give the remarks from that line on."
+    )
+    evidence.kernels += unnamed
 
 
 def _assign_arch(evidence: Evidence, given: str | None, shown: set[str]) -> None:
+    """No remark names its GPU, so it is the user's `given` one, or the one that the log shows."""
     if given and shown and chip(given) not in shown:
         raise UsageError(
             f"The log shows a build for {', '.join(sorted(shown))}, not for {given}. "
             "Leave `arch` out, or give the right log."
         )
-    kernels = evidence.kernels
-    crowded = {unit for unit, count in Counter(k.unit for k in kernels).items() if count > 1}
-    in_units = [(k.unit, k.kernel) for k in kernels if k.unit and k.unit in crowded]
-    if len(shown) > 1 or len(set(in_units)) < len(in_units):
+    if len(shown) > 1 or _repeats_a_kernel_in_a_unit(evidence.kernels):
         evidence.notes.append(
             "The log has kernels once for each of several architectures or builds, and remarks do "
             "not say which is which. Build for one architecture, or report on the binary."
@@ -1192,9 +1529,17 @@ def _assign_arch(evidence: Evidence, given: str | None, shown: set[str]) -> None
         arch = None
     else:
         arch = given or next(iter(shown), None)
-    for kernel in kernels:
+    for kernel in evidence.kernels:
         kernel.arch = arch
         kernel.settle_effective_vgprs()
+
+
+def _repeats_a_kernel_in_a_unit(kernels: list[Kernel]) -> bool:
+    # Hashing long symbols takes time, so units with a single kernel are passed over first.
+    sizes = Counter(kernel.unit for kernel in kernels)
+    crowded = {unit for unit, size in sizes.items() if unit and size > 1}
+    places = [(kernel.unit, kernel.kernel) for kernel in kernels if kernel.unit in crowded]
+    return len(set(places)) < len(places)
 
 
 # --------------------------------------------------------------------------------------------------
@@ -1205,6 +1550,7 @@ MAX_LINE_CHARACTERS = 16 << 20
 MAX_UNPACKED_BYTES = 16 << 30
 MAX_GZIP_RATIO = 500  # real logs reach about 100, and gzip cannot pass 1,032
 
+_UNPACKED_AT_ANY_RATIO = 64 << 20
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
@@ -1228,11 +1574,13 @@ def text_pieces(stream: IO[bytes]) -> Iterator[str]:
 
 
 def read_text(path: Path) -> str:
+    """A whole file, as `text_pieces` gives it."""
     with path.open("rb") as stream:
         return "".join(text_pieces(stream))
 
 
 def plain_text(text: str) -> str:
+    """The text with LF line ends and without colours. A terminal turns CRLF into CRCRLF."""
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     return _COLOUR.sub("", text) if "\x1b" in text else text
@@ -1246,11 +1594,12 @@ def _unpacked(stream: IO[bytes]) -> Iterator[bytes]:
 
 
 def _gunzipped(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Unlike the gzip module, this counts what it unpacks, and so can refuse a bomb early."""
     inflater = zlib.decompressobj(wbits=31)
     packed = unpacked = 0
     for block in blocks:
         while block:
-            if inflater.eof:
+            if inflater.eof:  # `cat a.gz b.gz` is a valid file of two members
                 inflater = zlib.decompressobj(wbits=31)
             try:
                 data = inflater.decompress(block, PIECE_BYTES)
@@ -1259,16 +1608,20 @@ def _gunzipped(blocks: Iterator[bytes]) -> Iterator[bytes]:
             rest = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
             packed += len(block) - len(rest)
             unpacked += len(data)
-            if unpacked > min(MAX_UNPACKED_BYTES, (64 << 20) + MAX_GZIP_RATIO * packed):
-                raise UsageError(
-                    f"The gzip data unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB or over "
-                    f"{MAX_GZIP_RATIO} times its size. If it is a real log, unpack it first."
-                )
+            _check_growth(packed, unpacked)
             block = rest
             yield data
     yield inflater.flush()
     if not inflater.eof:
         raise UsageError("The gzip data is cut off. Copy it again, or pipe it in through zcat.")
+
+
+def _check_growth(packed: int, unpacked: int) -> None:
+    if unpacked > min(MAX_UNPACKED_BYTES, _UNPACKED_AT_ANY_RATIO + MAX_GZIP_RATIO * packed):
+        raise UsageError(
+            f"The gzip data unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB or over "
+            f"{MAX_GZIP_RATIO} times its size. If it is a real log, unpack it first."
+        )
 
 
 def _decoded(blocks: Iterator[bytes]) -> Iterator[str]:
@@ -1280,6 +1633,7 @@ def _decoded(blocks: Iterator[bytes]) -> Iterator[str]:
 
 
 def _encoding(start: bytes) -> str:
+    """PowerShell saves UTF-16. Without its mark, it shows as a zero in every other byte."""
     if start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
         return "utf-16"
     even_zeros, odd_zeros = start[0:200:2].count(0), start[1:200:2].count(0)

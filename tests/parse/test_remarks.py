@@ -4,6 +4,7 @@ import gzip
 import io
 import random
 import re
+import subprocess
 
 import pytest
 
@@ -223,6 +224,114 @@ def test_architecture_comes_from_the_log_or_stays_unknown(log):
 )
 def test_an_unfinished_build_is_partial(ending, log):
     assert parse(log + ending).gaps
+
+
+FAILURES = [
+    "FAILED: [code=1] lib/k.cpp.o",
+    "ninja: build stopped: subcommand failed.",
+    "gmake[2]: *** [lib/CMakeFiles/t.dir/build.make:76: k.o] Error 1",
+    "/my code/k.cpp:3:10: fatal error: 'gone.hpp' file not found",
+    r"C:\code\k.cu(12): error: identifier is undefined",
+    "clang++-22: error: unable to execute command: Killed",
+    "/opt/rocm/llvm/bin/ld.lld: error: undefined symbol: f",
+    "some runner said: x86_64-linux-gnu-g++: fatal error: Killed signal",
+    "error: <unknown>:0:0: local memory (70000) exceeds limit (65536) in function 'k'",
+]
+NO_FAILURES = [
+    "Largest absolute error: 0.0004",
+    "max error: 0.0004",
+    "error: 1.5e-05, within the tolerance",
+    "gemm_test: error: none",
+    "HIP runtime error: no device",
+    "Checks that FAILED: 0",
+    "/a/k.cpp:3:1: warning: see /a/b.cpp:9:1: error: text [-W#warnings]",
+    "   12 |     // k.cpp:1:1: error: so it was before",
+    "   13 | error: return 1;",
+    '    puts("make: *** done, ninja: build stopped, or ld: error: x");',
+]
+
+
+@pytest.mark.parametrize("form", ["crlf", "github", "jenkins", "buildkit", "msbuild", "compose"])
+@pytest.mark.parametrize("line", FAILURES + NO_FAILURES)
+def test_synthetic_a_failure_is_known_by_its_form(line, form, log):
+    evidence = parse(SAVED_AS[form](f"{log}{line}\n"))
+    assert ["The build failed" in gap for gap in evidence.gaps] == [True] * (line in FAILURES)
+
+
+@pytest.mark.parametrize("compiler", ["clang++-19", "clang++-22"])
+@pytest.mark.parametrize("flags", [[], ["-fno-diagnostics-show-line-numbers"], ["-Werror"]])
+def test_a_warning_that_echoes_an_error_text_is_no_failure(compiler, flags, tmp_path):
+    source = tmp_path / "k.hip"
+    source.write_text('__attribute__((global)) void k() { auto text = "HIP runtime error: x"; }\n')
+    device = ["--cuda-device-only", "-S", "--offload-arch=gfx942", FLAG, "-Wall", *flags]
+    command = [need(compiler), *HIP, *device, source, "-o", tmp_path / "k.s"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert "HIP runtime error: " in done.stderr
+    assert bool(parse(done.stderr).gaps) == (done.returncode != 0) == ("-Werror" in flags)
+
+
+@pytest.mark.parametrize("has_prefixes", [True, False])
+def test_figures_pasted_without_their_name_are_read(has_prefixes, log):
+    block = blocks_of(log)[1]
+    paste = block.partition("\n")[2]
+    evidence = parse(paste if has_prefixes else re.sub(r"(?m)^.*remark: +| \[-Rpass.*", "", paste))
+    assert list(figures(evidence.kernels).values()) == list(compiler_says(block).values())
+    assert (evidence.gaps, "listed as (unnamed)" in evidence.notes[0]) == ([], True)
+
+
+def test_a_log_that_starts_inside_a_block_is_partial(log):
+    first, *others = blocks_of(log)
+    evidence = parse("".join(first.splitlines(True)[4:] + others))
+    found = figures(evidence.kernels)
+    (whole,) = compiler_says(first).values()
+    assert found.pop("(unnamed)").items() < whole.items()
+    assert found == compiler_says("".join(others))
+    assert ["output-sync" in gap for gap in evidence.gaps] == [False]
+
+
+def test_mixed_or_few_figures_without_names_make_no_kernel(log):
+    one, other = (block.splitlines(True)[1:] for block in blocks_of(log)[:2])
+    for lines in (one[:4] + other[:4] + one[4:] + other[4:], one[1:2]):
+        evidence = parse("".join(lines))
+        assert not evidence.kernels
+        assert "no whole `Function Name` line" in evidence.gaps[0]
+
+
+def test_a_source_that_several_targets_compile_is_a_unit_of_each(log):
+    steps = [("gemm_64", "single"), ("tools", "fill"), ("gemm_128", "single")]
+    step = "[{}/3] Building HIP object ops/CMakeFiles/{}.dir/{}.cpp.o\n" + blocks_of(log)[0]
+    evidence = parse("".join(step.format(n, *one) for n, one in enumerate(steps, 1)), "gfx942")
+    units = [kernel.unit for kernel in evidence.kernels]
+    assert units == ["ops/single.cpp@gemm_64", "ops/fill.cpp", "ops/single.cpp@gemm_128"]
+    assert not caveats(evidence)
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_lost_lines_never_give_a_wrong_figure(seed, log):
+    """Synthetic: a stretch of lines is cut out, shorter than a block."""
+    chance = random.Random(seed)
+    lines = "".join(blocks_of(log)).splitlines(True)
+    start = chance.randrange(len(lines))
+    del lines[start : start + chance.randint(1, 8)]
+    evidence, truth = parse("".join(lines)), compiler_says(log)
+    for kernel in evidence.kernels:
+        (known,) = figures([kernel]).values()
+        owners = truth.values() if kernel.kernel == "(unnamed)" else [truth[kernel.kernel]]
+        assert any(known.items() <= owner.items() for owner in owners)
+    # Only the loss of a line that some compilers never print can go unnoticed.
+    is_whole = len(evidence.kernels) == 5 and not any(k.unknown_figures() for k in evidence.kernels)
+    assert is_whole or evidence.gaps
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_other_output_between_the_lines_changes_nothing(seed, log):
+    """Synthetic: this takes blocks off the fast path, so both paths must agree."""
+    chance = random.Random(seed)
+    lines = "".join(blocks_of(log)).splitlines(True)
+    clean = parse("".join(lines), "gfx942")
+    for _ in range(chance.randint(1, 12)):
+        lines.insert(chance.randint(0, len(lines)), f"{chance.choice(NO_FAILURES)}\n")
+    assert parse("".join(lines), "gfx942") == clean
 
 
 @pytest.mark.parametrize(

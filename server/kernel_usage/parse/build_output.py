@@ -3,49 +3,31 @@
 from __future__ import annotations
 
 import re
-from typing import Iterator
 
 from kernel_usage.model.gpus import AMD_ARCH
+from kernel_usage.model.kernel import Kernel
+from kernel_usage.parse.build_failures import first_failure
+from kernel_usage.parse.log_lines import lines_with, without_line_prefix
 
-NOTE_PREFIX = "kernel-usage note: "
+__all__ = ["NOTE_PREFIX", "SOURCE_SUFFIXES", "BuildOutput", "lines_with", "without_line_prefix"]
+
+NOTE_PREFIX = "kernel-usage note: "  # our own builds mark a sample or selection so in their log
 SOURCE_SUFFIXES = (".cpp", ".hip", ".cu", ".cc", ".cxx", ".c")
 
-_LINE_PREFIX = re.compile(
-    r"""(?: \s+ | \#\d+\ [\d.]+\  | \d+>+ | >\  | \[[^\]/]*\]:? | [\w.-]+\ +\|[ ]
-          | (?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d[\d.,]*(?:Z|[+-]\d\d:?\d\d)? )*""",
-    re.VERBOSE,
+_NINJA_STEP = re.compile(
+    r"\[(?P<done>\d+)/(?P<total>\d+)[^\]\n]*\] (?:Building \S+ (?:object|code) (?P<object>.+))?"
 )
-_ABSOLUTE_PATH = re.compile(r"(?:^|(?<=\s))(?:/|[A-Za-z]:[\\/]).*")
-_STEP = re.compile(r"\[(\d+)/(\d+)[^\]\n]*\] (?:Building \S+ (?:object|code) (.+))?")
 _MAKE_STEP = re.compile(r"\[ *(\d+)%\] (?:Building|Built|Linking|Generating) ")
 _INCLUDER = re.compile(r"In file included from (.+):\d+:")
 _ARCH_SIGNS = ("-arch=gfx", "-mcpu=gfx", "compiling for gfx", "GPU_TARGETS=", "-target=gfx")
 _ARCH_LIST = re.compile(
     rf"(?:-arch=|-mcpu=|compiling for |GPU_TARGETS= ?\"?|-target=)((?:{AMD_ARCH}[\w:+-]*[;,]?)+)"
 )
-_FAILURE_SIGNS = ("error: ", "FAILED: ", ": *** ", "build stopped")
-_FAILURE = re.compile(r"(?:^|: |\s)(?:fatal )?error: |FAILED: |make\S*: \*\*\* |build stopped")
-
-
-def without_line_prefix(text: str) -> str:
-    """A path without what a CI system or build tool wrote before it."""
-    prefix = _LINE_PREFIX.match(text)
-    path = text[prefix.end() :] if prefix else text
-    absolute = _ABSOLUTE_PATH.search(path)
-    return absolute.group() if absolute else path
-
-
-def lines_with(sign: str, text: str) -> Iterator[str]:
-    """The lines that hold `sign`, found at the speed of `str.find`."""
-    found = text.find(sign)
-    while found >= 0:
-        end = text.find("\n", found)
-        end = len(text) if end < 0 else end
-        yield text[text.rfind("\n", 0, found) + 1 : end]
-        found = text.find(sign, end)
 
 
 class BuildOutput:
+    """Is shown all text but the remarks: in order through `follow`, and again through `scan`."""
+
     def __init__(self) -> None:
         self.archs: set[str] = set()
         self.notes: list[str] = []
@@ -54,33 +36,26 @@ class BuildOutput:
         self._step_unit: str | None = None
         self._including_unit: str | None = None
         self._make_percent: int | None = None
+        self._first_target: dict[str, str] = {}  # by source
+        self._sources_of_several_targets: set[str] = set()
 
     def scan(self, text: str) -> None:
         """Looks for what holds for the whole log. The order of the texts does not matter."""
-        for sign in _ARCH_SIGNS if "gfx" in text else ():
-            for line in lines_with(sign, text):
-                self.archs.update(re.findall(AMD_ARCH, " ".join(_ARCH_LIST.findall(line))))
+        if "gfx" in text:
+            self.archs.update(_archs_in(text))
         if self._first_failure is None:
-            lines = (line for sign in _FAILURE_SIGNS for line in lines_with(sign, text))
-            self._first_failure = next(filter(_FAILURE.search, lines), None)
+            self._first_failure = first_failure(text)
         self.notes += [line.partition(NOTE_PREFIX)[2] for line in lines_with(NOTE_PREFIX, text)]
 
     def follow(self, text: str) -> bool:
         """Keeps track of the unit. True if Ninja went on to another step in this text."""
         step = _last_step(text)
         if step:
-            self._step = step
-            self._step_unit = step[3] and _unit_of_object(step[3])
-            self._including_unit = None
+            self._step, self._including_unit = step, None
+            self._step_unit = step["object"] and self._unit_of_object(step["object"])
         if self._step_unit is None:
-            if "%] " in text:
-                self._make_percent = max(
-                    map(int, _MAKE_STEP.findall(text)), default=self._make_percent
-                )
-            for line in lines_with("In file included from ", text[step.end() if step else 0 :]):
-                includer = _INCLUDER.search(line)
-                if includer and includer[1].endswith(SOURCE_SUFFIXES):
-                    self._including_unit = includer[1]
+            self._follow_make(text)
+            self._follow_includes(text[step.end() :] if step else text)
         return bool(step)
 
     def unit_of(self, source: str | None) -> str | None:
@@ -94,31 +69,63 @@ class BuildOutput:
         file = source.rsplit(":", 2)[0] if source else ""
         return unit or (file if file.endswith(SOURCE_SUFFIXES) else None)
 
+    def settle_units(self, kernels: list[Kernel]) -> None:
+        """Adds the target to the unit of kernels that came before their source's second target."""
+        if self._sources_of_several_targets:
+            for kernel in kernels:
+                if kernel.unit in self._sources_of_several_targets:
+                    kernel.unit = f"{kernel.unit}@{self._first_target[kernel.unit]}"
+
     def gaps(self) -> list[str]:
+        """Why the log may lack kernels: its build failed, or did not reach its end."""
         if self._first_failure:
             error = without_line_prefix(self._first_failure).strip()[:300]
             return [f"The build failed, so kernels may be missing: {error}"]
-        done, total = map(int, self._step.group(1, 2)) if self._step else (0, 0)
+        done, total = map(int, self._step.group("done", "total")) if self._step else (0, 0)
         if done < total:
             return [f"The log ends at step {done} of {total}: the build is partial."]
         if self._make_percent not in (None, 100):
             return [f"The log ends at {self._make_percent}% of its build, so it is partial."]
         return []
 
+    def _follow_make(self, text: str) -> None:
+        if "%] " in text:
+            self._make_percent = max(map(int, _MAKE_STEP.findall(text)), default=self._make_percent)
+
+    def _follow_includes(self, text: str) -> None:
+        """Without Ninja's steps, the include stack above a remark is all that names its unit."""
+        for line in lines_with("In file included from ", text):
+            includer = _INCLUDER.search(line)
+            if includer and includer[1].endswith(SOURCE_SUFFIXES):
+                self._including_unit = includer[1]
+
+    def _unit_of_object(self, path: str) -> str:
+        """`lib/k.cpp` for `lib/CMakeFiles/t.dir/k.cpp.o`; `lib/k.cpp@t` if others build it too."""
+        folder, _, inside = path.rstrip().replace("\\", "/").rpartition("CMakeFiles/")
+        target, _, file = inside.partition(".dir/")
+        source = folder + (file or inside)
+        if source.endswith((".o", ".obj")):
+            source = source.rpartition(".")[0]
+        if not file or self._first_target.setdefault(source, target) == target:
+            return source
+        self._sources_of_several_targets.add(source)
+        return f"{source}@{target}"
+
+
+def _archs_in(text: str) -> list[str]:
+    """The GPUs that compiler commands and CMake options in the text name."""
+    lines = (line for sign in _ARCH_SIGNS for line in lines_with(sign, text))
+    lists = (listed for line in lines for listed in _ARCH_LIST.findall(line))
+    return re.findall(AMD_ARCH, " ".join(lists))
+
 
 def _last_step(text: str) -> re.Match[str] | None:
+    """Searches from the end, since the text between two kernels can be megabytes of warnings."""
     end = text.rfind("] ")
     while end >= 0:
         start = text.rfind("[", 0, end)
-        step = _STEP.match(text, start) if start >= 0 else None
+        step = _NINJA_STEP.match(text, start) if start >= 0 else None
         if step:
             return step
         end = text.rfind("] ", 0, max(start, 0))
     return None
-
-
-def _unit_of_object(path: str) -> str:
-    """lib/k.cpp for lib/CMakeFiles/target.dir/k.cpp.o."""
-    folder, _, inside = path.rstrip().replace("\\", "/").rpartition("CMakeFiles/")
-    unit = folder + (inside.partition(".dir/")[2] or inside)
-    return unit.rpartition(".")[0] if unit.endswith((".o", ".obj")) else unit

@@ -1,49 +1,37 @@
-"""Parses LLVM's kernel-resource-usage remarks, in every form that clang and llc print."""
+"""Parses LLVM's kernel-resource-usage remarks, in every form that clang and llc print.
+
+Blocks that nothing disturbed are read whole. From the first one that is not intact, lines go one
+by one to the `BlockAssembler`, until it has no block open.
+"""
 
 from __future__ import annotations
 
 import itertools
 import re
 from collections import Counter
-from functools import lru_cache
 from typing import Iterable
 
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.gpus import AMD_ARCH, chip
 from kernel_usage.model.kernel import Evidence, Kernel
-from kernel_usage.parse.build_output import BuildOutput, without_line_prefix
-from kernel_usage.parse.remark_blocks import BlockAssembler
-
-REMARK_FLAG = "-Rpass-analysis=kernel-resource-usage"
-_TAG = f"[{REMARK_FLAG}]"
-_NAME = "Function Name: "
-_HEADINGS = {
-    "TotalSGPRs": 0,
-    "SGPRs": 0,
-    "VGPRs": 1,
-    "AGPRs": 2,
-    "ScratchSize [bytes/lane]": 3,
-    "Dynamic Stack": 4,
-    "Occupancy [waves/SIMD]": 5,
-    "SGPRs Spill": 6,
-    "VGPRs Spill": 7,
-    "LDS Size [bytes/block]": 8,
-}
-_SIGNS = ("GPRs", "[bytes/")
-_HEADING = "|".join(map(re.escape, _HEADINGS))
-_REMARK = re.compile(rf"(?<![\w;])(?<!; )(Function Name|{_HEADING}):[ \t]*")
-_LOCATION = re.compile(r"([^\s\\/:]*:\d+:\d+):")
-_FILE_LOCATION = re.compile(r"\.[A-Za-z]\w*:\d+:\d+:")
-_SYMBOL = re.compile(r"[^\s\[\]\ufffd]+(?<!:)")
-_SOURCE_ECHO = re.compile(r" *\d+ \| .*(?://|/\*).*")
-_DIGITS = re.compile(r"[0-9]{1,15}")
-
-_RECORD = re.compile(
-    r"Pass: +kernel-resource-usage\n.*?(?:DebugLoc: +\{ *File: +'?(?P<file>.*?)'?, *\s+Line: "
-    r"(?P<line>\d+),\s+Column: (?P<column>\d+) \}\n)?Function: +'?(?P<symbol>\S+?)'?\n"
-    r".*?String: +' *(?P<heading>[^']*): '\n +- \w+: +'?(?P<value>.*?)'?\n\.\.\.",
-    re.DOTALL,
+from kernel_usage.parse.build_output import BuildOutput
+from kernel_usage.parse.remark_blocks import UNNAMED, BlockAssembler
+from kernel_usage.parse.remark_lines import (
+    FIGURE_OF_HEADING,
+    NAME_HEADING,
+    NAME_START,
+    REMARK_FLAG,
+    REMARK_TAG,
+    RemarkLine,
+    parse_remark_line,
+    read_intact_block,
+    source_in,
 )
+from kernel_usage.parse.remark_records import RECORD_START, records_as_remarks
+
+__all__ = ["REMARK_FLAG", "arch_in_log_name", "parse_remarks"]
+
+_SIGNS_OF_FIGURES = ("GPRs", "[bytes/")
 
 
 def parse_remarks(pieces: Iterable[str], arch: str | None = None) -> Evidence:
@@ -51,70 +39,16 @@ def parse_remarks(pieces: Iterable[str], arch: str | None = None) -> Evidence:
     parser = _RemarkParser()
     pieces = iter(pieces)
     for piece in pieces:
-        if piece.startswith("--- !"):
-            piece = _records_as_remarks(itertools.chain([piece], pieces))
+        if piece.startswith(RECORD_START):
+            piece = records_as_remarks(itertools.chain([piece], pieces))
         parser.read(piece)
     return parser.finish(arch)
 
 
 def arch_in_log_name(path: str) -> str | None:
+    """The architecture in the name that our own builds give their log and its CSV."""
     named = re.search(rf"ck_build_[^/]+_({AMD_ARCH})(\.log|_report\.csv)(\.gz)?$", path)
     return named[1] if named else None
-
-
-def _records_as_remarks(pieces: Iterable[str]) -> str:
-    """Rewrites the YAML of -fsave-optimization-record, which has one record for each line."""
-    lines: list[str] = []
-    rest = ""
-    for piece in pieces:
-        *records, rest = (rest + piece).split("--- !")
-        lines += map(_record_as_remark, records)
-    return "".join([*lines, _record_as_remark(rest)])
-
-
-def _record_as_remark(text: str) -> str:
-    record = _RECORD.search(text)
-    if not record:
-        return ""
-    lead = f"{record['file']}:{record['line']}:{record['column']}: " if record["file"] else ""
-    return f"{lead}{record['heading']}: {' '.join(record['value'].split())}\n"
-
-
-@lru_cache(maxsize=4096)
-def _source_in(lead: str) -> str | None:
-    """The `file:line:column` in the text before a remark."""
-    locations = list(_LOCATION.finditer(lead))
-    if not locations or locations[-1][1].startswith("<unknown>"):
-        return None
-    source = without_line_prefix(lead[: locations[-1].end(1)].rpartition("remark: ")[2])
-    return source if source.count(":") >= 2 else None
-
-
-@lru_cache(maxsize=256)
-def _intact_figures(lead_length: int, is_tagged: bool) -> re.Pattern[str]:
-    """Matches from the end of a name line to the end of its block, if nothing else lies between.
-
-    Nearly every block is so. What stands around each figure is as long as on the name line, and is
-    skipped by that length, which costs nothing; a splice would shift the headings.
-    """
-    end = f".{{{len(_TAG)}}}\\]\n" if is_tagged else "\n"
-
-    def line(heading: str, value: str = "[0-9]{1,15}") -> str:
-        return f".{{{lead_length}}}    {heading}: ({value}){end}"
-
-    lines = [
-        r"(?:[ \d]*\|[^\n]*\n *\|[^\n]*\n)?",  # the echo of the source
-        line("(?:Total)?SGPRs"),
-        line("VGPRs"),
-        f"(?:{line('AGPRs')})?",
-        line(r"ScratchSize \[bytes/lane\]"),
-        f"(?:{line('Dynamic Stack', 'True|False')})?",
-        line(r"Occupancy \[waves/SIMD\]", "[1-9][0-9]?"),
-        line("SGPRs Spill"),
-        line("VGPRs Spill"),
-        line(r"LDS Size \[bytes/block\]"),
-    ]
-    return re.compile("".join(lines), re.DOTALL)
 
 
 class _RemarkParser:
@@ -122,7 +56,7 @@ class _RemarkParser:
         self._kernels: list[Kernel] = []
         self._blocks = BlockAssembler()
         self._output = BuildOutput()
-        self._is_tagged = False
+        self._expects_tag = False  # the latest name line had one, so its figures must too
         self._notes: list[str] = []
 
     def read(self, text: str) -> None:
@@ -139,114 +73,116 @@ class _RemarkParser:
             self._read_line(line)
             position = end
 
-    def _read_intact_blocks(self, text: str, position: int) -> int:
-        """Goes on up to the name line of a block that is not intact, and returns where that is."""
-        between = []
-        follow, unit_of = self._output.follow, self._output.unit_of
-        while True:
-            name = text.find(_NAME, position)
-            start = (text.rfind("\n", position, name) + 1 or position) if name >= 0 else len(text)
-            if start > position:
-                between.append(text[position:start])
-                follow(between[-1])
-            end = text.find("\n", name) + 1 if name >= 0 else 0
-            symbol, _, tag = text[name + len(_NAME) : max(end - 1, 0)].partition(" ")
-            is_sound = symbol[-1:] not in ("", ":") and tag in (_TAG, "")
-            block = _intact_figures(name - start, bool(tag)).match(text, end) if is_sound else None
-            if block is None:
-                break
-            sgprs, vgprs, agprs, scratch, stack, waves, sgpr_spill, vgpr_spill, lds = block.groups()
-            source = _source_in(text[start:name])
-            vgprs = int(vgprs)
-            self._kernels.append(
-                Kernel(
-                    symbol,
-                    source,
-                    unit_of(source),
-                    None,
-                    int(sgprs),
-                    vgprs,
-                    int(agprs) if agprs else None,
-                    int(scratch),
-                    stack == "True" if stack else None,
-                    int(waves),
-                    int(sgpr_spill),
-                    int(vgpr_spill),
-                    int(lds),
-                    vgprs if agprs in (None, "0") else None,
-                )
-            )
-            self._is_tagged, position = bool(tag), block.end()
-        others = "".join(between)
-        self._output.scan(others)
-        if any(sign in others for sign in _SIGNS):  # figures whose name is lost
-            for line in others.splitlines(keepends=True):
-                self._read_line(line)
-        return start
-
-    def _read_line(self, line: str) -> None:
-        remarks = list(_REMARK.finditer(line))
-        if not remarks:
-            if _TAG in line:
-                self._read_spliced(line)
-            return
-        lead = line[: remarks[0].start()]
-        text, tag, after = line[remarks[0].end() :].partition(_TAG)
-        heading, text = remarks[0][1], text.strip()
-        if self._is_tagged and not tag and _SOURCE_ECHO.fullmatch(lead):
-            return
-        writers = max(len(remarks), line.count("remark:"), len(_FILE_LOCATION.findall(line)))
-        is_spliced = writers > 1 or after.strip() or _NAME in text
-        if is_spliced or (self._is_tagged and not tag and heading != "Function Name"):
-            self._read_spliced(line)
-            return
-        source = _source_in(lead)
-        location = re.split(r"[\\/ ]", source)[-1] if source else None
-        if heading != "Function Name":
-            self._blocks.add(_HEADINGS[heading], _number(text), location)
-            if not tag and not line.endswith("\n"):
-                self._notes.append(f"The last line has no line end; its {heading} may be cut.")
-        elif _SYMBOL.fullmatch(text):
-            self._is_tagged = bool(tag)
-            self._kernels.append(Kernel(text, source, self._output.unit_of(source)))
-            self._blocks.begin(self._kernels[-1], location)
-        else:
-            self._read_spliced(line)
-
-    def _read_spliced(self, line: str) -> None:
-        self._blocks.add_spliced(line.count(_NAME), line.count("LDS Size ["))
-
     def finish(self, arch: str | None) -> Evidence:
-        rejects, damaged = self._blocks.finish()
-        rejected = set(map(id, rejects))
+        assembled = self._blocks.finish()
+        rejected = set(map(id, assembled.rejected))
         kernels = [kernel for kernel in self._kernels if id(kernel) not in rejected]
+        self._output.settle_units(kernels)
         evidence = Evidence(kernels, self._output.gaps(), self._output.notes + self._notes)
         evidence.subset = bool(self._output.notes)
-        if damaged:
-            evidence.gaps.append(
-                f"{damaged} remark blocks are cut off or mixed with others; only their certain "
-                "figures are kept. Ninja, or `make --output-sync`, keeps blocks whole."
-            )
+        if assembled.damaged:
+            evidence.gaps.append(_about_damage(assembled.damaged, has_names=bool(self._kernels)))
+        if assembled.unnamed:
+            _add_unnamed_kernels(evidence, assembled.unnamed)
         _assign_arch(evidence, arch, self._output.archs)
         return evidence
 
+    def _read_intact_blocks(self, text: str, position: int) -> int:
+        """Goes on up to the name line of a block that is not intact, and returns where that is."""
+        between_blocks = []
+        while True:
+            name_at = text.find(NAME_START, position)
+            start = (
+                len(text) if name_at < 0 else text.rfind("\n", position, name_at) + 1 or position
+            )
+            if start > position:
+                between_blocks.append(text[position:start])
+                self._output.follow(between_blocks[-1])
+            block = read_intact_block(text, start, name_at) if name_at >= 0 else None
+            if block is None:
+                self._read_other_text("".join(between_blocks))
+                return start
+            kernel, self._expects_tag, position = block
+            kernel.unit = self._output.unit_of(kernel.source)
+            self._kernels.append(kernel)
 
-def _number(text: str) -> int | None:
-    if _DIGITS.fullmatch(text):
-        return int(text)
-    return {"true": 1, "false": 0}.get(text.lower())
+    def _read_other_text(self, text: str) -> None:
+        """Reads text without a name line, which has figures only if their name line was lost."""
+        self._output.scan(text)
+        if any(sign in text for sign in _SIGNS_OF_FIGURES):
+            for line in text.splitlines(keepends=True):
+                self._read_line(line)
+
+    def _read_line(self, line: str) -> None:
+        remark = parse_remark_line(line)
+        if remark is None:
+            if REMARK_TAG in line:
+                self._read_spliced(line)
+            return
+        lacks_tag = self._expects_tag and not remark.is_tagged
+        if lacks_tag and remark.is_echoed_comment:
+            return
+        is_name = remark.heading == NAME_HEADING
+        is_whole = remark.has_symbol if is_name else not lacks_tag
+        if remark.is_spliced or not is_whole:
+            self._read_spliced(line)
+        elif is_name:
+            self._read_name(remark)
+        else:
+            self._read_figure(remark, has_line_end=line.endswith("\n"))
+
+    def _read_name(self, remark: RemarkLine) -> None:
+        self._expects_tag = remark.is_tagged
+        source = source_in(remark.lead)
+        kernel = Kernel(remark.value, source, self._output.unit_of(source))
+        self._kernels.append(kernel)
+        self._blocks.begin(kernel, _without_folder(source))
+
+    def _read_figure(self, remark: RemarkLine, has_line_end: bool) -> None:
+        location = _without_folder(source_in(remark.lead))
+        self._blocks.add(FIGURE_OF_HEADING[remark.heading], remark.number, location)
+        if not remark.is_tagged and not has_line_end:
+            self._notes.append(f"The last line has no line end; its {remark.heading} may be cut.")
+
+    def _read_spliced(self, line: str) -> None:
+        self._blocks.add_spliced(names=line.count(NAME_START), last_lines=line.count("LDS Size ["))
+
+
+def _without_folder(source: str | None) -> str | None:
+    """What stands before the file's name may be a prefix that changes from line to line."""
+    return re.split(r"[\\/ ]", source)[-1] if source else None
+
+
+def _about_damage(blocks: int, has_names: bool) -> str:
+    if not has_names:
+        return (
+            f"The text has figures, but no whole `{NAME_HEADING}` line, so they cannot be given to "
+            "a kernel. Give each block of remarks whole, from that line on."
+        )
+    return (
+        f"{blocks} remark blocks are cut off or mixed with others; only their certain "
+        "figures are kept. Ninja, or `make --output-sync`, keeps blocks whole."
+    )
+
+
+def _add_unnamed_kernels(evidence: Evidence, unnamed: list[Kernel]) -> None:
+    """Alone, they are a paste of just the figures. Beside named kernels, the log has lost lines."""
+    said = evidence.gaps if evidence.kernels else evidence.notes
+    said.append(
+        f"Figures without a `{NAME_HEADING}` line before them are listed as {UNNAMED}. "
+        "To get the name, give the remarks from that line on."
+    )
+    evidence.kernels += unnamed
 
 
 def _assign_arch(evidence: Evidence, given: str | None, shown: set[str]) -> None:
+    """No remark names its GPU, so it is the user's `given` one, or the one that the log shows."""
     if given and shown and chip(given) not in shown:
         raise UsageError(
             f"The log shows a build for {', '.join(sorted(shown))}, not for {given}. "
             "Leave `arch` out, or give the right log."
         )
-    kernels = evidence.kernels
-    crowded = {unit for unit, count in Counter(k.unit for k in kernels).items() if count > 1}
-    in_units = [(k.unit, k.kernel) for k in kernels if k.unit and k.unit in crowded]
-    if len(shown) > 1 or len(set(in_units)) < len(in_units):
+    if len(shown) > 1 or _repeats_a_kernel_in_a_unit(evidence.kernels):
         evidence.notes.append(
             "The log has kernels once for each of several architectures or builds, and remarks do "
             "not say which is which. Build for one architecture, or report on the binary."
@@ -254,6 +190,14 @@ def _assign_arch(evidence: Evidence, given: str | None, shown: set[str]) -> None
         arch = None
     else:
         arch = given or next(iter(shown), None)
-    for kernel in kernels:
+    for kernel in evidence.kernels:
         kernel.arch = arch
         kernel.settle_effective_vgprs()
+
+
+def _repeats_a_kernel_in_a_unit(kernels: list[Kernel]) -> bool:
+    # Hashing long symbols takes time, so units with a single kernel are passed over first.
+    sizes = Counter(kernel.unit for kernel in kernels)
+    crowded = {unit for unit, size in sizes.items() if unit and size > 1}
+    places = [(kernel.unit, kernel.kernel) for kernel in kernels if kernel.unit in crowded]
+    return len(set(places)) < len(places)

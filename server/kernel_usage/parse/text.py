@@ -16,6 +16,7 @@ MAX_LINE_CHARACTERS = 16 << 20
 MAX_UNPACKED_BYTES = 16 << 30
 MAX_GZIP_RATIO = 500  # real logs reach about 100, and gzip cannot pass 1,032
 
+_UNPACKED_AT_ANY_RATIO = 64 << 20
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
@@ -39,11 +40,13 @@ def text_pieces(stream: IO[bytes]) -> Iterator[str]:
 
 
 def read_text(path: Path) -> str:
+    """A whole file, as `text_pieces` gives it."""
     with path.open("rb") as stream:
         return "".join(text_pieces(stream))
 
 
 def plain_text(text: str) -> str:
+    """The text with LF line ends and without colours. A terminal turns CRLF into CRCRLF."""
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     return _COLOUR.sub("", text) if "\x1b" in text else text
@@ -57,11 +60,12 @@ def _unpacked(stream: IO[bytes]) -> Iterator[bytes]:
 
 
 def _gunzipped(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Unlike the gzip module, this counts what it unpacks, and so can refuse a bomb early."""
     inflater = zlib.decompressobj(wbits=31)
     packed = unpacked = 0
     for block in blocks:
         while block:
-            if inflater.eof:
+            if inflater.eof:  # `cat a.gz b.gz` is a valid file of two members
                 inflater = zlib.decompressobj(wbits=31)
             try:
                 data = inflater.decompress(block, PIECE_BYTES)
@@ -70,16 +74,20 @@ def _gunzipped(blocks: Iterator[bytes]) -> Iterator[bytes]:
             rest = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
             packed += len(block) - len(rest)
             unpacked += len(data)
-            if unpacked > min(MAX_UNPACKED_BYTES, (64 << 20) + MAX_GZIP_RATIO * packed):
-                raise UsageError(
-                    f"The gzip data unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB or over "
-                    f"{MAX_GZIP_RATIO} times its size. If it is a real log, unpack it first."
-                )
+            _check_growth(packed, unpacked)
             block = rest
             yield data
     yield inflater.flush()
     if not inflater.eof:
         raise UsageError("The gzip data is cut off. Copy it again, or pipe it in through zcat.")
+
+
+def _check_growth(packed: int, unpacked: int) -> None:
+    if unpacked > min(MAX_UNPACKED_BYTES, _UNPACKED_AT_ANY_RATIO + MAX_GZIP_RATIO * packed):
+        raise UsageError(
+            f"The gzip data unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB or over "
+            f"{MAX_GZIP_RATIO} times its size. If it is a real log, unpack it first."
+        )
 
 
 def _decoded(blocks: Iterator[bytes]) -> Iterator[str]:
@@ -91,6 +99,7 @@ def _decoded(blocks: Iterator[bytes]) -> Iterator[str]:
 
 
 def _encoding(start: bytes) -> str:
+    """PowerShell saves UTF-16. Without its mark, it shows as a zero in every other byte."""
     if start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
         return "utf-16"
     even_zeros, odd_zeros = start[0:200:2].count(0), start[1:200:2].count(0)
