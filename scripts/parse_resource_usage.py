@@ -9,9 +9,11 @@ from __future__ import annotations
 
 import argparse
 import codecs
+import contextlib
 import csv
 import difflib
 import errno
+import fnmatch
 import glob
 import io
 import itertools
@@ -24,8 +26,8 @@ import zlib
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, reduce
-from itertools import accumulate
+from functools import lru_cache
+from itertools import islice
 from operator import attrgetter
 from pathlib import Path
 from typing import IO, Any, Callable, Iterable, Iterator, List, Mapping, NamedTuple, Sequence, Union
@@ -365,197 +367,748 @@ class Evidence:
 
 
 # --------------------------------------------------------------------------------------------------
-# Short labels, unique in a report, made from what differs between its kernels.
+# Symbols without the parts that change from one build, or one unit, to the next.
 
-MAX_LABEL = 72
-_SHORT = 44
+# Clang adds a hash of the unit to a static kernel; OpenMP and nvcc put in one of the file.
+_UNIT_HASH = r"(?:\.|__)(?:intern|static|anon)(?:\.|__)[0-9a-f]+|\.llvm\.\d+"
+_UNIT_SUFFIX = re.compile(rf"(?:{_UNIT_HASH})$")
+UNSTABLE = re.compile(
+    rf"{_UNIT_HASH}"
+    r"|(?<=__omp_offloading)_[0-9a-f]+_[0-9a-f]+|(?<=_GLOBAL__N_)_[0-9a-f]{8}(?=_)"
+)
 
+
+def stable_symbol(symbol: str) -> str:
+    """A key that is the same in every build of the kernel. It may no longer demangle."""
+    return UNSTABLE.sub("", symbol) if _may_have_a_hash(symbol) else symbol
+
+
+def without_unit_suffix(symbol: str) -> str:
+    """The symbol without a hash at its end, which would otherwise show in the demangled name."""
+    return _UNIT_SUFFIX.sub("", symbol) if _may_have_a_hash(symbol) else symbol
+
+
+def _may_have_a_hash(symbol: str) -> bool:
+    """The patterns are slow on CK's long symbols, and nearly all of those have neither mark."""
+    return "." in symbol or "__" in symbol
+
+
+# --------------------------------------------------------------------------------------------------
+# Lists identical copies of one kernel once. CK's `flush_cache`, for one, is in every unit.
+
+_LAUNCH_FIELDS = ("workgroup_size", "wavefront_size", "cu_mode", "dynamic_lds")
+_COMPARED_FIELDS = {
+    vendor: attrgetter("arch", *figures, *_LAUNCH_FIELDS) for vendor, figures in FIGURES.items()
+}
+
+
+def units_of(kernel: Kernel) -> list[str]:
+    """Every unit that is known to hold the kernel."""
+    if kernel.copy_units:
+        return list(kernel.copy_units)
+    return [kernel.unit] if kernel.unit else []
+
+
+def is_shared(kernel: Kernel) -> bool:
+    """Whether the record stands for copies in several units."""
+    return (kernel.copies or 1) > 1
+
+
+def identity(kernel: Kernel) -> tuple[object, ...]:
+    """Equal for two records exactly if they are copies of one kernel."""
+    digest = kernel.code.get("digest") if kernel.code else None
+    return stable_symbol(kernel.kernel), digest, _COMPARED_FIELDS[kernel.vendor](kernel)
+
+
+def merge_copies(kernels: list[Kernel]) -> list[Kernel]:
+    """The kernels in their order, with one new record in the place of each set of copies.
+
+    The given records are not changed, and merging the result again changes nothing.
+    """
+    merged: dict[int, Kernel | None] = {}
+    for records in _identical_records(kernels):
+        for copies in _one_of_each_unit(records):
+            if len(copies) > 1:
+                merged.update(dict.fromkeys(map(id, copies)))
+                merged[id(copies[0])] = _as_one_record(copies)
+    if not merged:
+        return kernels
+    return list(filter(None, (merged.get(id(kernel), kernel) for kernel in kernels)))
+
+
+def _identical_records(kernels: list[Kernel]) -> list[list[Kernel]]:
+    """Records without a unit are left out, because nothing shows that their units differ."""
+    symbols = [stable_symbol(kernel.kernel) for kernel in kernels]
+    if len(set(symbols)) == len(symbols):
+        return []
+    uses = Counter(symbols)
+    groups: dict[object, list[Kernel]] = defaultdict(list)
+    for index, kernel in enumerate(kernels):
+        if kernel.unit and uses[symbols[index]] > 1:
+            groups[identity(kernel)].append(kernel)
+    return list(groups.values())
+
+
+def _one_of_each_unit(records: list[Kernel]) -> list[list[Kernel]]:
+    """Sets in which no unit occurs twice: each unit's first record, each unit's second, and so on.
+
+    A log for several GPUs has a kernel once for each GPU, and these are no copies of each other.
+    """
+    sets: list[list[Kernel]] = []
+    next_set: dict[str, int] = {}
+    for record in records:
+        units = units_of(record)
+        index = max(next_set.get(unit, 0) for unit in units)
+        next_set.update(dict.fromkeys(units, index + 1))
+        if index == len(sets):
+            sets.append([])
+        sets[index].append(record)
+    return sets
+
+
+def _as_one_record(copies: list[Kernel]) -> Kernel:
+    units = sorted(unit for copy in copies for unit in units_of(copy))
+    count = sum(copy.copies or 1 for copy in copies)
+    return replace(copies[0], copies=count, copy_units=units)
+
+
+# --------------------------------------------------------------------------------------------------
+# The parser of demangled C++ names, for labels, traits, pairing and the name tree.
+#
+# A name is read as a row of tokens. A token is some text and the `<`, `>` or `,` that ends it.
+# `parse_name` builds a tree from all of them. CK's names reach 10,000 characters, so the other
+# functions read only the few tokens that their question needs.
+
+MAX_SYMBOL_CHARACTERS = 100_000  # a longer symbol is not demangled
+MAX_NAME_DEPTH = 100  # deeper template arguments are left out of the tree
+
+_ENTRY = "kentry"  # the one function template through which CK Tile launches every kernel
+_HEAD_CHARACTERS = 400  # the function's own name lies within these
+_TITLE_CHARACTERS = 44  # of a name in which no function can be found
+_LONGEST_SEQUENCE = 80
 _NAMESPACE = re.compile(r"(?:\b\w+|\(anonymous namespace\))::")
-_SEQUENCE_START = re.compile(r"[sS]equence<[-\d, ]*$")
-_ARGUMENT = re.compile(r"[sS]equence<[-\d, ]*>|[^<>,]*(?:[<>,]|$)")
+_TOKEN = re.compile(
+    r"""
+    (?P<text> [^<>,]* )
+    # A sequence of numbers is a tile's shape. It is one value, not a template with arguments.
+    (?: (?<=[sS]equence) < (?P<numbers> [-\d,\ ]+ ) > (?P<after_numbers> [^<>,]* ) )?
+    (?P<mark> [<>,] | \Z )
+    """,
+    re.VERBOSE,
+)
+_OPEN_SEQUENCE = re.compile(r"[sS]equence<[-\d, ]*$")
 _LITERAL = re.compile(r"true|false|-?\d+[ul]*")
-_ENTRY = re.compile(r"kentry<(?:[^<>]*?[ :])?(\w+)<")
+_LITERALS = re.compile(rf"(?: ?(?:{_LITERAL.pattern}),)+")
+_ENTRY_ATTRIBUTE = re.compile(r"kernel_attr\w*|gfx\w+_t")
+_NO_ATTRIBUTE = "_,"  # holds its place, so that the later arguments keep their indices
+_MARK = re.compile("[<>,]")
+_WORD = re.compile(r"\w+")
 
 
-def assign_labels(kernels: Sequence[Kernel], demangle: Callable[[str], str]) -> None:
-    units: dict[str, list[Kernel]] = defaultdict(list)
-    for kernel in kernels:
-        units[kernel.unit or ""].append(kernel)
-    unit_labels = _unit_labels(list(units))
-    own_names = _own_names(kernels, demangle)
+class Token(NamedTuple):
+    """A piece of a name, up to and with the next `<`, `>` or `,`."""
 
-    # Where a unit's name is enough, its kernel's long name is not even demangled.
-    parts: dict[tuple[str, str], tuple[str, str]] = {}
-    for unit, members in units.items():
-        symbols = {kernel.kernel for kernel in members} - own_names.keys()
-        if len(symbols) > 1 or not unit_labels[unit]:
-            found = _titles_and_arguments({symbol: demangle(symbol) for symbol in symbols})
-            parts.update(((unit, symbol), part) for symbol, part in found.items())
-    has_one_title = len({family for family, _ in parts.values()}) == 1
-    for kernel in kernels:
-        unit = kernel.unit or ""
-        family, arguments = parts.get((unit, kernel.kernel), ("", ""))
-        start = unit_labels[unit] if has_one_title else f"{unit_labels[unit]} {family}".strip()
-        kernel.label = own_names.get(kernel.kernel) or _fitted((start or family) + arguments)
+    text: str  # without namespaces and the mark; `sequence<2, 64>` is `2x64`
+    mark: str  # empty at the end of the name
+    start: int
+    end: int
+    is_sequence: bool
 
-    _suffix_clashes(kernels, lambda kernel: kernel.arch or "")
-    _suffix_clashes(kernels, lambda kernel: unit_labels[kernel.unit or ""][:_SHORT])
-    _number_clashes(kernels)
+
+@dataclass
+class Term:
+    """A function, type or value, with its template arguments."""
+
+    text: str
+    arguments: list[Term] = field(default_factory=list)
+    suffix: str = ""  # what follows the arguments, such as `::Kargs` or `*`
+
+    def __str__(self) -> str:
+        inner = f"<{', '.join(map(str, self.arguments))}>" if self.arguments else ""
+        return f"{self.text}{inner}{self.suffix}"
+
+
+def token_at(name: str, start: int) -> Token:
+    """The token that begins at `start`."""
+    found = _TOKEN.match(name, start)
+    assert found is not None  # every part of the pattern can be empty
+    text, numbers, after_numbers, mark = found.groups()
+    text = _shape(numbers, after_numbers) if numbers else text
+    return Token(without_namespaces(text).strip(), mark, start, found.end(), bool(numbers))
+
+
+def token_start(name: str, position: int, earliest: int) -> int:
+    """Where the token that holds `position` begins, given that one begins at `earliest`."""
+    sequence = _OPEN_SEQUENCE.search(name, max(earliest, position - _LONGEST_SEQUENCE), position)
+    if sequence and token_at(name, sequence.start()).is_sequence:
+        return sequence.start()
+    return max(earliest, *(name.rfind(mark, earliest, position) + 1 for mark in "<>,"))
+
+
+def tokens(name: str, start: int = 0) -> Iterator[Token]:
+    """The tokens from `start` to the end of the name."""
+    while True:
+        token = token_at(name, start)
+        yield token
+        if not token.mark:
+            return
+        start = token.end
+
+
+def without_namespaces(text: str) -> str:
+    """`Kernel<half>` for `ck_tile::Kernel<ck_tile::half>`."""
+    return _NAMESPACE.sub("", text) if "::" in text else text
+
+
+def is_literal(text: str) -> bool:
+    """Whether an argument is a bare number or truth value, which alone tells a reader nothing."""
+    return _LITERAL.fullmatch(text) is not None
+
+
+def parse_name(name: str) -> Term:
+    """The function and its template arguments, without namespaces, result or parameters."""
+    # Every token is needed, and finding all at once is twice as fast as `tokens`.
+    (head, _, _, mark), *row = _TOKEN.findall(without_namespaces(name))
+    function = Term(_without_result(head).partition("(")[0].strip())
+    if "(" in head or mark != "<":
+        return function
+
+    open_templates, depth = [function], 1
+    current = function
+    for text, numbers, after_numbers, next_mark in row:
+        if depth > MAX_NAME_DEPTH:
+            current.arguments = [Term("…")]
+        elif mark == ">":
+            current.suffix += text.strip()
+        else:
+            current = Term((_shape(numbers, after_numbers) if numbers else text).strip())
+            open_templates[-1].arguments.append(current)
+
+        mark = next_mark
+        if mark == "<":
+            depth += 1
+            if depth <= MAX_NAME_DEPTH:
+                open_templates.append(current)
+        elif mark == ">":
+            if depth <= MAX_NAME_DEPTH:
+                current = open_templates.pop()
+            depth -= 1
+            if depth == 0:
+                break
+    return function
 
 
 def title(name: str) -> str:
     """What a person calls the kernel: its function, or the class that CK Tile's entry runs."""
-    entry = _ENTRY.search(name, 0, 400)
-    if entry:
-        return entry[1]
-    function = re.split(r"[<(]", name[:400].replace("(anonymous namespace)", ""), maxsplit=1)[0]
-    return re.split(r"::| ", function.strip())[-1] or name[:_SHORT]
+    function = _function_name(name)
+    if function == _ENTRY:
+        return _entry_class(name) or function
+    return function or name[:_TITLE_CHARACTERS]
 
 
-def unit_parts(unit: str) -> list[str]:
-    return unit.replace("\\", "/").rpartition("/")[2].rsplit(".", 1)[0].split("_")
+def name_without_signature(name: str) -> str:
+    """The function with its template arguments, but without namespaces, result or parameters."""
+    return re.sub(r"(?<=[\w>])\(.*\)$", "", without_namespaces(name).replace("void ", "", 1))
 
 
-def _own_names(kernels: Sequence[Kernel], demangle: Callable[[str], str]) -> dict[str, str]:
-    """Names that are short enough to stand whole, by symbol."""
-    names = {}
-    for symbol in {kernel.kernel for kernel in kernels if len(kernel.kernel) <= 3 * _SHORT}:
-        name = _NAMESPACE.sub("", demangle(symbol)).replace("void ", "", 1)
-        name = re.sub(r"(?<=[\w>])\(.*\)$", "", name)
-        if len(name) <= _SHORT and not name.startswith("kentry<"):
-            names[symbol] = name
-    uses = Counter(names.values())
-    return {symbol: name for symbol, name in names.items() if uses[name] == 1}
+def text_after_function(name: str) -> str | None:
+    """The template arguments and parameters as written; None if the function is no template."""
+    return name.partition("<")[2] or None
 
 
-def _unit_labels(units: list[str]) -> dict[str, str]:
-    parts = {unit: unit_parts(unit) for unit in units if unit}
-    labels = dict.fromkeys(units, "")
-    if len(parts) < 2:
-        return labels
-    shared = set(next(iter(parts.values()))).intersection(*parts.values())
-    for unit, own in parts.items():
-        labels[unit] = "_".join(part for part in own if part not in shared) or "(base)"
-    if max(map(len, labels.values())) > _SHORT:
-        # Keep only the parts at which the names fork.
-        trie: dict[str, Any] = {}
-        for own in parts.values():
-            reduce(lambda node, part: node.setdefault(part, {}), [*own, "."], trie)
-        for unit, own in parts.items():
-            nodes = accumulate(own, dict.__getitem__, initial=trie)
-            kept = [part for node, part in zip(nodes, own) if len(node) > 1]
-            labels[unit] = "_".join(kept) or labels[unit]
-    return labels
+def is_entry(name: str) -> bool:
+    """Whether this is CK Tile's `kentry`, whose own name says nothing about the kernel."""
+    return _function_name(name) == _ENTRY
 
 
-def _titles_and_arguments(names: dict[str, str]) -> dict[str, tuple[str, str]]:
-    """Each kernel's title, and the arguments that set it apart from others with that title."""
-    families: dict[str, set[str]] = defaultdict(set)
-    for name in names.values():
-        families[title(name)].add(name)
-    parts = {
-        name: (family, arguments)
-        for family, members in families.items()
-        for name, arguments in _forks(sorted(members)).items()
-    }
-    return {symbol: parts[name] for symbol, name in names.items()}
+def without_entry_attribute(name: str) -> str:
+    """The name with `_` for the `kernel_attr<...>` or `gfx9_t` that `kentry` may have first."""
+    start = name.find("<") + 1
+    if not start or _LITERALS.match(name, start) or not is_entry(name):
+        return name
+    arguments = list(islice(_arguments_from(name, start), 2))
+    if len(arguments) < 2 or not _is_entry_attribute(*arguments):
+        return name
+    return f"{name[:start]}{_NO_ATTRIBUTE}{name[arguments[1].start :]}"
 
 
-def _forks(names: list[str]) -> dict[str, str]:
-    """Walks the sorted names as a trie, and gives each the arguments taken at its forks.
+def enclosing_template(name: str, start: int, reach: int) -> tuple[str, int] | None:
+    """The template that has an argument at `start`, and that argument's index.
 
-    Only the forks are looked at, so names of 10,000 characters cost little more than short ones.
+    It reads backwards, and gives None if the template is more than `reach` characters away.
     """
+    backwards = name[max(0, start - reach) : start][::-1]
+    depth = index = 0
+    for found in _MARK.finditer(backwards):
+        mark = found.group()
+        if mark == ">":
+            depth += 1
+        elif mark == ",":
+            index += depth == 0
+        elif depth > 0:
+            depth -= 1
+        else:
+            word = _WORD.match(backwards, found.end())
+            return (word.group()[::-1] if word else ""), index
+    return None
+
+
+def _shape(numbers: str, after_numbers: str) -> str:
+    return numbers.replace(", ", "x") + after_numbers
+
+
+def _without_result(text: str) -> str:
+    return text[len("void ") :] if text.startswith("void ") else text
+
+
+def _function_name(name: str) -> str:
+    head = name[:_HEAD_CHARACTERS].partition("<")[0].replace("(anonymous namespace)", "")
+    qualified = head.partition("(")[0].strip()
+    return qualified.rpartition("::")[2].rpartition(" ")[2]
+
+
+def _arguments_from(name: str, start: int) -> Iterator[Token]:
+    """The first token of each argument of one template, from the argument at `start` on."""
+    depth, mark = 1, ","
+    for token in tokens(name, start):
+        if depth == 1 and mark == ",":
+            yield token
+        mark = token.mark
+        depth += (mark == "<") - (mark == ">")
+        if depth == 0:
+            return
+
+
+def _is_entry_attribute(first: Token, second: Token) -> bool:
+    """Launch bounds come before the kernel's class, so a type before them is an attribute."""
+    return is_literal(second.text) or _ENTRY_ATTRIBUTE.fullmatch(first.text) is not None
+
+
+def _entry_class(name: str) -> str | None:
+    """`Kernel` in `kentry<[attribute,] bounds..., Kernel, arguments...>`."""
+    name = without_entry_attribute(name)
+    start = name.find("<") + 1
+    if not start:
+        return None
+    if name.startswith(_NO_ATTRIBUTE, start):
+        start += len(_NO_ATTRIBUTE)
+    bounds = _LITERALS.match(name, start)
+    kernel = token_at(name, bounds.end() if bounds else start).text
+    return None if is_literal(kernel) else kernel
+
+
+# --------------------------------------------------------------------------------------------------
+# What tells kernels apart by name: a title, and the template arguments in which they differ.
+
+# Finding a literal's template means reading backwards. Among many names that is kept short.
+_MANY_NAMES = 1000
+_REACH_AMONG_FEW = 100_000
+_REACH_AMONG_MANY = 300
+_LAST_CHARACTER = "\U0010ffff"
+_LONGEST_WORD = 20
+_LAST_WORD = re.compile(r"[A-Z]?[a-z\d]*$")
+_ENUMERATOR = re.compile(r"^\((\w+)\)")
+
+
+class NameLabel(NamedTuple):
+    """The two halves of a label such as `GemmKernel 128x64 Traits[1]=true`."""
+
+    title: str
+    arguments: str  # each one after a space
+
+
+def label_names(names: list[str]) -> dict[str, NameLabel]:
+    """Each name's title, and the arguments that set it apart from the others with that title."""
+    by_title: dict[str, list[str]] = defaultdict(list)
+    for name in dict.fromkeys(names):
+        by_title[title(name)].append(name)
+    return {
+        name: NameLabel(shared_title, arguments)
+        for shared_title, namesakes in by_title.items()
+        for name, arguments in _telling_arguments(namesakes).items()
+    }
+
+
+def _telling_arguments(names: list[str]) -> dict[str, str]:
+    """The entry's attribute says little about a kernel, so it is used only as a last resort."""
+    variants: dict[str, list[str]] = defaultdict(list)
+    for name in names:
+        variants[without_entry_attribute(name)].append(name)
+    telling = {}
+    for bare_name, arguments in _arguments_at_forks(sorted(variants)).items():
+        alike = variants[bare_name]
+        attributes = _arguments_at_forks(sorted(alike)) if len(alike) > 1 else {}
+        for name in alike:
+            telling[name] = arguments + attributes.get(name, "")
+    return telling
+
+
+def _arguments_at_forks(names: list[str]) -> dict[str, str]:
+    """Walks the sorted names as a trie, and gives each the arguments that it takes at the forks.
+
+    Only the forks are parsed, so names of 10,000 characters cost little more than short ones.
+    """
+    reach = _REACH_AMONG_FEW if len(names) < _MANY_NAMES else _REACH_AMONG_MANY
     taken = {}
-    reach = 100_000 if len(names) < 1000 else 300  # how far back to look for a literal's template
-    pending = [(0, len(names), 0, "")]
-    while pending:
-        low, high, known, path = pending.pop()
-        if high - low == 1:
-            taken[names[low]] = path
-            continue
+    # A branch is names[low:high], the length up to which these agree, and the arguments so far.
+    branches = [(0, len(names), 0, "")]
+    while branches:
+        low, high, agreed, path = branches.pop()
         first = names[low]
-        start = _argument_start(first, _shared_length(first, names[high - 1], known), known)
+        if high - low == 1:
+            taken[first] = path
+            continue
+        fork = token_start(first, _common_length(first, names[high - 1], agreed), agreed)
         owner = None
         while low < high:
-            argument = _ARGUMENT.match(names[low], start)
-            assert argument is not None
-            end = argument.end()
-            stop = low + 1
-            if names[low][end - 1 : end] in ("<", ">", ",") and end > start:
-                stop = bisect_left(names, names[low][:end] + "\U0010ffff", low, high)
-            text = _readable(argument.group())
-            if _LITERAL.fullmatch(text):
-                owner = _owner(first[max(0, start - reach) : start]) if owner is None else owner
+            token = token_at(names[low], fork)
+            stop = _end_of_branch(names, low, high, token)
+            text = token.text.strip(" :")
+            if text.startswith("("):
+                text = _ENUMERATOR.sub(r"\1=", text)  # `(Layout)2` becomes `Layout=2`
+            elif is_literal(text):
+                owner = _owner_of_literal(first, fork, reach) if owner is None else owner
                 text = owner + text
-            pending.append((low, stop, end, f"{path} {text}".rstrip()))
+            branches.append((low, stop, token.end, f"{path} {text}".rstrip()))
             low = stop
     return taken
 
 
-def _shared_length(first: str, last: str, known: int) -> int:
-    most = min(len(first), len(last))
-    while known < most:
-        middle = (known + most + 1) // 2
-        if first.startswith(last[known:middle], known):
-            known = middle
+def _common_length(first: str, last: str, at_least: int) -> int:
+    """The length of the common start, by bisection, which leaves the comparing to `startswith`."""
+    at_most = min(len(first), len(last))
+    while at_least < at_most:
+        middle = (at_least + at_most + 1) // 2
+        if first.startswith(last[at_least:middle], at_least):
+            at_least = middle
         else:
-            most = middle - 1
-    return known
+            at_most = middle - 1
+    return at_least
 
 
-def _argument_start(name: str, fork: int, earliest: int) -> int:
-    sequence = _SEQUENCE_START.search(name, max(earliest, fork - 80), fork)
-    if sequence and name[sequence.end() :].lstrip("-0123456789, ").startswith(">"):
-        return sequence.start()
-    return max(earliest, *(name.rfind(mark, earliest, fork) + 1 for mark in "<>,"))
+def _end_of_branch(names: list[str], low: int, high: int, token: Token) -> int:
+    """The index after the last name that begins as `names[low]` does, up to the token's end."""
+    if not token.mark:
+        return low + 1
+    return bisect_left(names, names[low][: token.end] + _LAST_CHARACTER, low + 1, high)
 
 
-def _readable(argument: str) -> str:
-    text = _NAMESPACE.sub("", argument.rstrip("<>,").strip(" :"))
-    if text[:9].lower() == "sequence<":
-        return text[9:].replace(", ", "x")
-    return re.sub(r"^\((\w+)\)", r"\1=", text)
+def _owner_of_literal(name: str, start: int, reach: int) -> str:
+    """`Traits[3]=` for the fourth argument of a template whose name ends in `Traits`."""
+    enclosing = enclosing_template(name, start, reach)
+    if enclosing is None:
+        return ""
+    template, index = enclosing
+    return f"{_last_word(template)}[{index}]="
 
 
-def _owner(before: str) -> str:
-    """`Traits[3]=` before the fourth argument of a template whose name ends in Traits."""
-    depth = index = 0
-    for mark in re.finditer("[<>,]", before[::-1]):
-        depth += {">": 1, "<": -1, ",": 0}[mark.group()]
-        index += depth == 0 and mark.group() == ","
-        if depth < 0:
-            word = re.search(r"[A-Z]?[a-z\d]*$", before[-mark.end() - 20 : -mark.end()])
-            return f"{word.group() if word else ''}[{index}]="
-    return ""
+@lru_cache(maxsize=1024)
+def _last_word(template: str) -> str:
+    word = _LAST_WORD.search(template[-_LONGEST_WORD:])
+    return word.group() if word else ""
+
+
+# --------------------------------------------------------------------------------------------------
+# The one meaning of a pattern: a glob if it has `*` or `?`, and otherwise a piece of the text.
+
+_QUALIFIED_UNIT = re.compile(r"(.*\.\w+)@([\w.+-]+)")
+
+
+def matches(pattern: str, text: str | None) -> bool:
+    """A glob has to fit the whole text. Nothing matches an unknown text."""
+    if text is None:
+        return False
+    return bool(_glob(pattern).match(text)) if _is_glob(pattern) else pattern in text
+
+
+def matches_unit(pattern: str, unit: str | None) -> bool:
+    """Looks at the unit's file name and target, or at its path if the pattern has a slash."""
+    if unit is None:
+        return False
+    path, target = split_unit_name(unit)
+    spellings = [path, unit] if "/" in pattern else [path.split("/")[-1], unit.split("/")[-1]]
+    return any(matches(pattern, text) for text in (*spellings, target))
+
+
+def split_unit_name(unit: str) -> tuple[str, str | None]:
+    """The source's path, and the target if the name has one.
+
+    A source that several targets compile, each in its own way, is named `path@target`.
+    """
+    qualified = _QUALIFIED_UNIT.fullmatch(unit) if "@" in unit else None
+    return (qualified[1], qualified[2]) if qualified else (unit, None)
+
+
+def literal_pieces(pattern: str) -> list[str]:
+    """The pieces that every text which matches the pattern has in it."""
+    return [piece for piece in re.split(r"[*?]", pattern) if piece]
+
+
+def _is_glob(pattern: str) -> bool:
+    return "*" in pattern or "?" in pattern
+
+
+@lru_cache(maxsize=None)
+def _glob(pattern: str) -> re.Pattern[str]:
+    # Labels hold brackets, so these are plain characters here.
+    return re.compile(fnmatch.translate(pattern.replace("[", "[[]")))
+
+
+# --------------------------------------------------------------------------------------------------
+# Splits a unit's name into the parts that describe its kernels, such as `d128` and `fp16`.
+
+_SWITCH_VALUES = ("True", "False", "true", "false")
+
+
+def unit_parts(unit: str) -> list[str]:
+    """The words of the file's name. In `path@target`, those of the target come first."""
+    path, target = split_unit_name(unit)
+    file_parts = path.replace("\\", "/").rpartition("/")[2].rsplit(".", 1)[0].split("_")
+    if target is None:
+        return file_parts
+    return _with_numbered_switches(target.split("_")) + file_parts
+
+
+def part_as_written(part: str) -> str:
+    """`True` for `flag[2]=True`, and any other part as it is."""
+    return part.rpartition("]=")[2]
+
+
+def _with_numbered_switches(parts: list[str]) -> list[str]:
+    """tile_engine writes its switches as `False_True_False`, so only their place names them."""
+    numbered, switches = [], 0
+    for part in parts:
+        if part in _SWITCH_VALUES:
+            numbered.append(f"flag[{switches}]={part}")
+            switches += 1
+        else:
+            numbered.append(part)
+    return numbered
+
+
+# --------------------------------------------------------------------------------------------------
+# A short label for each unit, from the parts in which the units' names differ.
+
+MAX_LABEL = 72
+SHORT_LABEL = 44  # leaves room for template arguments after it
+
+_END_OF_NAME = "."  # no part is this, so a name that ends forks from one that goes on
+
+
+def label_units(units: list[str]) -> dict[str, str]:
+    """A single unit gets the empty label, because nothing sets it apart."""
+    if len(units) < 2:
+        return dict.fromkeys(units, "")
+    # Targets and files are named by different schemes. Labelled together, a single file would
+    # make every part that the targets share look like a difference.
+    files: dict[str, list[str]] = {}
+    targets: dict[str, list[str]] = {}
+    for unit in units:
+        is_named_by_target = split_unit_name(unit)[1] is not None
+        (targets if is_named_by_target else files)[unit] = unit_parts(unit)
+    return {**_file_labels(files), **_target_labels(targets)}
+
+
+def _file_labels(parts: dict[str, list[str]]) -> dict[str, str]:
+    if len(parts) < 2:
+        return {unit: "_".join(own) for unit, own in parts.items()}
+    labels = _by_unshared_parts(parts)
+    if max(map(len, labels.values())) > SHORT_LABEL:
+        labels.update(_by_forking_parts(parts))
+    return labels
+
+
+def _target_labels(parts: dict[str, list[str]]) -> dict[str, str]:
+    """Such a unit has one kernel as a rule, so its label may take all the room."""
+    if len(parts) < 2:
+        return {unit: split_unit_name(unit)[1] or "" for unit in parts}
+    labels = _as_written(_by_unshared_parts(parts))
+    # One shape can be the block tile of one target and the warp tile of another.
+    is_ambiguous = len(set(labels.values())) < len(labels)
+    if is_ambiguous or max(map(len, labels.values())) > MAX_LABEL:
+        labels.update(_as_written(_by_forking_parts(parts)))
+    return labels
+
+
+def _as_written(labels: dict[str, str]) -> dict[str, str]:
+    return {
+        unit: "_".join(map(part_as_written, label.split("_"))) for unit, label in labels.items()
+    }
+
+
+def _by_unshared_parts(parts: dict[str, list[str]]) -> dict[str, str]:
+    """Leaves out the parts that every name has."""
+    shared = set(next(iter(parts.values()))).intersection(*parts.values())
+    return {
+        unit: "_".join([part for part in own if part not in shared]) or "(base)"
+        for unit, own in parts.items()
+    }
+
+
+def _by_forking_parts(parts: dict[str, list[str]]) -> dict[str, str]:
+    """Keeps only the parts at which a name forks from others that began alike.
+
+    A name without such a part is left out of the result.
+    """
+    trie = _trie_of(parts)
+    labels = {}
+    for unit, own in parts.items():
+        node, forks = trie, []
+        for part in own:
+            if len(node) > 1:
+                forks.append(part)
+            node = node[part]
+        if any(forks):
+            labels[unit] = "_".join(forks)
+    return labels
+
+
+def _trie_of(parts: dict[str, list[str]]) -> dict[str, Any]:
+    """Each node maps the parts that can come next to their nodes."""
+    trie: dict[str, Any] = {}
+    for own in parts.values():
+        node = trie
+        for part in own:
+            node = node.setdefault(part, {})
+        node[_END_OF_NAME] = {}
+    return trie
+
+
+# --------------------------------------------------------------------------------------------------
+# Short labels, unique in a report, made from what differs between its kernels.
+#
+# A kernel with a short name is called by it. Any other gets its unit's label, and then, if the unit
+# has several such kernels, what tells their names apart. Labels that still clash get a suffix.
+
+_LONGEST_SYMBOL_OF_A_SHORT_NAME = 3 * SHORT_LABEL
+
+
+def assign_labels(kernels: Sequence[Kernel], demangle: Callable[[str], str]) -> None:
+    """Sets each kernel's `label`. `demangle` is given symbols without a unit's hash."""
+
+    def name_of(symbol: str) -> str:
+        return demangle(without_unit_suffix(symbol))
+
+    short_names = _short_names(kernels, name_of)
+    by_unit, helpers = _split_by_unit(kernels, short_names)
+    unit_labels = {"": "", **label_units([unit for unit in by_unit if unit])}
+    _label_by_unit_and_name(by_unit, unit_labels, short_names, name_of)
+    _label_by_unit_and_name({"": helpers}, unit_labels, short_names, name_of)
+
+    def whereabouts(kernel: Kernel) -> str:
+        if is_shared(kernel):
+            return f"{kernel.copies} units"
+        return unit_labels[kernel.unit or ""][:SHORT_LABEL]
+
+    clashes = _clashes(kernels)
+    for detail in (lambda kernel: kernel.arch or "", whereabouts):
+        if clashes:
+            _add_suffixes(clashes, detail)
+            clashes = _clashes(kernels)
+    _add_numbers(clashes)
+
+
+def _short_names(kernels: Sequence[Kernel], name_of: Callable[[str], str]) -> dict[str, str]:
+    """The names that are short enough to stand whole and that only one function has, by symbol."""
+    symbols = {k.kernel for k in kernels if len(k.kernel) <= _LONGEST_SYMBOL_OF_A_SHORT_NAME}
+    names = {symbol: name_without_signature(name_of(symbol)) for symbol in symbols}
+    short = {s: name for s, name in names.items() if len(name) <= SHORT_LABEL}
+    functions = {without_unit_suffix(symbol): name for symbol, name in short.items()}
+    uses = Counter(functions.values())
+    return {s: name for s, name in short.items() if uses[name] == 1 and not is_entry(name)}
+
+
+def _split_by_unit(
+    kernels: Sequence[Kernel], short_names: dict[str, str]
+) -> tuple[dict[str, list[Kernel]], list[Kernel]]:
+    """Each unit's own kernels, and the helpers that a header puts into many units.
+
+    Helpers are labelled apart, so that the other labels are as they would be without them.
+    """
+    by_unit: dict[str, list[Kernel]] = defaultdict(list)
+    shared = []
+    for kernel in kernels:
+        if is_shared(kernel):
+            shared.append(kernel)
+        else:
+            by_unit[kernel.unit or ""].append(kernel)
+    units_with_own_kernels = set(by_unit) if shared else set()
+    helpers = []
+    for kernel in shared:
+        if kernel.kernel in short_names or units_with_own_kernels.intersection(units_of(kernel)):
+            helpers.append(kernel)
+        else:
+            # Several units were written to hold this very kernel, so a unit's name describes it.
+            by_unit[kernel.unit or ""].append(kernel)
+    return by_unit, helpers
+
+
+def _label_by_unit_and_name(
+    by_unit: dict[str, list[Kernel]],
+    unit_labels: dict[str, str],
+    short_names: dict[str, str],
+    name_of: Callable[[str], str],
+) -> None:
+    name_labels: dict[str, dict[str, NameLabel]] = {}
+    for unit, members in by_unit.items():
+        symbols = {kernel.kernel for kernel in members if kernel.kernel not in short_names}
+        # Where a unit's label is enough, its kernel's long name is not even demangled.
+        if len(symbols) > 1 or not unit_labels[unit]:
+            names = {symbol: name_of(symbol) for symbol in symbols}
+            by_name = label_names(list(names.values()))
+            name_labels[unit] = {symbol: by_name[name] for symbol, name in names.items()}
+
+    titles = {label.title for labels in name_labels.values() for label in labels.values()}
+    for unit, members in by_unit.items():
+        for kernel in members:
+            if kernel.kernel in short_names:
+                kernel.label = short_names[kernel.kernel]
+            elif unit in name_labels:
+                name_label = name_labels[unit][kernel.kernel]
+                kernel.label = _fitted(_joined(unit_labels[unit], name_label, len(titles) > 1))
+            else:
+                kernel.label = _fitted(unit_labels[unit])
+
+
+def _joined(unit_label: str, name_label: NameLabel, titles_differ: bool) -> str:
+    """A title that all kernels have is left out, unless the label would start with nothing."""
+    if unit_label and not titles_differ:
+        return unit_label + name_label.arguments
+    return f"{unit_label} {name_label.title}".strip() + name_label.arguments
 
 
 def _fitted(label: str) -> str:
+    """Cuts from the middle, because the last arguments are those that tell neighbours apart."""
     if len(label) <= MAX_LABEL:
         return label
     return f"{label[: MAX_LABEL // 3]}…{label[-(MAX_LABEL * 2 // 3 - 1) :]}"
 
 
-def _suffix_clashes(kernels: Sequence[Kernel], detail: Callable[[Kernel], str]) -> None:
-    for clash in _clashes(kernels):
-        details = list(map(detail, clash))
-        for kernel, text in zip(clash, details) if len(set(details)) > 1 else ():
-            kernel.label += f" [{text}]" if text else ""
-
-
-def _number_clashes(kernels: Sequence[Kernel]) -> None:
-    for clash in _clashes(kernels):
-        for number, kernel in enumerate(sorted(clash, key=lambda kernel: kernel.kernel), 1):
-            kernel.label += f" #{number}"
-
-
 def _clashes(kernels: Sequence[Kernel]) -> list[list[Kernel]]:
+    """The sets of kernels that have one label."""
     uses = Counter(kernel.label for kernel in kernels)
+    if len(uses) == len(kernels):
+        return []
     bearers: dict[str, list[Kernel]] = defaultdict(list)
-    for kernel in kernels if len(uses) < len(kernels) else ():
+    for kernel in kernels:
         if uses[kernel.label] > 1:
             bearers[kernel.label].append(kernel)
     return list(bearers.values())
+
+
+def _add_suffixes(clashes: list[list[Kernel]], detail: Callable[[Kernel], str]) -> None:
+    """Adds `[detail]` in each clash whose kernels differ in it."""
+    for clash in clashes:
+        details = list(map(detail, clash))
+        if len(set(details)) > 1:
+            for kernel, text in zip(clash, details):
+                kernel.label += f" [{text}]" if text else ""
+
+
+def _add_numbers(clashes: list[list[Kernel]]) -> None:
+    for clash in clashes:
+        for number, kernel in enumerate(sorted(clash, key=lambda kernel: kernel.kernel), 1):
+            kernel.label += f" #{number}"
 
 
 # --------------------------------------------------------------------------------------------------
@@ -1727,11 +2280,13 @@ FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
 def report_paths(log: str) -> tuple[str, str]:
+    """The paths of the Markdown and the CSV file for a log."""
     stem = re.sub(r"(\.(log|txt))?(\.gz)?$", "", log, count=1)
     return f"{stem}_report.md", f"{stem}_report.csv"
 
 
 def report_texts(evidence: Evidence) -> tuple[str, str]:
+    """The contents of the Markdown and the CSV file."""
     kernels = [vars(kernel) for kernel in sorted(evidence.kernels, key=badness)]
     document: Document = [
         Heading(f"Kernel resource usage{': ' + evidence.target if evidence.target else ''}", 1),
@@ -1747,6 +2302,7 @@ def report_texts(evidence: Evidence) -> tuple[str, str]:
 
 
 def occupancy_tables(waves: Mapping[str, int], buckets: Sequence[tuple[str, int, int]]) -> Document:
+    """How many kernels have each occupancy, and how many lie on each step of VGPRs."""
     parts: Document = [
         Heading("Occupancy"),
         Table(["Waves per SIMD", *waves], [["Kernels", *waves.values()]]),
@@ -1759,24 +2315,35 @@ def occupancy_tables(waves: Mapping[str, int], buckets: Sequence[tuple[str, int,
 def kernel_table(
     kernels: Sequence[Mapping[str, Any]], vendor: str, figures: Sequence[str] = ()
 ) -> Table:
+    """A row for each kernel, with the chosen `figures` or all. `Units` counts a kernel's copies."""
     names = figures or list(FIGURES[vendor])
-    return Table(
-        ["Kernel", *(FIGURES[vendor][name] for name in names)],
-        [[kernel["label"], *(kernel[name] for name in names)] for kernel in kernels],
-    )
+    headings = ["Kernel", *(FIGURES[vendor][name] for name in names)]
+    rows = [[kernel["label"], *(kernel[name] for name in names)] for kernel in kernels]
+    if any(kernel.get("copies") for kernel in kernels):
+        headings.append("Units")
+        for row, kernel in zip(rows, kernels):
+            row.append(kernel.get("copies") or 1)
+    return Table(headings, rows)
 
 
 def to_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """CSV in which no cell can run as a spreadsheet's formula."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(headings)
-    for row in rows:
-        writer.writerow(f"'{c}" if isinstance(c, str) and FORMULA.match(c) else c for c in row)
+    writer.writerows(map(_inert_cell, row) for row in rows)
     return text.getvalue()
+
+
+def _inert_cell(value: object) -> object:
+    return f"'{value}" if isinstance(value, str) and FORMULA.match(value) else value
 
 
 # --------------------------------------------------------------------------------------------------
 # The command line of scripts/parse_resource_usage.py.
+
+_DEMANGLER_SECONDS = 120
+_DEMANGLER_BYTES = 512 << 20
 
 
 def demangle_with_installed_tools(symbols: list[str]) -> dict[str, str]:
@@ -1786,14 +2353,41 @@ def demangle_with_installed_tools(symbols: list[str]) -> dict[str, str]:
     commands += [["llvm-cxxfilt"], ["c++filt", "--no-recurse-limit"]]
     names = {symbol: symbol for symbol in symbols}
     for command in commands:
-        mangled = [symbol for symbol, name in names.items() if name.startswith("_Z")]
+        mangled = [
+            symbol
+            for symbol, name in names.items()
+            if name.startswith("_Z") and len(symbol) <= MAX_SYMBOL_CHARACTERS
+        ]
         if mangled and shutil.which(command[0]):
-            done = subprocess.run(
-                command, input="\n".join(mangled), capture_output=True, encoding="utf-8"
-            )
-            if len(done.stdout.splitlines()) == len(mangled):
-                names.update(zip(mangled, done.stdout.splitlines()))
+            names.update(zip(mangled, _demangled_by(command, mangled)))
     return names
+
+
+def _demangled_by(command: list[str], symbols: list[str]) -> list[str]:
+    """A name for each symbol, or none at all if a damaged symbol ended the demangler."""
+    try:
+        done = subprocess.run(
+            command,
+            input="\n".join(symbols),
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=_DEMANGLER_SECONDS,
+            preexec_fn=_limit_memory if sys.platform == "linux" else None,
+        )
+    except subprocess.SubprocessError:
+        return []
+    names = done.stdout.splitlines()
+    return names if len(names) == len(symbols) and done.returncode == 0 else []
+
+
+def _limit_memory() -> None:
+    """A symbol of 300 characters can spell a name of many gigabytes."""
+    import resource  # Windows has no such module
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with contextlib.suppress(ValueError):  # the limit is lower already
+        resource.setrlimit(resource.RLIMIT_AS, (_DEMANGLER_BYTES, _DEMANGLER_BYTES))
 
 
 def report_on_log(log: str, target: str | None, arch: str | None) -> bool:
@@ -1802,7 +2396,9 @@ def report_on_log(log: str, target: str | None, arch: str | None) -> bool:
         given = check_arch(arch) if arch else arch_in_log_name(log)
         evidence = parse_remarks(text_pieces(stream), given)
     evidence.target = target
-    names = demangle_with_installed_tools([kernel.kernel for kernel in evidence.kernels])
+    evidence.kernels = merge_copies(evidence.kernels)
+    symbols = [without_unit_suffix(kernel.kernel) for kernel in evidence.kernels]
+    names = demangle_with_installed_tools(symbols)
     assign_labels(evidence.kernels, names.__getitem__)
     print(headline(evidence))
     for caveat in caveats(evidence):
@@ -1819,6 +2415,7 @@ def report_on_log(log: str, target: str | None, arch: str | None) -> bool:
 
 
 def main() -> int:
+    """Returns the exit status: 0 for a complete answer, and otherwise 2."""
     parser = argparse.ArgumentParser(
         prog="parse_resource_usage.py",
         description="Writes <log>_report.md and <log>_report.csv from LLVM's resource remarks.",

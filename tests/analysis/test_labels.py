@@ -55,3 +55,34 @@ def test_labels_are_always_unique_and_short(seed):
     found = labels(kernels)
     assert len(set(found)) == len(found)
     assert max(map(len, found)) <= MAX_LABEL + 55
+
+
+def test_the_entrys_attribute_is_used_only_where_nothing_else_differs():
+    def entry(attribute, tile):
+        return Kernel(f"void ck_tile::kentry<{attribute}, 2, Gemm<{PADDING}, sequence<{tile}>>>()")
+
+    kernels = [entry("kernel_attr<true>", "64, 1"), entry("ck_tile::gfx9_t", "128, 1")]
+    assert labels(kernels) == ["Gemm 64x1", "Gemm 128x1"]
+    kernels.append(entry("kernel_attr<false>", "64, 1"))
+    assert labels(kernels) == ["Gemm 64x1 attr[0]=true", "Gemm 128x1", "Gemm 64x1 attr[0]=false"]
+
+
+def engine_unit(pipeline="compv3", switches="False_False", tile="256x256x32", warp="32x32x16"):
+    target = f"benchmark_gemm_fp16_rcr_{pipeline}_cshuffle_intrawave_{switches}_{tile}_2x2x1_{warp}"
+    return f"tile_engine/ops/gemm/benchmark_gemm_single.cpp@{target}"
+
+
+@pytest.mark.parametrize("plain", [[], ["library/device_memory.cpp"], ["a/x_y.cpp", "a/x_z.cpp"]])
+def test_targets_of_one_source_are_labelled_by_what_differs_in_their_names(plain):
+    units = [engine_unit(), engine_unit("mem"), engine_unit(tile="64x64x32"), *plain]
+    found = labels([Kernel(name(), unit=unit) for unit in units])
+    assert found[:3] == ["compv3_256x256x32", "mem_256x256x32", "compv3_64x64x32"]
+    assert found[3:] == [[], ["device_memory"], ["y", "z"]][len(plain)]
+
+
+def test_targets_that_have_the_same_parts_in_another_order():
+    units = [engine_unit(switches=switches) for switches in ("True_False", "False_True")]
+    assert labels([Kernel(name(), unit=unit) for unit in units]) == ["True_False", "False_True"]
+    shapes = ["32x32x16", "16x16x16"]
+    units = [engine_unit(tile=tile, warp=warp) for tile, warp in (shapes, shapes[::-1])]
+    assert labels([Kernel(name(), unit=unit) for unit in units]) == shapes

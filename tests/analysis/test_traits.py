@@ -27,3 +27,12 @@ def test_template_arguments_serve_where_there_are_no_units():
 def test_nothing_is_claimed_where_nothing_is_shared():
     kernels = [Kernel("k", unit=f"u{number}_{'ab'[number % 2]}.cpp") for number in range(40)]
     assert shared_traits(kernels, kernels[:6]) == []
+
+
+def test_targets_give_traits_and_their_switches_count_by_place():
+    switches = map("_".join, itertools.product(("False", "True"), repeat=3))
+    targets = itertools.product(("mem", "compv3"), switches, ("64x64x32", "256x256x32"))
+    kernels = [Kernel("k", unit=f"ops/single.cpp@gemm_{'_'.join(target)}") for target in targets]
+    bad = [kernel for kernel in kernels if kernel.unit.endswith("True_256x256x32")]
+    (pattern,) = shared_traits([*kernels, Kernel("fill", unit="library/memory.cpp")], bad)
+    assert sorted(pattern.traits) == ["256x256x32", "flag[2]=True"]

@@ -1,4 +1,5 @@
 import csv
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -39,3 +40,13 @@ def test_without_kernels_it_says_why_and_exits_2(tmp_path):
     assert "really compiled" in done.stderr
     absent = script(tmp_path / "absent.log")
     assert (absent.returncode, "Check the path" in absent.stderr) == (2, True)
+
+
+def test_it_lists_copies_once_and_survives_a_symbol_that_ends_the_demangler(log, tmp_path):
+    step = "[{0}/3] Building CXX object CMakeFiles/t.dir/u{0}.cpp.o\n"
+    deep = log.replace("Name: recursive", f"Name: _Z1kI{'1AI' * 24_000}i{'E' * 24_000}Evv")
+    units = [step.format(number) + text for number, text in enumerate([log, log, deep], 1)]
+    (tmp_path / "a.log").write_text("".join(units))
+    done = script(tmp_path / "a.log", "--arch", "gfx942")
+    assert (done.returncode, "kernels: 6\n" in done.stdout) == (0, True)
+    assert re.search(r"(?m)^\| recursive \|.* 2 \|$", (tmp_path / "a_report.md").read_text())

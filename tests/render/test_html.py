@@ -4,7 +4,8 @@ import html
 import json
 import re
 
-from support import cli, need, run
+from kernel_usage.render.html import to_html
+from support import call, cli, need, run
 from synthetic import write_log
 
 PROBE = """<script>
@@ -62,6 +63,14 @@ def test_names_stay_text(log, tmp_path):
     steps = """search("injected"); rows()[0].click();
         return [document.querySelectorAll("img").length, rows()[0].cells[0].textContent];"""
     assert in_browser(page, steps, tmp_path) == [0, name]
+
+
+def test_copies_are_counted_and_found_by_any_of_their_units(built, tmp_path):
+    answer = call("report", source=built / "build.log")
+    answer["kernels"][2].update(copies=2, copy_units=["first.cpp", "second.cpp"])
+    steps = """search("second.cpp");
+        return rows().map((row) => [row.cells[0].textContent, row.lastChild.textContent]);"""
+    assert in_browser(to_html(answer), steps, tmp_path) == [[answer["kernels"][2]["label"], "2"]]
 
 
 def test_a_comparison_shows_before_and_after(built, log, tmp_path):

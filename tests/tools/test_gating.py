@@ -57,6 +57,14 @@ def test_a_rule_that_matches_nothing_is_no_pass(check):
         ("[[rule]]\nmax_lds = 1\n[[exception]]\nmax_lds = 2", "no reason"),
         ("format = 2", "Upgrade"),
         ("max_lds =", "not valid TOML"),
+        ("format = true", "whole number"),
+        pytest.param("a = " + "[" * 50_000, "nested too deeply", id="deep array"),
+        pytest.param("a = " + "{b = " * 50_000, "nested too deeply", id="deep table"),
+        pytest.param("a" + ".a" * 200_000 + " = 1", "nested too deeply", id="deep key"),
+        pytest.param("[a" + ' . "a"' * 200_000 + "]", "nested too deeply", id="deep heading"),
+        pytest.param("[[rule]]\nmax_lds = " + "9" * 9000, "not valid TOML", id="long number"),
+        pytest.param("[[rule]]\nmax_lds = 0x" + "f" * 9000, "whole number", id="long hex number"),
+        pytest.param("a = [" + "1," * 1_100_000 + "]", "over the limit", id="long array"),
     ],
 )
 def test_mistakes_are_named(text, message, check):

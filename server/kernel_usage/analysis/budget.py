@@ -1,66 +1,42 @@
-"""A budget: limits on kernels' figures in a TOML file, with exceptions that carry a reason."""
+"""Checks kernels against a budget, in a time that grows with kernels plus entries."""
 
-import tomllib
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any
+from functools import lru_cache
 
-import tomli_w
-
+from kernel_usage.analysis.budget_file import (
+    LIMITS,
+    Budget,
+    Entry,
+    budget_text,
+    first_budget,
+    is_over,
+    parse_budget,
+)
+from kernel_usage.analysis.copies import units_of
+from kernel_usage.analysis.names import demangle
+from kernel_usage.analysis.overview import NO_KERNELS
+from kernel_usage.analysis.pattern_index import PatternIndex
 from kernel_usage.analysis.selection import matches_name
-from kernel_usage.model.errors import UsageError, check_format, did_you_mean
-from kernel_usage.model.gpus import check_arch, chip
-from kernel_usage.model.kernel import Kernel
+from kernel_usage.model.kernel import Evidence, Kernel
 from kernel_usage.model.patterns import matches_unit
+from kernel_usage.model.symbols import stable_symbol
 
-FORMAT = 1
-LIMITS = {
-    "max_vgpr_spill": "vgpr_spill",
-    "max_sgpr_spill": "sgpr_spill",
-    "max_scratch": "scratch_size",
-    "min_occupancy": "occupancy",
-    "max_lds": "lds_size",
-    "max_vgprs": "effective_vgprs",
-    "max_spill_stores": "spill_stores",
-    "max_stack_frame": "stack_frame",
-    "max_registers": "registers",
-    "max_shared_memory": "shared_memory",
-    "dynamic_stack": "dynamic_stack",
-}
-_SELECTORS = ("name", "symbol", "unit", "arch")
-_ZERO_BY_DEFAULT = ("vgpr_spill", "sgpr_spill", "scratch_size", "spill_stores", "stack_frame")
-
-
-@dataclass(frozen=True)
-class Entry:
-    title: str
-    table: dict[str, Any]
-
-    @property
-    def limits(self) -> dict[str, int]:
-        return {key: value for key, value in self.table.items() if key in LIMITS}
-
-    def covers_arch(self, arch: str | None) -> bool:
-        return "arch" not in self.table or (arch is not None and self.table["arch"] == chip(arch))
-
-    def covers(self, kernel: Kernel) -> bool:
-        table = self.table
-        return (
-            self.covers_arch(kernel.arch)
-            and table.get("symbol", kernel.kernel) == kernel.kernel
-            and ("unit" not in table or matches_unit(table["unit"], kernel.unit))
-            and ("name" not in table or matches_name(table["name"], kernel))
-        )
-
-
-@dataclass(frozen=True)
-class Budget:
-    rules: list[Entry]
-    exceptions: list[Entry]
+__all__ = [
+    "Audit",
+    "Breach",
+    "audit",
+    "budget_text",
+    "coverage_doubts",
+    "first_budget",
+    "parse_budget",
+]
 
 
 @dataclass(frozen=True)
 class Breach:
+    """One figure of one kernel that is past the limit which `entry` sets with `key`."""
+
     kernel: Kernel
     key: str
     limit: int
@@ -70,123 +46,149 @@ class Breach:
 
 @dataclass
 class Audit:
+    """The result of a check. Each of the `doubts` rules out a pass."""
+
     breaches: list[Breach] = field(default_factory=list)
-    checked: int = 0
-    excepted: int = 0
+    checked: int = 0  # kernels that a rule covers
+    excepted: int = 0  # those of them that an exception covers too
     doubts: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
-def parse_budget(text: str, path: str) -> Budget:
-    try:
-        document = tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}.") from None
-    _check_keys(document, ("format", "rule", "exception"), path)
-    check_format(document.get("format", FORMAT), FORMAT, path)
-    rules, exceptions = (_entries(document, kind, path) for kind in ("rule", "exception"))
-    if not rules:
-        raise UsageError(f"{path} has no [[rule]]. `write` makes a first budget.")
-    return Budget(rules, exceptions)
+def coverage_doubts(evidence: Evidence, partial: bool = False) -> list[str]:
+    """Why a pass on this source would not hold for the whole target.
+
+    `partial` is the user's word that a sample or selection of units is what they mean to check.
+    """
+    doubts = list(evidence.gaps)
+    if not evidence.kernels:
+        doubts.append(NO_KERNELS)
+    elif evidence.subset and not partial:
+        doubts.append(
+            "The source has only a sample or selection of the target's units, and the others may "
+            "be over budget. Analyze all units, or give `partial` if this part is meant."
+        )
+    return doubts
 
 
-def audit(budget: Budget, kernels: list[Kernel]) -> Audit:
-    result = Audit()
-    used: set[str] = set()
-    unknown: dict[str, Kernel] = {}
+def audit(budget: Budget, kernels: list[Kernel], partial: bool = False) -> Audit:
+    """With `partial`, the kernels are a chosen part, so a rule may rightly match none of them."""
+    auditor = _Auditor(budget)
     for kernel in kernels:
-        rules = [rule for rule in budget.rules if rule.covers(kernel)]
-        exceptions = [exception for exception in budget.exceptions if exception.covers(kernel)]
-        used.update(entry.title for entry in (*rules, *exceptions))
-        result.checked += bool(rules)
-        result.excepted += bool(rules and exceptions)
-        for key, entry in _limits_in_force(rules, exceptions):
-            value, limit = getattr(kernel, LIMITS[key]), entry.table[key]
-            if value is None:
-                unknown.setdefault(LIMITS[key], kernel)
-            elif value < limit if key.startswith("min_") else value > limit:
-                result.breaches.append(Breach(kernel, key, limit, value, entry))
-    result.doubts += [f"{name} is unknown, as in {k.label}." for name, k in unknown.items()]
+        auditor.check(kernel)
+    result = auditor.result
+    result.doubts += [f"{name} is unknown, as in {k.label}." for name, k in auditor.unknown.items()]
+
     archs = {kernel.arch for kernel in kernels}
-    for entries, said in ((budget.rules, result.doubts), (budget.exceptions, result.notes)):
-        for entry in (entry for entry in entries if entry.title not in used):
-            if None in archs or any(map(entry.covers_arch, archs)):
-                said.append(f"{entry.title} matches no kernel.")
-            else:
-                result.notes.append(f"{entry.title} is for another architecture.")
+    idle_rules = [rule for rule in budget.rules if rule not in auditor.used]
+    idle_exceptions = [entry for entry in budget.exceptions if entry not in auditor.used]
+    _report_idle(idle_rules, archs, result, is_doubt=not partial)
+    _report_idle(idle_exceptions, archs, result, is_doubt=False)
     if result.checked < len(kernels):
         said = result.notes if result.checked else result.doubts
         said.append(f"No rule covers {len(kernels) - result.checked:,} of the kernels.")
     return result
 
 
-def first_budget(kernels: list[Kernel]) -> str:
-    """No spills and no scratch, with an exception for each that exists; the rest as it is today."""
-    by_arch = defaultdict(list)
-    for kernel in kernels:
-        by_arch[kernel.arch and chip(kernel.arch)].append(kernel)
-    tables: list[tuple[str, dict[str, Any]]] = []
-    for arch, members in by_arch.items():
-        scope = {"arch": arch} if arch else {}
-        today = _worst_figures(members)
-        rule = {
-            key: 0 if LIMITS[key] in _ZERO_BY_DEFAULT else value for key, value in today.items()
-        }
-        rule.update({"dynamic_stack": False} if "dynamic_stack" in rule else {})
-        tables.append(("rule", scope | rule))
-        namesakes = defaultdict(list)
-        for kernel in members:
-            namesakes[kernel.kernel].append(kernel)
-        for symbol, copies in namesakes.items():
-            own = _worst_figures(copies)
-            over = {k: v for k, v in own.items() if k in rule and v > rule[k] and "min_" not in k}
-            if over:
-                reason = f"{copies[0].label} was so when the budget was written"
-                tables.append(("exception", {"reason": reason, **scope, **over, "symbol": symbol}))
-    return f"format = {FORMAT}\n" + "".join(f"\n[[{k}]]\n{tomli_w.dumps(t)}" for k, t in tables)
+def _report_idle(
+    entries: list[Entry], archs: set[str | None], result: Audit, is_doubt: bool
+) -> None:
+    """An entry that matches no kernel may hold a typing mistake."""
+    for entry in entries:
+        if None in archs or any(map(entry.covers_arch, archs)):
+            (result.doubts if is_doubt else result.notes).append(
+                f"{entry.title} matches no kernel."
+            )
+        else:
+            result.notes.append(f"{entry.title} is for another architecture.")
 
 
-def _worst_figures(kernels: list[Kernel]) -> dict[str, Any]:
-    worst = {}
-    for key, figure in LIMITS.items():
-        values = [getattr(kernel, figure) for kernel in kernels]
-        if None not in values:
-            worst[key] = min(values) if key.startswith("min_") else max(values)
-    return worst
+class _Auditor:
+    """Checks kernels one at a time, and keeps what the closing remarks need."""
+
+    def __init__(self, budget: Budget) -> None:
+        self._rules, self._exceptions = _EntryIndex(budget.rules), _EntryIndex(budget.exceptions)
+        self.result = Audit()
+        self.used: set[Entry] = set()
+        self.unknown: dict[str, Kernel] = {}  # the first kernel that lacks each limited figure
+
+    def check(self, kernel: Kernel) -> None:
+        limits: dict[tuple[str, Entry], None] = {}  # a set that keeps its order
+        is_excepted = False
+        # Each copy answers to its own unit's entries: one unit's exception excuses no other.
+        units: list[str | None] = [*units_of(kernel)]
+        for unit in units or [None]:
+            rules = self._rules.covering(kernel, unit)
+            exceptions = self._exceptions.covering(kernel, unit)
+            self.used.update(rules, exceptions)
+            if rules:
+                limits.update(dict.fromkeys(_limits_in_force(rules, exceptions)))
+                is_excepted = is_excepted or bool(exceptions)
+        self.result.checked += bool(limits)
+        self.result.excepted += is_excepted
+        for key, entry in limits:
+            value, limit = getattr(kernel, LIMITS[key]), entry.table[key]
+            if value is None:
+                self.unknown.setdefault(LIMITS[key], kernel)
+            elif is_over(key, value, limit):
+                self.result.breaches.append(Breach(kernel, key, limit, value, entry))
 
 
 def _limits_in_force(rules: list[Entry], exceptions: list[Entry]) -> list[tuple[str, Entry]]:
-    """Every rule holds, but for the limits that an exception replaces."""
+    """Every rule holds, but for the limits that an exception replaces. The last exception wins."""
     replaced = {key: exception for exception in exceptions for key in exception.limits}
     kept = [(key, rule) for rule in rules for key in rule.limits if key not in replaced]
-    return kept + list(replaced.items()) if rules else []
+    return [*kept, *replaced.items()]
 
 
-def _entries(document: dict[str, Any], kind: str, path: str) -> list[Entry]:
-    tables = document.get(kind, [])
-    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
-        raise UsageError(f"{path}: write each {kind} under a heading [[{kind}]].")
-    entries = []
-    for number, table in enumerate(tables, 1):
-        where = f"{path}, {kind} {number}"
-        _check_keys(table, (*_SELECTORS, "reason", *LIMITS), where)
-        for key, value in table.items():
-            wanted = bool if key == "dynamic_stack" else int if key in LIMITS else str
-            if type(value) is not wanted or value == "" or (type(value) is int and value < 0):
-                words = {bool: "true or false", int: "a whole number", str: "text in quotes"}
-                raise UsageError(f"{where}: {key} must be {words[wanted]}.")
-        if "arch" in table:
-            table["arch"] = chip(check_arch(table["arch"]))
-        if not table.keys() & LIMITS.keys():
-            raise UsageError(f"{where} sets no limit. Add one of {', '.join(LIMITS)}.")
-        if kind == "exception" and not table.get("reason", "").strip():
-            raise UsageError(f'{where} has no reason. Add reason = "why this is accepted".')
-        chosen = ", ".join(f"{key} {table[key][:60]}" for key in _SELECTORS if key in table)
-        entries.append(Entry(f"{kind} {number}" + (f" ({chosen})" if chosen else ""), table))
-    return entries
+class _EntryIndex:
+    """Finds the entries that cover a kernel. Each is filed under its most telling selector."""
+
+    def __init__(self, entries: list[Entry]) -> None:
+        self._entries = entries
+        self._for_all: list[int] = []
+        self._filed: dict[str, dict[str, list[int]]] = {
+            selector: defaultdict(list) for selector in ("symbol", "unit", "name")
+        }
+        for number, entry in enumerate(entries):
+            self._file(number, entry)
+        self._name_patterns = PatternIndex(self._filed["name"])
+        # A unit's kernels come one after another, so a small cache spares most look-ups.
+        self._unit_candidates = lru_cache(maxsize=16)(PatternIndex(self._filed["unit"]).candidates)
+
+    def covering(self, kernel: Kernel, unit: str | None) -> list[Entry]:
+        """The entries that cover the kernel's copy in this unit, in the order of the file."""
+        by_symbol, by_unit, by_name = self._filed.values()
+        numbers = list(self._for_all)
+        if by_symbol:
+            numbers += by_symbol.get(stable_symbol(kernel.kernel), ())
+        if by_unit and unit:
+            numbers += [n for pattern in self._unit_candidates(unit) for n in by_unit[pattern]]
+        if by_name:
+            spellings = f"{kernel.kernel}\n{demangle(kernel.kernel)}"
+            patterns = self._name_patterns.candidates(spellings)
+            numbers += [number for pattern in patterns for number in by_name[pattern]]
+        candidates = (self._entries[number] for number in sorted(numbers))
+        return [entry for entry in candidates if _covers(entry, kernel, unit)]
+
+    def _file(self, number: int, entry: Entry) -> None:
+        table = entry.table
+        patterns = [selector for selector in ("unit", "name") if selector in table]
+        if "symbol" in table:
+            self._filed["symbol"][stable_symbol(table["symbol"])].append(number)
+        elif patterns:
+            # Of two patterns, the one that fewer entries have so far narrows the search more.
+            selector = min(patterns, key=lambda key: len(self._filed[key].get(table[key], ())))
+            self._filed[selector][table[selector]].append(number)
+        else:
+            self._for_all.append(number)
 
 
-def _check_keys(table: dict[str, Any], known: tuple[str, ...], where: str) -> None:
-    for key in table.keys() - known:
-        hint = did_you_mean(key, known) or f" The keys are {', '.join(known)}."
-        raise UsageError(f"{where}: unknown key {key!r}.{hint}")
+def _covers(entry: Entry, kernel: Kernel, unit: str | None) -> bool:
+    """For an entry whose `symbol`, if it has one, the index has matched already."""
+    table = entry.table
+    return (
+        entry.covers_arch(kernel.arch)
+        and ("unit" not in table or matches_unit(table["unit"], unit))
+        and ("name" not in table or matches_name(table["name"], kernel))
+    )

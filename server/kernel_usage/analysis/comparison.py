@@ -1,34 +1,32 @@
-"""Did a change make any kernel worse?"""
+"""Did a change make any kernel worse? The verdict on two builds, with its doubts."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Literal
 
-from kernel_usage.analysis.overview import TROUBLES, plural
-from kernel_usage.analysis.pairing import Pair, pair_kernels, unpaired_kin
+from kernel_usage.analysis.changes import (
+    WORSE_WHEN_HIGHER,
+    Change,
+    Status,
+    describe_change,
+    has_unknowns,
+    worst_first,
+)
+from kernel_usage.analysis.copies import is_shared, units_of
+from kernel_usage.analysis.overview import plural
+from kernel_usage.analysis.pairing import Pair, file_of, pair_kernels
 from kernel_usage.model.gpus import chip
-from kernel_usage.model.kernel import FIGURES, Evidence, Kernel
+from kernel_usage.model.kernel import Evidence, Kernel
+
+__all__ = ["Change", "Comparison", "Status", "Verdict", "compare"]
 
 Verdict = Literal["ok", "regression", "inconclusive"]
-Status = Literal["regression", "improved", "changed", "added", "removed", "same"]
-
-_ORDER: tuple[Status, ...] = ("regression", "improved", "changed", "added", "removed", "same")
-_WORSE_WHEN_HIGHER = {*TROUBLES["amd"], *TROUBLES["nvidia"], "spill_loads"}
-
-
-@dataclass
-class Change:
-    pair: Pair
-    kernel: Kernel  # the later one, where there are two
-    status: Status
-    figures: dict[str, tuple[Any, Any]] = field(default_factory=dict)
-    worse: list[str] = field(default_factory=list)
-    same_code: bool | None = None
-    mix: dict[str, int] = field(default_factory=dict)
-    attributes: dict[str, tuple[str | None, str | None]] = field(default_factory=dict)
 
 
 @dataclass
 class Comparison:
+    """The verdict on two builds, and what became of each kernel."""
+
     verdict: Verdict
     changes: list[Change]  # regressions first
     doubts: list[str]  # each rules out the verdict ok
@@ -36,46 +34,89 @@ class Comparison:
 
 
 def compare(before: Evidence, after: Evidence) -> Comparison:
-    sides = {"before": before, "after": after}
-    doubts = [f"{side}: {gap}" for side, evidence in sides.items() for gap in evidence.gaps]
-    doubts += [f"{side}: no kernels." for side, evidence in sides.items() if not evidence.kernels]
-    chips = [sorted({chip(arch) for arch in evidence.archs}) for evidence in sides.values()]
-    archs_differ = all(chips) and chips[0] != chips[1]
-    if archs_differ:
-        doubts.append(f"The architectures differ: {' and '.join(map(', '.join, chips))}.")
+    """Compares two labelled sources. The verdict is ok only if nothing is in doubt."""
+    doubts = _doubts_about_sources(before, after)
     if before.kernels and after.kernels and before.vendor != after.vendor:
         return Comparison("inconclusive", [], [*doubts, "One is AMD and the other NVIDIA."], [])
 
     pairs = pair_kernels(before.kernels, after.kernels)
-    changes = [_change(pair) for pair in pairs]
-    changes.sort(key=_rank)
-    paired = [change for change in changes if change.pair.before and change.pair.after]
-    if before.kernels and after.kernels and not paired:
+    changes = sorted(map(describe_change, pairs), key=worst_first)
+    doubts += _doubts_about_kernels(before, after, changes)
+    is_worse = _proves_regression(before, after, changes, has_doubts=bool(doubts))
+    doubts += _doubts_about_replacements(pairs)
+    verdict: Verdict = "regression" if is_worse else "inconclusive" if doubts else "ok"
+    notes = _notes_on_emptied_units(before, after, pairs) + _notes(before, after, changes)
+    return Comparison(verdict, changes, doubts, notes)
+
+
+def _chips(evidence: Evidence) -> list[str]:
+    return sorted({chip(arch) for arch in evidence.archs})
+
+
+def _chips_differ(before: Evidence, after: Evidence) -> bool:
+    old, new = _chips(before), _chips(after)
+    return bool(old and new and old != new)
+
+
+def _units(evidence: Evidence) -> set[str]:
+    return {unit for kernel in evidence.kernels for unit in units_of(kernel)}
+
+
+def _doubts_about_sources(before: Evidence, after: Evidence) -> list[str]:
+    sides = {"before": before, "after": after}
+    doubts = [f"{side}: {gap}" for side, evidence in sides.items() for gap in evidence.gaps]
+    doubts += [f"{side}: no kernels." for side, evidence in sides.items() if not evidence.kernels]
+    if _chips_differ(before, after):
+        old, new = ", ".join(_chips(before)), ", ".join(_chips(after))
+        doubts.append(f"The architectures differ: {old} and {new}.")
+    return doubts
+
+
+def _doubts_about_kernels(before: Evidence, after: Evidence, changes: list[Change]) -> list[str]:
+    doubts = []
+    if before.kernels and after.kernels and not any(change.is_paired for change in changes):
         doubts.append("The two have no kernel in common.")
-    if unknown := [change for change in changes if _has_unknowns(change)]:
+    if unknown := list(filter(has_unknowns, changes)):
         doubts.append(
             f"Figures are unknown in {plural(len(unknown), 'kernel')}, "
             f"such as {unknown[0].kernel.label}."
         )
     if (before.subset or after.subset) and _units(before) != _units(after):
         doubts.append("The two cover different selections of units.")
+    return doubts
 
+
+def _proves_regression(
+    before: Evidence, after: Evidence, changes: list[Change], has_doubts: bool
+) -> bool:
+    """Whether a kernel is worse in a way that none of the doubts could explain."""
+    regressions = [change for change in changes if change.status == "regression"]
+    if not has_doubts:
+        return bool(regressions)
+    if _chips_differ(before, after) or not any(change.is_paired for change in changes):
+        return False
     # A kernel that seems new may only be missing from an incomplete baseline.
-    proven = paired if before.gaps or before.subset else changes
-    is_worse = paired and not archs_differ and any(c.status == "regression" for c in proven)
-    is_worse = is_worse or (not doubts and any(c.status == "regression" for c in changes))
-    if suspects := [kernel for kin in unpaired_kin(pairs) for kernel in _worse_than_any(*kin)]:
-        doubts.append(
-            f"Added kernels, such as {suspects[0].label}, are worse than removed ones that they "
-            "may replace, but cannot be paired with certainty. Change one kernel at a time."
-        )
-    verdict: Verdict = "regression" if is_worse else "inconclusive" if doubts else "ok"
-    return Comparison(verdict, changes, doubts, _notes(before, after, paired))
+    if before.gaps or before.subset:
+        return any(change.is_paired for change in regressions)
+    return bool(regressions)
+
+
+def _doubts_about_replacements(pairs: list[Pair]) -> list[str]:
+    """Any added kernel may be a removed one whose name, arguments and file all changed."""
+    removed = [pair.before for pair in pairs if pair.before and not pair.after]
+    added = [pair.after for pair in pairs if pair.after and not pair.before]
+    suspects = _worse_than_any(removed, added) if removed else []
+    if not suspects:
+        return []
+    return [
+        f"Added kernels, such as {suspects[0].label}, are worse than removed ones that they "
+        "may replace, but cannot be paired with certainty. Change one kernel at a time."
+    ]
 
 
 def _worse_than_any(removed: list[Kernel], added: list[Kernel]) -> list[Kernel]:
     most_waves = max(kernel.occupancy or 0 for kernel in removed)
-    least = {name: min(getattr(k, name) or 0 for k in removed) for name in _WORSE_WHEN_HIGHER}
+    least = {name: min(getattr(k, name) or 0 for k in removed) for name in WORSE_WHEN_HIGHER}
     return [
         kernel
         for kernel in added
@@ -84,79 +125,45 @@ def _worse_than_any(removed: list[Kernel], added: list[Kernel]) -> list[Kernel]:
     ]
 
 
-def _units(evidence: Evidence) -> set[str | None]:
-    return {kernel.unit for kernel in evidence.kernels}
+def _notes_on_emptied_units(before: Evidence, after: Evidence, pairs: list[Pair]) -> list[str]:
+    """An `#if` on the GPU can empty a unit without any error, and "removed" alone looks benign."""
+    if after.gaps or (after.subset and not before.subset) or not after.kernels:
+        return []  # the unit may not have been compiled, and a doubt says so already
+    emptied = _emptied_units(after, pairs)
+    if not emptied:
+        return []
+    if len(emptied) == 1:
+        return [f"The unit {emptied[0]} lost all its kernels. Check that this is meant."]
+    return [
+        f"{len(emptied):,} units lost all their kernels, such as {emptied[0]}. "
+        "Check that this is meant."
+    ]
 
 
-def _change(pair: Pair) -> Change:
-    old, new = pair.before, pair.after
-    if new is None:
-        assert old is not None
-        return Change(pair, old, "removed")
-    if old is None:
-        troubles = [name for name in TROUBLES[new.vendor] if getattr(new, name)]
-        worse = [name for name in troubles if name not in ("scratch_size", "stack_frame")]
-        figures = {name: (None, getattr(new, name)) for name in troubles}
-        return Change(pair, new, "regression" if worse else "added", figures, worse)
-
-    change = Change(pair, new, "same")
-    is_better = False
-    for name in FIGURES[new.vendor]:
-        then, now = getattr(old, name), getattr(new, name)
-        if then == now or None in (then, now) or name in (*old.approximate, *new.approximate):
+def _emptied_units(after: Evidence, pairs: list[Pair]) -> list[str]:
+    """Units whose kernels are all gone. A helper that many units hold keeps none of them alive."""
+    own_kernel_is_gone: dict[str, list[bool]] = defaultdict(list)
+    lost_a_copy: set[str] = set()
+    for old, new in ((pair.before, pair.after) for pair in pairs):
+        if old is None:
             continue
-        change.figures[name] = then, now
-        if name == "occupancy" and bool(old.derived) != bool(new.derived):
-            continue
-        if name in _WORSE_WHEN_HIGHER or name == "occupancy":
-            if (now > then) == (name in _WORSE_WHEN_HIGHER):
-                change.worse.append(name)
-            else:
-                is_better = True
-    if old.code and new.code and old.code.get("form") == new.code.get("form"):
-        change.same_code = old.code["digest"] == new.code["digest"]
-        moved = _differences(old.code["mix"], new.code["mix"])
-        change.mix = {kind: (now or 0) - (then or 0) for kind, (then, now) in moved.items()}
-    if old.attributes is not None and new.attributes is not None:
-        change.attributes = _differences(old.attributes, new.attributes)
-    if change.worse or is_better:
-        change.status = "regression" if change.worse else "improved"
-    elif change.figures or change.attributes or change.same_code is False or pair.is_renamed:
-        change.status = "changed"
-    return change
+        if not is_shared(old) and old.unit:
+            own_kernel_is_gone[old.unit].append(new is None)
+        elif new is None or (new.unit and (new.copies or 1) < (old.copies or 1)):
+            lost_a_copy.update(units_of(old))
+
+    emptied = {unit for unit, gone in own_kernel_is_gone.items() if all(gone)}
+    if emptied:
+        refilled = {file_of(kernel.unit) for kernel in after.kernels if not is_shared(kernel)}
+        emptied = {unit for unit in emptied if file_of(unit) not in refilled}
+    if held_only_copies := lost_a_copy - own_kernel_is_gone.keys():
+        present = set(map(file_of, _units(after)))
+        emptied.update(unit for unit in held_only_copies if file_of(unit) not in present)
+    return sorted(emptied)
 
 
-def _differences(then: dict[str, Any], now: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
-    names = sorted(then.keys() | now.keys())
-    return {n: (then.get(n), now.get(n)) for n in names if then.get(n) != now.get(n)}
-
-
-def _has_unknowns(change: Change) -> bool:
-    old, new = change.pair.before, change.pair.after
-    if new is None or old is None:
-        return bool(new and new.unknown_figures())
-    stacks = old.dynamic_stack, new.dynamic_stack
-    # A derived occupancy cannot see a waves-per-eu bound, so it proves nothing against a real one.
-    is_unlike = "occupancy" in change.figures and bool(old.derived) != bool(new.derived)
-    has_gaps = old.unknown_figures() or new.unknown_figures()
-    return bool(has_gaps or is_unlike or stacks in ((None, True), (False, None)))
-
-
-def _rank(change: Change) -> tuple[int, bool, int, int]:
-    def growth(name: str) -> int:
-        then, now = change.figures.get(name, (0, 0))
-        return int((now or 0) - (then or 0))
-
-    memory = growth("scratch_size") + growth("stack_frame")
-    return (
-        _ORDER.index(change.status),
-        "dynamic_stack" not in change.worse,
-        growth("occupancy"),
-        -memory,
-    )
-
-
-def _notes(before: Evidence, after: Evidence, paired: list[Change]) -> list[str]:
+def _notes(before: Evidence, after: Evidence, changes: list[Change]) -> list[str]:
+    paired = [change for change in changes if change.is_paired]
     notes = list(dict.fromkeys([*before.notes, *after.notes]))
     old, new = ((side.compiler or "").partition(" (")[0] for side in (before, after))
     if old and new and old != new:

@@ -1,202 +1,147 @@
-"""Short labels, unique in a report, made from what differs between its kernels."""
+"""Short labels, unique in a report, made from what differs between its kernels.
+
+A kernel with a short name is called by it. Any other gets its unit's label, and then, if the unit
+has several such kernels, what tells their names apart. Labels that still clash get a suffix.
+"""
 
 from __future__ import annotations
 
-import re
-from bisect import bisect_left
 from collections import Counter, defaultdict
-from functools import reduce
-from itertools import accumulate
-from typing import Any, Callable, Sequence
+from typing import Callable, Sequence
 
+from kernel_usage.analysis.copies import is_shared, units_of
+from kernel_usage.analysis.name_labels import NameLabel, label_names
+from kernel_usage.analysis.unit_labels import MAX_LABEL, SHORT_LABEL, label_units
 from kernel_usage.model.kernel import Kernel
+from kernel_usage.model.symbols import without_unit_suffix
+from kernel_usage.parse.cpp_names import is_entry, name_without_signature
 
-MAX_LABEL = 72
-_SHORT = 44
-
-_NAMESPACE = re.compile(r"(?:\b\w+|\(anonymous namespace\))::")
-_SEQUENCE_START = re.compile(r"[sS]equence<[-\d, ]*$")
-_ARGUMENT = re.compile(r"[sS]equence<[-\d, ]*>|[^<>,]*(?:[<>,]|$)")
-_LITERAL = re.compile(r"true|false|-?\d+[ul]*")
-_ENTRY = re.compile(r"kentry<(?:[^<>]*?[ :])?(\w+)<")
+_LONGEST_SYMBOL_OF_A_SHORT_NAME = 3 * SHORT_LABEL
 
 
 def assign_labels(kernels: Sequence[Kernel], demangle: Callable[[str], str]) -> None:
-    units: dict[str, list[Kernel]] = defaultdict(list)
-    for kernel in kernels:
-        units[kernel.unit or ""].append(kernel)
-    unit_labels = _unit_labels(list(units))
-    own_names = _own_names(kernels, demangle)
+    """Sets each kernel's `label`. `demangle` is given symbols without a unit's hash."""
 
-    # Where a unit's name is enough, its kernel's long name is not even demangled.
-    parts: dict[tuple[str, str], tuple[str, str]] = {}
-    for unit, members in units.items():
-        symbols = {kernel.kernel for kernel in members} - own_names.keys()
-        if len(symbols) > 1 or not unit_labels[unit]:
-            found = _titles_and_arguments({symbol: demangle(symbol) for symbol in symbols})
-            parts.update(((unit, symbol), part) for symbol, part in found.items())
-    has_one_title = len({family for family, _ in parts.values()}) == 1
-    for kernel in kernels:
-        unit = kernel.unit or ""
-        family, arguments = parts.get((unit, kernel.kernel), ("", ""))
-        start = unit_labels[unit] if has_one_title else f"{unit_labels[unit]} {family}".strip()
-        kernel.label = own_names.get(kernel.kernel) or _fitted((start or family) + arguments)
+    def name_of(symbol: str) -> str:
+        return demangle(without_unit_suffix(symbol))
 
-    _suffix_clashes(kernels, lambda kernel: kernel.arch or "")
-    _suffix_clashes(kernels, lambda kernel: unit_labels[kernel.unit or ""][:_SHORT])
-    _number_clashes(kernels)
+    short_names = _short_names(kernels, name_of)
+    by_unit, helpers = _split_by_unit(kernels, short_names)
+    unit_labels = {"": "", **label_units([unit for unit in by_unit if unit])}
+    _label_by_unit_and_name(by_unit, unit_labels, short_names, name_of)
+    _label_by_unit_and_name({"": helpers}, unit_labels, short_names, name_of)
 
+    def whereabouts(kernel: Kernel) -> str:
+        if is_shared(kernel):
+            return f"{kernel.copies} units"
+        return unit_labels[kernel.unit or ""][:SHORT_LABEL]
 
-def title(name: str) -> str:
-    """What a person calls the kernel: its function, or the class that CK Tile's entry runs."""
-    entry = _ENTRY.search(name, 0, 400)
-    if entry:
-        return entry[1]
-    function = re.split(r"[<(]", name[:400].replace("(anonymous namespace)", ""), maxsplit=1)[0]
-    return re.split(r"::| ", function.strip())[-1] or name[:_SHORT]
+    clashes = _clashes(kernels)
+    for detail in (lambda kernel: kernel.arch or "", whereabouts):
+        if clashes:
+            _add_suffixes(clashes, detail)
+            clashes = _clashes(kernels)
+    _add_numbers(clashes)
 
 
-def unit_parts(unit: str) -> list[str]:
-    return unit.replace("\\", "/").rpartition("/")[2].rsplit(".", 1)[0].split("_")
+def _short_names(kernels: Sequence[Kernel], name_of: Callable[[str], str]) -> dict[str, str]:
+    """The names that are short enough to stand whole and that only one function has, by symbol."""
+    symbols = {k.kernel for k in kernels if len(k.kernel) <= _LONGEST_SYMBOL_OF_A_SHORT_NAME}
+    names = {symbol: name_without_signature(name_of(symbol)) for symbol in symbols}
+    short = {s: name for s, name in names.items() if len(name) <= SHORT_LABEL}
+    functions = {without_unit_suffix(symbol): name for symbol, name in short.items()}
+    uses = Counter(functions.values())
+    return {s: name for s, name in short.items() if uses[name] == 1 and not is_entry(name)}
 
 
-def _own_names(kernels: Sequence[Kernel], demangle: Callable[[str], str]) -> dict[str, str]:
-    """Names that are short enough to stand whole, by symbol."""
-    names = {}
-    for symbol in {kernel.kernel for kernel in kernels if len(kernel.kernel) <= 3 * _SHORT}:
-        name = _NAMESPACE.sub("", demangle(symbol)).replace("void ", "", 1)
-        name = re.sub(r"(?<=[\w>])\(.*\)$", "", name)
-        if len(name) <= _SHORT and not name.startswith("kentry<"):
-            names[symbol] = name
-    uses = Counter(names.values())
-    return {symbol: name for symbol, name in names.items() if uses[name] == 1}
+def _split_by_unit(
+    kernels: Sequence[Kernel], short_names: dict[str, str]
+) -> tuple[dict[str, list[Kernel]], list[Kernel]]:
+    """Each unit's own kernels, and the helpers that a header puts into many units.
 
-
-def _unit_labels(units: list[str]) -> dict[str, str]:
-    parts = {unit: unit_parts(unit) for unit in units if unit}
-    labels = dict.fromkeys(units, "")
-    if len(parts) < 2:
-        return labels
-    shared = set(next(iter(parts.values()))).intersection(*parts.values())
-    for unit, own in parts.items():
-        labels[unit] = "_".join(part for part in own if part not in shared) or "(base)"
-    if max(map(len, labels.values())) > _SHORT:
-        # Keep only the parts at which the names fork.
-        trie: dict[str, Any] = {}
-        for own in parts.values():
-            reduce(lambda node, part: node.setdefault(part, {}), [*own, "."], trie)
-        for unit, own in parts.items():
-            nodes = accumulate(own, dict.__getitem__, initial=trie)
-            kept = [part for node, part in zip(nodes, own) if len(node) > 1]
-            labels[unit] = "_".join(kept) or labels[unit]
-    return labels
-
-
-def _titles_and_arguments(names: dict[str, str]) -> dict[str, tuple[str, str]]:
-    """Each kernel's title, and the arguments that set it apart from others with that title."""
-    families: dict[str, set[str]] = defaultdict(set)
-    for name in names.values():
-        families[title(name)].add(name)
-    parts = {
-        name: (family, arguments)
-        for family, members in families.items()
-        for name, arguments in _forks(sorted(members)).items()
-    }
-    return {symbol: parts[name] for symbol, name in names.items()}
-
-
-def _forks(names: list[str]) -> dict[str, str]:
-    """Walks the sorted names as a trie, and gives each the arguments taken at its forks.
-
-    Only the forks are looked at, so names of 10,000 characters cost little more than short ones.
+    Helpers are labelled apart, so that the other labels are as they would be without them.
     """
-    taken = {}
-    reach = 100_000 if len(names) < 1000 else 300  # how far back to look for a literal's template
-    pending = [(0, len(names), 0, "")]
-    while pending:
-        low, high, known, path = pending.pop()
-        if high - low == 1:
-            taken[names[low]] = path
-            continue
-        first = names[low]
-        start = _argument_start(first, _shared_length(first, names[high - 1], known), known)
-        owner = None
-        while low < high:
-            argument = _ARGUMENT.match(names[low], start)
-            assert argument is not None
-            end = argument.end()
-            stop = low + 1
-            if names[low][end - 1 : end] in ("<", ">", ",") and end > start:
-                stop = bisect_left(names, names[low][:end] + "\U0010ffff", low, high)
-            text = _readable(argument.group())
-            if _LITERAL.fullmatch(text):
-                owner = _owner(first[max(0, start - reach) : start]) if owner is None else owner
-                text = owner + text
-            pending.append((low, stop, end, f"{path} {text}".rstrip()))
-            low = stop
-    return taken
-
-
-def _shared_length(first: str, last: str, known: int) -> int:
-    most = min(len(first), len(last))
-    while known < most:
-        middle = (known + most + 1) // 2
-        if first.startswith(last[known:middle], known):
-            known = middle
+    by_unit: dict[str, list[Kernel]] = defaultdict(list)
+    shared = []
+    for kernel in kernels:
+        if is_shared(kernel):
+            shared.append(kernel)
         else:
-            most = middle - 1
-    return known
+            by_unit[kernel.unit or ""].append(kernel)
+    units_with_own_kernels = set(by_unit) if shared else set()
+    helpers = []
+    for kernel in shared:
+        if kernel.kernel in short_names or units_with_own_kernels.intersection(units_of(kernel)):
+            helpers.append(kernel)
+        else:
+            # Several units were written to hold this very kernel, so a unit's name describes it.
+            by_unit[kernel.unit or ""].append(kernel)
+    return by_unit, helpers
 
 
-def _argument_start(name: str, fork: int, earliest: int) -> int:
-    sequence = _SEQUENCE_START.search(name, max(earliest, fork - 80), fork)
-    if sequence and name[sequence.end() :].lstrip("-0123456789, ").startswith(">"):
-        return sequence.start()
-    return max(earliest, *(name.rfind(mark, earliest, fork) + 1 for mark in "<>,"))
+def _label_by_unit_and_name(
+    by_unit: dict[str, list[Kernel]],
+    unit_labels: dict[str, str],
+    short_names: dict[str, str],
+    name_of: Callable[[str], str],
+) -> None:
+    name_labels: dict[str, dict[str, NameLabel]] = {}
+    for unit, members in by_unit.items():
+        symbols = {kernel.kernel for kernel in members if kernel.kernel not in short_names}
+        # Where a unit's label is enough, its kernel's long name is not even demangled.
+        if len(symbols) > 1 or not unit_labels[unit]:
+            names = {symbol: name_of(symbol) for symbol in symbols}
+            by_name = label_names(list(names.values()))
+            name_labels[unit] = {symbol: by_name[name] for symbol, name in names.items()}
+
+    titles = {label.title for labels in name_labels.values() for label in labels.values()}
+    for unit, members in by_unit.items():
+        for kernel in members:
+            if kernel.kernel in short_names:
+                kernel.label = short_names[kernel.kernel]
+            elif unit in name_labels:
+                name_label = name_labels[unit][kernel.kernel]
+                kernel.label = _fitted(_joined(unit_labels[unit], name_label, len(titles) > 1))
+            else:
+                kernel.label = _fitted(unit_labels[unit])
 
 
-def _readable(argument: str) -> str:
-    text = _NAMESPACE.sub("", argument.rstrip("<>,").strip(" :"))
-    if text[:9].lower() == "sequence<":
-        return text[9:].replace(", ", "x")
-    return re.sub(r"^\((\w+)\)", r"\1=", text)
-
-
-def _owner(before: str) -> str:
-    """`Traits[3]=` before the fourth argument of a template whose name ends in Traits."""
-    depth = index = 0
-    for mark in re.finditer("[<>,]", before[::-1]):
-        depth += {">": 1, "<": -1, ",": 0}[mark.group()]
-        index += depth == 0 and mark.group() == ","
-        if depth < 0:
-            word = re.search(r"[A-Z]?[a-z\d]*$", before[-mark.end() - 20 : -mark.end()])
-            return f"{word.group() if word else ''}[{index}]="
-    return ""
+def _joined(unit_label: str, name_label: NameLabel, titles_differ: bool) -> str:
+    """A title that all kernels have is left out, unless the label would start with nothing."""
+    if unit_label and not titles_differ:
+        return unit_label + name_label.arguments
+    return f"{unit_label} {name_label.title}".strip() + name_label.arguments
 
 
 def _fitted(label: str) -> str:
+    """Cuts from the middle, because the last arguments are those that tell neighbours apart."""
     if len(label) <= MAX_LABEL:
         return label
     return f"{label[: MAX_LABEL // 3]}…{label[-(MAX_LABEL * 2 // 3 - 1) :]}"
 
 
-def _suffix_clashes(kernels: Sequence[Kernel], detail: Callable[[Kernel], str]) -> None:
-    for clash in _clashes(kernels):
-        details = list(map(detail, clash))
-        for kernel, text in zip(clash, details) if len(set(details)) > 1 else ():
-            kernel.label += f" [{text}]" if text else ""
-
-
-def _number_clashes(kernels: Sequence[Kernel]) -> None:
-    for clash in _clashes(kernels):
-        for number, kernel in enumerate(sorted(clash, key=lambda kernel: kernel.kernel), 1):
-            kernel.label += f" #{number}"
-
-
 def _clashes(kernels: Sequence[Kernel]) -> list[list[Kernel]]:
+    """The sets of kernels that have one label."""
     uses = Counter(kernel.label for kernel in kernels)
+    if len(uses) == len(kernels):
+        return []
     bearers: dict[str, list[Kernel]] = defaultdict(list)
-    for kernel in kernels if len(uses) < len(kernels) else ():
+    for kernel in kernels:
         if uses[kernel.label] > 1:
             bearers[kernel.label].append(kernel)
     return list(bearers.values())
+
+
+def _add_suffixes(clashes: list[list[Kernel]], detail: Callable[[Kernel], str]) -> None:
+    """Adds `[detail]` in each clash whose kernels differ in it."""
+    for clash in clashes:
+        details = list(map(detail, clash))
+        if len(set(details)) > 1:
+            for kernel, text in zip(clash, details):
+                kernel.label += f" [{text}]" if text else ""
+
+
+def _add_numbers(clashes: list[list[Kernel]]) -> None:
+    for clash in clashes:
+        for number, kernel in enumerate(sorted(clash, key=lambda kernel: kernel.kernel), 1):
+            kernel.label += f" #{number}"

@@ -1,95 +1,183 @@
-"""Finds each kernel's counterpart in another build."""
+"""Finds each kernel's counterpart in another build: by symbol, and then as a renamed kernel."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple, TypeVar
 
-from kernel_usage.analysis.labels import title
+from kernel_usage.analysis.copies import identity, units_of
 from kernel_usage.analysis.names import demangle
 from kernel_usage.analysis.overview import badness
-from kernel_usage.isa.instructions import UNSTABLE
 from kernel_usage.model.gpus import chip
 from kernel_usage.model.kernel import Kernel
+from kernel_usage.model.symbols import stable_symbol, without_unit_suffix
+from kernel_usage.parse.cpp_names import text_after_function, title
+
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
 class Pair:
+    """One kernel in two builds. An added kernel has no `before`, and a removed one no `after`."""
+
     before: Kernel | None
     after: Kernel | None
     is_renamed: bool = False
 
 
-def _symbol(kernel: Kernel) -> str:
-    return UNSTABLE.sub("", kernel.kernel)
+class _Copy(NamedTuple):
+    """A kernel in one of the units that hold it."""
+
+    kernel: Kernel
+    unit: str | None
 
 
-def _file(kernel: Kernel) -> str | None:
-    """Logs and runs spell a unit's folder differently."""
-    return kernel.unit and kernel.unit.replace("\\", "/").rpartition("/")[2]
-
-
-def _title(kernel: Kernel) -> str:
-    return title(demangle(kernel.kernel))
-
-
-def _arguments(kernel: Kernel) -> str | None:
-    return demangle(kernel.kernel).partition("<")[2] or None
-
-
-Key = Callable[[Kernel], tuple[Hashable, ...]]
-
-_SAME: tuple[Key, ...] = (
-    lambda k: (_symbol(k), k.unit),
-    lambda k: (_symbol(k), _file(k)),
-    lambda k: (_symbol(k),),
-)
-_RENAMED: tuple[Key, ...] = (
-    lambda k: (k.code["digest"] if k.code else None,),
-    lambda k: (_file(k), _arguments(k)),
-    lambda k: (_file(k), _title(k)),
-    lambda k: (_arguments(k),),
-    lambda k: (_title(k),),
-)
+def file_of(unit: str | None) -> str | None:
+    """The unit without its folder, which logs and runs spell differently."""
+    return unit and unit.replace("\\", "/").rpartition("/")[2]
 
 
 def pair_kernels(before: list[Kernel], after: list[Kernel]) -> list[Pair]:
-    """By symbol; the rest by any key that exactly one kernel on each side has."""
+    """Every kernel is in a pair. One whose copies fared differently is in several."""
+    archs_are_known = all(kernel.arch for kernel in (*before, *after))
+
+    def chip_of(kernel: Kernel) -> str:
+        return chip(kernel.arch) if archs_are_known and kernel.arch else ""
+
+    def symbol_and_chip(kernel: Kernel) -> Hashable:
+        return stable_symbol(kernel.kernel), chip_of(kernel)
+
+    old, new = _grouped(before, symbol_and_chip), _grouped(after, symbol_and_chip)
     pairs: list[Pair] = []
-    use_arch = all(kernel.arch for kernel in (*before, *after))
-    for key in (*_SAME, *_RENAMED):
-        if not before or not after:
-            break
-        old, new = _grouped(before, key, use_arch), _grouped(after, key, use_arch)
-        found = [
-            Pair(one, other, key in _RENAMED)
-            for value, group in old.items()
-            if len(group) == len(new.get(value, ())) and (len(group) == 1 or key is _SAME[-1])
-            # Copies of one symbol that nothing tells apart are compared best with best.
-            for one, other in zip(
-                sorted(group, key=badness), sorted(new[value], key=badness), strict=True
-            )
-        ]
-        taken = {id(kernel) for pair in found for kernel in (pair.before, pair.after)}
-        before, after = ([k for k in side if id(k) not in taken] for side in (before, after))
+    removed: list[Kernel] = []
+    for key, namesakes in old.items():
+        found = _pair_namesakes(namesakes, new.get(key, []))
         pairs += found
-    return [*pairs, *(Pair(k, None) for k in before), *(Pair(None, k) for k in after)]
+        removed += _without_counterpart(namesakes, found)
+    added = _not_in(after, pairs)
+
+    for clue in _CLUES_TO_A_RENAMING:
+        if removed and added:
+            found = _pair_renamed(removed, added, clue, chip_of)
+            pairs += found
+            removed, added = _not_in(removed, found), _not_in(added, found)
+    return [*pairs, *(Pair(k, None) for k in removed), *(Pair(None, k) for k in added)]
 
 
-def unpaired_kin(pairs: list[Pair]) -> list[tuple[list[Kernel], list[Kernel]]]:
-    """Removed and added kernels of one function or one unit: some may be the same, renamed."""
-    removed = [pair.before for pair in pairs if pair.before and not pair.after]
-    added = [pair.after for pair in pairs if pair.after and not pair.before]
-    kin = []
-    for key in (lambda k: (_title(k),), lambda k: (_file(k),)) if removed and added else ():
-        old, new = _grouped(removed, key, False), _grouped(added, key, False)
-        kin += [(old[value], new[value]) for value in old.keys() & new.keys()]
-    return kin
+def _pair_namesakes(before: list[Kernel], after: list[Kernel]) -> list[Pair]:
+    """Pairs records of one symbol copy by copy, so that a change in a single unit is seen."""
+    if not after:
+        return []
+    if len(before) == len(after) == 1:
+        return [Pair(before[0], after[0])]
+    old, new = _copies(before), _copies(after)
+    matched: list[tuple[Kernel, Kernel]] = []
+    for place in (lambda copy: copy.unit, lambda copy: file_of(copy.unit)):
+        found = _unique_matches(old, new, place)
+        matched += [(one.kernel, other.kernel) for one, other in found]
+        taken = {id(copy) for match in found for copy in match}
+        old, new = ([copy for copy in side if id(copy) not in taken] for side in (old, new))
+    matched += _match_by_rank([copy.kernel for copy in old], [copy.kernel for copy in new])
+    # Copies that fared alike make one pair, even where the earlier side lists each of them.
+    distinct = {(identity(one), id(other)): Pair(one, other) for one, other in matched}
+    return list(distinct.values())
 
 
-def _grouped(kernels: list[Kernel], key: Key, use_arch: bool) -> dict[Hashable, list[Kernel]]:
-    groups: dict[Hashable, list[Kernel]] = defaultdict(list)
+def _copies(kernels: list[Kernel]) -> list[_Copy]:
+    copies = []
     for kernel in kernels:
-        value = key(kernel)
-        if None not in value:
-            groups[value, chip(kernel.arch) if use_arch and kernel.arch else None].append(kernel)
+        units = units_of(kernel)
+        copies += [_Copy(kernel, unit) for unit in units]
+        # A saved report may give the number of copies without all of their units.
+        copies += [_Copy(kernel, None) for _ in range(len(units), kernel.copies or 1)]
+    return copies
+
+
+def _match_by_rank(before: list[Kernel], after: list[Kernel]) -> list[tuple[Kernel, Kernel]]:
+    """Copies that no unit tells apart are compared best with best."""
+    before, after = sorted(before, key=badness), sorted(after, key=badness)
+    if len(before) == len(after):
+        return list(zip(before, after, strict=True))
+    # Units came or went, so only the distinct versions of the kernel can be compared.
+    old, new = list(_grouped(before, identity).values()), list(_grouped(after, identity).values())
+    if len(old) == len(new):
+        versions = list(zip(old, new, strict=True))
+    elif 1 in (len(old), len(new)):
+        versions = list(product(old, new))
+    else:
+        versions = _unique_matches(old, new, lambda copies: badness(copies[0]))
+    return [(earlier[0], copy) for earlier, later in versions for copy in later]
+
+
+def _without_counterpart(namesakes: list[Kernel], pairs: list[Pair]) -> list[Kernel]:
+    """A record is not removed if an identical one has a counterpart."""
+    unpaired = _not_in(namesakes, pairs)
+    if not unpaired:
+        return []
+    paired = {identity(pair.before) for pair in pairs if pair.before}
+    return [kernel for kernel in unpaired if identity(kernel) not in paired]
+
+
+def _digest(kernel: Kernel) -> str | None:
+    return kernel.code["digest"] if kernel.code else None
+
+
+def _file(kernel: Kernel) -> str | None:
+    return file_of(kernel.unit)
+
+
+def _title(kernel: Kernel) -> str:
+    return title(demangle(without_unit_suffix(kernel.kernel)))
+
+
+def _arguments(kernel: Kernel) -> str | None:
+    return text_after_function(demangle(without_unit_suffix(kernel.kernel)))
+
+
+_Clue = tuple[Callable[[Kernel], str | None], ...]
+
+# What a renamed kernel may have kept, the surest first.
+_CLUES_TO_A_RENAMING: tuple[_Clue, ...] = (
+    (_digest,),
+    (_file, _arguments),
+    (_file, _title),
+    (_arguments,),
+    (_title,),
+)
+
+
+def _pair_renamed(
+    removed: list[Kernel], added: list[Kernel], clue: _Clue, chip_of: Callable[[Kernel], str]
+) -> list[Pair]:
+    def key(kernel: Kernel) -> Hashable:
+        kept = tuple(part(kernel) for part in clue)
+        return None if None in kept else (kept, chip_of(kernel))
+
+    return [Pair(*match, is_renamed=True) for match in _unique_matches(removed, added, key)]
+
+
+def _unique_matches(
+    before: list[_Item], after: list[_Item], key: Callable[[_Item], Hashable]
+) -> list[tuple[_Item, _Item]]:
+    """The items whose key exactly one item on each side has. None is no key."""
+    old, new = _grouped(before, key), _grouped(after, key)
+    return [
+        (group[0], new[value][0])
+        for value, group in old.items()
+        if value is not None and len(group) == len(new.get(value, ())) == 1
+    ]
+
+
+def _grouped(
+    items: Iterable[_Item], key: Callable[[_Item], Hashable]
+) -> dict[Hashable, list[_Item]]:
+    groups: dict[Hashable, list[_Item]] = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
     return groups
+
+
+def _not_in(kernels: list[Kernel], pairs: list[Pair]) -> list[Kernel]:
+    paired = {id(kernel) for pair in pairs for kernel in (pair.before, pair.after)}
+    return [kernel for kernel in kernels if id(kernel) not in paired]

@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import glob
 import os
 import shutil
 import subprocess
 import sys
 
+from kernel_usage.analysis.copies import merge_copies
 from kernel_usage.analysis.labels import assign_labels
 from kernel_usage.analysis.overview import caveats, count_troubles, headline
 from kernel_usage.model.errors import UsageError, explain_os_error
 from kernel_usage.model.gpus import check_arch
+from kernel_usage.model.symbols import without_unit_suffix
+from kernel_usage.parse.cpp_names import MAX_SYMBOL_CHARACTERS
 from kernel_usage.parse.remarks import arch_in_log_name, parse_remarks
 from kernel_usage.parse.text import text_pieces
 from kernel_usage.render.report_files import report_paths, report_texts
+
+_DEMANGLER_SECONDS = 120
+_DEMANGLER_BYTES = 512 << 20
 
 
 def demangle_with_installed_tools(symbols: list[str]) -> dict[str, str]:
@@ -25,14 +32,41 @@ def demangle_with_installed_tools(symbols: list[str]) -> dict[str, str]:
     commands += [["llvm-cxxfilt"], ["c++filt", "--no-recurse-limit"]]
     names = {symbol: symbol for symbol in symbols}
     for command in commands:
-        mangled = [symbol for symbol, name in names.items() if name.startswith("_Z")]
+        mangled = [
+            symbol
+            for symbol, name in names.items()
+            if name.startswith("_Z") and len(symbol) <= MAX_SYMBOL_CHARACTERS
+        ]
         if mangled and shutil.which(command[0]):
-            done = subprocess.run(
-                command, input="\n".join(mangled), capture_output=True, encoding="utf-8"
-            )
-            if len(done.stdout.splitlines()) == len(mangled):
-                names.update(zip(mangled, done.stdout.splitlines()))
+            names.update(zip(mangled, _demangled_by(command, mangled)))
     return names
+
+
+def _demangled_by(command: list[str], symbols: list[str]) -> list[str]:
+    """A name for each symbol, or none at all if a damaged symbol ended the demangler."""
+    try:
+        done = subprocess.run(
+            command,
+            input="\n".join(symbols),
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=_DEMANGLER_SECONDS,
+            preexec_fn=_limit_memory if sys.platform == "linux" else None,
+        )
+    except subprocess.SubprocessError:
+        return []
+    names = done.stdout.splitlines()
+    return names if len(names) == len(symbols) and done.returncode == 0 else []
+
+
+def _limit_memory() -> None:
+    """A symbol of 300 characters can spell a name of many gigabytes."""
+    import resource  # Windows has no such module
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with contextlib.suppress(ValueError):  # the limit is lower already
+        resource.setrlimit(resource.RLIMIT_AS, (_DEMANGLER_BYTES, _DEMANGLER_BYTES))
 
 
 def report_on_log(log: str, target: str | None, arch: str | None) -> bool:
@@ -41,7 +75,9 @@ def report_on_log(log: str, target: str | None, arch: str | None) -> bool:
         given = check_arch(arch) if arch else arch_in_log_name(log)
         evidence = parse_remarks(text_pieces(stream), given)
     evidence.target = target
-    names = demangle_with_installed_tools([kernel.kernel for kernel in evidence.kernels])
+    evidence.kernels = merge_copies(evidence.kernels)
+    symbols = [without_unit_suffix(kernel.kernel) for kernel in evidence.kernels]
+    names = demangle_with_installed_tools(symbols)
     assign_labels(evidence.kernels, names.__getitem__)
     print(headline(evidence))
     for caveat in caveats(evidence):
@@ -58,6 +94,7 @@ def report_on_log(log: str, target: str | None, arch: str | None) -> bool:
 
 
 def main() -> int:
+    """Returns the exit status: 0 for a complete answer, and otherwise 2."""
     parser = argparse.ArgumentParser(
         prog="parse_resource_usage.py",
         description="Writes <log>_report.md and <log>_report.csv from LLVM's resource remarks.",

@@ -10,6 +10,7 @@ _QUALIFIED_UNIT = re.compile(r"(.*\.\w+)@([\w.+-]+)")
 
 
 def matches(pattern: str, text: str | None) -> bool:
+    """A glob has to fit the whole text. Nothing matches an unknown text."""
     if text is None:
         return False
     return bool(_glob(pattern).match(text)) if _is_glob(pattern) else pattern in text
@@ -31,6 +32,11 @@ def split_unit_name(unit: str) -> tuple[str, str | None]:
     """
     qualified = _QUALIFIED_UNIT.fullmatch(unit) if "@" in unit else None
     return (qualified[1], qualified[2]) if qualified else (unit, None)
+
+
+def literal_pieces(pattern: str) -> list[str]:
+    """The pieces that every text which matches the pattern has in it."""
+    return [piece for piece in re.split(r"[*?]", pattern) if piece]
 
 
 def _is_glob(pattern: str) -> bool:

@@ -20,11 +20,13 @@ FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
 def report_paths(log: str) -> tuple[str, str]:
+    """The paths of the Markdown and the CSV file for a log."""
     stem = re.sub(r"(\.(log|txt))?(\.gz)?$", "", log, count=1)
     return f"{stem}_report.md", f"{stem}_report.csv"
 
 
 def report_texts(evidence: Evidence) -> tuple[str, str]:
+    """The contents of the Markdown and the CSV file."""
     kernels = [vars(kernel) for kernel in sorted(evidence.kernels, key=badness)]
     document: Document = [
         Heading(f"Kernel resource usage{': ' + evidence.target if evidence.target else ''}", 1),
@@ -40,6 +42,7 @@ def report_texts(evidence: Evidence) -> tuple[str, str]:
 
 
 def occupancy_tables(waves: Mapping[str, int], buckets: Sequence[tuple[str, int, int]]) -> Document:
+    """How many kernels have each occupancy, and how many lie on each step of VGPRs."""
     parts: Document = [
         Heading("Occupancy"),
         Table(["Waves per SIMD", *waves], [["Kernels", *waves.values()]]),
@@ -52,17 +55,25 @@ def occupancy_tables(waves: Mapping[str, int], buckets: Sequence[tuple[str, int,
 def kernel_table(
     kernels: Sequence[Mapping[str, Any]], vendor: str, figures: Sequence[str] = ()
 ) -> Table:
+    """A row for each kernel, with the chosen `figures` or all. `Units` counts a kernel's copies."""
     names = figures or list(FIGURES[vendor])
-    return Table(
-        ["Kernel", *(FIGURES[vendor][name] for name in names)],
-        [[kernel["label"], *(kernel[name] for name in names)] for kernel in kernels],
-    )
+    headings = ["Kernel", *(FIGURES[vendor][name] for name in names)]
+    rows = [[kernel["label"], *(kernel[name] for name in names)] for kernel in kernels]
+    if any(kernel.get("copies") for kernel in kernels):
+        headings.append("Units")
+        for row, kernel in zip(rows, kernels):
+            row.append(kernel.get("copies") or 1)
+    return Table(headings, rows)
 
 
 def to_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """CSV in which no cell can run as a spreadsheet's formula."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(headings)
-    for row in rows:
-        writer.writerow(f"'{c}" if isinstance(c, str) and FORMULA.match(c) else c for c in row)
+    writer.writerows(map(_inert_cell, row) for row in rows)
     return text.getvalue()
+
+
+def _inert_cell(value: object) -> object:
+    return f"'{value}" if isinstance(value, str) and FORMULA.match(value) else value

@@ -4,10 +4,14 @@ const TROUBLES = ["vgpr_spill", "sgpr_spill", "scratch_size", "dynamic_stack", "
 const data = JSON.parse(document.getElementById("data").textContent);
 const columns = { label: "Kernel", ...data.columns };
 if ("limiters" in data.kernels[0]) columns.limiters = "Limit";
+if (data.kernels.some((kernel) => kernel.copies)) {
+  columns.copies = "Units";
+  for (const kernel of data.kernels) kernel.copies ??= 1;
+}
 const table = document.getElementById("kernels");
 const filter = document.getElementById("filter");
 const more = document.getElementById("more");
-const isNumber = (key) => key in data.columns;
+const isNumber = (key) => key in data.columns || key === "copies";
 let listed = data.kernels;
 let drawn = 0;
 
@@ -68,7 +72,8 @@ function redraw() {
 const searchTexts = new WeakMap();
 function searchText(kernel) {
   if (!searchTexts.has(kernel)) {
-    searchTexts.set(kernel, `${kernel.label} ${kernel.unit ?? ""} ${kernel.name}`.toLowerCase());
+    const texts = [kernel.label, kernel.unit, ...(kernel.copy_units ?? []), kernel.name];
+    searchTexts.set(kernel, texts.join(" ").toLowerCase());
   }
   return searchTexts.get(kernel);
 }

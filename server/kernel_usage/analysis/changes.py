@@ -1,0 +1,133 @@
+"""What became of one kernel between two builds, and whether that is better or worse."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from kernel_usage.analysis.overview import TROUBLES
+from kernel_usage.analysis.pairing import Pair
+from kernel_usage.model.kernel import FIGURES, Kernel
+
+Status = Literal["regression", "improved", "changed", "added", "removed", "same"]
+
+WORSE_WHEN_HIGHER = {*TROUBLES["amd"], *TROUBLES["nvidia"], "spill_loads"}
+_ORDER: tuple[Status, ...] = ("regression", "improved", "changed", "added", "removed", "same")
+# A new kernel may need a private array, but should not spill.
+_ACCEPTED_IN_A_NEW_KERNEL = ("scratch_size", "stack_frame")
+
+
+@dataclass
+class Change:
+    """One row of a comparison. `figures` and `attributes` hold (before, after) where they moved."""
+
+    pair: Pair
+    kernel: Kernel  # the later one, where there are two
+    status: Status
+    figures: dict[str, tuple[Any, Any]] = field(default_factory=dict)
+    worse: list[str] = field(default_factory=list)
+    same_code: bool | None = None
+    mix: dict[str, int] = field(default_factory=dict)
+    attributes: dict[str, tuple[str | None, str | None]] = field(default_factory=dict)
+
+    @property
+    def is_paired(self) -> bool:
+        """Whether both builds have the kernel."""
+        return self.pair.before is not None and self.pair.after is not None
+
+    @property
+    def note(self) -> str | None:
+        """Why the status is `changed`, where no figure shows it."""
+        if self.status != "changed" or self.figures:
+            return None
+        causes = {
+            "name": self.pair.is_renamed,
+            "attributes": bool(self.attributes),
+            "instructions": self.same_code is False,
+        }
+        changed = " and ".join(cause for cause, applies in causes.items() if applies)
+        return f"same figures; only the {changed} changed"
+
+
+def describe_change(pair: Pair) -> Change:
+    """What moved between the two kernels of a pair, and the status that follows from it."""
+    old, new = pair.before, pair.after
+    if old is not None and new is not None:
+        return _change_between(pair, old, new)
+    if new is not None:
+        troubles = [name for name in TROUBLES[new.vendor] if getattr(new, name)]
+        worse = [name for name in troubles if name not in _ACCEPTED_IN_A_NEW_KERNEL]
+        figures = {name: (None, getattr(new, name)) for name in troubles}
+        return Change(pair, new, "regression" if worse else "added", figures, worse)
+    assert old is not None
+    return Change(pair, old, "removed")
+
+
+def has_unknowns(change: Change) -> bool:
+    """Whether a regression could hide behind a figure that one side lacks."""
+    old, new = change.pair.before, change.pair.after
+    if new is None or old is None:
+        return bool(new and new.unknown_figures())
+    if old.unknown_figures() or new.unknown_figures():
+        return True
+    stack_may_be_new = (old.dynamic_stack, new.dynamic_stack) in ((None, True), (False, None))
+    return stack_may_be_new or ("occupancy" in change.figures and _one_is_derived(old, new))
+
+
+def worst_first(change: Change) -> tuple[int, bool, int, int]:
+    """A sort key: by status, then a new dynamic stack, lost waves, and added private memory."""
+
+    def growth(name: str) -> int:
+        then, now = change.figures.get(name, (0, 0))
+        return int((now or 0) - (then or 0))
+
+    memory = growth("scratch_size") + growth("stack_frame")
+    has_new_stack = "dynamic_stack" in change.worse
+    return _ORDER.index(change.status), not has_new_stack, growth("occupancy"), -memory
+
+
+def _change_between(pair: Pair, old: Kernel, new: Kernel) -> Change:
+    change = Change(pair, new, "same", _moved_figures(old, new))
+    judged = [name for name in change.figures if _has_a_better_side(name, old, new)]
+    change.worse = [name for name in judged if _is_worse(name, *change.figures[name])]
+    if old.code and new.code and old.code.get("form") == new.code.get("form"):
+        change.same_code = old.code["digest"] == new.code["digest"]
+        moved = _differences(old.code["mix"], new.code["mix"])
+        change.mix = {kind: (now or 0) - (then or 0) for kind, (then, now) in moved.items()}
+    if old.attributes is not None and new.attributes is not None:
+        change.attributes = _differences(old.attributes, new.attributes)
+    if judged:
+        change.status = "regression" if change.worse else "improved"
+    elif change.figures or change.attributes or change.same_code is False or pair.is_renamed:
+        change.status = "changed"
+    return change
+
+
+def _moved_figures(old: Kernel, new: Kernel) -> dict[str, tuple[Any, Any]]:
+    """Only figures that both sides know exactly can be said to have moved."""
+    approximate = (*old.approximate, *new.approximate)
+    moved = {}
+    for name in FIGURES[new.vendor]:
+        then, now = getattr(old, name), getattr(new, name)
+        if then != now and None not in (then, now) and name not in approximate:
+            moved[name] = then, now
+    return moved
+
+
+def _one_is_derived(old: Kernel, new: Kernel) -> bool:
+    """A derived occupancy cannot see a waves-per-eu bound, so it proves nothing against another."""
+    return bool(old.derived) != bool(new.derived)
+
+
+def _has_a_better_side(figure: str, old: Kernel, new: Kernel) -> bool:
+    """More registers or LDS are no harm in themselves; their cost shows in the other figures."""
+    if figure == "occupancy":
+        return not _one_is_derived(old, new)
+    return figure in WORSE_WHEN_HIGHER
+
+
+def _is_worse(figure: str, then: int, now: int) -> bool:
+    return now > then if figure in WORSE_WHEN_HIGHER else now < then
+
+
+def _differences(then: dict[str, Any], now: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+    names = sorted(then.keys() | now.keys())
+    return {n: (then.get(n), now.get(n)) for n in names if then.get(n) != now.get(n)}
