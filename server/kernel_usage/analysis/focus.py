@@ -1,15 +1,23 @@
 """The questions that a report can focus on, and the words that ask them."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
+from operator import attrgetter
+from typing import TYPE_CHECKING, Literal
 
 from kernel_usage.analysis.amd_occupancy import gpu_of
+from kernel_usage.analysis.findings import Finding, find
+from kernel_usage.analysis.nvidia_occupancy import WARP
 from kernel_usage.analysis.overview import badness, plural
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.gpus import nvidia_gpu
 from kernel_usage.model.kernel import Evidence, Kernel
+
+if TYPE_CHECKING:  # every command imports this module, and few need the comparison
+    from kernel_usage.analysis.changes import Change
 
 FocusName = Literal[
     "vgpr_spill", "sgpr_spill", "scratch", "occupancy", "lds", "registers", "dynamic_stack"
@@ -25,6 +33,8 @@ _PHRASES: dict[FocusName, str] = {
     "lds": r"lds|shared mem\w*|smem|local data share",
     "registers": r"registers?|[vas]gprs?",
 }
+_GRAVITY = {"note": 0, "warning": 1, "serious": 2}
+_REGISTERS_OF_AN_SM = 65536
 
 
 def _is_below_maximum(kernel: Kernel) -> bool:
@@ -40,71 +50,92 @@ def _is_short_of_registers(kernel: Kernel) -> bool:
 
 def _caps_warps(kernel: Kernel) -> bool:
     gpu = nvidia_gpu(kernel.arch)
-    caps_warps = gpu is None or (kernel.registers or 0) * 32 * gpu.max_warps > 65536
+    caps_warps = gpu is None or (kernel.registers or 0) * WARP * gpu.max_warps > _REGISTERS_OF_AN_SM
     return caps_warps or bool(kernel.spill_stores)
 
 
 @dataclass(frozen=True)
 class Focus:
+    """One question about kernels, and the words for its answer."""
+
     figure: str
-    verb: str
+    verb: str  # completes "3 of 8 kernels ..."
+    findings: tuple[str, ...]  # the kinds of finding that belong to the question
+    related_figures: tuple[str, ...] = ()  # a change in these bears on it too
     test: Callable[[Kernel], bool] | None = None  # by default, the figure is not 0
     verb_without_gpu: str | None = None
 
     def affected(self, kernels: list[Kernel]) -> list[Kernel]:
-        """Worst first."""
+        """The kernels that the question is about, the worst first."""
         known = [kernel for kernel in kernels if getattr(kernel, self.figure) is not None]
-        hit = filter(self.test or (lambda kernel: getattr(kernel, self.figure)), known)
+        hit = filter(self.test or attrgetter(self.figure), known)
         sign = 1 if self.figure == "occupancy" else -1
         return sorted(hit, key=lambda k: (sign * getattr(k, self.figure), badness(k)))
 
     def headline(self, evidence: Evidence, affected: list[Kernel]) -> str:
+        """The answer. It claims nothing about other figures, but names what is graver in them."""
         kernels = evidence.kernels
-        unknown = sum(getattr(kernel, self.figure) is None for kernel in kernels)
         has_gpu = all(gpu_of(kernel) or nvidia_gpu(kernel.arch) for kernel in kernels)
         verb = self.verb if has_gpu else self.verb_without_gpu or self.verb
         text = f"{len(affected):,} of {plural(len(kernels), 'kernel')} {verb}"
         if self.figure == "occupancy" and affected:
             low = sum((kernel.occupancy or 0) < 3 for kernel in affected)
             text += f"; {low:,} under 3 waves, and the lowest has {affected[0].occupancy}"
-        if unknown:
+        if unknown := sum(getattr(kernel, self.figure) is None for kernel in kernels):
             text += f"; for {unknown:,} it is unknown"
-        elif not affected and not evidence.gaps:
-            text += ": nothing is wrong here"
+        if graver := self._graver_findings(kernels):
+            listed = ", ".join(f"{found.count:,} with {found.rule.title}" for found in graver)
+            text += f". Outside this focus: {listed}"
         return f"{'Partial: ' if evidence.gaps else ''}{text}."
 
+    def _graver_findings(self, kernels: list[Kernel]) -> list[Finding]:
+        """Warnings and worse that outweigh every finding within the focus."""
+        findings = list(find(kernels))
+        own = [found for found in findings if found.rule.kind in self.findings]
+        gravest = max((_GRAVITY[found.rule.severity] for found in own), default=_GRAVITY["note"])
+        return [found for found in findings if _GRAVITY[found.rule.severity] > gravest]
 
-_DYNAMIC_STACK = Focus("dynamic_stack", "have a dynamic stack")
+
+_SPILLS = ("spill_full_file", "spill_at_cap", "spill", "spill_to_agprs")
+_SCRATCH = (*_SPILLS, "private_arrays", "idle_scratch")
+_DYNAMIC_STACK = Focus("dynamic_stack", "have a dynamic stack", ("dynamic_stack",))
+_NVIDIA_REGISTERS = Focus(
+    "registers",
+    "spill registers or have too many for maximum occupancy",
+    _SPILLS,
+    related_figures=("spill_stores", "spill_loads"),
+    test=_caps_warps,
+    verb_without_gpu="have a known register count",
+)
 _FOCUSES: dict[str, dict[FocusName, Focus]] = {
     "amd": {
-        "vgpr_spill": Focus("vgpr_spill", "spill VGPRs"),
-        "sgpr_spill": Focus("sgpr_spill", "spill SGPRs"),
-        "scratch": Focus("scratch_size", "use scratch"),
+        "vgpr_spill": Focus("vgpr_spill", "spill VGPRs", _SPILLS),
+        "sgpr_spill": Focus("sgpr_spill", "spill SGPRs", ("sgpr_spill",)),
+        "scratch": Focus("scratch_size", "use scratch", _SCRATCH),
         "occupancy": Focus(
-            "occupancy", "run below maximum occupancy", _is_below_maximum, "have a known occupancy"
+            "occupancy",
+            "run below maximum occupancy",
+            ("low_occupancy", "over_cliff"),
+            test=_is_below_maximum,
+            verb_without_gpu="have a known occupancy",
         ),
-        "lds": Focus("lds_size", "use LDS"),
+        "lds": Focus("lds_size", "use LDS", ("lds_near_capacity",)),
         "registers": Focus(
             "effective_vgprs",
-            "use enough VGPRs to spill or lose waves",
-            _is_short_of_registers,
-            "have a known VGPR count",
+            "spill VGPRs or have too many for maximum occupancy",
+            (*_SPILLS, "over_cliff"),
+            related_figures=("vgprs", "agprs", "total_sgprs", "vgpr_spill"),
+            test=_is_short_of_registers,
+            verb_without_gpu="have a known VGPR count",
         ),
         "dynamic_stack": _DYNAMIC_STACK,
     },
     "nvidia": {
-        "vgpr_spill": Focus("spill_stores", "spill registers"),
-        "scratch": Focus("stack_frame", "have a stack frame"),
-        "lds": Focus("shared_memory", "use static shared memory"),
-        **dict.fromkeys(
-            ("registers", "occupancy"),
-            Focus(
-                "registers",
-                "use enough registers to spill or lose warps",
-                _caps_warps,
-                "have a known register count",
-            ),
-        ),
+        "vgpr_spill": Focus("spill_stores", "spill registers", _SPILLS, ("spill_loads",)),
+        "scratch": Focus("stack_frame", "have a stack frame", _SCRATCH),
+        "lds": Focus("shared_memory", "use static shared memory", ("shared_near_capacity",)),
+        "registers": _NVIDIA_REGISTERS,
+        "occupancy": _NVIDIA_REGISTERS,
         "dynamic_stack": _DYNAMIC_STACK,
     },
 }
@@ -116,13 +147,44 @@ def focus_of_request(request: str) -> FocusName | None:
     for name, phrase in _PHRASES.items():
         text, count = re.subn(rf"\b(?:{phrase})\b", " ", text)
         named += [name] if count else []
-    return named[0] if len(named) == 1 and not re.search(r"\bspill", text) else None
+    asks_for_any_spill = re.search(r"\bspill", text)  # left over, so it names no one kind
+    return named[0] if len(named) == 1 and not asks_for_any_spill else None
 
 
 def find_focus(name: FocusName, evidence: Evidence) -> Focus:
-    focuses = _FOCUSES[evidence.vendor]
+    """The focus of this name for the source's vendor."""
+    focus = _focus_for(name, evidence.vendor)
+    # Without a GPU, the effective count of a kernel with AGPRs is unknown, but its VGPRs are not.
+    if name == "registers" and any(k.vgprs and not k.effective_vgprs for k in evidence.kernels):
+        return replace(focus, figure="vgprs")
+    return focus
+
+
+def changes_in_focus(changes: list[Change], name: FocusName) -> tuple[list[Change], list[str]]:
+    """The rows of a comparison that bear on the focus, and a warning if it hides a regression."""
+    shown, hidden_regressions = [], []
+    for change in changes:
+        if _bears_on(change, _focus_for(name, change.kernel.vendor)):
+            shown.append(change)
+        elif change.status == "regression":
+            hidden_regressions.append(change)
+    if not hidden_regressions:
+        return shown, []
+    first = hidden_regressions[0]
+    return shown, [
+        f"Outside this focus, {plural(len(hidden_regressions), 'kernel')} got worse, such as "
+        f"{first.kernel.label} ({', '.join(first.worse)}). Leave `focus` out to list them."
+    ]
+
+
+def _bears_on(change: Change, focus: Focus) -> bool:
+    if not change.is_paired:
+        return bool(focus.affected([change.kernel]))
+    return any(figure in change.figures for figure in (focus.figure, *focus.related_figures))
+
+
+def _focus_for(name: FocusName, vendor: str) -> Focus:
+    focuses = _FOCUSES[vendor]
     if name not in focuses:
         raise UsageError(f"NVIDIA kernels have no {name}. Use one of {', '.join(focuses)}.")
-    if name == "registers" and any(k.vgprs and not k.effective_vgprs for k in evidence.kernels):
-        return replace(focuses[name], figure="vgprs")
     return focuses[name]
