@@ -3,14 +3,29 @@
 from kernel_usage.render.layout import Answer, rows_table, vendor_of
 from kernel_usage.render.report_files import CSV_COLUMNS, to_csv
 
-_LISTS = ("changes", "violations", "targets", "candidates", "edits", "restored", "runs")
+# Scripts read these by column, so the columns are there whichever fields the rows happen to have.
+FIXED_COLUMNS = {
+    "changes": (
+        *("label", "status", "figures", "worse", "renamed_from", "same_code", "mix"),
+        *("attributes", "kernel", "note"),
+    ),
+    "violations": ("label", "key", "limit", "value", "rule"),
+    "candidates": ("candidate", "outcome", "no_effect", "detail", "verdict", "changes"),
+}
+_OTHER_LISTS = ("targets", "edits", "restored", "runs")
 
 
 def to_spreadsheet(answer: Answer) -> str:
+    """An answer without any list becomes one row of its own fields."""
     answer = answer.get("comparison", answer)
     if "kernels" in answer or "kernel" in answer:
         kernels = answer["kernels"] if "kernels" in answer else [answer["kernel"]]
         columns = CSV_COLUMNS[vendor_of(kernels[0]) if kernels else "amd"]
         return to_csv(columns, ([kernel[name] for name in columns] for kernel in kernels))
-    table = rows_table(next((answer[key] for key in _LISTS if answer.get(key)), [answer]))
+    for key, fixed in FIXED_COLUMNS.items():
+        if key in answer:
+            # An empty first row puts its columns first, also in a table without rows.
+            table = rows_table([dict.fromkeys(fixed, ""), *answer[key]])
+            return to_csv(table.headings, table.rows[1:])
+    table = rows_table(next((answer[key] for key in _OTHER_LISTS if answer.get(key)), [answer]))
     return to_csv(table.headings, table.rows)
