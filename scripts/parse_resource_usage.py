@@ -1145,6 +1145,7 @@ def count_troubles(evidence: Evidence) -> dict[str, int | None]:
 
 
 def count_waves(kernels: Sequence[Kernel]) -> dict[str, int]:
+    """How many kernels have an occupancy of 1, 2, 3, and 4 or more."""
     waves = Counter(min(k.occupancy, 4) if k.occupancy else None for k in kernels)
     counts = {"1": waves[1], "2": waves[2], "3": waves[3], "4+": waves[4]}
     return {**counts, "unknown": waves[None]} if waves[None] else counts
@@ -1177,27 +1178,45 @@ def badness(kernel: Kernel) -> tuple[int, ...]:
 
 
 def plural(count: int, noun: str) -> str:
+    """`1 kernel`, or `2,000 kernels`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def headline(evidence: Evidence) -> str:
-    if not evidence.kernels:
-        why = re.sub(r"(?<=\.) .*", "", evidence.gaps[0]) if evidence.gaps else None
-        return f"No kernels to report. {why}" if why else "No kernels were found."
+    """A report's conclusion in one sentence."""
     kernels = evidence.kernels
-    counts = dict(zip(TROUBLES[evidence.vendor].values(), [*count_troubles(evidence).values()][1:]))
-    found = [f"{count:,} with {trouble}" for trouble, count in counts.items() if count]
-    unknown = sum(1 for kernel in kernels if kernel.unknown_figures())
+    if not kernels and evidence.gaps:
+        first_sentence = re.sub(r"(?<=\.) .*", "", evidence.gaps[0])
+        return f"No kernels to report. {first_sentence}"
+    if not kernels:
+        return "No kernels were found."
+    subject = plural(len(kernels), "kernel")
+    if evidence.archs:
+        subject += f" on {', '.join(evidence.archs)}"
+    sentence = f"{subject}: {_troubles_in_words(evidence)}{_occupancy_in_words(kernels)}."
+    return f"Partial: {sentence}" if evidence.gaps else sentence
+
+
+def _troubles_in_words(evidence: Evidence) -> str:
+    """The troubles that were found, or else those that are known to be absent."""
+    _, *counts = count_troubles(evidence).values()
+    troubles = dict(zip(TROUBLES[evidence.vendor].values(), counts))
+    found = [f"{count:,} with {trouble}" for trouble, count in troubles.items() if count]
+    unknown = sum(1 for kernel in evidence.kernels if kernel.unknown_figures())
     if unknown:
         found.append(f"{unknown:,} with unknown figures")
-    absent = [trouble for trouble, count in counts.items() if count == 0]
-    text = ", ".join(found) or f"none has {', '.join(absent[:-1])} or {absent[-1]}"
+    if found:
+        return ", ".join(found)
+    absent = [trouble for trouble, count in troubles.items() if count == 0]
+    return f"none has {', '.join(absent[:-1])} or {absent[-1]}"
+
+
+def _occupancy_in_words(kernels: Sequence[Kernel]) -> str:
     waves = sorted({kernel.occupancy for kernel in kernels if kernel.occupancy})
-    if waves:
-        span = f"{waves[0]} to {waves[-1]}" if len(waves) > 1 else str(waves[0])
-        text += f"; occupancy {span} waves per SIMD"
-    place = f" on {', '.join(evidence.archs)}" if evidence.archs else ""
-    return f"{'Partial: ' if evidence.gaps else ''}{plural(len(kernels), 'kernel')}{place}: {text}."
+    if not waves:
+        return ""
+    span = f"{waves[0]} to {waves[-1]}" if len(waves) > 1 else str(waves[0])
+    return f"; occupancy {span} waves per SIMD"
 
 
 def caveats(evidence: Evidence) -> list[str]:
@@ -2201,24 +2220,32 @@ def _encoding(start: bytes) -> str:
 
 @dataclass
 class Heading:
+    """The title of a section, or with level 1 of the document."""
+
     text: str
     level: int = 2
 
 
 @dataclass
 class Paragraph:
+    """Running text. Each format has its own way to show the tone."""
+
     text: str
     tone: str = "plain"  # or "lead", "warning", "serious", "finding-<severity>"
 
 
 @dataclass
 class Table:
+    """Rows of plain values, in which None is unknown."""
+
     headings: Sequence[str]
     rows: Sequence[Sequence[object]]
 
 
 @dataclass
 class Listing:
+    """Text whose lines and spaces are kept as they are."""
+
     text: str
 
 
@@ -2231,10 +2258,12 @@ _MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$@]|(?<![^\W_])_|_(?![^\W_])|^[#+=-]")
 
 
 def printable(text: str) -> str:
+    """Replaces control characters, by which a name from a log could steer a terminal."""
     return _CONTROL.sub("\ufffd", text)
 
 
 def cell_text(value: object) -> str:
+    """A table's value as people read it: `?` for unknown, and `yes` or `no`."""
     if value is None:
         return "?"
     if isinstance(value, bool):
@@ -2243,10 +2272,12 @@ def cell_text(value: object) -> str:
 
 
 def is_numeric(table: Table, column: int) -> bool:
+    """Whether a column has no text, and so is aligned to the right."""
     return not any(isinstance(row[column], str) for row in table.rows)
 
 
 def to_markdown(document: Document) -> str:
+    """GitHub's Markdown, in which no name can act as markup."""
     return "\n\n".join(map(_markdown_part, document)) + "\n"
 
 
@@ -2261,7 +2292,8 @@ def _markdown_part(part: Part) -> str:
         shapes = {"lead": "**{}**", "warning": "> {}", "serious": "> **{}**"}
         return shapes.get(part.tone, "{}").format(_escaped(part.text))
     if isinstance(part, Listing):
-        fence = "`" * max(3, max(map(len, re.findall("`+", part.text)), default=0) + 1)
+        longest_run = max(map(len, re.findall("`+", part.text)), default=0)
+        fence = "`" * max(3, longest_run + 1)  # longer than any in the text, which would end it
         return f"{fence}\n{printable(part.text)}\n{fence}"
     rule = ["--:" if is_numeric(part, column) else "---" for column in range(len(part.headings))]
     rows = [[_escaped(cell_text(value)) for value in row] for row in [part.headings, *part.rows]]

@@ -29,23 +29,32 @@ _REJECTION = re.compile(
 
 @dataclass(frozen=True)
 class Candidate:
+    """One candidate as the user wrote it, split into compiler flags and function attributes."""
+
     text: str
     flags: list[str]
     attributes: dict[str, str]
 
     @property
     def macros(self) -> list[str]:
+        """The names that it defines or undefines."""
         return re.findall(r"(?:^| )-[DU] ?(\w+)", " ".join(self.flags))
 
     @property
     def options(self) -> list[list[str]]:
         """Each option but the macros, with its -mllvm."""
-        words = re.sub(r"(^|\0)-[DU]\0?[^\0]+", "", "\0".join(self.flags)).split("\0")
-        pairs = zip(["", *words], words, strict=False)
-        return [[b, w] if b == "-mllvm" else [w] for b, w in pairs if w and w != "-mllvm"]
+        options = []
+        for before, word in zip(["", *self.flags], self.flags, strict=False):
+            is_macro = word.startswith(("-D", "-U")) or before in ("-D", "-U")
+            if before == "-mllvm" and not is_macro:
+                options.append([before, word])
+            elif word != "-mllvm" and not is_macro:
+                options.append([word])
+        return options
 
 
 def parse_candidate(text: str, is_ir: bool) -> Candidate:
+    """Refuses a flag that would make the compiler load a program or write a file."""
     try:
         words = shlex.split(text)
     except ValueError as error:
@@ -72,19 +81,23 @@ def parse_candidate(text: str, is_ir: bool) -> Candidate:
 
 
 def is_rejection(error: str) -> bool:
+    """Whether a compiler's error says that it does not know an option or its value."""
     return bool(_REJECTION.search(error))
 
 
 def misspelt_name(option: list[str]) -> list[str]:
+    """A control: a compiler that accepts this proves nothing by accepting the real option."""
     name, equals, value = option[-1].partition("=")
     return [*option[:-1], f"{name}-misspelt{equals}{value}"]
 
 
 def misspelt_value(option: list[str]) -> list[str] | None:
+    """The same control for the option's value; None if it has no value."""
     return [*option[:-1], f"{option[-1]}-misspelt"] if "=" in option[-1] else None
 
 
 def cautions(candidate: Candidate, arch: str) -> list[str]:
+    """Where the candidate does not mean on this GPU what it seems to mean."""
     gpu, text, said = amd_gpu(arch), candidate.text, []
     if any(re.search("amdgpu-(waves-per-eu|num-[sv]gpr)", flag) for flag in candidate.flags):
         said.append("This is a function attribute, not an option: on IR, give it without -mllvm.")

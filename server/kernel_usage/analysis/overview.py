@@ -42,6 +42,7 @@ def count_troubles(evidence: Evidence) -> dict[str, int | None]:
 
 
 def count_waves(kernels: Sequence[Kernel]) -> dict[str, int]:
+    """How many kernels have an occupancy of 1, 2, 3, and 4 or more."""
     waves = Counter(min(k.occupancy, 4) if k.occupancy else None for k in kernels)
     counts = {"1": waves[1], "2": waves[2], "3": waves[3], "4+": waves[4]}
     return {**counts, "unknown": waves[None]} if waves[None] else counts
@@ -74,27 +75,45 @@ def badness(kernel: Kernel) -> tuple[int, ...]:
 
 
 def plural(count: int, noun: str) -> str:
+    """`1 kernel`, or `2,000 kernels`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def headline(evidence: Evidence) -> str:
-    if not evidence.kernels:
-        why = re.sub(r"(?<=\.) .*", "", evidence.gaps[0]) if evidence.gaps else None
-        return f"No kernels to report. {why}" if why else "No kernels were found."
+    """A report's conclusion in one sentence."""
     kernels = evidence.kernels
-    counts = dict(zip(TROUBLES[evidence.vendor].values(), [*count_troubles(evidence).values()][1:]))
-    found = [f"{count:,} with {trouble}" for trouble, count in counts.items() if count]
-    unknown = sum(1 for kernel in kernels if kernel.unknown_figures())
+    if not kernels and evidence.gaps:
+        first_sentence = re.sub(r"(?<=\.) .*", "", evidence.gaps[0])
+        return f"No kernels to report. {first_sentence}"
+    if not kernels:
+        return "No kernels were found."
+    subject = plural(len(kernels), "kernel")
+    if evidence.archs:
+        subject += f" on {', '.join(evidence.archs)}"
+    sentence = f"{subject}: {_troubles_in_words(evidence)}{_occupancy_in_words(kernels)}."
+    return f"Partial: {sentence}" if evidence.gaps else sentence
+
+
+def _troubles_in_words(evidence: Evidence) -> str:
+    """The troubles that were found, or else those that are known to be absent."""
+    _, *counts = count_troubles(evidence).values()
+    troubles = dict(zip(TROUBLES[evidence.vendor].values(), counts))
+    found = [f"{count:,} with {trouble}" for trouble, count in troubles.items() if count]
+    unknown = sum(1 for kernel in evidence.kernels if kernel.unknown_figures())
     if unknown:
         found.append(f"{unknown:,} with unknown figures")
-    absent = [trouble for trouble, count in counts.items() if count == 0]
-    text = ", ".join(found) or f"none has {', '.join(absent[:-1])} or {absent[-1]}"
+    if found:
+        return ", ".join(found)
+    absent = [trouble for trouble, count in troubles.items() if count == 0]
+    return f"none has {', '.join(absent[:-1])} or {absent[-1]}"
+
+
+def _occupancy_in_words(kernels: Sequence[Kernel]) -> str:
     waves = sorted({kernel.occupancy for kernel in kernels if kernel.occupancy})
-    if waves:
-        span = f"{waves[0]} to {waves[-1]}" if len(waves) > 1 else str(waves[0])
-        text += f"; occupancy {span} waves per SIMD"
-    place = f" on {', '.join(evidence.archs)}" if evidence.archs else ""
-    return f"{'Partial: ' if evidence.gaps else ''}{plural(len(kernels), 'kernel')}{place}: {text}."
+    if not waves:
+        return ""
+    span = f"{waves[0]} to {waves[-1]}" if len(waves) > 1 else str(waves[0])
+    return f"; occupancy {span} waves per SIMD"
 
 
 def caveats(evidence: Evidence) -> list[str]:

@@ -9,24 +9,32 @@ from typing import List, Sequence, Union
 
 @dataclass
 class Heading:
+    """The title of a section, or with level 1 of the document."""
+
     text: str
     level: int = 2
 
 
 @dataclass
 class Paragraph:
+    """Running text. Each format has its own way to show the tone."""
+
     text: str
     tone: str = "plain"  # or "lead", "warning", "serious", "finding-<severity>"
 
 
 @dataclass
 class Table:
+    """Rows of plain values, in which None is unknown."""
+
     headings: Sequence[str]
     rows: Sequence[Sequence[object]]
 
 
 @dataclass
 class Listing:
+    """Text whose lines and spaces are kept as they are."""
+
     text: str
 
 
@@ -39,10 +47,12 @@ _MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$@]|(?<![^\W_])_|_(?![^\W_])|^[#+=-]")
 
 
 def printable(text: str) -> str:
+    """Replaces control characters, by which a name from a log could steer a terminal."""
     return _CONTROL.sub("\ufffd", text)
 
 
 def cell_text(value: object) -> str:
+    """A table's value as people read it: `?` for unknown, and `yes` or `no`."""
     if value is None:
         return "?"
     if isinstance(value, bool):
@@ -51,10 +61,12 @@ def cell_text(value: object) -> str:
 
 
 def is_numeric(table: Table, column: int) -> bool:
+    """Whether a column has no text, and so is aligned to the right."""
     return not any(isinstance(row[column], str) for row in table.rows)
 
 
 def to_markdown(document: Document) -> str:
+    """GitHub's Markdown, in which no name can act as markup."""
     return "\n\n".join(map(_markdown_part, document)) + "\n"
 
 
@@ -69,7 +81,8 @@ def _markdown_part(part: Part) -> str:
         shapes = {"lead": "**{}**", "warning": "> {}", "serious": "> **{}**"}
         return shapes.get(part.tone, "{}").format(_escaped(part.text))
     if isinstance(part, Listing):
-        fence = "`" * max(3, max(map(len, re.findall("`+", part.text)), default=0) + 1)
+        longest_run = max(map(len, re.findall("`+", part.text)), default=0)
+        fence = "`" * max(3, longest_run + 1)  # longer than any in the text, which would end it
         return f"{fence}\n{printable(part.text)}\n{fence}"
     rule = ["--:" if is_numeric(part, column) else "---" for column in range(len(part.headings))]
     rows = [[_escaped(cell_text(value)) for value in row] for row in [part.headings, *part.rows]]

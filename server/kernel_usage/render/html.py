@@ -12,6 +12,7 @@ from kernel_usage.render.layout import Answer, layout, vendor_of
 
 
 def to_html(answer: Answer) -> str:
+    """The page, with a report's kernels as charts and as a table that sorts and filters."""
     kernels = answer.get("kernels", [])
     drawn = ("kernels", "waves")  # these become the explorer and the charts
     environment = jinja2.Environment(
@@ -31,6 +32,7 @@ def to_html(answer: Answer) -> str:
 
 
 def _histogram(answer: Answer) -> list[tuple[int, int]]:
+    """(waves, kernels) for each occupancy up to the GPU's maximum."""
     counts = Counter(k["occupancy"] for k in answer.get("kernels", []) if k.get("occupancy"))
     gpu = amd_gpu(answer.get("arch"))
     most = max([*counts, gpu.max_waves if gpu else 0]) if counts else 0
@@ -38,6 +40,7 @@ def _histogram(answer: Answer) -> list[tuple[int, int]]:
 
 
 def _staircase(answer: Answer) -> dict[str, Any] | None:
+    """The chart of effective VGPRs against occupancy, which needs one known GPU."""
     arch = answer.get("arch") or ""
     gpu = None if ", " in arch else amd_gpu(arch)
     points: dict[tuple[int, int], list[Answer]] = {}

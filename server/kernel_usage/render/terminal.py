@@ -15,6 +15,7 @@ _SEVERITIES = {"finding-serious": "bold red", "finding-warning": "yellow", "find
 
 
 def to_terminal(document: doc.Document) -> str:
+    """Fits the terminal's width, and has colours only if standard output is a terminal."""
     width = shutil.get_terminal_size((100, 24)).columns
     console = Console(width=width, force_terminal=sys.stdout.isatty(), highlight=False)
     with console.capture() as capture:
@@ -36,14 +37,20 @@ def _print(console: Console, part: doc.Part) -> None:
     elif part.tone in ("plain", "lead"):
         console.print(Text(doc.printable(part.text), _STYLES.get(part.tone, "")))
     else:
-        text = Text(doc.printable(part.text), _STYLES.get(part.tone, ""))
-        if part.tone in _SEVERITIES:
-            text.stylize(_SEVERITIES[part.tone], 0, part.text.index(":"))
-        item = RichTable.grid(padding=(0, 1))
-        item.add_column()
-        item.add_column(overflow="fold")
-        item.add_row("•" if part.tone in _SEVERITIES else "!", text)
-        console.print(item)
+        console.print(_list_item(part))
+
+
+def _list_item(paragraph: doc.Paragraph) -> RichTable:
+    """A finding or a warning. A grid keeps its further lines clear of the bullet."""
+    text = Text(doc.printable(paragraph.text), _STYLES.get(paragraph.tone, ""))
+    is_finding = paragraph.tone in _SEVERITIES
+    if is_finding:  # only the severity, before the colon, is coloured
+        text.stylize(_SEVERITIES[paragraph.tone], 0, paragraph.text.index(":"))
+    item = RichTable.grid(padding=(0, 1))
+    item.add_column()
+    item.add_column(overflow="fold")
+    item.add_row("•" if is_finding else "!", text)
+    return item
 
 
 def _table(table: doc.Table) -> RichTable:
