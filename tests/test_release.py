@@ -15,7 +15,10 @@ from support import DATA, call, cli, contents
 RELEASE = DATA / "release-d42f4c9"
 FORMATS = DATA / "formats"
 # The manual lets wording and labels change.
-WORDING = {"summary", "warnings", "label", "title", "advice", "evidence", "worst", "renamed_from"}
+WORDING = {
+    *("summary", "warnings", "label", "renamed_from", "next_wave", "more"),
+    *("title", "advice", "evidence", "worst"),
+}
 
 
 def released(name, key):

@@ -75,7 +75,10 @@ def test_every_format_of_the_other_answers(form, built):
         ("GemmKernel", "inspect-kernel", built / "kernels.s", "--match", "Gemm"),
         ("5 unchanged", "compare", built / "kernels.s", built / "build.log"),
     ]:
-        assert expected in cli(*arguments, "--format", form).stdout
+        done = cli(*arguments, "--format", form)
+        # The CSV of a comparison has only its changes, so its verdict goes to standard error.
+        is_beside = form == "csv" and arguments[0] == "compare"
+        assert expected in (done.stderr if is_beside else done.stdout)
 
 
 def test_names_stay_text(log, tmp_path):

@@ -52,7 +52,8 @@ def test_a_focus_lists_only_the_affected_and_no_other_section(built):
     assert answer["summary"] == "1 of 5 kernels spill VGPRs."
     assert [kernel["vgpr_spill"] > 0 for kernel in answer["kernels"]] == [True]
     assert not {"counts", "waves", "findings"} & answer.keys()
-    assert "nothing is wrong" in report(built, focus="sgpr_spill")["summary"]
+    summary = report(built, focus="sgpr_spill")["summary"]
+    assert summary.startswith("0 of 5 kernels spill SGPRs. Outside this focus:")
     assert report(built, focus="lds")["kernels"][0]["lds_capacity"] == 65536
 
 

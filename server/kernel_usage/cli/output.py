@@ -62,6 +62,9 @@ def _rendered(
         return to_html(answer)
     if format == "markdown":
         return to_markdown(layout(answer, in_detail=in_detail))
-    for warning in answer["warnings"]:  # a CSV has no place for them
+    # A CSV has no place for these.
+    if "verdict" in answer:
+        print(printable(answer["summary"]), file=sys.stderr)
+    for warning in answer["warnings"]:
         print(f"warning: {printable(warning)}", file=sys.stderr)
     return to_spreadsheet(answer)

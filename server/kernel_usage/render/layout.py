@@ -231,7 +231,7 @@ def _difference(change: Answer) -> str:
     if "same_code" in change:
         moved = ", ".join(f"{kind} {count:+}" for kind, count in change.get("mix", {}).items())
         parts.append(f"instructions {'identical' if change['same_code'] else moved or 'reordered'}")
-    return "; ".join(parts)
+    return "; ".join([*parts, change["note"]] if "note" in change else parts)
 
 
 def _candidates(answer: Answer) -> Document:

@@ -3,12 +3,20 @@
 from pathlib import Path
 from typing import Annotated
 
-from kernel_usage.analysis.budget import Audit, Breach, audit, first_budget, parse_budget
+from kernel_usage.analysis.budget import (
+    Audit,
+    Breach,
+    audit,
+    budget_text,
+    coverage_doubts,
+    first_budget,
+    parse_budget,
+)
 from kernel_usage.analysis.comparison import Verdict
-from kernel_usage.analysis.overview import NO_KERNELS, plural
+from kernel_usage.analysis.overview import plural
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import Evidence
-from kernel_usage.parse.text import read_text
+from kernel_usage.parse.text import text_pieces
 from kernel_usage.runs.caller import Caller
 from kernel_usage.state.folders import host_path
 from kernel_usage.tools.shared import arguments as arg
@@ -41,6 +49,7 @@ def check_budget(
     source: arg.Source,
     budget: Annotated[str, "Path of the TOML file of limits"],
     write: Annotated[bool, "First create that file from today's figures"] = False,
+    partial: Annotated[bool, "A sample or selection of units is meant"] = False,
     arch: arg.SourceArch = None,
     limit: arg.Limit = None,
     offset: arg.Offset = 0,
@@ -49,13 +58,15 @@ def check_budget(
     """A gate for CI: check kernels against limits on spills, scratch, occupancy, LDS and VGPRs."""
     reading = arg.SourceOptions(arch=arch, container=container)
     evidence = load_source(caller, source, reading).evidence
-    doubts = evidence.gaps if evidence.kernels else [*evidence.gaps, NO_KERNELS]
+    doubts = coverage_doubts(evidence, partial)
     path = host_path(budget)
     if write:
         _write_first_budget(path, evidence, doubts)
     if not path.exists():
         raise UsageError(f"There is no budget {path}. `write` makes a first one.")
-    result = audit(parse_budget(read_text(path), budget), evidence.kernels)
+    with path.open("rb") as stream:
+        limits = parse_budget(budget_text(text_pieces(stream), budget), budget)
+    result = audit(limits, evidence.kernels, partial=partial and evidence.subset)
     doubts = [*doubts, *result.doubts]
     verdict: Verdict = "regression" if result.breaches else "inconclusive" if doubts else "ok"
     summary = _summary(verdict, result, evidence)

@@ -73,9 +73,9 @@ def occupancy(
         _at_most(agprs, _MOST_OF_ONE_KIND if has_agprs else 0, "AGPRs", arch)
         _at_most(shared, gpu.lds_per_workgroup, "B of LDS in a workgroup", arch)
         effective = gpu.effective_vgprs(count, agprs)
-        answer = _on_amd(
-            arch, gpu, amd.Usage(effective, sgprs, shared, size or _USUAL_SIZE, waves_per_eu)
-        )
+        threads = size or _USUAL_SIZE
+        usage = amd.Usage(effective, sgprs, shared, threads, waves_per_eu, has_agprs=bool(agprs))
+        answer = _on_amd(arch, gpu, usage)
     else:
         known = ", ".join(NVIDIA_GPUS if arch.startswith("sm_") else AMD_GPUS)
         raise UsageError(f"{arch} is not in the GPU table, which has {known}.")

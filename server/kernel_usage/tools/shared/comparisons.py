@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 from functools import partial
 
 from kernel_usage.analysis.comparison import Change, Status, Verdict, compare
+from kernel_usage.analysis.focus import changes_in_focus, focus_of_request
 from kernel_usage.analysis.overview import plural
 from kernel_usage.analysis.selection import select
 from kernel_usage.runs.caller import Caller
@@ -28,6 +29,7 @@ class ChangeRow(Model):
     mix: Omittable[dict[str, int]] = None
     attributes: Omittable[dict[str, list[str | None]]] = None
     kernel: Omittable[str] = None
+    note: Omittable[str] = None
 
 
 class ComparisonAnswer(Paged, Answer):
@@ -54,10 +56,11 @@ def make_comparison(
         summary += f" Instructions: {sum(same_code):,} of {compared} identical."
 
     to_row = partial(change_row, with_symbol=view.names or caller.lists_everything)
-    shown = page(caller, _listed(result.changes, view), to_row, view.limit, view.offset)
+    listed, hidden = _listed(result.changes, view)
+    shown = page(caller, listed, to_row, view.limit, view.offset)
     return ComparisonAnswer(
         summary=summary,
-        warnings=limited_warnings(caller, result.doubts + result.notes),
+        warnings=limited_warnings(caller, result.doubts + hidden + result.notes),
         verdict=result.verdict,
         counts=counts,
         code={"identical": sum(same_code), "compared": len(same_code)} if same_code else None,
@@ -80,15 +83,18 @@ def change_row(change: Change, with_symbol: bool = False) -> ChangeRow:
         mix=change.mix or None,
         attributes={name: list(values) for name, values in change.attributes.items()} or None,
         kernel=change.kernel.kernel if with_symbol else None,
+        note=change.note,
     )
 
 
-def _listed(changes: list[Change], view: View) -> list[Change]:
-    differing = [change for change in changes if change.status != "same"]
-    if not view.match:
-        return differing
-    matching = set(map(id, select([change.kernel for change in changes], view.match)))
-    return [change for change in differing if id(change.kernel) in matching]
+def _listed(changes: list[Change], view: View) -> tuple[list[Change], list[str]]:
+    """The changes to list, and a warning if the focus hides a regression."""
+    listed = [change for change in changes if change.status != "same"]
+    if view.match:
+        matching = set(map(id, select([change.kernel for change in changes], view.match)))
+        listed = [change for change in listed if id(change.kernel) in matching]
+    focus = view.focus or focus_of_request(view.request or "")
+    return changes_in_focus(listed, focus) if focus else (listed, [])
 
 
 def _lost_own_kernels(before: Loaded, after: Loaded) -> list[str]:
