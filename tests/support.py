@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -146,3 +147,54 @@ def add_endless_unit(project):
     )
     with (project / "library/CMakeLists.txt").open("a") as file:
         file.write("target_compile_options(utility PRIVATE -fconstexpr-steps=2147483647)\n")
+
+
+def append(path, text):
+    with path.open("a") as file:
+        file.write(f"{text}\n")
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+def script(path, text):
+    write(path, f"#!/bin/sh\n{text}\n").chmod(0o755)
+    return path
+
+
+def wrapper(path, before=""):
+    """The real compiler behind a script of the test's."""
+    return script(path, f'{before}\nexec {shlex.quote(need("clang++-22"))} "$@"')
+
+
+def kernel_source(name, lds_floats="1"):
+    """A unit with one kernel, whose LDS tells which value the compiler saw."""
+    return (
+        '#include "mini_tile/launch.hpp"\n'
+        f'extern "C" __global__ void {name}(mini_tile::Arguments a) {{\n'
+        f"    __shared__ float tile[{lds_floats}];\n"
+        "    tile[mini_tile::lane()] = a.in[0];\n"
+        "    __builtin_amdgcn_s_barrier();\n"
+        "    a.out[0] = tile[a.count];\n"
+        "}\n"
+    )
+
+
+def add_probe(project, prologue="", lds_floats="SIZE"):
+    """Adds the target `probe`, with one such unit, and returns its folder."""
+    folder = project / "probe"
+    write(folder / "probe.cpp", f"{prologue}\n{kernel_source('probe', lds_floats)}")
+    cmake = "add_library(probe OBJECT probe.cpp)\ncompile_for_gpu(probe probe.cpp)\n"
+    write(folder / "CMakeLists.txt", cmake)
+    append(project / "CMakeLists.txt", "add_subdirectory(probe)")
+    return folder
+
+
+def probed_size(project, **arguments):
+    """What SIZE was in the compile that the answer comes from."""
+    answer = analyze(project, "probe", **arguments)
+    assert answer["complete"], answer["warnings"]
+    return by_label(answer)["probe"]["lds_size"] // 4

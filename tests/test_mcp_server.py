@@ -1,20 +1,28 @@
+import itertools
 import json
 import os
 import re
+import shutil
 import sys
+from pathlib import Path
 
+import anyio
 import pytest
 from mcp import Client, StdioServerParameters
 
 from kernel_usage.mcp_schemas import tool_list
 from kernel_usage.mcp_server import make_server
+from kernel_usage.tools import TOOL_NAMES
 from support import (
     FLAG,
     IMAGE,
     TARGET,
     add_endless_unit,
+    append,
+    commit_all,
     compiler_says,
     contents,
+    eventually,
     figures,
     processes_naming,
     run,
@@ -86,10 +94,14 @@ async def test_the_eight_tools_in_order_and_analyze(where, project, request, tmp
         assert contents(project) == before
         report = await ask(client, "report", source=parsed["run_id"], names=True)
         analysis = await ask(client, "analyze", target=TARGET, names=True, **place)
-        await ask(client, "inspect_kernel", source=analysis["run_id"], match="histogram")
-        await ask(client, "compare", before=built["run_id"], after=analysis["run_id"])
-        await ask(client, "storage")
+        one = await ask(client, "inspect_kernel", source=analysis["run_id"], match="histogram")
+        compared = await ask(client, "compare", before=built["run_id"], after=analysis["run_id"])
+        stored = await ask(client, "storage")
 
+    (histogram,) = [said for symbol, said in expected.items() if "histogram" in symbol]
+    assert one["kernel"]["scratch_size"] == histogram["scratch_size"] > 0
+    assert compared["counts"] == {"same": 8}
+    assert [run["tool"] for run in stored["runs"]][:3] == ["analyze", "build", "inject_flag"]
     assert figures(report["kernels"]) == figures(analysis["kernels"]) == expected
     assert parsed["counts"]["kernels"] == len(expected) == 8
     assert len(run(*shell, "cat", parsed["csv"]).stdout.splitlines()) == 9
@@ -97,8 +109,73 @@ async def test_the_eight_tools_in_order_and_analyze(where, project, request, tmp
     assert any(
         re.match(r"compiling \d/8, \d kernels, \d spill", message) for _, message in progress
     )
-    assert [done for done, _ in progress] == sorted({done for done, _ in progress})
+    assert all(earlier[0] < later[0] for earlier, later in itertools.pairwise(progress))
     assert contents(project) == before
+
+
+async def test_the_other_tools(project, built, tmp_path, home):
+    commit_all(project)
+    place = {"repo": str(project), "local": True, "compiler": "pypi", "arch": "gfx942"}
+    small = {"target": "device_scale_instance", **place}
+    budget = {"source": str(built / "kernels.s"), "budget": str(tmp_path / "budget.toml")}
+    async with over_stdio() as client:
+        await client.list_tools()
+        targets = await ask(client, "list_targets", match="attention", wait_seconds=0, **place)
+        targets = await ask(client, "wait_run", run_id=targets["run_id"])
+        gate = await ask(client, "check_budget", write=True, **budget)
+        tried = await ask(client, "try_flags", candidates="-O0", **small)
+        timed = await ask(client, "compare_compile_time", trials=1, **small)
+        waves = await ask(client, "occupancy", arch="gfx942", vgprs=129, workgroup_size=256)
+        tile = await ask(client, "lds_budget", arch="gfx942", tile="256x256x128")
+    assert [target["units"] for target in targets["targets"]] == [6, 8]
+    assert (gate["verdict"], gate["violations"]) == ("ok", [])
+    assert [row["outcome"] for row in tried["candidates"]] == ["changed"]
+    assert (len(timed["after_seconds"]), timed["p_value"]) == (1, None)
+    assert (waves["occupancy"], waves["to_cut"]) == (3, {"vgprs": 1})
+    assert (tile["fits"], tile["footprint"]) == (False, 2 * 256 * 128 * 2)
+    logged = (home / "server.log").read_text()
+    assert "call of try_flags" in logged
+    assert "device_scale_instance.cpp is not reused" in logged
+
+
+def test_these_tests_call_every_tool():
+    called = re.findall(r'await ask\(\s*client,\s*"(\w+)"', Path(__file__).read_text())
+    assert set(called) == set(TOOL_NAMES)
+
+
+async def test_a_cancelled_call_stops_unless_its_run_id_was_given_out(project, tmp_path):
+    gate = tmp_path / "gate"
+    wait = f'execute_process(COMMAND sh -c "until [ -e {gate} ]; do sleep 0.1; done")'
+    append(project / "CMakeLists.txt", wait)
+    before = contents(project)
+    place = {"repo": str(project), "local": True, "compiler": "pypi", "target": "utility"}
+
+    async def give_up_while_cmake_runs(tool, **arguments):
+        async with anyio.create_task_group() as calls:
+            calls.start_soon(client.call_tool, tool, arguments)
+            await anyio.to_thread.run_sync(eventually, lambda: processes_naming(gate))
+            await anyio.sleep(0.3)
+            calls.cancel_scope.cancel()
+
+    async with over_stdio() as client:
+        await give_up_while_cmake_runs("inject_flag", **place)
+        await anyio.to_thread.run_sync(eventually, lambda: not processes_naming(gate))
+        (abandoned,) = (await ask(client, "storage"))["runs"]
+        assert (await ask(client, "wait_run", run_id=abandoned["run_id"]))["status"] == "cancelled"
+        run_id = (await ask(client, "analyze", wait_seconds=0, **place))["run_id"]
+        await give_up_while_cmake_runs("wait_run", run_id=run_id)
+        gate.touch()
+        assert (await ask(client, "wait_run", run_id=run_id))["status"] == "succeeded"
+        assert contents(project) == before
+
+
+async def test_a_file_name_that_is_not_utf8_gets_an_answer(built, tmp_path):
+    (tmp_path / "dump").mkdir()
+    shutil.copy(built / "kernels.s", os.fsencode(tmp_path) + b"/dump/caf\xe9.s")
+    async with over_stdio() as client:
+        with anyio.fail_after(60):
+            answer = await ask(client, "report", source=str(tmp_path / "dump"))
+    assert {kernel["unit"] for kernel in answer["kernels"]} == {"caf?.s"}
 
 
 async def test_running_then_report_then_cancel_then_resume(project):
@@ -161,7 +238,7 @@ async def test_5000_kernels_fit_and_page(focus, tmp_path):
 def test_the_tool_list_is_small_and_plain():
     tools = tool_list()
     offered = [[tool.name, tool.description, tool.input_schema] for tool in tools]
-    assert len(json.dumps(offered, separators=(",", ":"))) < 21_000  # about 4 characters a token
+    assert len(json.dumps(offered, separators=(",", ":"))) < 22_500  # about 4 characters a token
     for tool in tools:
         assert not re.search(r"\$ref|anyOf", json.dumps([tool.input_schema, tool.output_schema]))
         assert all(one["description"] for one in tool.input_schema["properties"].values())

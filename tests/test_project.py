@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from kernel_usage.tools import TOOL_NAMES
-from support import ROOT, TARGET, analyze, cli, commit_all, oldest_python, run
+from support import ROOT, TARGET, analyze, cli, commit_all, edit, oldest_python, run
 
 PACKAGE = ROOT / "server/kernel_usage"
 # A layer may import those in the rows above its own.
@@ -93,14 +93,19 @@ def test_the_manuals_examples_print_what_it_shows():
         assert cli(*shlex.split(command)).stdout.splitlines()[0] == shown
 
 
-@pytest.mark.parametrize("form", ["wheel", "git"])
-def test_installed_elsewhere_it_runs_the_main_job(form, tmp_path):
+def copy_of_the_package(tmp_path):
     source = tmp_path / "source"
     shutil.copytree(
         ROOT / "server", source / "server", ignore=shutil.ignore_patterns("__pycache__")
     )
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, source)
+    return source
+
+
+@pytest.mark.parametrize("form", ["wheel", "git"])
+def test_installed_elsewhere_it_runs_the_main_job(form, tmp_path):
+    source = copy_of_the_package(tmp_path)
     commit_all(source)
     requirement = f"git+{source.as_uri()}"
     if form == "wheel":
@@ -114,3 +119,33 @@ def test_installed_elsewhere_it_runs_the_main_job(form, tmp_path):
     assert (
         "8 kernels on gfx942" in run(*command, "--arch=gfx942", "--format=html", cwd=sample).stdout
     )
+
+
+def test_the_marketplace_offers_this_folder_as_the_plugin():
+    plugin = json.loads((ROOT / ".claude-plugin/plugin.json").read_text())
+    (offered,) = json.loads((ROOT / ".claude-plugin/marketplace.json").read_text())["plugins"]
+    assert (offered["name"], (ROOT / offered["source"]).resolve()) == (plugin["name"], ROOT)
+
+
+def test_the_plugins_command_runs_the_code_as_it_is_now(tmp_path):
+    source = copy_of_the_package(tmp_path)
+    server = json.loads((ROOT / ".mcp.json").read_text())["mcpServers"]["kernel-usage"]
+    *launch, _ = (word.replace("${CLAUDE_PLUGIN_ROOT}", str(source)) for word in server["args"])
+    command = [TOOLS / server["command"], "--python", sys.executable, *launch, "--help"]
+    assert "Start with" in run(*command).stdout
+    edit(source / "server/kernel_usage/cli/main.py", "Start with", "Begin with")
+    assert "Begin with" in run(*command).stdout
+
+
+def test_each_public_function_and_class_says_what_it_is_for():
+    def undocumented(scope):
+        for node in scope.body:
+            if isinstance(node, ast.FunctionDef | ast.ClassDef) and not node.name.startswith("_"):
+                if not ast.get_docstring(node):
+                    yield node.name
+                if isinstance(node, ast.ClassDef):
+                    yield from undocumented(node)
+
+    paths = [path for path in PACKAGE.rglob("*.py") if "sample" not in path.parts]
+    found = {str(path): list(undocumented(ast.parse(path.read_text()))) for path in paths}
+    assert {name: missing for name, missing in found.items() if missing} == {}

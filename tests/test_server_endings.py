@@ -7,10 +7,20 @@ import random
 import signal
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support import COMMAND, TARGET, add_endless_unit, call, contents, eventually, processes_naming
+from support import (
+    COMMAND,
+    TARGET,
+    add_endless_unit,
+    analyze,
+    call,
+    contents,
+    eventually,
+    processes_naming,
+)
 
 
 class Server:
@@ -98,3 +108,16 @@ def test_a_kill_at_a_random_moment_of_a_full_build(seed, project, clang, home):
     again = call("build", repo=project, target=TARGET, mode="full", local=True, compiler=clang)
     assert (again["status"], again["counts"]["kernels"]) == ("succeeded", 8)
     assert contents(project) == before
+
+
+def test_compilers_and_their_files_end_with_a_worker_that_is_killed_alone(project, home):
+    add_endless_unit(project)
+    endless = project / "library/zz_endless.cpp"
+    with ThreadPoolExecutor() as pool:
+        building = pool.submit(analyze, project, "utility")
+        compiler = eventually(lambda: processes_naming(endless))[0]
+        assert list(home.glob("cache/scratch/*/*"))
+        os.kill(os.getsid(int(compiler)), signal.SIGKILL)  # the worker leads the session
+        answer = building.result()
+    assert "The build process ended" in answer["errors"][0]
+    assert (processes_naming(endless), list(home.glob("cache/scratch/*"))) == ([], [])

@@ -23,12 +23,15 @@ def add_arguments(parser):
     parser.add_argument("--compiler", default="clang++", help="one that can link HIP code")
     parser.add_argument("--arch", default="gfx942")
     parser.add_argument("--only", help="build only the units whose file name has this text")
-    parser.add_argument("--second", help="another target, to see that nothing is configured again")
+    parser.add_argument("--second", help="another target, to see what that adds")
     parser.add_argument("-D", dest="options", action="append", default=[], metavar="NAME=VALUE")
 
 
 def run(arguments):
-    with tempfile.TemporaryDirectory() as folder, _container(arguments.image, folder) as container:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        container_of(arguments.image, folder) as container,
+    ):
         # A copy, because both sides edit it.
         project = Path(folder, "project")
         shutil.copytree(arguments.repo, project, ignore=shutil.ignore_patterns(".git"))
@@ -101,11 +104,12 @@ def _recipe(arguments, project, container, timed):
 
 
 @contextlib.contextmanager
-def _container(image, folder):
+def container_of(image, folder):
     if image is None:
         yield None
         return
-    options = ["--detach", "--init", "--network=none", f"--volume={folder}:{folder}:ro"]
+    options = ["--detach", "--init", "--network=none", "--memory=8g"]
+    options.append(f"--volume={folder}:{folder}:ro")
     container = measure(["docker", "run", *options, image, "sleep", "infinity"]).output.strip()
     try:
         yield container

@@ -20,27 +20,37 @@ class Measured:
     output: str
 
 
+class MemoryWatch:
+    """Follows the most that a process, its descendants and a container hold at one moment."""
+
+    def __init__(self, process_id, container_id):
+        self.peak_bytes = 0
+        self._watched, self._ended = (process_id, container_id), threading.Event()
+
+    def __enter__(self):
+        threading.Thread(target=self._follow).start()
+        return self
+
+    def __exit__(self, *exception):
+        self._ended.set()
+
+    def _follow(self):
+        while not self._ended.wait(0.1):
+            self.peak_bytes = max(self.peak_bytes, _resident_bytes(*self._watched))
+
+
 def measure(command, container_id=None, statuses=(0,)):
-    """Memory is the most that its processes, and the container's, held at one moment."""
-    peak, ended = 0, threading.Event()
-
-    def follow():
-        nonlocal peak
-        while not ended.wait(0.1):
-            peak = max(peak, _resident_bytes(process.pid, container_id))
-
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         began = time.monotonic()
         process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=errors)
-        threading.Thread(target=follow).start()
-        process.wait()
+        with MemoryWatch(process.pid, container_id) as memory:
+            process.wait()
         seconds = time.monotonic() - began
-        ended.set()
         output.seek(0)
         errors.seek(0)
         if process.returncode not in statuses:
             sys.exit(f"{command} failed:\n{output.read()[-2000:]}{errors.read()[-2000:]}")
-        return Measured(seconds, peak, output.read())
+        return Measured(seconds, memory.peak_bytes, output.read())
 
 
 def best_of(count, command):

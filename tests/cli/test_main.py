@@ -1,14 +1,28 @@
 import csv
 import gzip
 import json
+import os
 import re
+import shlex
 import signal
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
 from kernel_usage.tools import TOOL_NAMES
-from support import COMMAND, TARGET, add_endless_unit, cli, eventually, processes_naming
+from support import (
+    COMMAND,
+    TARGET,
+    add_endless_unit,
+    append,
+    call,
+    cli,
+    eventually,
+    processes_naming,
+    run,
+)
 from synthetic import write_log
 
 
@@ -37,7 +51,8 @@ def test_result_on_stdout_and_progress_on_stderr(project):
 def test_tables_fit_100_columns_and_cut_nothing(focus, tmp_path):
     log = write_log(tmp_path / "log", 600)
     table = cli("report", log, "--arch", "gfx942", *focus).stdout
-    assert max(map(len, table.splitlines())) <= 100
+    # A command stays on one line, so that it can be copied.
+    assert max(len(line) for line in table.splitlines() if "kernel-usage " not in line) <= 100
     assert "…" not in table
     assert "--offset 15" in table
     assert len(cli("report", log, "--format", "csv").stdout.splitlines()) == 601
@@ -108,3 +123,70 @@ def test_ctrl_c_and_a_cancel_from_another_process(project):
                 assert cli("cancel-run", run_id).returncode == 0
             assert b"Traceback" not in process.communicate()[0]
         assert (process.returncode, processes_naming(endless)) == (status, [])
+
+
+def test_the_help_is_grouped_with_the_usual_commands_first():
+    listed = cli("--help").stdout
+    assert re.search(r"Start here:\n +analyze .*\n +list-targets .*\n +report ", listed)
+    assert listed.index("Start here") < listed.index("Step by step") < listed.index("inject-flag")
+    options = cli("analyze", "--help").stdout
+    assert re.search(r"--local +Use this machine", options)
+    assert "Did you mean analyze" in cli("analyse").stderr
+
+
+def test_a_shell_completes_commands_options_choices_and_run_ids(built):
+    run_id = call("parse_log", source=built / "kernels.s")["run_id"]
+
+    def completed(*words):
+        program = (
+            'eval "$(kernel-usage completion bash)"\n'
+            f"COMP_WORDS=(kernel-usage {shlex.join(words)})\n"
+            f"COMP_CWORD={len(words)}\n"
+            '_kernel_usage_completion kernel-usage; echo "${COMPREPLY[@]}"'
+        )
+        path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        return run("bash", "-c", program, env={**os.environ, "PATH": path}).stdout.split()
+
+    assert completed("ins") == ["inspect-kernel"]
+    assert completed("analyze", "t", "--aga") == ["--against"]
+    assert completed("report", "x", "--focus", "oc") == ["occupancy"]
+    assert completed("report", "run-") == [run_id]
+
+
+def test_a_first_argument_is_a_flag_too(project, container_name):
+    assert str(project) in cli("verify-repo", "--repo", project).stdout
+    for spelling in ([container_name], ["--container", container_name]):
+        assert f"no container {container_name}" in cli("storage", *spelling).stderr
+    assert "not both" in cli("verify-repo", project, "--repo", project).stderr
+
+
+def test_a_run_is_named_at_its_start_and_its_end_with_a_next_command_that_works(project):
+    done = cli("analyze", TARGET, "--repo", project, "--local", "--compiler", "pypi")
+    (run_id,) = re.findall(r"\AStarted (run-\w+)\.", done.stderr)
+    *_, last_but_one, last = done.stdout.splitlines()
+    assert (last_but_one, "build.log" in done.stdout) == (f"Run: {run_id}", False)
+    program, *arguments = shlex.split(last.removeprefix("Next: "))
+    following = cli(*arguments)
+    assert (program, following.returncode) == ("kernel-usage", 0)
+    assert following.stdout.startswith("reference_sum: ")
+
+
+def test_the_command_for_more_gives_the_very_next_rows(tmp_path):
+    first = ["report", write_log(tmp_path / "log", 40), "--arch", "gfx942", "--format", "json"]
+    everything = json.loads(cli(*first).stdout)["kernels"]
+    more = json.loads(cli(*first, "--limit", 5).stdout)["more"]
+    assert (
+        json.loads(cli(*shlex.split(more)[1:], "--format=json").stdout)["kernels"]
+        == everything[5:10]
+    )
+
+
+def test_verbose_logs_the_commands_and_why_nothing_was_reused(project):
+    command = ["analyze", "utility", "--repo", project, "--local", "--compiler", "pypi"]
+    assert "running " not in cli(*command).stderr
+    append(project / "include/mini_tile/launch.hpp", "// changed")
+    append(project / "library/CMakeLists.txt", "# changed")
+    logged = cli(*command, "--verbose").stderr
+    assert "configuring, because library/CMakeLists.txt changed" in logged
+    assert re.search(r"reference\.cpp is not reused: \S+/launch\.hpp\b.* changed", logged)
+    assert re.search(r"running \S+clang\+\+ .*--cuda-device-only.*reference\.cpp", logged)

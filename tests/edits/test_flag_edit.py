@@ -173,3 +173,27 @@ def test_a_kill_at_each_step_is_repaired(is_guarded, project, home):
         assert contents(project) == before
     assert 12 < step < 98
     assert is_guarded or seen_edited > 8
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda text: text[:40], lambda text: text.replace('"owner"', '"other"'), lambda text: "[]"],
+    ids=["truncated", "key missing", "no object"],
+)
+def test_the_lines_of_a_damaged_journal_are_found_by_their_marks(damage, project, home):
+    before = contents(project)
+    edit_id = inject(project)["edit_id"]
+    entry = home / f"edits/{edit_id}.json"
+    entry.write_text(damage(entry.read_text()))
+    assert f"{edit_id} is damaged" in call("verify_repo", repo=project)["warnings"][0]
+    assert len(call("revert_flag", repo=project)["restored"]) == 2
+    assert contents(project) == before
+    assert call("verify_repo", repo=project)["warnings"] == []
+
+
+def test_an_edit_of_a_later_release_is_left_to_it(project, home):
+    entry = home / f"edits/{inject(project)['edit_id']}.json"
+    edited = contents(project)
+    edit(entry, '"format": 1', '"format": 2')
+    assert call("revert_flag", repo=project)["restored"] == []
+    assert (contents(project), entry.exists()) == (edited, True)

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from kernel_usage.machines import docker_machine
 from kernel_usage.machines.containers import default_container_name, gpu_settings
 from kernel_usage.model.errors import UsageError
 from support import (
@@ -22,6 +23,7 @@ from support import (
     eventually,
     processes_naming,
     run,
+    script,
 )
 
 
@@ -52,6 +54,9 @@ def test_missing_then_created_then_stopped(project, container_name):
     )
     answer = call("resolve_container", repo=project, image=IMAGE)
     assert (answer["status"], answer["container_path"]) == ("ready", "/workspace")
+    assert call("wait_run", run_id=answer["run_id"])["status"] == "ready"
+    label = run("docker", "inspect", "--format={{(index .Mounts 0).Mode}}", container_name)
+    assert label.stdout.strip() == "z"
     run("docker", "kill", container_name)
     assert "was started" in call("resolve_container", repo=project)["summary"]
     assert (
@@ -172,3 +177,27 @@ def test_a_lost_daemon(project, start_container, tmp_path_factory):
             inside(project, container=name)
     eventually(lambda: not processes_naming(endless))
     gc.collect()
+
+
+def test_podmans_socket_is_found(tmp_path_factory, container_name, monkeypatch):
+    """Podman speaks Docker's API, so a relay to the engine stands at its place."""
+    runtime = tmp_path_factory.mktemp("r")
+    (runtime / "podman").mkdir()
+    with relay_to_docker(runtime / "podman/podman.sock"):
+        monkeypatch.delenv("DOCKER_HOST", raising=False)
+        monkeypatch.setenv("XDG_RUNTIME_DIR", str(runtime))
+        rootless = [path for path in docker_machine.engine_sockets() if str(runtime) in path]
+        monkeypatch.setattr(docker_machine, "engine_sockets", lambda: rootless)
+        with docker_machine.docker_api() as api:
+            assert api._custom_adapter.socket_path == f"{runtime}/podman/podman.sock"
+            assert api.ping()
+
+
+def test_the_second_compiler_of_amds_images_is_named(project, start_container, tmp_path):
+    for folder in ("rocm", "second"):
+        script(tmp_path / folder / "clang++", 'exec /usr/bin/clang++-17 "$@"')
+    mounts = (f"{tmp_path}/rocm:/opt/rocm/llvm/bin", f"{tmp_path}/second:/llvm-project/build/bin")
+    start_container(f"-v={project}:/src", *(f"-v={mount}" for mount in mounts))
+    answer = inside(project)
+    assert "/opt/rocm/llvm/bin/clang++" in answer["compiler"]
+    assert "second compiler, /llvm-project/build/bin/clang++" in answer["warnings"][0]

@@ -14,7 +14,7 @@ import pytest
 from kernel_usage.model.errors import UsageError
 from kernel_usage.runs.caller import Caller
 from kernel_usage.tools import load_tool
-from support import call, run
+from support import call, eventually, run
 
 MEDIA = "application/vnd.docker."
 MANIFEST = f"{MEDIA}distribution.manifest.v2+json"
@@ -48,7 +48,15 @@ def image_files():
 
 
 @pytest.fixture
-def registry():
+def may_finish():
+    """While it is clear, the registry holds back the image's layer."""
+    event = threading.Event()
+    event.set()
+    return event
+
+
+@pytest.fixture
+def registry(may_finish):
     files = image_files()
 
     class Handler(BaseHTTPRequestHandler):
@@ -58,6 +66,10 @@ def registry():
             self.send_header("Content-Type", MANIFEST)
             self.send_header("Content-Length", str(len(body or b"")))
             self.end_headers()
+            if len(body or b"") > 1 << 20 and self.command == "GET":
+                self.wfile.write(body[: 2 << 20])
+                body = body[2 << 20 :]
+                may_finish.wait(60)
             self.wfile.write(body if body and self.command == "GET" else b"")
 
         def do_HEAD(self):
@@ -71,7 +83,7 @@ def registry():
 
 def test_a_pull_shows_progress_and_a_failed_start_leaves_nothing(registry, project, container_name):
     told = []
-    caller = Caller(lambda message, done, total: told.append(message))
+    caller = Caller(on_progress=lambda message, done, total: told.append(message))
     with pytest.raises(UsageError, match="could not be pulled"):
         call("resolve_container", repo=project, image=f"{registry}:absent")
     with pytest.raises(UsageError, match=r"stops at once.*sleep"):
@@ -79,5 +91,22 @@ def test_a_pull_shows_progress_and_a_failed_start_leaves_nothing(registry, proje
             caller, {"repo": str(project), "image": f"{registry}:good"}
         )
     run("docker", "rmi", f"{registry}:good")
-    assert told[-1].endswith("of 3 MiB")
+    assert told[-1].startswith(f"pulling {registry}:good")
     assert call("resolve_container", repo=project)["status"] == "needs_image"
+
+
+def test_a_long_pull_answers_running_and_wait_run_takes_over(
+    registry, may_finish, project, container_name
+):
+    def ask(tool, **arguments):
+        return load_tool(tool).call(Caller(), arguments)
+
+    may_finish.clear()
+    answer = ask("resolve_container", repo=str(project), image=f"{registry}:good", wait_seconds=0)
+    assert (answer["status"], answer["container"]) == ("running", container_name)
+    waiting = {"run_id": answer["run_id"], "wait_seconds": 0.1}
+    assert eventually(lambda: ask("wait_run", **waiting)["progress"]["total"]) == 3
+    may_finish.set()
+    with pytest.raises(UsageError, match="stops at once"):
+        ask("wait_run", run_id=answer["run_id"])
+    run("docker", "rmi", f"{registry}:good")

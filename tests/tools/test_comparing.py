@@ -15,6 +15,7 @@ from support import (
     edit,
     git,
     need,
+    wrapper,
 )
 
 HEADER = "include/mini_tile/attention.hpp"
@@ -168,5 +169,14 @@ def test_compile_time_counts_functions_and_one_trial_is_never_significant(projec
     assert (answer["significant"], answer["p_value"]) == (False, None)
     before, after = answer["functions"]["instantiated_functions"]
     assert after - before == 100
-    answer = analyze(project, "utility", tool="compare_compile_time", trials=3)
-    assert (len(answer["after_seconds"]), answer["p_value"] >= 0.25) == (3, True)
+
+
+def test_a_compile_that_is_slower_in_every_trial_is_significant(project, tmp_path):
+    """A script around the compiler adds far more time than the machine's noise can."""
+    commit_all(project)
+    delay = f'case "$*" in *device-only*{project}/*) sleep 1.5;; esac'
+    slower = {"compiler": wrapper(tmp_path / "clang++", delay), "trials": 6}
+    answer = analyze(project, "device_scale_instance", tool="compare_compile_time", **slower)
+    assert (answer["p_value"], answer["significant"]) == (2 / 2**6, True)
+    assert min(answer["after_seconds"]) >= 1.5
+    assert answer["median_change_percent"] > 0

@@ -1,7 +1,7 @@
 import pytest
 
 from kernel_usage.model.errors import UsageError
-from support import analyze
+from support import analyze, append
 
 
 def tried(project, *candidates, **arguments):
@@ -53,3 +53,10 @@ def test_a_compiler_that_drops_options_proves_nothing(project, clang, tmp_path):
 def test_what_is_no_flag_is_refused(candidate, project):
     with pytest.raises(UsageError):
         tried(project, candidate)
+
+
+def test_a_static_assert_that_sounds_like_the_driver_is_no_unknown_option(project):
+    refusal = '#ifdef WIDE\nstatic_assert(false, "unsupported argument: unknown argument");\n#endif'
+    append(project / "example/gemm/gemm_xdl.cpp", refusal)
+    rows = tried(project, "-DWIDE", "-fno-such-flag")["candidates"]
+    assert [row["outcome"] for row in rows] == ["failed", "unknown_option"]

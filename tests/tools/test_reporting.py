@@ -87,3 +87,14 @@ def test_parse_log_writes_nothing_into_a_checkout(built, project, home):
     assert Path(answer["markdown"]).is_relative_to(home)
     assert contents(project) == before
     assert call("report", source=answer["run_id"])["kernels"] == report(built)["kernels"]
+
+
+def test_parse_log_replaces_its_own_reports_and_no_other_file(built, tmp_path, home):
+    log = shutil.copy(built / "build.log", tmp_path)
+    for _ in range(2):
+        assert call("parse_log", source=log)["csv"] == str(tmp_path / "build_report.csv")
+    (tmp_path / "build_report.md").write_text("My notes")
+    answer = call("parse_log", source=log, arch="gfx942")
+    assert (tmp_path / "build_report.md").read_text() == "My notes"
+    assert Path(answer["markdown"]).is_relative_to(home)
+    assert "none of ours" in answer["warnings"][-1]

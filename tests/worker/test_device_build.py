@@ -1,7 +1,6 @@
 """A stale figure is the worst fault: each kind of change must show in the next answer."""
 
 import os
-import shlex
 import shutil
 
 import pytest
@@ -9,7 +8,9 @@ import pytest
 from kernel_usage.model.errors import UsageError
 from support import (
     PYPI_CLANG,
+    add_probe,
     analyze,
+    append,
     by_label,
     call,
     cli,
@@ -18,7 +19,11 @@ from support import (
     contents,
     edit,
     figures,
+    kernel_source,
     need,
+    probed_size,
+    wrapper,
+    write,
 )
 
 HEADER = "include/mini_tile/attention.hpp"
@@ -27,13 +32,6 @@ NEW_KERNEL = '#include "mini_tile/launch.hpp"\nextern "C" __global__ void {}() {
 
 def lds(answer, label="attention_d32"):
     return by_label(answer)[label]["lds_size"]
-
-
-def wrapper(path, script=""):
-    """The real compiler behind a script of the test's."""
-    path.write_text(f'#!/bin/sh\n{script}\nexec {shlex.quote(need("clang++-22"))} "$@"\n')
-    path.chmod(0o755)
-    return path
 
 
 def test_shared_headers_and_the_cache_leave_code_and_figures_as_they_are(project, home, tmp_path):
@@ -50,7 +48,7 @@ def test_shared_headers_and_the_cache_leave_code_and_figures_as_they_are(project
     assert figures(cold["kernels"]) == compiler_says(log)
     same = call("compare", before=cold["run_id"], after=tmp_path / "plain")
     assert same["code"] == {"identical": 8, "compared": 8}
-    assert "configure" not in analyze(project, "example_gemm_xdl")["seconds"]
+    assert "configure" not in analyze(project, "attention_instances")["seconds"]
     assert contents(project) == before
 
 
@@ -130,6 +128,7 @@ def test_a_file_that_is_only_asked_for_or_that_cmake_reads(project):
 
 
 def test_a_report_saved_in_the_checkout_configures_nothing(project):
+    append(project / "CMakeLists.txt", "file(GLOB everything *)")
     run_id = analyze(project, "utility")["run_id"]
     for form in ("json", "csv"):
         (project / f"saved.{form}").write_text(cli("report", run_id, "--format", form).stdout)
@@ -152,8 +151,10 @@ def test_a_file_edited_during_its_compile_is_not_trusted(name, project, tmp_path
     source = tmp_path / name
     script = f'case "$*" in *device-only*) mkdir {tmp_path}/once 2>&- && echo >>{source};; esac'
     compiler = wrapper(tmp_path / "clang++", script)
-    assert (
-        "changed during the build" in analyze(project, "utility", compiler=compiler)["warnings"][0]
+    answer = analyze(project, "utility", compiler=compiler)
+    assert (answer["complete"], answer["warnings"][0]) == (
+        False,
+        f"{source} changed during the build. Run it again.",
     )
     assert analyze(project, "utility", compiler=compiler)["units"]["compiled"] == 1
 
@@ -194,6 +195,32 @@ def test_only_and_sample_say_that_they_are_not_the_whole(project):
     answer = analyze(project, only=["*dropout*", "reference"])
     assert (answer["total"], answer["subset"]) == (5, True)
     assert "4 of 8 units" in answer["warnings"][0]
-    assert "sample" in analyze(project, sample=3)["warnings"][0]
+    sampled = analyze(project, sample=3)
+    assert (sampled["units"]["total"], "3 of 8 units" in sampled["warnings"][0]) == (3, True)
     with pytest.raises(UsageError, match="matches none of the 8 units"):
         analyze(project, only=["nothing"])
+
+
+def test_the_shared_header_is_used_and_one_without_a_guard_counts_once(project, tmp_path):
+    twice = "#ifdef SIZE\n#undef SIZE\n#define SIZE 128\n#else\n#define SIZE 64\n#endif\n"
+    write(project / "include/unguarded.hpp", twice)
+    for number in range(4):
+        source = f'#include "unguarded.hpp"\n{kernel_source(f"sized_{number}", "SIZE")}'
+        write(project / f"library/sized_{number}.cpp", source)
+    compiler = wrapper(tmp_path / "clang++", f'echo "$*" >> {tmp_path}/commands')
+    answer = analyze(project, "utility", compiler=compiler, only=["sized"])
+    assert [kernel["lds_size"] for kernel in answer["kernels"]] == [4 * 64] * 4
+    commands = (tmp_path / "commands").read_text().splitlines()
+    compiles = [line for line in commands if "sized_" in line]
+    assert ["-include-pch" in line for line in compiles] == [True] * 4
+    assert {kernel["source"].rpartition("/")[2][7:] for kernel in answer["kernels"]} == {".cpp:3:1"}
+
+
+def test_extra_flags_come_last_and_are_checked(project):
+    append(add_probe(project) / "CMakeLists.txt", "target_compile_options(probe PRIVATE -DSIZE=8)")
+    assert probed_size(project) == 8
+    assert probed_size(project, extra_flags=["-USIZE -DSIZE=16"]) == 16
+    with pytest.raises(UsageError, match="not a code generation flag"):
+        probed_size(project, extra_flags=["-fplugin=x.so"])
+    with pytest.raises(UsageError, match="need `mode` device"):
+        probed_size(project, extra_flags=["-O1"], mode="full")

@@ -1,7 +1,7 @@
 import pytest
 
 from kernel_usage.model.errors import UsageError
-from support import TARGET, analyze, by_label, commit_all, contents, edit, figures
+from support import TARGET, analyze, append, commit_all, contents, edit, figures
 
 
 def test_both_modes_agree_and_a_repeat_reports_every_kernel(project, clang):
@@ -30,16 +30,6 @@ def test_only_and_a_target_made_before_an_early_return(project, clang):
     assert analyze(project, TARGET, compiler=clang, mode="full", only=["d32"])["total"] == 2
 
 
-def test_link_time_code_comes_from_the_binary(project, clang):
-    link = "--hip-link -fgpu-rdc -nogpulib -no-hip-rt --offload-arch=gfx942"
-    rdc = f"add_compile_options(-fgpu-rdc)\nadd_link_options({link})\ninclude_directories"
-    edit(project / "CMakeLists.txt", "include_directories", rdc)
-    assert "`mode` full" in analyze(project, "example_gemm_xdl", compiler=clang)["errors"][0]
-    answer = analyze(project, "example_gemm_xdl", compiler=clang, mode="full")
-    assert answer["status"] == "succeeded", answer["errors"]
-    assert 65536 in [kernel["lds_size"] for kernel in by_label(answer).values()]
-
-
 def test_going_back_to_a_target_does_not_configure(project, clang):
     for target in ("attention_instances", "utility", "attention_instances"):
         answer = analyze(project, target, compiler=clang, mode="full", sample=1)
@@ -61,3 +51,11 @@ def test_against_a_revision(project, clang):
 def test_the_pypi_compiler_cannot_link(project):
     with pytest.raises(UsageError, match="only the device side"):
         analyze(project, mode="full")
+
+
+def test_a_tree_that_ninja_cannot_load_is_made_again(project, clang, home):
+    analyze(project, "utility", compiler=clang, mode="full")
+    (ninja_file,) = home.rglob("build.ninja")
+    append(ninja_file, "build twice twice: phony")
+    answer = analyze(project, "utility", compiler=clang, mode="full")
+    assert (answer["total"], "it was broken" in answer["warnings"][0]) == (2, True)

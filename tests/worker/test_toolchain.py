@@ -5,7 +5,8 @@ import os
 import pytest
 
 from kernel_usage.model.errors import UsageError
-from support import analyze, call
+from kernel_usage.model.failures import BuildError, FailureKind
+from support import DATA, analyze, call, compile_device, need
 
 AGENT = "*******\nAgent {}\n*******\n  Name:   {}\n  Compute Unit:   {}\n      Name:   {}\n"
 
@@ -54,3 +55,26 @@ def test_rocm_comes_before_other_compilers(project, clang, tmp_path, monkeypatch
 def test_a_wrong_compiler(compiler, message, project):
     with pytest.raises(UsageError, match=message):
         analyze(project, compiler=compiler)
+
+
+def test_a_compiler_that_is_too_old_for_the_gpu_is_told_so(project, clang):
+    with pytest.raises(BuildError, match=r"too old for gfx950\. Give \S+ as `compiler`") as refusal:
+        analyze(project, compiler=need("clang++-19"), arch="gfx950")
+    assert refusal.value.kind is FailureKind.UNSUPPORTED_GPU
+    with pytest.raises(UsageError, match="does not know gfx1399"):
+        analyze(project, compiler=clang, arch="gfx1399")
+
+
+def test_a_generic_target_builds(project):
+    answer = analyze(project, "example_gemm_wmma", arch="gfx11-generic", only=["wmma"])
+    assert (answer["arch"], answer["warnings"][1:]) == ("gfx11-generic", [])
+    assert answer["kernels"][0]["limiters"] is not None
+
+
+def test_ir_goes_to_the_newest_compiler_even_if_an_older_llc_is_installed(tmp_path, monkeypatch):
+    compile_device(DATA / "kernels.hip", tmp_path / "k.ll", "-emit-llvm")
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/llc-19").symlink_to(need("llc-19"))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    answer = call("report", source=tmp_path / "k.ll")
+    assert (answer["total"], "pypi-clang++" in answer["warnings"][0]) == (5, True)

@@ -4,54 +4,32 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from kernel_usage.model.errors import UsageError
-from support import TARGET, analyze, call, contents, edit, need
+from support import (
+    TARGET,
+    add_probe,
+    analyze,
+    append,
+    call,
+    contents,
+    edit,
+    probed_size,
+    script,
+    write,
+)
 
 
 def test_targets_with_their_unit_counts(project):
     answer = call("list_targets", repo=project, local=True, compiler="pypi", arch="gfx942")
     assert {target["name"]: target["units"] for target in answer["targets"]} == {
         "attention_instances": 6,
+        "device_operations": 2,
+        "device_scale_instance": 1,
+        "device_shift_instance": 1,
         "example_gemm_xdl": 2,
+        "test_scale": 3,
         TARGET: 8,
         "utility": 1,
     }
-
-
-def test_an_unknown_target_gets_near_matches_or_the_reason(project):
-    edit(
-        project / "example/gemm/CMakeLists.txt",
-        "endforeach()",
-        "endforeach()\nadd_example_executable(other_wmma gemm_wmma.cpp)",
-    )
-    for name in ("tile_example_atention", "attention"):
-        with pytest.raises(UsageError, match=f"Did you mean .*{TARGET}.*list_targets"):
-            analyze(project, name)
-    for name in ("other_wmma", "example_gemm_wmma"):
-        with pytest.raises(UsageError, match="WMMA kernels need a gfx11 or gfx12"):
-            analyze(project, name)
-    assert analyze(project, "example_gemm_wmma", arch="gfx1100")["arch"] == "gfx1100"
-
-
-def test_a_failed_googletest_download_is_recovered_from(project, tmp_path):
-    need("git")
-    with (project / "CMakeLists.txt").open("a") as file:
-        file.write(
-            "include(CTest)\nif(BUILD_TESTING)\ninclude(FetchContent)\n"
-            f"FetchContent_Declare(GTest GIT_REPOSITORY {tmp_path}/absent/googletest.git)\n"
-            "FetchContent_MakeAvailable(GTest)\nendif()\n"
-        )
-    for _ in range(2):
-        answer = analyze(project, "utility")
-        assert (answer["total"], "BUILD_TESTING=OFF" in answer["warnings"][0]) == (2, True)
-
-
-def test_a_broken_tree_is_made_again(project, home):
-    analyze(project, "utility")
-    (ninja_file,) = home.glob("cache/trees/*/cmake/build.ninja")
-    with ninja_file.open("a") as file:
-        file.write("build twice twice: phony\n")
-    answer = analyze(project)
-    assert (answer["total"], "it was broken" in answer["warnings"][0]) == (8, True)
 
 
 def test_failures_before_any_compile_name_their_cause(project):
@@ -98,3 +76,45 @@ def test_input_never_runs(argument, text, project, tmp_path):
 def test_a_checkout_path_that_cmake_would_misread_is_refused(project, tmp_path):
     with pytest.raises(UsageError, match="CMake would misread"):
         analyze(project.rename(tmp_path / "$(x)"))
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        "FMHA_BWD_INSTANCE_FILTER=*d64*@*dot*",
+        "CK_PROFILER_OP_FILTER=^gemm_mx$",
+        "CK_PROFILER_OP_FILTER=^gemm$|^(conv|pool)_fwd$",
+    ],
+)
+def test_cks_filters_reach_cmake_as_they_are(option, project, tmp_path):
+    name, value = option.split("=")
+    append(project / "CMakeLists.txt", f'file(WRITE {tmp_path}/seen "${{{name}}}")')
+    analyze(project, "device_scale_instance", cmake_options=[option])
+    assert (tmp_path / "seen").read_text() == value
+
+
+@pytest.mark.parametrize("value", ["a|b", "$HOME", "${x}", "$(x)", "(a)", "a$ b"])
+def test_a_filter_that_a_shell_would_act_on_is_refused(value, project):
+    with pytest.raises(UsageError, match="could run as shell or CMake code"):
+        analyze(project, cmake_options=[f"FMHA_BWD_INSTANCE_FILTER={value}"])
+
+
+def test_a_filter_pasted_into_a_generators_command_is_not_expanded(project):
+    folder = add_probe(project, '#include "size.hpp"')
+    script(folder / "generate.sh", 'echo "#define SIZE ${#1}" > size.hpp')
+    append(
+        folder / "CMakeLists.txt",
+        "add_custom_command(OUTPUT size.hpp\n"
+        "  COMMAND ${CMAKE_CURRENT_LIST_DIR}/generate.sh ${FILTER})\n"
+        "target_sources(probe PRIVATE size.hpp)\n"
+        "target_include_directories(probe PRIVATE ${CMAKE_CURRENT_BINARY_DIR})",
+    )
+    assert probed_size(project, cmake_options=["FILTER=*iz*"]) == len("*iz*")
+    append(folder / "probe.cpp", "// Now the generator runs again, beside its own size.hpp.")
+    assert probed_size(project, cmake_options=["FILTER=*iz*"]) == len("*iz*")
+
+
+def test_the_users_own_project_include_still_runs(project, tmp_path):
+    add_probe(project)
+    own = write(tmp_path / "own.cmake", "add_compile_definitions(SIZE=24)")
+    assert probed_size(project, cmake_options=[f"CMAKE_PROJECT_INCLUDE={own}"]) == 24

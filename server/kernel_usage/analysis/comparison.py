@@ -1,7 +1,7 @@
 """Did a change make any kernel worse? The verdict on two builds, with its doubts."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from kernel_usage.analysis.changes import (
@@ -40,7 +40,10 @@ def compare(before: Evidence, after: Evidence) -> Comparison:
         return Comparison("inconclusive", [], [*doubts, "One is AMD and the other NVIDIA."], [])
 
     pairs = pair_kernels(before.kernels, after.kernels)
-    changes = sorted(map(describe_change, pairs), key=worst_first)
+    changes = list(map(describe_change, pairs))
+    if before.gaps or before.subset:
+        changes = [change if change.is_paired else _without_blame(change) for change in changes]
+    changes.sort(key=worst_first)
     doubts += _doubts_about_kernels(before, after, changes)
     is_worse = _proves_regression(before, after, changes, has_doubts=bool(doubts))
     doubts += _doubts_about_replacements(pairs)
@@ -95,10 +98,12 @@ def _proves_regression(
         return bool(regressions)
     if _chips_differ(before, after) or not any(change.is_paired for change in changes):
         return False
-    # A kernel that seems new may only be missing from an incomplete baseline.
-    if before.gaps or before.subset:
-        return any(change.is_paired for change in regressions)
     return bool(regressions)
+
+
+def _without_blame(change: Change) -> Change:
+    """A kernel that seems new may only be missing from an incomplete baseline."""
+    return replace(change, status="added", worse=[]) if change.status == "regression" else change
 
 
 def _doubts_about_replacements(pairs: list[Pair]) -> list[str]:

@@ -108,7 +108,8 @@ def _titled_table(rows: list[Answer]) -> Table:
 def _more(answer: Answer) -> Document:
     if "more" not in answer:
         return []
-    return [Paragraph(f"{answer['left_out']:,} not listed. For more: {answer['more']}")]
+    # A listing is not wrapped, so its command can be copied.
+    return [Listing(f"{answer['left_out']:,} not listed. For more: {answer['more']}")]
 
 
 def _counts(answer: Answer) -> Document:
@@ -157,8 +158,6 @@ def _kernels(answer: Answer) -> Document:
         columns |= {"Limit": _limiter, "Next wave": lambda kernel: kernel.get("next_wave", "")}
     elif vendor == "amd":
         columns["Limit"] = _limiter
-    if any(kernel.get("copies") for kernel in kernels):
-        columns["Units"] = lambda kernel: kernel.get("copies", 1)
     if any(kernel.get("attributes") for kernel in kernels):
         columns["Attributes"] = lambda kernel: _attributes(kernel.get("attributes", {}))
     rows = [

@@ -13,6 +13,7 @@ from kernel_usage.machines.machine import Machine
 from kernel_usage.machines.place import probed_arch
 from kernel_usage.machines.worker_client import Worker
 from kernel_usage.model.errors import UsageError, explain_os_error
+from kernel_usage.model.failures import BuildError
 from kernel_usage.model.protocol import Event, Note
 from kernel_usage.runs.recording import Recorder
 from kernel_usage.runs.run import Progress, Run
@@ -155,6 +156,8 @@ class Job:
         self.run.errors.insert(0, message)
         if self.run.log is None:
             self.run.refusal = message
+            if isinstance(error, BuildError):
+                self.run.refusal_kind = error.kind
 
     def _keep_in_touch(self) -> None:
         """Other processes see the run only in its folder, and cancel it through a file there."""

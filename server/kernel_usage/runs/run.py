@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from kernel_usage.files import write_json
 from kernel_usage.model.errors import UsageError
+from kernel_usage.model.failures import FailureKind
 from kernel_usage.model.kernel import Evidence, Kernel
 from kernel_usage.state.folders import state_folder
 
@@ -80,6 +81,7 @@ class Run(_Stored):
     notes: list[str] = Field(default_factory=list)
     errors: list[str] = Field(default_factory=list)
     refusal: str | None = None  # why it stopped before it had anything to show
+    refusal_kind: FailureKind = FailureKind.BAD_INPUT
     result: dict[str, Any] = Field(default_factory=dict)  # the tool's own fields of the answer
 
     @property

@@ -3,7 +3,7 @@
 import math
 import time
 
-from kernel_usage.model.errors import UsageError
+from kernel_usage.model.failures import BuildError
 from kernel_usage.runs.caller import Caller
 from kernel_usage.runs.jobs import POLL_SECONDS, Job, Work, current_run, job_of
 from kernel_usage.runs.run import Progress, Run
@@ -49,7 +49,7 @@ def wait_for(caller: Caller, run_id: str, seconds: float) -> Run:
             caller.on_progress(news, progress.done, progress.total)
         (job.finished if job else caller.gave_up).wait(POLL_SECONDS)
     if run.refusal:
-        raise UsageError(run.refusal)
+        raise BuildError(run.refusal_kind, run.refusal)
     return current_run(run_id)
 
 

@@ -18,6 +18,7 @@ class BuildProgress:
     def __init__(self, log: str, heading: str, chosen: int, available: int, emit: Emit) -> None:
         self._log, self._total, self._emit = log, chosen, emit
         self.finished: set[str] = set()
+        self.has_failed_units = False
         lines = [heading]
         is_subset = chosen < available
         if is_subset:
@@ -45,6 +46,7 @@ class BuildProgress:
 
     def failed(self, unit: Unit, output: str, failure: Failure) -> None:
         """Reports a unit that gave no kernels."""
+        self.has_failed_units = True
         self._write_step(unit, f"FAILED: {unit.name}\n{output}")
         named = Failure(failure.kind, f"{unit.short_name}: {failure.message}")
         self._emit(UnitFinished(unit.name, failure=named))

@@ -43,10 +43,9 @@ def link_programs(
     workspace.emit(Note("Code is generated at link time, so the figures are the device link's."))
     kernels: dict[str, list[Kernel]] = {one.unit.name: [] for one in objects}
     outputs = dict.fromkeys(kernels, "")
-    has_failed_units = len(progress.finished) + len(objects) < len(workspace.units)
     for program in workspace.project.programs():
         members = [one for one in objects if one.unit.target in program.targets]
-        if not members or has_failed_units:
+        if not members or progress.has_failed_units:
             continue
         linked = _link(workspace, program, members)
         output = workspace.project.roots.local(linked.output)

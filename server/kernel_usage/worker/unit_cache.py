@@ -94,11 +94,10 @@ class UnitCache:
     def _key(self, request: CompileRequest) -> dict[str, str]:
         """Each part is named as the log speaks of it."""
         invocation = self._toolchain.examine(request, self._roots)
-        extra_flags = [*map(self._roots.portable, request.extra_flags)]
-        command = [request.unit.command, extra_flags, request.arch]
+        command = map(self._roots.portable, self._toolchain.command_for(request, self._roots))
         return {
             "the compiler": self._toolchain.compiler.identity,
-            "its command": digest_of(command),
+            "its command": digest_of([*command]),
             "what the compiler makes of its command": invocation.fingerprint,
             "its source": self._inputs.digest(request.unit.source, invocation.include_folders),
         }

@@ -22,6 +22,7 @@ endfunction()
 # Like CK's wrapper, it makes no target when the file's name does not suit the GPU.
 function(add_example_executable name source)
   if(source MATCHES "_wmma" AND NOT GPU_TARGETS MATCHES "gfx1[12]")
+    message(DEBUG "${name} is not supported for target ${GPU_TARGETS}")
     return()
   endif()
   add_executable(${name} ${source})

@@ -68,9 +68,13 @@ class HipClang:
         """Those of its --offload-arch flags."""
         return hip_command.archs_in(unit.command)
 
+    def command_for(self, request: CompileRequest, roots: Roots) -> list[str]:
+        """It is the same whether or not an edit has put the remark flag on the target."""
+        return hip_command.one_gpu_command(request, roots)
+
     def examine(self, request: CompileRequest, roots: Roots) -> Invocation:
         """Asks once for all the units that differ only in their macros."""
-        command = hip_command.without_macros(hip_command.one_gpu_command(request, roots))
+        command = hip_command.without_macros(self.command_for(request, roots))
         with self._examining:
             if command not in self._invocations:
                 folder = roots.local(request.unit.folder)
@@ -124,6 +128,9 @@ class HipClang:
             assembly = ""
             if jobs:
                 outcome, assembly = run_jobs(jobs, roots.build, temporary, None)
+        if missing := _undefined_symbols(assembly):
+            message = f"undefined symbol {min(missing)}, which no unit of the program defines."
+            return CompileResult(Failure(FailureKind.COMPILE_ERROR, message))
         return _linked_result(outcome, assembly, arch, roots)
 
     def count_functions(self, request: CompileRequest, roots: Roots) -> dict[str, int | None]:
@@ -231,6 +238,14 @@ class _Compile:
             return location
         whole = (one for one in inputs if self._roots.local(one).endswith(f"/{path}"))
         return f"{next(whole, path)}:{position}"
+
+
+def _undefined_symbols(assembly: str) -> set[str]:
+    """A linker that writes assembly stops before it would check this."""
+    used = re.findall(r"([\w.$]+)@(?:rel|gotpcrel)", assembly)
+    labels = re.findall(r"(?m)^([\w.$]+):", assembly)
+    declared = re.findall(r"(?m)^\s*\.(?:comm|set|weak)\s+([\w.$]+)", assembly)
+    return set(used).difference(labels, declared)
 
 
 def _failed(outcome: Outcome, roots: Roots) -> CompileResult:

@@ -50,6 +50,9 @@ class Toolchain(Protocol):
     def archs_of(self, unit: Unit) -> list[str]:
         """The GPUs for which the project itself compiles the unit."""
 
+    def command_for(self, request: CompileRequest, roots: Roots) -> list[str]:
+        """The words that decide the code; two requests with the same ones compile alike."""
+
     def examine(self, request: CompileRequest, roots: Roots) -> Invocation:
         """Asks the compiler what it would do, without compiling."""
 

@@ -63,7 +63,7 @@ class MissingTarget:
         if folder not in self._configuration.entered:
             return [*reasons, *self._why_not_entered(folder)]
         reasons += self._switches(creation)
-        reasons += [f'CMake said: "{said}"' for said in self._messages(folder, creation)]
+        reasons += [f'CMake said: "{said}".' for said in self._messages(folder, creation)]
         if not creation.command.name.startswith(("add_executable", "add_library", "add_custom")):
             sources = [word for word in creation.command.arguments[1:] if "${" not in word]
             needs = self._habits.why_a_wrapper_skips(sources or [self._name], self._arch)

@@ -1,0 +1,16 @@
+function(add_instance_library name)
+  add_library(${name} OBJECT ${ARGN})
+  compile_for_gpu(${name} ${ARGN})
+endfunction()
+
+# As in CK, every folder here is an instance library, and one archive holds the objects of all.
+file(GLOB folders LIST_DIRECTORIES true *)
+foreach(folder ${folders})
+  if(IS_DIRECTORY "${folder}")
+    get_filename_component(operation "${folder}" NAME)
+    add_subdirectory(${operation})
+    list(APPEND objects $<TARGET_OBJECTS:device_${operation}_instance>)
+  endif()
+endforeach()
+add_library(device_operations STATIC ${objects})
+set_target_properties(device_operations PROPERTIES LINKER_LANGUAGE CXX)

@@ -1,0 +1,1 @@
+add_instance_library(device_scale_instance device_scale_instance.cpp)

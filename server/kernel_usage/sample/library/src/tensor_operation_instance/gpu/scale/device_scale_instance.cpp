@@ -1,0 +1,5 @@
+#include "mini_tile/launch.hpp"
+
+namespace mini_tile {
+__global__ void scale(Arguments a) { a.out[lane()] = a.in[lane()] * a.count; }
+} // namespace mini_tile

@@ -1,0 +1,1 @@
+add_instance_library(device_shift_instance device_shift_instance.cpp)
