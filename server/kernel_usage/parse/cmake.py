@@ -24,6 +24,7 @@ class Command(NamedTuple):
     name: str  # in lower case, since CMake ignores the case of command names
     arguments: tuple[str, ...]  # without their quotes; inner parentheses are arguments too
     line: int
+    module: str | None = None  # if it stands in an included file; `line` is then the include's
 
 
 def parse_commands(text: str) -> list[Command]:

@@ -31,6 +31,7 @@ class Indexer:
         user_has_flag: bool,
     ) -> None:
         self._report, self._graph, self._scope, self._planner = report, graph, scope, planner
+        self._entered = set(report.entered)
         self._user_has_flag = user_has_flag
         self._edited_in = lru_cache(maxsize=None)(self._targets_edited_in)
 
@@ -66,15 +67,18 @@ class Indexer:
             return []
         declared = self._report.targets[name]
         folders = self._planner.changers(name, declared.folder, declared.kind == "UTILITY")
+        entered = folders.intersection(self._entered)
+        folders = {
+            folder
+            for folder in folders - entered
+            if not any(self._planner.changes_alike(name, folder, other) for other in entered)
+        }
         for other in set(needed) - self._report.targets.keys():
             creators = self._planner.creators(other)
             # An alias or an imported target is in no list, but its folder has been entered.
-            if not any(fact.is_literal and self._was_entered(f) for f, fact in creators):
+            if not any(fact.is_literal and f in self._entered for f, fact in creators):
                 folders.update(folder for folder, _ in creators)
         return sorted(folder for folder in folders if not self._scope.admits(folder))
-
-    def _was_entered(self, folder: str) -> bool:
-        return folder in self._report.entered
 
     def _flagged_by(self, name: str) -> str | None:
         compiles = self._graph.compiles.get(name)

@@ -74,13 +74,14 @@ class MissingTarget:
 
     def _why_not_entered(self, folder: str) -> list[str]:
         outline, entered = self._configurer.outline, self._configuration.entered
-        first_missed = [f for f in (folder, *ancestors(folder)) if f in outline.folders]
-        first_missed = [f for f in first_missed if f not in entered][-1:]
+        way_down = [*reversed(ancestors(folder)), folder]
+        first_missed = next(f for f in way_down if f in outline.folders and f not in entered)
         for parent, fact in outline.facts_of(Effect.ENTERS):
             target = os.path.relpath(outline.absolute(parent, fact.subject), outline.root)
-            if [target] == first_missed and fact.conditions:
+            if target == first_missed and fact.conditions:
                 return [f"CMake enters {target}{self._only_if(fact)}.", *self._switches(fact)]
-        return [f"CMake did not enter {first_missed[0]}."]
+        needs = self._habits.why_a_wrapper_skips([self._name], self._arch)
+        return [f"CMake did not enter {first_missed}.", *(f"{need}." for need in needs)]
 
     def _only_if(self, fact: Fact) -> str:
         return f" only if {' and '.join(fact.conditions)}" if fact.conditions else ""

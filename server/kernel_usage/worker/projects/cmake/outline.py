@@ -162,7 +162,7 @@ def _moved(command: Command, module: str, line: int) -> Command:
     """A module's command as it acts at the line that includes it."""
     here = os.path.dirname(module)
     arguments = (word.replace("${CMAKE_CURRENT_LIST_DIR}", here) for word in command.arguments)
-    return Command(command.name, tuple(arguments), line)
+    return Command(command.name, tuple(arguments), line, command.module or module)
 
 
 def _split_off_functions(

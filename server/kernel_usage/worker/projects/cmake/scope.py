@@ -78,6 +78,15 @@ class Planner:
             found.update(folder for folder, _ in guessed if is_within(folder, home))
         return found
 
+    def changes_alike(self, name: str, one: str, other: str) -> bool:
+        """Whether two folders change a target only through the same module, as GoogleTest's."""
+
+        def modules(folder: str) -> set[str | None]:
+            facts = self._outline.folders[folder].facts_of(Effect.CHANGES)
+            return {fact.command.module for fact in facts if fact.may_be_about(name)}
+
+        return None not in modules(one) and modules(one) == modules(other)
+
     def literal_names(self) -> list[str]:
         """The names of the targets that stand in the project's files in full."""
         return list(self._creating.literal)
