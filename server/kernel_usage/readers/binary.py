@@ -10,7 +10,7 @@ from kernel_usage.parse.code_object import arch_of_target, kernel_from_metadata
 from kernel_usage.readers import elf
 from kernel_usage.readers.bundles import BUNDLE_MAGIC, COMPRESSED_MAGIC, bundle_entries
 from kernel_usage.readers.cuda_tools import read_cuda_binary
-from kernel_usage.readers.request import Foreign, Request
+from kernel_usage.readers.request import NoKernelsError, ReadOptions
 
 BINARY_MAGICS = (elf.ELF_MAGIC, elf.ARCHIVE_MAGIC, BUNDLE_MAGIC, COMPRESSED_MAGIC)
 _METADATA_NOTE = 32
@@ -19,7 +19,7 @@ _BITCODE = (
 )
 
 
-def read_binary(path: Path, request: Request) -> Evidence:
+def read_binary(path: Path, request: ReadOptions) -> Evidence:
     reader = _BinaryReader(request)
     with path.open("rb") as file:
         unit = path.name.removesuffix(".o") if path.suffix == ".o" else None
@@ -32,13 +32,13 @@ def read_binary(path: Path, request: Request) -> Evidence:
         return read_cuda_binary(path, request)
     if reader.other_archs:
         raise request.no_such_arch(sorted(reader.other_archs))
-    raise Foreign(
+    raise NoKernelsError(
         f"It {reader.obstacle or 'holds no GPU kernels. Give a file built from HIP code.'}"
     )
 
 
 class _BinaryReader:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: ReadOptions) -> None:
         self._request = request
         self.evidence = Evidence()
         self.other_archs: set[str] = set()

@@ -16,7 +16,7 @@ from kernel_usage.readers.cuda_tools import read_cuda_binary, read_ptx
 from kernel_usage.readers.ir import BITCODE_MAGIC, is_ir, read_ir
 from kernel_usage.readers.listings import point_at_listing
 from kernel_usage.readers.ptxas_log import PtxasLog
-from kernel_usage.readers.request import Foreign, Request
+from kernel_usage.readers.request import NoKernelsError, ReadOptions
 from kernel_usage.readers.saved_report import find_csv_header, read_csv_report, read_json_report
 
 _CUDA_FATBIN_MAGIC = b"\x50\xed\x55\xba"
@@ -31,7 +31,7 @@ _OTHER_MAGICS = (
 _SNIFFED = 1 << 14
 
 
-def read_file(path: Path, request: Request) -> Evidence:
+def read_file(path: Path, request: ReadOptions) -> Evidence:
     with path.open("rb") as stream:
         start = stream.read(32)
         stream.seek(0)
@@ -42,14 +42,14 @@ def read_file(path: Path, request: Request) -> Evidence:
         if start.startswith(BITCODE_MAGIC):
             return read_ir(path, request)
         if start.startswith((*_OTHER_MAGICS, b"!<thin>")):
-            raise Foreign(
+            raise NoKernelsError(
                 "It is a picture, document, workbook or archive. Give a log, a CSV or JSON report, "
                 "a binary, assembly or IR, unpacked or in gzip."
             )
         return _read_text(path, text_pieces(stream), request)
 
 
-def _read_text(path: Path, pieces: Iterator[str], request: Request) -> Evidence:
+def _read_text(path: Path, pieces: Iterator[str], request: ReadOptions) -> Evidence:
     first = next(pieces, "")
     start, pieces = first[:_SNIFFED], itertools.chain([first], pieces)
     if _is_one_json_object(first):
@@ -86,7 +86,7 @@ def _read_assembly(text: str) -> Evidence:
     return Evidence(kernels)
 
 
-def _read_log(path: Path, pieces: Iterator[str], request: Request) -> Evidence:
+def _read_log(path: Path, pieces: Iterator[str], request: ReadOptions) -> Evidence:
     """Both vendors' parsers see the log in one pass."""
     ptxas = PtxasLog()
 

@@ -13,12 +13,12 @@ from kernel_usage.parse.text import read_text
 from kernel_usage.readers.cuda_listings import parse_cuda_dump, parse_ptx
 from kernel_usage.readers.listings import keep_listing, point_at_listing
 from kernel_usage.readers.ptxas_log import PtxasLog
-from kernel_usage.readers.request import Request
+from kernel_usage.readers.request import ReadOptions
 
 _INSTALL = "Install the CUDA toolkit, or this package's `nvidia` extra."
 
 
-def read_cuda_binary(path: Path, request: Request) -> Evidence:
+def read_cuda_binary(path: Path, request: ReadOptions) -> Evidence:
     with_code = ["-sass"] if shutil.which("nvdisasm", path=_search_path()) else []
     dump = _run("cuobjdump", "--dump-resource-usage", *with_code, str(path))
     if dump is None:
@@ -30,7 +30,7 @@ def read_cuda_binary(path: Path, request: Request) -> Evidence:
     return Evidence(kernels)
 
 
-def read_ptx(path: Path, request: Request) -> Evidence:
+def read_ptx(path: Path, request: ReadOptions) -> Evidence:
     text = read_text(path)
     evidence = Evidence(parse_ptx(text))
     point_at_listing(str(path), evidence.kernels)

@@ -8,7 +8,7 @@ from typing import IO, Any, NamedTuple
 
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.gpus import round_up
-from kernel_usage.readers.request import Foreign
+from kernel_usage.readers.request import NoKernelsError
 
 ELF_MAGIC = b"\x7fELF"
 ARCHIVE_MAGIC = b"!<arch>\n"
@@ -56,7 +56,9 @@ class Section(NamedTuple):
 class Elf:
     def __init__(self, span: Span) -> None:
         if span.read(4, 2) != b"\x02\x01":
-            raise Foreign("It is not a 64-bit little-endian ELF file, so it has no GPU code.")
+            raise NoKernelsError(
+                "It is not a 64-bit little-endian ELF file, so it has no GPU code."
+            )
         self._span = span
         (self.machine,) = span.unpack("H", 18)
         (table,) = span.unpack("Q", 40)

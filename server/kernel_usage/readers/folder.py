@@ -13,7 +13,7 @@ from kernel_usage.model.kernel import FIGURES, Evidence, Kernel
 from kernel_usage.readers.binary import BINARY_MAGICS
 from kernel_usage.readers.by_content import read_file
 from kernel_usage.readers.ir import IR_SUFFIXES, Module, read_module
-from kernel_usage.readers.request import Foreign, Request
+from kernel_usage.readers.request import NoKernelsError, ReadOptions
 
 # One kernel lies in a folder in several forms. The form that says most wins.
 _TIERS = (
@@ -37,7 +37,7 @@ def files_in(folder: Path) -> list[Path]:
     return sorted({path.resolve() for path in wanted if path.is_file()})
 
 
-def read_folder(folder: Path, request: Request) -> Evidence:
+def read_folder(folder: Path, request: ReadOptions) -> Evidence:
     reader = _FolderReader(folder.resolve())
     files = files_in(folder)
     for tier in _TIERS:
@@ -89,7 +89,7 @@ class _FolderReader:
         name = os.path.relpath(path, self._folder)
         try:
             found = read()
-        except Foreign as reason:
+        except NoKernelsError as reason:
             self.obstacles += [] if "no GPU" in str(reason) else [f"{name}: {reason}"]
             self.evidence.gaps += [f"{name}: {reason}"] if ".kpack" in str(reason) else []
             if "-fgpu-rdc" in str(reason):
@@ -114,7 +114,7 @@ class _FolderReader:
         self.evidence.gaps += found.gaps if found.kernels else []
         self.evidence.notes += found.notes
 
-    def add_ir(self, paths: list[Path], worker: Worker, request: Request) -> None:
+    def add_ir(self, paths: list[Path], worker: Worker, request: ReadOptions) -> None:
         self._earlier = {}
         for path, module in final_modules(paths, worker, request.compiler):
             attributes = module.attributes()

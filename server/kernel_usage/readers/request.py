@@ -8,12 +8,12 @@ from kernel_usage.model.gpus import chip
 from kernel_usage.model.kernel import Evidence
 
 
-class Foreign(UsageError):
+class NoKernelsError(UsageError):
     """The file is sound, but holds nothing for us. In a folder it is passed over."""
 
 
 @dataclass(frozen=True)
-class Request:
+class ReadOptions:
     arch: str | None = None
     compiler: str | None = None  # to replay IR
     machine: Machine = field(default_factory=LocalMachine)
@@ -25,8 +25,8 @@ class Request:
         opposite = self.arch.translate(str.maketrans("+-", "-+")).split(":")[1:]
         return chip(arch) == chip(self.arch) and not set(opposite) & set(arch.split(":"))
 
-    def no_such_arch(self, present: list[str]) -> Foreign:
-        return Foreign(f"It has no code for {self.arch}, only for {', '.join(present)}.")
+    def no_such_arch(self, present: list[str]) -> NoKernelsError:
+        return NoKernelsError(f"It has no code for {self.arch}, only for {', '.join(present)}.")
 
     def narrow(self, evidence: Evidence) -> Evidence:
         """Keeps the wanted architecture's kernels, and gives it to those that name none."""

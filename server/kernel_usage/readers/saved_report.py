@@ -10,7 +10,7 @@ from typing import Any
 from kernel_usage.model.errors import UsageError, check_format
 from kernel_usage.model.kernel import FIGURES, Evidence, Kernel
 from kernel_usage.parse.text import MAX_LINE_CHARACTERS
-from kernel_usage.readers.request import Foreign
+from kernel_usage.readers.request import NoKernelsError
 from kernel_usage.render.report_files import FORMULA
 
 REPORT_FORMAT = 1
@@ -29,7 +29,9 @@ def read_json_report(text: str) -> Evidence:
     except (ValueError, RecursionError) as error:
         raise UsageError(f"It is not valid JSON ({error}). Save the report again.") from None
     if not isinstance(report, dict) or not isinstance(report.get("kernels"), list):
-        raise Foreign("It is JSON, but no saved report. Save one with `report --format json`.")
+        raise NoKernelsError(
+            "It is JSON, but no saved report. Save one with `report --format json`."
+        )
     check_format(report.get("format"), REPORT_FORMAT, "It")
     kernels = [
         _kernel_from_json(entry, number) for number, entry in enumerate(report["kernels"], 1)
