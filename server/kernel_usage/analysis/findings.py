@@ -2,91 +2,184 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from enum import Enum, auto
+from functools import partial
 from typing import Any, Literal
 
 from kernel_usage.analysis.amd_occupancy import explain_kernel, gpu_of, resident_workgroups
+from kernel_usage.analysis.code_notes import spill_accesses
 from kernel_usage.analysis.nvidia_occupancy import MOST_REGISTERS
 from kernel_usage.analysis.overview import badness
+from kernel_usage.isa.instructions import UNDETERMINED
 from kernel_usage.model.gpus import nvidia_gpu
 from kernel_usage.model.kernel import Kernel
 
 Severity = Literal["serious", "warning", "note"]
 
-_NEAR_CAPACITY = 0.9
+_NEAR_CAPACITY = 0.9  # of the LDS or shared memory that one workgroup can have
+_NEAR_CLIFF = 8  # VGPRs
+_FEW_WAVES = 3
+_BUFFER_SCRATCH_GPUS = ("gfx6", "gfx7", "gfx8", "gfx90", "gfx9-generic", "gfx10")
+
+
+def _by_memory_traffic(kernel: Kernel) -> tuple[Any, ...]:
+    """Sorts the worst first: by scratch and spills, and among equals by their accesses."""
+    code = kernel.code or {"mix": {}, "spills_in_loops": {}}
+    return (
+        -(kernel.scratch_size or kernel.stack_frame or 0),
+        -(kernel.vgpr_spill or kernel.spill_stores or 0),
+        -spill_accesses(code["spills_in_loops"]) - code["spills_in_loops"].get(UNDETERMINED, 0),
+        -code["mix"].get("scratch", 0) - code["mix"].get("local", 0),
+        badness(kernel),
+    )
+
+
+def _by_register_moves(figure: str, moves: str, kernel: Kernel) -> tuple[Any, ...]:
+    """The same for spills that stay in registers: by their number, and then by their moves."""
+    code = kernel.code or {"spills": {}, "spills_in_loops": {}}
+    return (
+        -getattr(kernel, figure),
+        -code["spills_in_loops"].get(moves, 0),
+        -code["spills"].get(moves, 0),
+        badness(kernel),
+    )
 
 
 @dataclass(frozen=True)
 class Rule:
+    """One thing to point out. `kind` is public, and scripts match on it."""
+
     kind: str
     severity: Severity
     title: str
     evidence: Callable[[Kernel], str | None]  # None where the rule does not apply
     advice: str
-    order: Callable[[Kernel], Any] = badness
+    order: Callable[[Kernel], Any] = _by_memory_traffic  # the least is the worst
 
 
 @dataclass(frozen=True)
 class Finding:
+    """A rule that applies, to how many kernels, and the worst of them."""
+
     rule: Rule
     count: int
     worst: Kernel
 
 
 def find(kernels: list[Kernel]) -> Iterator[Finding]:
-    for rule in _RULES[kernels[0].vendor] if kernels else ():
-        hit = list(filter(rule.evidence, kernels))
-        if hit:
-            yield Finding(rule, len(hit), min(hit, key=rule.order))
+    """The findings on kernels of one vendor, the gravest first."""
+    if not kernels:
+        return
+    for rule in _RULES[kernels[0].vendor]:
+        affected = list(filter(rule.evidence, kernels))
+        if affected:
+            yield Finding(rule, len(affected), min(affected, key=rule.order))
 
 
-def _spill_cause(kernel: Kernel) -> str:
+class _SpillCause(Enum):
+    FULL_FILE = auto()  # the kernel has all the registers that a wave can have
+    CAP = auto()  # launch bounds hold it below that
+    INTO_AGPRS = auto()  # the values never reach memory
+    UNKNOWN = auto()
+
+
+def _amd_spill_cause(kernel: Kernel) -> _SpillCause:
     gpu, used = gpu_of(kernel), kernel.effective_vgprs
     if kernel.scratch_size == 0 and kernel.agprs:
-        return "agprs"
+        return _SpillCause.INTO_AGPRS
     if gpu is None or used is None:
-        return "unknown"
-    is_full = used >= gpu.vgprs_per_wave or (gpu.agprs == "unified" and used > gpu.vgpr_file // 2)
-    return "full" if is_full else "cap"
+        return _SpillCause.UNKNOWN
+    # A kernel with over half of a unified file runs one wave, so no bound is holding it back.
+    is_alone = gpu.agprs == "unified" and used > gpu.vgpr_file // 2
+    return _SpillCause.FULL_FILE if is_alone or used >= gpu.vgprs_per_wave else _SpillCause.CAP
 
 
-def _spills(cause: str) -> Callable[[Kernel], str | None]:
-    def evidence(kernel: Kernel) -> str | None:
-        if not kernel.vgpr_spill or _spill_cause(kernel) != cause:
-            return None
-        text = f"{kernel.vgpr_spill} spills, {kernel.scratch_size} B scratch"
-        gpu = gpu_of(kernel)
-        if gpu and cause != "unknown":
-            text += f", {kernel.effective_vgprs} of {gpu.vgprs_per_wave} registers"
-        if kernel.code and cause != "agprs":
-            looped = kernel.code["spills_in_loops"]
-            text += f", {looped.get('stores', 0) + looped.get('loads', 0)} spill accesses in loops"
-        return text
+def _amd_spills(cause: _SpillCause, kernel: Kernel) -> str | None:
+    if not kernel.vgpr_spill or _amd_spill_cause(kernel) is not cause:
+        return None
+    parts = [f"{kernel.vgpr_spill} spills"]
+    if kernel.scratch_size is not None:
+        parts.append(f"{kernel.scratch_size} B scratch")
+    gpu = gpu_of(kernel)
+    if gpu and kernel.effective_vgprs is not None:
+        parts.append(f"{kernel.effective_vgprs} of {gpu.vgprs_per_wave} registers")
+    if kernel.code and cause is not _SpillCause.INTO_AGPRS:
+        parts.append(_spills_in_loops(kernel.code))
+    return ", ".join(parts)
 
-    return evidence
+
+def _spills_in_loops(code: dict[str, Any]) -> str:
+    in_loops = spill_accesses(code["spills_in_loops"])
+    if perhaps := code["spills_in_loops"].get(UNDETERMINED):
+        return f"{in_loops + perhaps} scratch accesses in loops, of which the spills are unknown"
+    if not spill_accesses(code["spills"]) and UNDETERMINED not in code["spills"]:
+        return "spill accesses unknown"
+    return f"{in_loops} spill accesses in loops"
+
+
+def _nvidia_spills(cause: _SpillCause, kernel: Kernel) -> str | None:
+    if not kernel.spill_stores:
+        return None
+    traffic = f"{kernel.spill_stores} B stored, {kernel.spill_loads} B loaded"
+    if kernel.registers is None:
+        return traffic if cause is _SpillCause.UNKNOWN else None
+    is_full = kernel.registers >= MOST_REGISTERS - 1
+    own_cause = _SpillCause.FULL_FILE if is_full else _SpillCause.CAP
+    return f"{traffic}, {kernel.registers} registers" if cause is own_cause else None
+
+
+def _has_scratch_without_spills(kernel: Kernel) -> bool:
+    return bool(kernel.scratch_size) and kernel.vgpr_spill == 0 and not kernel.dynamic_stack
+
+
+def _is_scratch_unused(kernel: Kernel) -> bool:
+    """Older GPUs reach scratch with buffer instructions, which the mix may count as global."""
+    if kernel.code is None or kernel.code["mix"].get("scratch"):
+        return False
+    uses_buffers = kernel.arch is None or kernel.arch.startswith(_BUFFER_SCRATCH_GPUS)
+    return not (uses_buffers and kernel.code["mix"].get("global"))
 
 
 def _private_arrays(kernel: Kernel) -> str | None:
-    if not kernel.scratch_size or kernel.vgpr_spill != 0 or kernel.dynamic_stack:
+    if not _has_scratch_without_spills(kernel) or _is_scratch_unused(kernel):
         return None
-    if kernel.code and not kernel.code["mix"].get("scratch"):
-        return None
-    accesses = f" in {kernel.code['mix']['scratch']} instructions" if kernel.code else ""
-    return f"{kernel.scratch_size} B scratch{accesses}, no VGPR spills"
+    accesses = kernel.code["mix"].get("scratch") if kernel.code else None
+    where = f" in {accesses} instructions" if accesses else ""
+    return f"{kernel.scratch_size} B scratch{where}, no VGPR spills"
 
 
 def _idle_scratch(kernel: Kernel) -> str | None:
-    is_plain = kernel.scratch_size and kernel.vgpr_spill == 0 and not kernel.dynamic_stack
-    return f"{kernel.scratch_size} B scratch" if is_plain and not _private_arrays(kernel) else None
+    is_idle = _has_scratch_without_spills(kernel) and _is_scratch_unused(kernel)
+    return f"{kernel.scratch_size} B scratch" if is_idle else None
 
 
-def _share_of(used: int | None, capacity: int) -> str | None:
+def _unexplained_scratch(kernel: Kernel) -> str | None:
+    is_unexplained = kernel.scratch_size and kernel.vgpr_spill is None
+    return f"{kernel.scratch_size} B scratch, spills unknown" if is_unexplained else None
+
+
+def _stack_without_spills(kernel: Kernel) -> str | None:
+    return f"{kernel.stack_frame} B" if kernel.stack_frame and kernel.spill_stores == 0 else None
+
+
+def _unexplained_stack(kernel: Kernel) -> str | None:
+    is_unexplained = kernel.stack_frame and kernel.spill_stores is None
+    return f"{kernel.stack_frame} B, spills unknown" if is_unexplained else None
+
+
+def _near_capacity(used: int | None, capacity: int) -> str | None:
     is_near = used and used >= _NEAR_CAPACITY * capacity
     return f"{used:,} of {capacity:,} B" if is_near else None
 
 
 def _lds_near_capacity(kernel: Kernel) -> str | None:
     gpu = gpu_of(kernel) if kernel.lds_size else None
-    return _share_of(kernel.lds_size, gpu.lds_per_workgroup) if gpu else None
+    return _near_capacity(kernel.lds_size, gpu.lds_per_workgroup) if gpu else None
+
+
+def _shared_near_capacity(kernel: Kernel) -> str | None:
+    gpu = nvidia_gpu(kernel.arch)
+    return _near_capacity(kernel.shared_memory, gpu.shared_per_block) if gpu else None
 
 
 def _just_over_cliff(kernel: Kernel) -> str | None:
@@ -94,7 +187,8 @@ def _just_over_cliff(kernel: Kernel) -> str | None:
     # From half the maximum up, one more wave hides little more latency.
     if not gpu or not waves or waves > gpu.max_waves // 2 or kernel.vgpr_spill:
         return None
-    if (kernel.effective_vgprs or 0) - gpu.vgprs_for_waves(waves + 1) not in range(1, 9):
+    excess = (kernel.effective_vgprs or 0) - gpu.vgprs_for_waves(waves + 1)
+    if not 0 < excess <= _NEAR_CLIFF:
         return None
     explained = explain_kernel(kernel)
     if explained is None or explained.limiters != ["vgprs"]:
@@ -106,23 +200,10 @@ def _just_over_cliff(kernel: Kernel) -> str | None:
 
 
 def _low_occupancy(kernel: Kernel) -> str | None:
-    if not kernel.occupancy or kernel.occupancy >= 3:
+    if not kernel.occupancy or kernel.occupancy >= _FEW_WAVES:
         return None
     matrix = f", {kernel.code['mix'].get('matrix', 0)} matrix instructions" if kernel.code else ""
     return f"occupancy {kernel.occupancy}{matrix}"
-
-
-def _nvidia_spills(is_full: bool) -> Callable[[Kernel], str | None]:
-    return lambda k: (
-        f"{k.spill_stores} B stored, {k.spill_loads} B loaded, {k.registers} registers"
-        if k.spill_stores and is_full == ((k.registers or 0) >= MOST_REGISTERS - 1)
-        else None
-    )
-
-
-def _shared_near_capacity(kernel: Kernel) -> str | None:
-    gpu = nvidia_gpu(kernel.arch)
-    return _share_of(kernel.shared_memory, gpu.shared_per_block) if gpu else None
 
 
 _DYNAMIC_STACK = Rule(
@@ -136,21 +217,41 @@ _AT_CAP = "spills at a register cap"
 _FULL = "spills from a full register file"
 _SHRINK = "No bound can give more: shrink the tile per thread, the unrolling or the prefetch depth."
 _PRIVATE = "An array or struct lives in memory. Index it with constants, and inline calls."
+_SPILLS_OR_ARRAY = "It holds spills or a private array. The compiler's log tells which."
 
 _RULES = {
     "amd": (
         _DYNAMIC_STACK,
-        Rule("spill_full_file", "serious", _FULL, _spills("full"), _SHRINK),
+        Rule(
+            "spill_full_file",
+            "serious",
+            _FULL,
+            partial(_amd_spills, _SpillCause.FULL_FILE),
+            _SHRINK,
+        ),
         Rule(
             "spill_at_cap",
             "serious",
             _AT_CAP,
-            _spills("cap"),
+            partial(_amd_spills, _SpillCause.CAP),
             "Launch bounds cap its registers. Ask for fewer waves (kBlockPerCu) or a smaller "
             "workgroup, and time both.",
         ),
-        Rule("spill", "serious", "VGPR spills", _spills("unknown"), "Give `arch` to learn why."),
+        Rule(
+            "spill",
+            "serious",
+            "VGPR spills",
+            partial(_amd_spills, _SpillCause.UNKNOWN),
+            "Give `arch` to learn why.",
+        ),
         Rule("private_arrays", "warning", "scratch but no spills", _private_arrays, _PRIVATE),
+        Rule(
+            "unexplained_scratch",
+            "warning",
+            "scratch of unknown cause",
+            _unexplained_scratch,
+            _SPILLS_OR_ARRAY,
+        ),
         Rule(
             "lds_near_capacity",
             "warning",
@@ -165,14 +266,15 @@ _RULES = {
             "SGPR spills",
             lambda kernel: f"{kernel.sgpr_spill} spills" if kernel.sgpr_spill else None,
             "They go to VGPR lanes, which is cheap outside loops. Keep fewer arguments live.",
-            lambda kernel: -(kernel.sgpr_spill or 0),
+            partial(_by_register_moves, "sgpr_spill", "lane_moves"),
         ),
         Rule(
             "spill_to_agprs",
             "note",
             "spills that stay in AGPRs",
-            _spills("agprs"),
+            partial(_amd_spills, _SpillCause.INTO_AGPRS),
             "They cost register moves and no memory. Act only if they lie in the main loop.",
+            partial(_by_register_moves, "vgpr_spill", "agpr_moves"),
         ),
         Rule(
             "over_cliff",
@@ -200,20 +302,40 @@ _RULES = {
     ),
     "nvidia": (
         _DYNAMIC_STACK,
-        Rule("spill_full_file", "serious", _FULL, _nvidia_spills(is_full=True), _SHRINK),
+        Rule(
+            "spill_full_file",
+            "serious",
+            _FULL,
+            partial(_nvidia_spills, _SpillCause.FULL_FILE),
+            _SHRINK,
+        ),
         Rule(
             "spill_at_cap",
             "serious",
             _AT_CAP,
-            _nvidia_spills(is_full=False),
+            partial(_nvidia_spills, _SpillCause.CAP),
             "Relax __launch_bounds__ or -maxrregcount, and time both.",
+        ),
+        Rule(
+            "spill",
+            "serious",
+            "register spills",
+            partial(_nvidia_spills, _SpillCause.UNKNOWN),
+            "Build with -Xptxas -v to learn why.",
         ),
         Rule(
             "private_arrays",
             "warning",
             "a stack frame but no spills",
-            lambda k: f"{k.stack_frame} B" if k.stack_frame and k.spill_stores == 0 else None,
+            _stack_without_spills,
             _PRIVATE,
+        ),
+        Rule(
+            "unexplained_scratch",
+            "warning",
+            "a stack frame of unknown cause",
+            _unexplained_stack,
+            _SPILLS_OR_ARRAY,
         ),
         Rule(
             "shared_near_capacity",

@@ -1,49 +1,71 @@
-"""A kernel's instructions in summary: their mix, a digest, and where the spills lie."""
+"""One instruction of any vendor, and the summary of a kernel's instructions that a run keeps."""
 
 from __future__ import annotations
 
 import hashlib
 import re
 from collections import Counter
-from typing import Any, Iterable, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Iterable
+
+from kernel_usage.isa.operands import Operation, parse_operations
 
 # Parts of a symbol that change from one build to the next.
 UNSTABLE = re.compile(
     r"(?:\.|__)(?:intern|static|anon)(?:\.|__)[0-9a-f]+|\.llvm\.\d+"
     r"|(?<=__omp_offloading)_[0-9a-f]+_[0-9a-f]+|(?<=_GLOBAL__N_)_[0-9a-f]{8}(?=_)"
 )
+# The `spill` of an access to private memory that may be a spill, or may be a variable's.
+UNDETERMINED = "undetermined"
 
 
-class Instruction(NamedTuple):
-    text: str  # with labels numbered from the kernel's start
-    kind: str  # "label" for a branch target, which is compared but not counted
+@dataclass
+class Instruction:
+    """An instruction, or a branch target of the kind "label", which is compared but not counted."""
+
+    text: str  # with single spaces, and with labels numbered from the function's start
+    kind: str  # its column in the instruction mix
     loop_depth: int = 0
-    spill: str | None = None
+    spill: str | None = None  # "stores", "loads", "agpr_moves", "lane_moves" or UNDETERMINED
     matrix_shape: str | None = None
-    line: str | None = None
+    line: str | None = None  # file:line, where the assembly has line tables
+    is_inline_assembly: bool = False
+
+    @property
+    def operations(self) -> tuple[Operation, ...]:
+        """The mnemonic and operands of an AMD instruction; two of them for a dual-issue pair.
+
+        They are parsed at first use, because a summary needs those of very few instructions.
+        """
+        return parse_operations(self.text)
 
 
 def summarise(instructions: Iterable[Instruction]) -> dict[str, Any]:
-    """Small enough to keep for every kernel of a run, so runs compare without their assembly."""
-    digest = hashlib.sha256()
-    counts: dict[str, Counter[str]] = {
-        name: Counter() for name in ("mix", "matrix", "spills", "spills_in_loops")
+    """A kernel's `code`: small enough to keep, so that runs compare without their assembly."""
+    listing = list(instructions)
+    text = "".join([f"{one.text}\n" for one in listing])
+    mix = Counter([one.kind for one in listing if one.kind != "label"])
+    shapes = Counter([one.matrix_shape for one in listing if one.matrix_shape])
+    spills: Counter[str] = Counter()
+    spills_in_loops: Counter[str] = Counter()
+    for one in listing:
+        if one.spill:
+            spills[one.spill] += 1
+            spills_in_loops[one.spill] += one.loop_depth > 0
+    return {
+        "digest": hashlib.sha256(text.encode()).hexdigest()[:20],
+        "mix": dict(mix.most_common()),
+        "matrix": dict(shapes.most_common()),
+        "spills": dict(spills.most_common()),
+        "spills_in_loops": dict(spills_in_loops.most_common()),
     }
-    for instruction in instructions:
-        digest.update(instruction.text.encode() + b"\n")
-        if instruction.kind != "label":
-            counts["mix"][instruction.kind] += 1
-        if instruction.matrix_shape:
-            counts["matrix"][instruction.matrix_shape] += 1
-        if instruction.spill:
-            counts["spills"][instruction.spill] += 1
-            counts["spills_in_loops"][instruction.spill] += instruction.loop_depth > 0
-    summary = {name: dict(counter.most_common()) for name, counter in counts.items()}
-    return {"digest": digest.hexdigest()[:20], **summary}
 
 
-class LabelNumbers(dict):  # type: ignore[type-arg]
+class LabelNumbers:
     """Renames labels in their order of appearance, so that other kernels cannot shift them."""
 
+    def __init__(self) -> None:
+        self._numbers: dict[str, int] = {}
+
     def __call__(self, label: re.Match[str]) -> str:
-        return f"L{self.setdefault(label.group(), len(self))}"
+        return f"L{self._numbers.setdefault(label.group(), len(self._numbers))}"

@@ -1,144 +1,145 @@
-"""Reads AMDGPU assembly as LLVM prints it."""
+"""Reads the kernels of an AMDGPU assembly file, whether a compiler or a person wrote it.
+
+Up to three parts of the file describe a kernel: its metadata, its descriptor, and LLVM's comment
+after it. Any one of them is enough to list the kernel.
+"""
 
 from __future__ import annotations
 
 import os
 import re
-from functools import lru_cache
-from typing import Any, Iterator
+from typing import Iterable, Iterator
 
-from kernel_usage.isa.instructions import UNSTABLE, Instruction, LabelNumbers, summarise
+from kernel_usage.isa.amd import Function, read_function
+from kernel_usage.isa.instructions import Instruction, summarise
 from kernel_usage.model.kernel import Kernel
-from kernel_usage.parse.code_object import arch_of_target, kernel_from_metadata
+from kernel_usage.parse.amd_metadata import metadata_entries
+from kernel_usage.parse.code_object import apply_descriptor, arch_of_target, kernel_from_metadata
+from kernel_usage.parse.descriptors import descriptors_in_assembly
+from kernel_usage.parse.disassembly import disassembly_as_assembly, is_disassembly
+from kernel_usage.parse.kernel_info import kernel_infos
 
-_FUNCTION = re.compile(r'^\s*\.type\s+"?([^\s",]+)"?,\s*@function', re.MULTILINE)
-_METADATA = re.compile(r"\.amdgpu_metadata\n(.*?)\.end_amdgpu_metadata", re.DOTALL)
-_METADATA_FIELD = re.compile(r"^(?:  - |    )(\.\w+): +(\S.*)", re.MULTILINE)
-_FILE = re.compile(r'\.file\s+(\d+)\s+(?:"([^"\n]*)"\s+)?"([^"\n]*)"')
-_LOOP = re.compile(r"(?:Loop Header:|in Loop: Header=\S+) Depth=(\d+)")
-_BLOCK_START = re.compile(r"\.LBB\w+:|; %bb\.")
-_LOCAL_LABEL = re.compile(r"\.L\w+")
-_KINDS = {
-    "matrix": r"v_(mfma|smfmac|wmma|swmmac)",
-    "vector": r"v_",
-    "lds": r"ds_",
-    "scratch": r"scratch_",
-    "global": r"(global|flat|t?buffer|image|tensor)_",
-    "barriers": r"s_barrier",
-    "waits": r"s_(wait|nop|delay|sleep)",
-    "branches": r"s_(c?branch|setpc|swappc|set_pc|swap_pc|call|endpgm)",
-    "scalar": r"s_",
-}
-# The comments after a kernel have the VGPRs' own count and the occupancy; the metadata has neither.
-_COMMENTS = {"vgprs": "NumVgprs", "agprs": "NumAgprs", "occupancy": "Occupancy"}
-
-
-def is_amd_assembly(start: str) -> bool:
-    return bool(re.search(r"^\s*\.(amdgcn_target|amdhsa_kernel)\s", start, re.MULTILINE))
+_TARGET = re.compile(r"\.amd(?:gcn_target|_amdgpu_isa)[ \t]+(\S+)")
+_V2_TARGET = re.compile(r"\.hsa_code_object_isa[ \t]+(\d\d?), *(\d), *(\d\d?)\b")
+_DECLARATIONS = (
+    re.compile(r'\.type[ \t]+"?([^\s",]+)"?,[ \t]*@function'),
+    re.compile(r'\.amd(?:hsa|gpu_hsa)_kernel[ \t]+"?([^\s";]+)'),
+)
+_LABEL = re.compile(r'\n[ \t]*"?([^\s":;]+)"?:')
+_FILE = re.compile(r'\.file[ \t]+(\d+)[ \t]+(?:"([^"\n]*)"[ \t]+)?"([^"\n]*)"')
+_CALLEE = re.compile(r"(?<![\w.$])([\w.$]+)@(?:rel|gotpcrel)")
+# Strings and ";" comments are matched only so that a "//" or "/*" inside them is left alone.
+_C_COMMENT = re.compile(r'"[^"\n]*"|;[^\n]*|(//[^\n]*|/\*.*?(?:\*/|\Z))', re.DOTALL)
+# Blocks whose lines would pass for instructions.
+_DATA_BLOCK = re.compile(
+    r"\.(amdgpu_metadata|amd_amdgpu_hsa_metadata|amd_kernel_code_t)\b.*?(?:\.end_\1|\Z)", re.DOTALL
+)
 
 
-def parse_assembly(text: str) -> list[Kernel]:
-    target = re.search(r"\.amdgcn_target\s+(\S+)", text)
-    arch = arch_of_target(target[1]) if target else None
-    functions = function_texts(text)
-    kernels = []
-    for entry in _metadata_entries(text):
-        fields = {name: _scalar(value) for name, value in _METADATA_FIELD.findall(entry)}
-        if ".name" not in fields:
-            continue
-        kernel = kernel_from_metadata(fields, arch, "hidden_dynamic_lds_size" in entry)
-        body = functions.get(kernel.kernel)
-        if body:
-            for figure, comment in _COMMENTS.items():
-                if _comment(body, comment) is not None:
-                    setattr(kernel, figure, _comment(body, comment))
-                    kernel.approximate = ()
-            kernel.code = summarise(_with_callees(kernel.kernel, functions))
-            kernel.code["bytes"] = _comment(body, "codeLenInByte")
-        kernels.append(kernel)
-    return kernels
+def is_amd_assembly(text: str) -> bool:
+    """Whether the text has a directive that only AMDGPU assembly has."""
+    directives = "amdgcn_target|amdhsa_kernel|amdgpu_hsa_kernel|amdgpu_metadata"
+    return bool(re.search(rf"^[ \t]*\.(?:{directives})\s", text, re.MULTILINE))
+
+
+def parse_assembly(text: str, assumed_arch: str | None = None) -> list[Kernel]:
+    """The file's kernels with their figures and `code`. `assumed_arch` serves if it names none."""
+    was_disassembled = is_disassembly(text)
+    text = _plain_assembly(text)
+    functions = _function_texts(text)
+    descriptors, infos = descriptors_in_assembly(text), kernel_infos(text)
+    arch = _named_arch(text)
+
+    kernels = []  # each with its symbol, which the metadata may name apart from the kernel
+    for entry in metadata_entries(text):
+        own_arch = arch or arch_of_target(entry.target) or assumed_arch
+        kernel = kernel_from_metadata(entry.fields, own_arch, entry.has_dynamic_lds)
+        symbol = re.sub(r"\.kd$", "", str(entry.fields.get(".symbol", kernel.kernel)))
+        kernels.append((symbol, kernel))
+    others = [*descriptors, *infos]
+    if was_disassembled:
+        others += [symbol for symbol, body in functions.items() if "s_endpgm" in body]
+    described = {symbol for symbol, _ in kernels}
+    for symbol in dict.fromkeys(others):
+        if symbol not in described:
+            kernels.append((symbol, Kernel(symbol, arch=arch or assumed_arch)))
+
+    for symbol, kernel in kernels:
+        descriptor, info = descriptors.get(symbol), infos.get(symbol)
+        if info and (descriptor is None or info.describes(descriptor)):
+            info.complete(kernel)
+        elif descriptor:
+            apply_descriptor(kernel, descriptor)
+        if symbol in functions:
+            kernel.code = summarise(_with_callees(symbol, functions, kernel.vgpr_spill))
+            kernel.code["bytes"] = info.values.get("codeLenInByte") if info else None
+    return [kernel for _, kernel in kernels]
 
 
 def function_texts(text: str) -> dict[str, str]:
-    """Each function's part of the file, by symbol."""
-    starts = list(_FUNCTION.finditer(text))
-    ends = [*(start.start() for start in starts[1:]), len(text)]
-    return {start[1]: text[start.end() : end] for start, end in zip(starts, ends)}
+    """Each function's part of the file, from its label to the next function's, by symbol."""
+    return _function_texts(_plain_assembly(text))
 
 
 def source_files(text: str) -> dict[str, str]:
+    """The paths of the source files that line tables refer to, by their numbers."""
     return {number: os.path.join(folder, name) for number, folder, name in _FILE.findall(text)}
 
 
-def amd_instructions(function: str, files: dict[str, str] | None = None) -> Iterator[Instruction]:
-    labels = LabelNumbers()
-    depth, place = 0, None
-    for line in function.partition("\n.Lfunc_end")[0].splitlines():
-        code, _, comment = line.partition(";")
-        words = code.split()
-        if _BLOCK_START.match(line):
-            depth = 0
-        loop = _LOOP.search(comment) if comment else None
-        if loop:
-            depth = int(loop[1])
-        if not words:
-            continue
-        if words[0].startswith(".LBB"):
-            yield Instruction(_LOCAL_LABEL.sub(labels, words[0]), "label", depth)
-        elif words[0] == ".loc" and files and words[2] != "0":
-            place = f"{files.get(words[1], '?')}:{words[2]}"
-        elif not words[0].startswith(".") and not words[0].endswith(":"):
-            text = " ".join(words)
-            if "." in text or "__" in text:
-                text = UNSTABLE.sub("", _LOCAL_LABEL.sub(labels, text))
-            kind, spill = _kind(words[0]), _spill(words[0], comment)
-            if kind == "global" and (spill or _is_private_buffer(text)):
-                kind = "scratch"
-            shape = words[0][2:] if kind == "matrix" else None
-            yield Instruction(text, kind, depth, spill, shape, place)
+def amd_function(
+    function: str, files: dict[str, str] | None = None, vgpr_spill: int | None = None
+) -> Function:
+    """The instructions and control-flow graph of one of `function_texts`.
+
+    Give a kernel's `vgpr_spill`, so that its spills can be found without the compiler's comments.
+    """
+    code = function.partition("\n.Lfunc_end")[0]
+    return read_function(_DATA_BLOCK.sub("", code), files, vgpr_spill)
 
 
-def _with_callees(symbol: str, functions: dict[str, str]) -> Iterator[Instruction]:
+def amd_instructions(
+    function: str, files: dict[str, str] | None = None, vgpr_spill: int | None = None
+) -> Iterator[Instruction]:
+    """Just the instructions of `amd_function`."""
+    return iter(amd_function(function, files, vgpr_spill).instructions)
+
+
+def _plain_assembly(text: str) -> str:
+    """The text as assembly whose only comments start with a semicolon."""
+    if is_disassembly(text):
+        return disassembly_as_assembly(text)
+    if "//" not in text and "/*" not in text:
+        return text
+    return _C_COMMENT.sub(lambda found: " " if found[1] else found[0], text)
+
+
+def _named_arch(text: str) -> str | None:
+    target = _TARGET.search(text)
+    if target:
+        return arch_of_target(target[1])
+    version = _V2_TARGET.search(text)
+    return f"gfx{version[1]}{version[2]}{int(version[3]):x}" if version else None
+
+
+def _function_texts(text: str) -> dict[str, str]:
+    # A function starts at its label. Hand-written files declare it anywhere, often far away.
+    declared = {name for declaration in _DECLARATIONS for name in declaration.findall(text)}
+    labels = [label for label in _LABEL.finditer(f"\n{text}") if label[1] in declared]
+    ends = [*(label.start() for label in labels[1:]), len(text)]
+    return {label[1]: text[label.start() : end] for label, end in zip(labels, ends)}
+
+
+def _with_callees(
+    kernel: str, functions: dict[str, str], vgpr_spill: int | None
+) -> Iterable[Instruction]:
     """A change in a function that a kernel calls is a change in the kernel."""
-    reached = [symbol]
-    for name in reached:
-        yield from amd_instructions(functions[name])
-        if "@rel32" in functions[name] or "@gotpcrel" in functions[name]:
-            called = re.findall(r"([\w.$]+)@(?:rel|gotpcrel)", functions[name])
-            reached += [c for c in dict.fromkeys(called) if c in functions and c not in reached]
-
-
-@lru_cache(maxsize=None)
-def _kind(mnemonic: str) -> str:
-    return next((kind for kind, start in _KINDS.items() if re.match(start, mnemonic)), "other")
-
-
-def _spill(mnemonic: str, comment: str) -> str | None:
-    if "Folded Spill" in comment:
-        return "stores"
-    if "Folded Reload" in comment:
-        return "loads"
-    if "Reload Reuse" in comment:
-        return "agpr_moves"
-    return "lane_moves" if mnemonic in ("v_writelane_b32", "v_readlane_b32") else None
-
-
-def _is_private_buffer(text: str) -> bool:
-    """Targets without scratch instructions reach scratch through the descriptor in s[0:3]."""
-    return bool(re.match(r"buffer_\w+ \S+ off, s\[0:3\], (0|s3[23])\b", text))
-
-
-def _comment(function: str, name: str) -> int | None:
-    found = re.search(rf"\n; {name}(?::| =) (\d+)\n", function)
-    return int(found[1]) if found else None
-
-
-def _metadata_entries(text: str) -> list[str]:
-    return [e for block in _METADATA.findall(text) for e in re.split(r"\n(?=  - )", block)[1:]]
-
-
-def _scalar(value: str) -> Any:
-    value = re.sub(r"^!str ", "", value).strip()
-    if value.isdigit():
-        return int(value)
-    return {"true": True, "false": False}.get(value, value.strip("'\""))
+    instructions = []
+    reached = [kernel]
+    for symbol in reached:
+        body = functions[symbol]
+        own_spills = vgpr_spill if symbol == kernel else None  # the figure leaves out callees
+        instructions += amd_function(body, vgpr_spill=own_spills).instructions
+        if "@rel32" in body or "@gotpcrel" in body:
+            callees = dict.fromkeys(_CALLEE.findall(body))
+            reached += [name for name in callees if name in functions and name not in reached]
+    return instructions

@@ -1,1 +1,1 @@
-"""Any evidence to kernels. `by_content.read_file` picks the reader."""
+"""Turns any file or folder into evidence about kernels. `registry.py` lists the readers."""

@@ -1,144 +1,155 @@
-"""Reads PTX, and what cuobjdump and nvdisasm print: SASS and resource usage."""
+"""Finds the kernels in PTX, and in what cuobjdump and nvdisasm print: SASS and resource usage."""
 
 import re
 from collections.abc import Iterator
 from math import prod
 
-from kernel_usage.isa.instructions import UNSTABLE, Instruction, LabelNumbers, summarise
+from kernel_usage.isa.instructions import Instruction, summarise
+from kernel_usage.isa.nvidia import ptx_instructions, sass_instructions
 from kernel_usage.model.kernel import Kernel
 
-_ARCH = re.compile(r"(?:^arch = |code for |\.target\s+)(sm_\d+[af]?)", re.MULTILINE)
-_PTX_ENTRY = re.compile(r"\.entry\s+([\w$]+)(.*?)^\{(.*?)^\}", re.MULTILINE | re.DOTALL)
-_PTX_STATEMENT = re.compile(r"^\s*\{?\s*([$\w]+:|[@a-z][^;]*;)", re.MULTILINE)
-_SASS_FUNCTION = re.compile(r'Function : (\S+)|\.other\s+([^\s,]+),@"STO_CUDA_ENTRY')
-_SASS_STATEMENT = re.compile(
-    r"^(\.L_\w+:)|/\*([0-9a-f]{4,})\*/\s+([@A-Z][^;\n]*?)\s*;", re.MULTILINE
+_ARCH = re.compile(r"(?:^arch = |code for |\.target[ \t]+)(sm_\d{2,3}[af]?)\b", re.MULTILINE)
+_FATBIN_PART = re.compile(r"^Fatbin \w+ code:", re.MULTILINE)
+_PTX_MODULE = re.compile(
+    r"^[ \t]*\.version \d.*\n(?:[ \t]*(?://.*)?\n)*[ \t]*\.target[ \t]+sm_\d\d", re.MULTILINE
 )
-_RESOURCES = re.compile(r"Function (\S+):\s+REG:(\d+) STACK:(\w+) SHARED:(\d+)")
-_LABEL = re.compile(r"\$L__\w+|\bL?BB\d+_\d+|\.L_\w+")
-_KINDS = {
-    "ptx": {
-        "tensor_core": r"(wg|w)?mma\.(?!load|store|fence|commit|wait)|tcgen05\.mma",
-        "shared": r"(ld|st|atom|red)\S*\.shared|(ld|st)matrix",
-        "local": r"(ld|st)\S*\.local",
-        "other": r"(ld|st)\.(param|const)",
-        "global": r"(ld|ldu|st|atom|red|tex)\.|cp\.async\.(?!commit|wait)",
-        "fma": r"fma\.",
-        "barriers": r"bar\.|barrier\.|mbarrier\.",
-        "branches": r"(bra|brx|call|ret|exit)\b",
-    },
-    "sass": {
-        "tensor_core": r"(UTC)?[HIDBQO]G?MMA",
-        "global": r"(LDG|STG|LDGSTS|ATOMG|REDG?|LD|ST|UTMALDG|UTMASTG)\b",
-        "shared": r"(LDS|STS|LDSM|STSM|ATOMS)\b",
-        "local": r"(LDL|STL)\b",
-        "fma": r"[FDH]FMA",
-        "barriers": r"(BAR|SYNCS)\b",
-        "branches": r"(BRA|BRX|JMP|CALL|RET|EXIT)\b",
-    },
-}
+_PTX_MODULE_END = re.compile(r"^(?:Fatbin \w+ code:|member .*:$)", re.MULTILINE)
+_PTX_ENTRY = re.compile(r"\.entry\s+([\w$]+)")
+_PTX_BLOCK_SIZE = re.compile(r"\.(?:max|req)ntid (\d{1,4}(?:, *\d{1,4}){0,2})")
+_PTX_REGISTERS = re.compile(r"\.reg\s[^;<\n]*<(\d{1,9})>")
+_SASS_FUNCTION = re.compile(r'Function : (\S+)|\.other\s+([^\s,]+),@"STO_CUDA_ENTRY')
+_SASS_SECTION = re.compile(r"\.section\s+\.text\.")
+_RESOURCES = re.compile(
+    r"Function (?P<symbol>\S+):\s+REG:(?P<registers>\d{1,9}) STACK:(?P<stack>\d{1,15}|[A-Z]+) "
+    r"SHARED:(?P<shared>\d{1,15})(?P<rest>.*)"
+)
+_SYSTEM_SHARED_BYTES = 1024
+_FIRST_SM_THAT_COUNTS_IT = 90
 
 
-def is_ptx(start: str) -> bool:
-    return bool(re.search(r"^\.version \d.*\n+(//.*\n+)*\.target\s+sm_", start, re.MULTILINE))
+def ptx_modules(text: str) -> list[str]:
+    """Each module of PTX in the text. `cuobjdump -ptx` prints several, with headers between."""
+    starts = [module.start() for module in _PTX_MODULE.finditer(text)]
+    modules = [text[start:end] for start, end in zip(starts, [*starts[1:], None], strict=False)]
+    return [_PTX_MODULE_END.split(module, maxsplit=1)[0] for module in modules]
 
 
-def is_cuda_dump(start: str) -> bool:
-    marks = r"^Fatbin \w+ code:|^Resource usage:|code for sm_\d|\.elftype\s+@|EF_CUDA_SM"
-    return bool(re.search(marks, start, re.MULTILINE) or _RESOURCES.search(start))
-
-
-def parse_ptx(text: str) -> list[Kernel]:
-    """PTX registers are virtual, so they go with the code and never into the figures."""
-    arch = _ARCH.search(text)
+def parse_ptx(module: str) -> list[Kernel]:
+    """A module's kernels. PTX registers are virtual, so they go with the code, not the figures."""
+    arch = _ARCH.search(module)
     kernels = []
-    for symbol, directives, body in _PTX_ENTRY.findall(text):
+    for symbol, directives, body in _ptx_entries(module):
         kernel = Kernel(symbol, arch=arch[1] if arch else None, vendor="nvidia")
-        if size := re.search(r"\.(?:max|req)ntid ([\d, ]+)", directives):
-            kernel.workgroup_size = prod(map(int, re.findall(r"\d+", size[1])))
-        virtual = sum(map(int, re.findall(r"\.reg\s[^;<]*<(\d+)>", body)))
-        kernel.code = {**summarise(_ptx_instructions(body)), "form": "ptx"}
-        kernel.code["virtual_registers"] = virtual
+        if dimensions := _PTX_BLOCK_SIZE.search(directives):
+            kernel.workgroup_size = prod(map(int, dimensions[1].split(",")))
+        kernel.code = {
+            **summarise(ptx_instructions(body)),
+            "form": "ptx",
+            "virtual_registers": sum(map(int, _PTX_REGISTERS.findall(body))),
+        }
         kernels.append(kernel)
     return kernels
 
 
-def parse_cuda_dump(text: str, assumed_arch: str | None) -> list[Kernel]:
-    """A kernel's resource line and its SASS become one record, where the dump has both."""
-    kernels: list[Kernel] = []
-    for part in re.split(r"^Fatbin \w+ code:", text, flags=re.MULTILINE):
+def parse_cuda_dump(text: str, assumed_arch: str | None, is_linked: bool = True) -> list[Kernel]:
+    """The kernels in a dump. One's resource line and its SASS become one record."""
+    kernels = []
+    for part in _FATBIN_PART.split(text):
         named = _ARCH.search(part)
-        arch = named[1] if named else assumed_arch
-        found: dict[str, Kernel] = {}
-        for symbol, registers, stack, shared in _RESOURCES.findall(part):
-            found[symbol] = _kernel_with_resources(symbol, arch, int(registers), stack, int(shared))
-        for symbol, body in _sass_functions(part):
-            kernel = found.setdefault(symbol, Kernel(symbol, arch=arch, vendor="nvidia"))
-            kernel.code = {**summarise(_sass_instructions(body)), "form": "sass"}
-        kernels += found.values()
+        kernels += _kernels_of_cubin(part, named[1] if named else assumed_arch, is_linked)
     return kernels
 
 
 def cuda_instructions(text: str, kernel: Kernel) -> list[Instruction]:
-    """Empty if the listing no longer has this very code."""
-    listings = [_ptx_instructions(b) for s, _, b in _PTX_ENTRY.findall(text) if s == kernel.kernel]
-    listings += [_sass_instructions(b) for s, b in _sass_functions(text) if s == kernel.kernel]
+    """The kernel's instructions in a listing; none if that no longer has this very code."""
+    bodies = [body for symbol, _, body in _ptx_entries(text) if symbol == kernel.kernel]
+    candidates = [ptx_instructions(body) for body in bodies]
+    bodies = [body for symbol, body in _sass_functions(text) if symbol == kernel.kernel]
+    candidates += [sass_instructions(body) for body in bodies]
     digest = (kernel.code or {}).get("digest")
-    return next((listing for listing in listings if summarise(listing)["digest"] == digest), [])
+    return next((one for one in candidates if summarise(one)["digest"] == digest), [])
 
 
-def _kernel_with_resources(
-    symbol: str, arch: str | None, registers: int, stack: str, shared: int
-) -> Kernel:
-    kernel = Kernel(symbol, arch=arch, vendor="nvidia", registers=registers, shared_memory=shared)
-    kernel.dynamic_stack = not stack.isdigit()
-    kernel.stack_frame = int(stack) if stack.isdigit() else None
-    if kernel.stack_frame == 0:
+def take_linked_shared_memory(kernel: Kernel, shared: int) -> None:
+    """Sets a linked kernel's figure, which from sm_90 on counts the system's own kilobyte too."""
+    kernel.shared_memory = shared
+    if shared < _SYSTEM_SHARED_BYTES:
+        return
+    if kernel.arch is None:
+        kernel.approximate = (*kernel.approximate, "shared_memory")
+    elif int(re.sub(r"\D", "", kernel.arch) or 0) >= _FIRST_SM_THAT_COUNTS_IT:
+        kernel.shared_memory = shared - _SYSTEM_SHARED_BYTES
+
+
+def _kernels_of_cubin(text: str, arch: str | None, is_linked: bool) -> list[Kernel]:
+    # With -G or -rdc, device functions are listed just like kernels.
+    code = {symbol: sass_instructions(body) for symbol, body in _sass_functions(text)}
+    device_functions = {symbol for symbol in code if _only_returns(code[symbol])}
+    resources = {line["symbol"]: line for line in _RESOURCES.finditer(text)}
+    device_functions |= {symbol for symbol in resources if _lacks_parameters(resources[symbol])}
+
+    kernels = []
+    for symbol in {**resources, **code}:
+        if symbol in device_functions:
+            continue
+        kernel = Kernel(symbol, arch=arch, vendor="nvidia")
+        if symbol in code:
+            kernel.code = {**summarise(code[symbol]), "form": "sass"}
+        if symbol in resources:
+            _take_resources(kernel, resources[symbol], is_linked)
+        kernels.append(kernel)
+    return kernels
+
+
+def _only_returns(instructions: list[Instruction]) -> bool:
+    """A kernel ends in EXIT. It has a RET too only if it holds a subroutine."""
+    branches = " ".join(one.text for one in instructions if one.kind == "branches")
+    return "RET" in branches and "EXIT" not in branches
+
+
+def _lacks_parameters(resources: re.Match[str]) -> bool:
+    """Every kernel has the constant bank 0, for its parameters. A shortened line may hide it."""
+    return "TEXTURE:" in resources["rest"] and "CONSTANT[0]" not in resources["rest"]
+
+
+def _take_resources(kernel: Kernel, resources: re.Match[str], is_linked: bool) -> None:
+    kernel.registers, shared = int(resources["registers"]), int(resources["shared"])
+    stack = int(resources["stack"]) if resources["stack"].isdigit() else None
+    # Before the link, the stack always reads 0. In a pasted dump, only the code can betray that.
+    uses_stack = kernel.code is not None and "local" in kernel.code["mix"]
+    if not is_linked or (stack == 0 and uses_stack):
+        kernel.shared_memory = shared
+        kernel.approximate = ("registers", "shared_memory")  # callees may add to both
+        return
+    take_linked_shared_memory(kernel, shared)
+    kernel.stack_frame, kernel.dynamic_stack = stack, stack is None
+    if stack == 0:
         kernel.spill_stores = kernel.spill_loads = 0  # they would need a stack
-    if arch is None and shared >= 1024:
-        kernel.approximate = ("shared_memory",)
-    elif arch and int(re.sub(r"\D", "", arch)) >= 90 and shared >= 1024:
-        kernel.shared_memory = shared - 1024  # from sm_90, it counts the system's own kilobyte
-    return kernel
+
+
+def _ptx_entries(text: str) -> Iterator[tuple[str, str, str]]:
+    """Each kernel's symbol, the directives before its body, and its body."""
+    _, *parts = _PTX_ENTRY.split(text)
+    for symbol, rest in zip(parts[::2], parts[1::2], strict=True):
+        directives, opening, after = rest.partition("{")
+        is_declaration = directives.rstrip().endswith(";") or not opening
+        if not is_declaration:
+            yield symbol, directives, _up_to_closing_brace(after)
+
+
+def _up_to_closing_brace(text: str) -> str:
+    depth = 1
+    for token in re.finditer(r"//.*|[{}]", text):
+        depth += {"{": 1, "}": -1}.get(token.group(), 0)
+        if depth == 0:
+            return text[: token.start()]
+    return text
 
 
 def _sass_functions(text: str) -> Iterator[tuple[str, str]]:
     starts = list(_SASS_FUNCTION.finditer(text))
-    for start, following in zip(starts, [*starts[1:], None], strict=False):
-        yield start[1] or start[2], text[start.end() : following.start() if following else None]
-
-
-def _ptx_instructions(body: str) -> list[Instruction]:
-    statements = _PTX_STATEMENT.findall(re.sub(r"//.*", "", body))
-    return _instructions([(None, " ".join(text.rstrip(";").split())) for text in statements], "ptx")
-
-
-def _sass_instructions(body: str) -> list[Instruction]:
-    statements = [
-        (hex(int(address, 16)) if address else None, label or " ".join(text.split()))
-        for label, address, text in _SASS_STATEMENT.findall(body)
-        if text != "NOP"
-    ]
-    return _instructions(statements, "sass")
-
-
-def _instructions(statements: list[tuple[str | None, str]], form: str) -> list[Instruction]:
-    """Statements come with their address, if any. A loop is what a backward branch spans."""
-    seen: dict[str | None, int] = {}
-    loop_ends: dict[int, int] = {}
-    for index, (address, text) in enumerate(statements):
-        branch = re.search(r"\b(?:bra|BRA)\b.*?([$.\w]+)\)?$", text)
-        if branch and branch[1] in seen:
-            loop_ends[seen[branch[1]]] = index
-        seen[text[:-1] if text.endswith(":") else address] = index
-    labels, instructions = LabelNumbers(), []
-    for index, (_, text) in enumerate(statements):
-        operation = re.sub(r"^@\S+ ", "", text).partition(" ")[0]
-        kinds = (kind for kind, start in _KINDS[form].items() if re.match(start, operation))
-        kind = "label" if text.endswith(":") else next(kinds, "other")
-        depth = sum(start <= index <= end for start, end in loop_ends.items())
-        local = ("stores" if operation[0] in "sS" else "loads") if kind == "local" else None
-        shape = operation if kind == "tensor_core" else None
-        text = UNSTABLE.sub("", _LABEL.sub(labels, text))
-        instructions.append(Instruction(text, kind, depth, local, shape))
-    return instructions
+    ends = [*(start.start() for start in starts[1:]), len(text)]
+    for start, end in zip(starts, ends, strict=False):
+        # nvdisasm marks only the kernels, so a device function shows as just another section.
+        body = _SASS_SECTION.split(text[start.end() : end], maxsplit=1)[0]
+        yield start[1] or start[2], body

@@ -1,151 +1,249 @@
-"""Reads a build folder, a folder of assembly files, or a JIT's dump."""
+"""Reads a build folder, a folder of assembly files, or a JIT's dump or cache.
+
+Every file that may hold kernels is accounted for: it is read, or it repeats kernels that were
+read, or it is named as unread, which makes the evidence incomplete.
+"""
 
 import os
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from kernel_usage.machines.worker_client import Worker
-from kernel_usage.model.errors import UsageError
+from kernel_usage.model.errors import UsageError, explain_os_error
+from kernel_usage.model.gpus import chip
 from kernel_usage.model.kernel import FIGURES, Evidence, Kernel
-from kernel_usage.readers.binary import BINARY_MAGICS
-from kernel_usage.readers.by_content import read_file
-from kernel_usage.readers.ir import IR_SUFFIXES, Module, read_module
-from kernel_usage.readers.request import NoKernelsError, ReadOptions
-
-# One kernel lies in a folder in several forms. The form that says most wins.
-_TIERS = (
-    (".s", ".amdgcn", ".isa", ".asm"),
-    (".o", ".obj", ".hsaco", ".co", ".cubin"),
-    (".a", ".so", ".out", ".hipfb", ".fatbin", ""),
-    (".ptx", ".sass"),
+from kernel_usage.readers.by_content import read_code_file
+from kernel_usage.readers.folder_files import (
+    Form,
+    form_of,
+    is_named_as_code,
+    list_folder,
+    may_hold_kernels,
 )
-_CMAKE_PROBES = re.compile(r"/CMakeFiles/(\d|CMakeScratch)|/\.")
+from kernel_usage.readers.ir import Module, read_module
+from kernel_usage.readers.request import NoKernelsError, NotLinkedError, OtherArchError, ReadOptions
+from kernel_usage.readers.triton import add_launch_figures
 
+__all__ = ["files_in", "final_modules", "may_hold_kernels", "read_folder"]
 
-def may_hold_kernels(name: str) -> bool:
-    """`name` is relative to the folder."""
-    is_known = any(_suffix(name) in tier for tier in (*_TIERS, IR_SUFFIXES))
-    return is_known and not _CMAKE_PROBES.search(f"/{name}")
+_MOST_NAMES_SHOWN = 3
 
 
 def files_in(folder: Path) -> list[Path]:
-    paths = (Path(top, name) for top, _, names in os.walk(folder) for name in names)
-    wanted = (path for path in paths if may_hold_kernels(str(path.relative_to(folder))))
-    return sorted({path.resolve() for path in wanted if path.is_file()})
+    """The files in and below the folder that may hold kernels, sorted."""
+    return list_folder(folder).files
 
 
-def read_folder(folder: Path, request: ReadOptions) -> Evidence:
-    reader = _FolderReader(folder.resolve())
-    files = files_in(folder)
-    for tier in _TIERS:
-        reader.start_tier()
-        for path in (path for path in files if _suffix(path.name) in tier):
-            if _suffix(path.name) or _is_binary(path):
-                reader.add(path, partial(read_file, path, request))
-    if ir_files := [path for path in files if path.suffix in IR_SUFFIXES]:
-        with Worker(request.machine) as worker:
-            reader.add_ir(ir_files, worker, request)
-    evidence = reader.evidence
-    if not evidence.kernels:
-        why = next(iter([*evidence.gaps, *reader.obstacles]), "Give a build folder or a dump.")
-        raise UsageError(f"No binary, assembly or IR in it has GPU kernels. {why}")
-    if len({kernel.vendor for kernel in evidence.kernels}) > 1:
-        raise UsageError("It has AMD and NVIDIA kernels. Give `arch` to pick one kind.")
-    evidence.notes = list(dict.fromkeys(evidence.notes))
-    return evidence
+def read_folder(folder: Path, options: ReadOptions) -> Evidence:
+    """Each kernel of the folder once, from the form that says most about it."""
+    listing = list_folder(folder)
+    reader = _FolderReader(folder.resolve(), options)
+    reader.evidence.gaps += map(explain_os_error, listing.errors)
+    if listing.hidden_folders:
+        reader.evidence.notes.append(
+            f"Hidden folders are not searched: {_some_of(listing.hidden_folders)}."
+        )
+    # JSON is in the listing only because Triton's lies beside its kernels.
+    code = [path for path in listing.files if path.suffix != ".json"]
+    reader.read_code([path for path in code if form_of(path) is not Form.IR])
+    if ir_files := [path for path in code if form_of(path) is Form.IR]:
+        with Worker(options.machine) as worker:
+            reader.read_ir(ir_files, worker)
+    return reader.finish()
 
 
 def final_modules(
-    paths: list[Path], worker: Worker, compiler: str | None
+    paths: list[Path],
+    worker: Worker,
+    compiler: str | None,
+    on_error: Callable[[Path, Exception], None] | None = None,
 ) -> Iterator[tuple[Path, Module]]:
-    """Where a dump has the same kernels at several stages, the last: stages sort by their names."""
+    """Of the stages of a dump that have the same kernels, the last. Stages sort by their names.
+
+    A file that cannot be loaded goes to `on_error`, if that is given.
+    """
     seen: set[tuple[Path, str]] = set()
     for path in sorted(paths, key=_natural_order, reverse=True):
-        module = Module.load(path, worker, compiler)
+        try:
+            module = Module.load(path, worker, compiler)
+        except (UsageError, OSError) as error:
+            if on_error is None:
+                raise
+            on_error(path, error)
+            continue
         kernels = {(path.parent, symbol) for symbol in module.attributes()}
         if kernels - seen:
             seen |= kernels
             yield path, module
 
 
+@dataclass(frozen=True)
+class _Found:
+    """A kernel, and the file that it was read from."""
+
+    kernel: Kernel
+    path: Path
+    form: Form
+    written: float
+
+    @property
+    def rank(self) -> tuple[bool, Form]:
+        """Lower says more. A listing without figures, such as a disassembly, says least."""
+        return self.kernel.effective_vgprs is None and self.kernel.registers is None, self.form
+
+
 class _FolderReader:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._origins: dict[tuple[Path, str], Kernel] = {}
-        self._written: dict[int, float] = {}
-        self._earlier: dict[tuple[str, str | None], list[Kernel]] = {}
+    def __init__(self, folder: Path, options: ReadOptions) -> None:
+        self._folder, self._options = folder, options
+        self._kept: list[_Found] = []
+        self._has_linked_kernels = False
+        self._unlinked: list[str] = []
+        self._outdated: dict[str, None] = {}  # a set that keeps its order
+        self._passed_over: list[str] = []  # reasons worth giving if nothing at all is found
         self.evidence = Evidence()
-        self.obstacles: list[str] = []
 
-    def start_tier(self) -> None:
-        self._earlier = {}
-        for kernel in self.evidence.kernels:
-            self._earlier.setdefault((kernel.kernel, kernel.arch), []).append(kernel)
+    def read_code(self, paths: list[Path]) -> None:
+        """Reads the binaries and listings, and keeps each kernel's best form."""
+        found = []
+        for path in paths:
+            found += self._read(path, partial(_read_code, path, self._options))
+        self._has_linked_kernels = any(one.form in (Form.LINKED, Form.UNKNOWN) for one in found)
 
-    def add(self, path: Path, read: Callable[[], Evidence]) -> None:
-        name = os.path.relpath(path, self._folder)
-        try:
-            found = read()
-        except NoKernelsError as reason:
-            self.obstacles += [] if "no GPU" in str(reason) else [f"{name}: {reason}"]
-            self.evidence.gaps += [f"{name}: {reason}"] if ".kpack" in str(reason) else []
-            if "-fgpu-rdc" in str(reason):
-                self.evidence.notes.append("Kernels of -fgpu-rdc objects count only once linked.")
-            return
-        except UsageError as error:
-            self.evidence.gaps.append(f"{name}: {error}")
-            return
-        written = path.stat().st_mtime
-        for kernel in found.kernels:
-            forms = self._earlier.get((kernel.kernel, kernel.arch), [])
-            if any(_agree(kernel, one) or self._written[id(one)] >= written for one in forms):
-                continue
-            if forms:
-                self.evidence.notes.append(
-                    f"{name} is newer and has other figures: both are listed."
-                )
-            self._written[id(kernel)] = written
-            kernel.unit = kernel.unit or name
-            self.evidence.kernels.append(kernel)
-            self._origins[path.parent, kernel.kernel] = kernel
-        self.evidence.gaps += found.gaps if found.kernels else []
-        self.evidence.notes += found.notes
+        by_symbol: dict[str, list[_Found]] = {}
+        for one in sorted(found, key=lambda one: one.rank):
+            namesakes = by_symbol.setdefault(one.kernel.kernel, [])
+            if self._is_new(one, [other for other in namesakes if _is_better_form(other, one)]):
+                namesakes.append(one)
+                self._kept.append(one)
 
-    def add_ir(self, paths: list[Path], worker: Worker, request: ReadOptions) -> None:
-        self._earlier = {}
-        for path, module in final_modules(paths, worker, request.compiler):
+    def read_ir(self, paths: list[Path], worker: Worker) -> None:
+        """Replays the IR whose kernels have no code beside it, or all IR if a compiler is given."""
+        options = self._options
+        built = {(one.path.parent, one.kernel.kernel): one.kernel for one in self._kept}
+        for path, module in final_modules(paths, worker, options.compiler, self._name_as_unread):
             attributes = module.attributes()
-            built = [self._origins.get((path.parent, symbol)) for symbol in attributes]
-            if request.compiler or not all(built):
-                replaced = {id(kernel) for kernel in built}
-                self.evidence.kernels = [k for k in self.evidence.kernels if id(k) not in replaced]
-                arch = request.arch or next((kernel.arch for kernel in built if kernel), None)
-                self.add(path, partial(read_module, module, worker, replace(request, arch=arch)))
+            own = [built[path.parent, name] for name in attributes if (path.parent, name) in built]
+            if len(own) == len(attributes) and not options.compiler:
+                for kernel in own:
+                    kernel.attributes = attributes[kernel.kernel]
+                self.evidence.notes.append(
+                    "The figures are from the folder's own code. To replay its IR, give `compiler`."
+                )
                 continue
-            for kernel in filter(None, built):
-                kernel.attributes = attributes[kernel.kernel]
-            self.evidence.notes.append(
-                "The figures are from the folder's own code. To replay its IR, give `compiler`."
+            arch = options.arch or (own[0].arch if own else None)
+            replay = partial(_replay, path, module, worker, replace(options, arch=arch))
+            if replayed := self._read(path, replay):
+                replaced = set(map(id, own))
+                self._kept = [
+                    one for one in self._kept if id(one.kernel) not in replaced
+                ] + replayed
+
+    def finish(self) -> Evidence:
+        evidence = self.evidence
+        evidence.kernels = [one.kernel for one in self._kept]
+        if self._unlinked:
+            said = evidence.notes if self._has_linked_kernels else evidence.gaps
+            said.append(
+                f"Kernels of -fgpu-rdc objects count only once linked: {_some_of(self._unlinked)}."
             )
+        if self._outdated:
+            evidence.notes.append(
+                "Left out as outdated, being older than another form of the same kernels and "
+                f"having other figures: {_some_of(list(self._outdated))}."
+            )
+        if not evidence.kernels:
+            reasons = [*evidence.gaps, *self._passed_over, "Give a build folder or a dump."]
+            raise UsageError(f"No binary, assembly or IR in it has GPU kernels. {reasons[0]}")
+        if len({kernel.vendor for kernel in evidence.kernels}) > 1:
+            raise UsageError("It has AMD and NVIDIA kernels. Give `arch` to pick one kind.")
+        evidence.notes = list(dict.fromkeys(evidence.notes))
+        return evidence
+
+    def _read(self, path: Path, read: Callable[[], Evidence]) -> list[_Found]:
+        name = self._name(path)
+        try:
+            evidence = read()
+            written = path.stat().st_mtime
+        except NotLinkedError:
+            self._unlinked.append(name)
+        except OtherArchError as error:
+            self._passed_over.append(f"{name}: {error}")
+        except NoKernelsError:
+            pass
+        except (UsageError, OSError) as error:
+            self._name_as_unread(path, error)
+        else:
+            self.evidence.gaps += [f"{name}: {gap}" for gap in evidence.gaps]
+            self.evidence.notes += evidence.notes
+            for kernel in evidence.kernels:
+                kernel.unit = kernel.unit or name
+            form = form_of(path)
+            return [_Found(kernel, path, form, written) for kernel in evidence.kernels]
+        return []
+
+    def _is_new(self, found: _Found, better_forms: list[_Found]) -> bool:
+        """Whether this is a kernel of its own, and not just another form of one that is kept."""
+        if any(_agree(found.kernel, better.kernel) for better in better_forms):
+            return False
+        # An object in another folder is another build of the kernel, as in a JIT's cache.
+        same_build = [
+            better
+            for better in better_forms
+            if found.form is Form.LINKED or better.path.parent == found.path.parent
+        ]
+        name = self._name(found.path)
+        if any(better.written >= found.written for better in same_build):
+            self._outdated[name] = None
+            return False
+        if same_build:
+            self.evidence.notes.append(f"{name} is newer and has other figures: both are listed.")
+        return True
+
+    def _name_as_unread(self, path: Path, error: Exception) -> None:
+        why = error.strerror if isinstance(error, OSError) else error
+        self.evidence.gaps.append(f"{self._name(path)}: {why}")
+
+    def _name(self, path: Path) -> str:
+        return os.path.relpath(path, self._folder)
+
+
+def _read_code(path: Path, options: ReadOptions) -> Evidence:
+    evidence = read_code_file(path, options, search_all=form_of(path) is not Form.UNKNOWN)
+    if evidence is None and is_named_as_code(path):
+        raise UsageError("Its content is not what its name says. Build or copy it again.")
+    return evidence or Evidence()
+
+
+def _replay(path: Path, module: Module, worker: Worker, options: ReadOptions) -> Evidence:
+    evidence = read_module(module, worker, options)
+    add_launch_figures(path, evidence)
+    return evidence
+
+
+def _is_better_form(one: _Found, other: _Found) -> bool:
+    """Two kernels in the same form are never one: they come from different units."""
+    archs = one.kernel.arch, other.kernel.arch
+    # A cubin or a disassembly may leave out the features, or the whole architecture.
+    is_same_gpu = archs[0] == archs[1] or None in archs or archs[1] == chip(archs[0] or "")
+    return one.rank < other.rank and is_same_gpu
 
 
 def _agree(one: Kernel, other: Kernel) -> bool:
-    names = (name for name in FIGURES[one.vendor] if name != "vgprs")  # a binary's is approximate
-    pairs = ((getattr(one, name), getattr(other, name)) for name in names)
+    """Whether no figure that both know exactly differs."""
+    inexact = {"vgprs", *one.approximate, *other.approximate, *one.derived, *other.derived}
+    pairs = ((getattr(one, n), getattr(other, n)) for n in FIGURES[one.vendor] if n not in inexact)
     return all(None in pair or pair[0] == pair[1] for pair in pairs)
 
 
-def _suffix(name: str) -> str:
-    return Path(re.sub(r"(?<=\.so)[.\d]+$", "", name)).suffix
-
-
-def _is_binary(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(32).startswith(BINARY_MAGICS)
+def _some_of(names: list[str]) -> str:
+    left_out = len(names) - _MOST_NAMES_SHOWN
+    shown = ", ".join(names[:_MOST_NAMES_SHOWN])
+    return f"{shown} and {left_out:,} more" if left_out > 0 else shown
 
 
 def _natural_order(path: Path) -> str:
+    """Sorts 9_module.ll before 10_module.ll."""
     return re.sub(r"\d+", lambda digits: digits.group().zfill(8), str(path))

@@ -12,6 +12,7 @@ DAYS_KEPT = 7
 
 
 def keep_listing(text: str, kernels: list[Kernel]) -> None:
+    """Stores the text in the cache, and points the kernels at it."""
     data = text.encode()
     path = cache_folder() / "listings" / f"{digest_of(data)}.gz"
     remove_listings(DAYS_KEPT)
@@ -20,12 +21,14 @@ def keep_listing(text: str, kernels: list[Kernel]) -> None:
 
 
 def point_at_listing(path: str, kernels: list[Kernel]) -> None:
+    """Records in each kernel's `code` which file has its instructions."""
     for kernel in kernels:
         if kernel.code:
             kernel.code["file"] = path
 
 
 def remove_listings(older_than_days: float) -> None:
+    """Removes the stored listings of that age. Another process may be doing the same."""
     for path in (cache_folder() / "listings").glob("*.gz"):
         with contextlib.suppress(FileNotFoundError):
             if time.time() - path.stat().st_mtime >= older_than_days * 86400:

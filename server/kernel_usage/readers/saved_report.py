@@ -1,42 +1,65 @@
-"""Our own JSON and CSV, also after a spreadsheet has saved the CSV."""
+"""Reads our own JSON report, also when it was pasted inside a Markdown code fence."""
 
-import csv
-import dataclasses
-import io
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 
 from kernel_usage.model.errors import UsageError, check_format
 from kernel_usage.model.kernel import FIGURES, Evidence, Kernel
-from kernel_usage.parse.text import MAX_LINE_CHARACTERS
-from kernel_usage.readers.request import NoKernelsError
-from kernel_usage.render.report_files import FORMULA
+from kernel_usage.readers.input_file import InputFile
+from kernel_usage.readers.request import NoKernelsError, ReadOptions
+from kernel_usage.readers.triton import is_triton_metadata
 
 REPORT_FORMAT = 1
 
-_FIELDS = {field.name for field in dataclasses.fields(Kernel)} - {"label"}
-_ALL_FIGURES = {name for figures in FIGURES.values() for name in figures}
-_TRUTHS = dict.fromkeys(("true", "1", "yes", "wahr", "vrai", "verdadero", "vero", "waar"), True)
-_TRUTHS |= dict.fromkeys(("false", "0", "no", "falsch", "faux", "falso", "onwaar"), False)
-_WHOLE = re.compile(r"(\d+)(?:[.,]0{1,2})?")
-_GROUPED = re.compile(r"([1-9]\d{0,2}([,.' \xa0\u202f])\d{3}(?:\2\d{3})*)(?:[.,]0{1,2})?")
+_JSON_START = re.compile(r"\s*(?:\[\s*)?\{")
+_OPENING_FENCE = re.compile(r"^[ \t]*(```|~~~)[^\n{]*\n(?=\s*\{)", re.MULTILINE)
 
 
-def read_json_report(text: str) -> Evidence:
+def read_json_report(file: InputFile, options: ReadOptions) -> Evidence | None:
+    """The kernels of a saved report. Other JSON is refused with a word on what it is."""
+    text = _json_in(file)
+    if text is None:
+        return None
     try:
         report = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"It is not valid JSON ({error}). Save the report again.") from None
     if not isinstance(report, dict) or not isinstance(report.get("kernels"), list):
-        raise NoKernelsError(
-            "It is JSON, but no saved report. Save one with `report --format json`."
-        )
+        raise NoKernelsError(_what_else_it_is(report))
     check_format(report.get("format"), REPORT_FORMAT, "It")
-    kernels = [
-        _kernel_from_json(entry, number) for number, entry in enumerate(report["kernels"], 1)
-    ]
-    evidence = Evidence(kernels, target=report.get("target"), subset=report.get("subset") is True)
+    return options.narrow(_evidence_of(report))
+
+
+def _json_in(file: InputFile) -> str | None:
+    if _JSON_START.match(file.start):
+        # A log may start with a line of JSON too, but then goes on outside it.
+        first_line, _, rest = file.first_piece.strip().partition("\n")
+        return None if rest and first_line.rstrip().endswith(("}", "}]")) else file.text()
+    fence = _OPENING_FENCE.search(file.start)
+    if fence is None:
+        return None
+    fenced = file.text()[fence.end() :]
+    content = re.split(rf"\n[ \t]*{fence[1]}", fenced, maxsplit=1)[0]
+    return content if '"kernels"' in content else None
+
+
+def _what_else_it_is(value: Any) -> str:
+    first = value[0] if isinstance(value, list) and value else None
+    if isinstance(first, dict) and {"directory", "file"} <= first.keys():
+        return "It is a compilation database, which has commands but no figures. Use `analyze`."
+    if is_triton_metadata(value):
+        return "It is the launch data of a Triton kernel. Give the cache folder that it lies in."
+    return "It is JSON, but no saved report. Save one with `report --format json`."
+
+
+def _evidence_of(report: dict[str, Any]) -> Evidence:
+    kernels = [_kernel_of(entry, number) for number, entry in enumerate(report["kernels"], 1)]
+    if len({kernel.vendor for kernel in kernels}) > 1:
+        raise UsageError("It mixes AMD and NVIDIA kernels. Save the report again.")
+    evidence = Evidence(kernels, subset=report.get("subset") is True)
+    evidence.target = str(report.get("target") or "") or None
     evidence.compiler = str(report.get("compiler") or "") or None
     if report.get("complete") is not True:
         evidence.gaps.append("The saved report was itself incomplete.")
@@ -50,72 +73,49 @@ def read_json_report(text: str) -> Evidence:
     return evidence
 
 
-def _kernel_from_json(entry: Any, number: int) -> Kernel:
+def _kernel_of(entry: Any, number: int) -> Kernel:
     if not isinstance(entry, dict) or not isinstance(entry.get("kernel"), str):
         raise UsageError(f"Kernel {number} has no symbol. Save the report with `names`.")
-    fields = {name: value for name, value in entry.items() if name in _FIELDS and value is not None}
+    fields = {name: entry[name] for name in _FIELD_CHECKS if entry.get(name) is not None}
     for name, value in fields.items():
-        wanted: tuple[type, ...] = (int,)
-        if name in ("kernel", "source", "unit", "arch", "vendor"):
-            wanted = (str,)
-        elif name in ("code", "attributes", "derived", "approximate"):
-            wanted = (dict, list)
-        if not isinstance(value, wanted):
-            raise UsageError(f"Kernel {number} has {value!r} for {name}. Save the report again.")
-    return Kernel(**{**fields, "vendor": "nvidia" if "registers" in entry else "amd"})
+        if not _FIELD_CHECKS[name](value):
+            raise UsageError(
+                f"Kernel {number} has {value!r:.60} for {name}. Save the report again."
+            )
+    return Kernel(**fields, vendor="nvidia" if "registers" in entry else "amd")
 
 
-def find_csv_header(text: str) -> tuple[int, str] | None:
-    """Where the row of headings starts, and its delimiter."""
-    for line in re.compile(r"(?im)^.{0,400}(spill|scratch).{0,400}$").finditer(text, 0, 4096):
-        for delimiter in ",;\t|":
-            headings = set(map(_heading, line.group().split(delimiter)))
-            if len(headings & _ALL_FIGURES) >= 3:
-                return line.start(), delimiter
-    return None
+def _is_text(value: Any) -> bool:
+    # JSON can spell half of a UTF-16 pair, which no output could print.
+    return isinstance(value, str) and (value.isascii() or not re.search("[\ud800-\udfff]", value))
 
 
-def read_csv_report(text: str, start: int, delimiter: str) -> Evidence:
-    csv.field_size_limit(MAX_LINE_CHARACTERS)
-    rows = csv.reader(io.StringIO(text[start:]), delimiter=delimiter, skipinitialspace=True)
-    first_row = next(rows)
-    headings = [_heading(cell) for cell in first_row]
-    if twice := {name for name in headings if name in _FIELDS and headings.count(name) > 1}:
-        raise UsageError(f"It has two columns named {twice.pop()}. Remove one.")
-    if "kernel" not in headings:
-        raise UsageError("It has no column named kernel. Save the report again.")
-    needed = max(index for index, name in enumerate(headings) if name) + 1
-    vendor = "nvidia" if "registers" in headings else "amd"
-    kernels = []
-    for row in rows:
-        if not "".join(row).strip() or row == first_row:
-            continue
-        line = rows.line_num + text.count("\n", 0, start)
-        cells = {name: cell.strip() for name, cell in zip(headings, row, strict=False)}
-        # Spreadsheets drop empty cells at a row's end, and the last figure is often unknown.
-        if len(row) < needed - 1 or "".join(row[needed:]).strip() or not cells.get("kernel"):
-            raise UsageError(f"Line {line} is not a whole row of one kernel. Mend or remove it.")
-        figures = {n: _figure(n, cells[n], line) for n in FIGURES[vendor] if cells.get(n)}
-        texts = {n: _text(cells[n]) for n in ("kernel", "source", "arch") if cells.get(n)}
-        kernels.append(Kernel(vendor=vendor, **texts, **figures))
-    return Evidence(kernels, notes=["A CSV cannot say if it has all kernels; a JSON report can."])
+def _is_count(value: Any) -> bool:
+    return isinstance(value, int) and 0 <= value < 1 << 63
 
 
-def _heading(cell: str) -> str:
-    return cell.strip(' "\xa0').lower().replace(" ", "_")
+def _is_list_of_texts(value: Any) -> bool:
+    return isinstance(value, list) and all(map(_is_text, value))
 
 
-def _text(cell: str) -> Any:
-    return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
+def _is_table_of(value: Any, is_item: Callable[[Any], bool]) -> bool:
+    return isinstance(value, dict) and all(map(is_item, value.values()))
 
 
-def _figure(name: str, cell: str, line: int) -> Any:
-    if name == "dynamic_stack" and cell.lower() in _TRUTHS:
-        return _TRUTHS[cell.lower()]
-    # Only sizes in bytes reach the thousands, so elsewhere 8.000 is not taken for 8,000.
-    is_large = name not in ("occupancy", "vgprs", "agprs", "total_sgprs", "registers", "barriers")
-    number = _WHOLE.fullmatch(cell) or (_GROUPED.fullmatch(cell) if is_large else None)
-    if name == "dynamic_stack" or not number:
-        wanted = "True or False" if name == "dynamic_stack" else "a whole number"
-        raise UsageError(f"Line {line} has {cell!r} for {name}. It must be {wanted}, or empty.")
-    return int(re.sub(r"\D", "", number[1]))
+def _is_code(value: Any) -> bool:
+    if not isinstance(value, dict) or not _is_text(value.get("digest")):
+        return False
+    counts = (value.get(name) for name in ("mix", "matrix", "spills", "spills_in_loops"))
+    return all(_is_table_of(count, _is_count) for count in counts)
+
+
+# The fields of `Kernel` that a saved report restores.
+_FIELD_CHECKS: dict[str, Callable[[Any], bool]] = {
+    **dict.fromkeys(("kernel", "source", "unit", "arch"), _is_text),
+    **dict.fromkeys((*FIGURES["amd"], *FIGURES["nvidia"]), _is_count),
+    **dict.fromkeys(("workgroup_size", "wavefront_size", "cu_mode", "copies"), _is_count),
+    **dict.fromkeys(("dynamic_lds", "dynamic_lds_bytes", "allocated_vgprs"), _is_count),
+    **dict.fromkeys(("derived", "approximate", "copy_units"), _is_list_of_texts),
+    "attributes": lambda value: _is_table_of(value, _is_text),
+    "code": _is_code,
+}

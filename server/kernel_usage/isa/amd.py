@@ -1,0 +1,184 @@
+"""Reads the assembly of one AMD function into instructions and their control-flow graph."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from functools import lru_cache
+from typing import Mapping, NamedTuple
+
+from kernel_usage.isa.amd_spills import mark_spills, spill_in_comment
+from kernel_usage.isa.control_flow import ControlFlow, Jump, build_control_flow
+from kernel_usage.isa.instructions import UNSTABLE, Instruction, LabelNumbers
+
+# The first pattern that matches the start of a mnemonic gives its kind.
+_KINDS = {
+    "matrix": r"v_(mfma|smfmac|wmma|swmmac)",
+    "vector": r"v_",
+    "lds": r"ds_",
+    "scratch": r"scratch_",
+    "global": r"(global|flat|t?buffer|image|tensor)_",
+    "barriers": r"s_barrier",
+    "waits": r"s_(wait|nop|delay|sleep)",
+    "branches": r"s_(c?branch|setpc|swappc|set_pc|swap_pc|call|endpgm)",
+    "scalar": r"s_",
+}
+# SGPRs are spilled into the lanes of a VGPR.
+_LANE_MOVES = ("v_writelane_b32", "v_readlane_b32")
+# Targets without scratch instructions reach private memory through the descriptor in s[0:3].
+_PRIVATE_BUFFER = re.compile(r"buffer_\w+ \S+ off, s\[0:3\], (0|s3[23])\b")
+
+_LOCAL_LABEL = re.compile(r"\.L\w+")
+_NAME = re.compile(r"[A-Za-z_.$][\w.$]*")
+_NUMBERED_LABEL = re.compile(r"(\d+)([bf])")  # 1b is the last "1:" before, and 1f the next after
+_READS_PC = ("s_getpc_b64", "s_get_pc_i64")
+_SETS_PC = ("s_setpc_b64", "s_set_pc_i64")
+_ADDS_TO_PC = "s_add_pc_i64"
+_LONG_BRANCH_LENGTH = 12  # the most instructions from reading the program counter to setting it
+
+
+class Function(NamedTuple):
+    """A function's instructions, and the graph whose blocks index them."""
+
+    instructions: list[Instruction]
+    flow: ControlFlow
+
+
+def read_function(
+    text: str, files: Mapping[str, str] | None = None, vgpr_spill: int | None = None
+) -> Function:
+    """Reads a function from its label on. The text may have `;` comments, but no others.
+
+    `files` are the numbered source files that line tables refer to. `vgpr_spill` is the kernel's
+    figure, which helps to find its spills in assembly that lacks the compiler's comments.
+    """
+    reader = _FunctionReader(files)
+    reader.read(text)
+    instructions = reader.instructions
+    flow = build_control_flow(len(instructions), reader.jumps())
+    for block in flow.blocks:
+        if block.loop_depth:
+            for instruction in instructions[block.start : block.end]:
+                instruction.loop_depth = block.loop_depth
+    # LLVM writes "name: ; @name" exactly when it also comments on each spill.
+    if "; @" not in text.partition("\n")[0] and "Folded Spill" not in text:
+        mark_spills(instructions, vgpr_spill)
+    return Function(instructions, flow)
+
+
+class _Mnemonic(NamedTuple):
+    """What a mnemonic says about every instruction that has it."""
+
+    kind: str
+    spill: str | None
+    matrix_shape: str | None
+    may_jump: bool
+
+
+@lru_cache(maxsize=1 << 12)
+def _classify(mnemonic: str) -> _Mnemonic:
+    kind = next((kind for kind, start in _KINDS.items() if re.match(start, mnemonic)), "other")
+    return _Mnemonic(
+        kind,
+        spill="lane_moves" if mnemonic in _LANE_MOVES else None,
+        matrix_shape=mnemonic[len("v_") :] if kind == "matrix" else None,
+        may_jump=kind == "branches" or mnemonic == _ADDS_TO_PC,
+    )
+
+
+class _FunctionReader:
+    """Goes through the lines once, and keeps what is needed to resolve the jumps afterwards."""
+
+    def __init__(self, files: Mapping[str, str] | None) -> None:
+        self.instructions: list[Instruction] = []
+        self._files = files
+        self._renumber = LabelNumbers()
+        self._source_line: str | None = None
+        self._is_inline_assembly = False
+        self._labels: dict[str, list[int]] = {}  # a label can be defined again if it is a number
+        self._jump_indices: list[int] = []
+        self._as_written: dict[int, str] = {}  # instructions whose labels were renumbered
+
+    def read(self, text: str) -> None:
+        for line in text.splitlines():
+            code, _, comment = line.partition(";")
+            words = code.split()
+            while words and words[0][-1] == ":":
+                self._read_label(words.pop(0))
+            if not words:
+                if comment.startswith(";#ASM"):
+                    self._is_inline_assembly = comment.startswith(";#ASMSTART")
+            elif words[0][0] in ".#":
+                self._read_directive(words)
+            elif len(words) == 1 or words[1] != "=":
+                self._read_instruction(words, comment)
+
+    def _read_label(self, label: str) -> None:
+        self._labels.setdefault(label[:-1], []).append(len(self.instructions))
+        # Other labels come and go with debug information, and must not change the digest.
+        if label.startswith(".LBB"):
+            self.instructions.append(Instruction(_LOCAL_LABEL.sub(self._renumber, label), "label"))
+
+    def _read_directive(self, words: list[str]) -> None:
+        # Line 0 marks code that the compiler made up. It stays with the line before it.
+        if words[0] == ".loc" and self._files and len(words) > 2 and words[2] != "0":
+            self._source_line = f"{self._files.get(words[1], '?')}:{words[2]}"
+
+    def _read_instruction(self, words: list[str], comment: str) -> None:
+        kind, spill, shape, may_jump = _classify(words[0])
+        text = " ".join(words)
+        if "." in text or "__" in text:
+            self._as_written[len(self.instructions)] = text
+            text = UNSTABLE.sub("", _LOCAL_LABEL.sub(self._renumber, text))
+        if comment:
+            spill = spill_in_comment(comment) or spill
+        if kind == "global" and (spill or _PRIVATE_BUFFER.match(text)):
+            kind = "scratch"
+        if may_jump:
+            self._jump_indices.append(len(self.instructions))
+        self.instructions.append(
+            Instruction(text, kind, 0, spill, shape, self._source_line, self._is_inline_assembly)
+        )
+
+    def jumps(self) -> dict[int, Jump]:
+        """Calls are left out, because control comes back to the next instruction."""
+        jumps = {}
+        for index in self._jump_indices:
+            mnemonic, _, operands = self._written(index).partition(" ")
+            if mnemonic.startswith("s_endpgm"):
+                jumps[index] = Jump()
+            elif mnemonic.startswith(("s_branch", "s_cbranch", _ADDS_TO_PC)):
+                is_conditional = mnemonic.startswith("s_cbranch")
+                jumps[index] = Jump(self._target_in(operands, index), may_go_on=is_conditional)
+            elif mnemonic in _SETS_PC:
+                jumps[index] = Jump(self._long_branch_target(index))
+        return jumps
+
+    def _written(self, index: int) -> str:
+        return self._as_written.get(index) or self.instructions[index].text
+
+    def _target_in(self, operands: str, index: int) -> int | None:
+        """Where the first label among the operands of the instruction at `index` points."""
+        numbered = _NUMBERED_LABEL.fullmatch(operands)
+        if numbered:
+            places = self._labels.get(numbered[1], [])
+            position = bisect_right(places, index) - (numbered[2] == "b")
+            return places[position] if 0 <= position < len(places) else None
+        named = (self._labels[name][0] for name in _NAME.findall(operands) if name in self._labels)
+        return next(named, None)
+
+    def _long_branch_target(self, index: int) -> int | None:
+        """A branch too far for 16 bits reads the program counter, adds a label's distance, and
+        sets it. Without such a label, setting the program counter is a return or a tail call.
+        """
+        target = None
+        for earlier in range(index - 1, max(index - _LONG_BRANCH_LENGTH, 0) - 1, -1):
+            mnemonic, _, operands = self._written(earlier).partition(" ")
+            if mnemonic in _READS_PC:
+                return target
+            if self.instructions[earlier].kind == "branches":
+                break
+            # An operand with "@" is the address of a function.
+            if target is None and mnemonic.startswith("s_add") and "@" not in operands:
+                target = self._target_in(operands, earlier)
+        return None

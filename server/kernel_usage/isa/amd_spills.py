@@ -1,0 +1,69 @@
+"""Tells which of an AMD function's accesses to private memory are spills.
+
+LLVM's comments say so, where the assembly has them. Without them a spill looks like any other
+access, so it counts as one only where the kernel's own spill figure leaves no other reading.
+"""
+
+from __future__ import annotations
+
+import re
+
+from kernel_usage.isa.instructions import UNDETERMINED, Instruction
+
+_SPILL_COMMENTS = {"Folded Spill": "stores", "Folded Reload": "loads", "Reload Reuse": "agpr_moves"}
+# A kernel's prologue adds the wave's offset to the base address in the scratch descriptor.
+_ADDS_WAVE_OFFSET = re.compile(r"s_add_u32 s(\d{1,3}), s\1, s\d+")
+_PROLOGUE_LENGTH = 32
+
+
+def spill_in_comment(comment: str) -> str | None:
+    """The kind of spill that LLVM's comment on an instruction names, if any."""
+    return next((kind for words, kind in _SPILL_COMMENTS.items() if words in comment), None)
+
+
+def mark_spills(instructions: list[Instruction], vgpr_spill: int | None) -> None:
+    """Sets `spill` on the private accesses of a function that has no comments."""
+    if vgpr_spill == 0:
+        return
+    accesses = _private_accesses(instructions, has_spills=bool(vgpr_spill))
+    # LLVM's figure is the number of registers that its spill stores write. If all stores together
+    # write just that many, and nothing is indexed like an array, there is nothing but spills.
+    stored = sum(map(_registers_stored, accesses))
+    are_spills = stored == vgpr_spill and not any(map(_is_indexed, accesses))
+    for access in accesses:
+        access.kind = "scratch"
+        if are_spills:
+            access.spill = "stores" if _registers_stored(access) else "loads"
+        else:
+            access.spill = UNDETERMINED
+
+
+def _private_accesses(instructions: list[Instruction], has_spills: bool) -> list[Instruction]:
+    accesses = [one for one in instructions if one.kind == "scratch"]
+    direct = [one for one in accesses if one.text.startswith("scratch_")]
+    if direct or not has_spills:
+        return direct or accesses
+    # On targets without scratch instructions, a kernel may move the descriptor from s[0:3].
+    offsets = map(_ADDS_WAVE_OFFSET.fullmatch, (o.text for o in instructions[:_PROLOGUE_LENGTH]))
+    descriptors = [f" s[{added[1]}:{int(added[1]) + 3}]," for added in offsets if added]
+    return [
+        one
+        for one in instructions
+        if one.text.startswith("buffer_")
+        and (one.kind == "scratch" or any(descriptor in one.text for descriptor in descriptors))
+    ]
+
+
+def _vector_registers(access: Instruction) -> list[int]:
+    """The size of each operand that is made of VGPRs or AGPRs."""
+    operands = access.operations[0].operands
+    return [run.size for operand in operands for run in operand.registers if run.file in ("v", "a")]
+
+
+def _registers_stored(access: Instruction) -> int:
+    return sum(_vector_registers(access)) if "_store" in access.operations[0].mnemonic else 0
+
+
+def _is_indexed(access: Instruction) -> bool:
+    """Whether a VGPR gives the address, besides those that hold the data."""
+    return len(_vector_registers(access)) > 1

@@ -1,0 +1,125 @@
+"""Reads one AMD code object: the GPU in its header, its metadata and its kernel descriptors."""
+
+from typing import Any
+
+import msgpack
+
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.gpus import amd_gpu
+from kernel_usage.model.kernel import Kernel
+from kernel_usage.parse.code_object import apply_descriptor, arch_of_target, kernel_from_metadata
+from kernel_usage.parse.descriptors import (
+    DESCRIPTOR_BYTES,
+    V2_DESCRIPTOR_BYTES,
+    Descriptor,
+    unpack_descriptor,
+    unpack_v2_descriptor,
+)
+from kernel_usage.readers.elf import Elf
+
+_METADATA_NOTE = 32
+_V2_KERNEL_SYMBOL = 10
+_DYNAMIC_LDS = "hidden_dynamic_lds_size"
+
+# The low byte of the ELF header's flags, from 0x20 on (EF_AMDGPU_MACH in LLVM). "-" is unused.
+_FIRST_MACHINE = 0x20
+_MACHINES = """
+    600 601 700 701 702 703 704 - 801 802 803 810 900 902 904 906
+    908 909 90c 1010 1011 1012 1030 1031 1032 1033 602 705 805 1035 1034 90a
+    940 1100 1013 1150 1103 1036 1101 1102 1200 1250 1151 941 942 - 1201 950
+    - 9-generic 10-1-generic 10-3-generic 11-generic 1152 - -
+    1153 12-generic 1251 - - - - 9-4-generic
+"""
+_CHIPS = {
+    number: f"gfx{name}"
+    for number, name in enumerate(_MACHINES.split(), _FIRST_MACHINE)
+    if name != "-"
+}
+# From code object v4 on, two bits for each feature say whether it is off, on, or may be either.
+_FIRST_ABI_WITH_FEATURES = 2
+_FEATURE_SHIFTS = {"sramecc": 10, "xnack": 8}
+_FEATURE_SIGNS = {2: "-", 3: "+"}
+
+
+def arch_in_header(file: Elf) -> str | None:
+    """The architecture that the ELF header names, such as gfx90a:xnack-."""
+    arch = _CHIPS.get(file.flags & 0xFF)
+    if arch and file.abi_version >= _FIRST_ABI_WITH_FEATURES:
+        for feature, shift in _FEATURE_SHIFTS.items():
+            if sign := _FEATURE_SIGNS.get(file.flags >> shift & 3):
+                arch += f":{feature}{sign}"
+    return arch
+
+
+def code_object_kernels(file: Elf, arch: str | None) -> list[Kernel] | None:
+    """Its kernels, or None if it has neither metadata nor descriptors and so may hide some."""
+    kernels: list[tuple[str, Kernel]] = []  # each with the symbol of its descriptor
+    has_metadata = False
+    for note in file.notes(b"AMDGPU", _METADATA_NOTE):
+        metadata = _unpack(note)
+        if "amdhsa.kernels" in metadata:  # graphics drivers use the same note for other keys
+            has_metadata = True
+            arch = arch_of_target(str(metadata.get("amdhsa.target"))) or arch
+            kernels += _described_kernels(metadata, arch, _DYNAMIC_LDS.encode() in note)
+
+    descriptors = _descriptors(file, arch)
+    if not has_metadata:
+        descriptors |= _v2_descriptors(file)
+    described = {symbol for symbol, _ in kernels}
+    for symbol in descriptors:
+        if symbol not in described:
+            kernels.append((symbol, Kernel(symbol.removesuffix(".kd"), arch=arch)))
+    for symbol, kernel in kernels:
+        if symbol in descriptors:
+            apply_descriptor(kernel, descriptors[symbol])
+    return [kernel for _, kernel in kernels] if kernels or has_metadata else None
+
+
+def _damaged_metadata() -> UsageError:
+    return UsageError("Its kernel metadata is damaged. Build or copy it again.")
+
+
+def _unpack(note: bytes) -> dict[str, Any]:
+    try:
+        metadata = msgpack.unpackb(note)
+    except (ValueError, TypeError):
+        raise _damaged_metadata() from None
+    if not isinstance(metadata, dict):
+        raise _damaged_metadata()
+    return metadata
+
+
+def _described_kernels(
+    metadata: dict[str, Any], arch: str | None, may_have_dynamic_lds: bool
+) -> list[tuple[str, Kernel]]:
+    kernels = []
+    try:
+        for entry in metadata["amdhsa.kernels"]:
+            # Printing the arguments is slow, so it is done only where the note has the word.
+            has_dynamic_lds = may_have_dynamic_lds and _DYNAMIC_LDS in str(entry.get(".args"))
+            kernel = kernel_from_metadata(entry, arch, has_dynamic_lds)
+            kernels.append((str(entry.get(".symbol") or f"{kernel.kernel}.kd"), kernel))
+    except (KeyError, TypeError, AttributeError, RecursionError):
+        raise _damaged_metadata() from None
+    return kernels
+
+
+def _descriptors(file: Elf, arch: str | None) -> dict[str, Descriptor]:
+    gpu = amd_gpu(arch)
+    return {
+        symbol.name.decode(errors="replace"): unpack_descriptor(
+            file.bytes_at(symbol, DESCRIPTOR_BYTES), gpu
+        )
+        for symbol in file.symbols(size=DESCRIPTOR_BYTES)
+        if symbol.name.endswith(b".kd")
+    }
+
+
+def _v2_descriptors(file: Elf) -> dict[str, Descriptor]:
+    return {
+        symbol.name.decode(errors="replace"): unpack_v2_descriptor(
+            file.bytes_at(symbol, V2_DESCRIPTOR_BYTES)
+        )
+        for symbol in file.symbols()
+        if symbol.kind == _V2_KERNEL_SYMBOL
+    }

@@ -1,0 +1,95 @@
+"""Reads the kernel dispatches in the CSV of rocprof, rocprofv2 and rocprofv3.
+
+The profiler takes its figures from the kernel descriptor and the dispatch, so they are what the
+hardware allocated: registers and LDS are rounded up, and spills are not known.
+"""
+
+import re
+from math import prod
+
+from kernel_usage.model.gpus import amd_gpu
+from kernel_usage.model.kernel import Evidence, Kernel
+from kernel_usage.readers.input_file import InputFile
+from kernel_usage.readers.request import NoKernelsError, ReadOptions
+from kernel_usage.readers.tables import Row, find_table, not_a_whole_row
+
+# Each figure's headings, in the profiler's three versions.
+_NAME = ("kernelname", "kernel_name")
+_VGPRS = ("arch_vgpr", "vgpr_count")
+_OLD_VGPRS = "vgpr"
+_AGPRS = ("accum_vgpr", "accum_vgpr_count")
+_SGPRS = ("sgpr", "sgpr_count")
+_LDS = ("lds", "lds_per_workgroup", "lds_block_size", "group_segment_size")
+_SCRATCH = ("scr", "scratch_per_workitem", "scratch_size", "private_segment_size")
+_WORKGROUP = ("wgr", "workgroup_size", "workgroup_size_x", "workgroup_size_y", "workgroup_size_z")
+_WAVE = "wave_size"
+_COLUMNS = (*_NAME, *_VGPRS, _OLD_VGPRS, *_AGPRS, *_SGPRS, *_LDS, *_SCRATCH, *_WORKGROUP, _WAVE)
+
+_DESCRIPTOR_SUFFIX = re.compile(r"(?: \[clone \.kd\]| \(\.kd\)|\.kd)$")
+_ROUNDED = ("vgprs", "agprs", "effective_vgprs", "total_sgprs", "lds_size")
+_NOTE = (
+    "A profile lists only the kernels that ran, with registers and LDS rounded up as the hardware "
+    "allocates them, and without spills. The binary has the exact figures."
+)
+_DOUBTFUL_VGPRS = (
+    "This rocprof counts VGPRs in steps of 4, which gives half the true number on GPUs that count "
+    "in steps of 8. They are left unknown; give the binary."
+)
+
+
+def read_rocprof_csv(file: InputFile, options: ReadOptions) -> Evidence | None:
+    """One kernel for all the dispatches that have the same name and figures."""
+    table = find_table(file, lambda headings: not headings.isdisjoint(_NAME))
+    if table is None:
+        return None
+    if {*table.headings}.isdisjoint((*_LDS, *_VGPRS, _OLD_VGPRS)):
+        if table.lines_above:
+            return None  # a program's own table, somewhere in a log
+        raise NoKernelsError(
+            "It is a table of kernels without their resources. Give rocprof's kernel trace or "
+            "counter CSV, or the program itself."
+        )
+    evidence = Evidence(notes=[_NOTE])
+    columns = [name for name in table.headings if name in _COLUMNS]
+    seen = set()
+    for row in table.rows(columns):
+        cells = tuple(row.cells[name] for name in columns)
+        if cells not in seen:
+            seen.add(cells)
+            evidence.kernels.append(_kernel_of(row, options.arch))
+    has_vgprs = not {*table.headings}.isdisjoint((*_VGPRS, _OLD_VGPRS))
+    if has_vgprs and any(kernel.vgprs is None for kernel in evidence.kernels):
+        evidence.notes.append(_DOUBTFUL_VGPRS)
+    return options.narrow(evidence)
+
+
+def _kernel_of(row: Row, arch: str | None) -> Kernel:
+    name = _DESCRIPTOR_SUFFIX.sub("", row.text(*_NAME))
+    if not name:
+        raise not_a_whole_row(row.line)
+    kernel = Kernel(name, arch=arch, wavefront_size=row.number(_WAVE))
+    kernel.lds_size = row.number(*_LDS, may_be_large=True)
+    kernel.scratch_size = row.number(*_SCRATCH, may_be_large=True)
+    sizes = [row.number(heading, may_be_large=True) for heading in _WORKGROUP]
+    kernel.workgroup_size = prod(filter(None, sizes)) if any(sizes) else None
+    gpu = amd_gpu(arch)
+    if gpu is None or gpu.sgprs_limit_waves:  # from gfx10 on, the column always says 128
+        kernel.total_sgprs = row.number(*_SGPRS)
+    _take_vgprs(row, kernel)
+    kernel.settle_effective_vgprs()
+    kernel.approximate = tuple(name for name in _ROUNDED if getattr(kernel, name))
+    return kernel
+
+
+def _take_vgprs(row: Row, kernel: Kernel) -> None:
+    gpu = amd_gpu(kernel.arch)
+    vgprs, agprs = row.number(*_VGPRS), row.number(*_AGPRS)
+    if vgprs is None:
+        # Early versions have one column, which is the descriptor's count of blocks times 4.
+        if gpu and gpu.vgpr_granule == 4:
+            kernel.vgprs = kernel.effective_vgprs = row.number(_OLD_VGPRS)
+        return
+    # A version that does not know the GPU does the same, which a sum that is no block betrays.
+    if gpu and gpu.agprs == "unified" and (vgprs + (agprs or 0)) % gpu.vgpr_granule:
+        return
+    kernel.vgprs, kernel.agprs = vgprs, agprs

@@ -1,0 +1,60 @@
+"""Reads our own CSV report, also after a spreadsheet has saved it."""
+
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.gpus import check_arch
+from kernel_usage.model.kernel import FIGURES, Evidence, Kernel
+from kernel_usage.parse.remarks import arch_in_log_name
+from kernel_usage.readers.input_file import InputFile
+from kernel_usage.readers.request import ReadOptions
+from kernel_usage.readers.tables import Row, find_table, not_a_whole_row
+from kernel_usage.render.report_files import FORMULA
+
+_ALL_FIGURES = {name for figures in FIGURES.values() for name in figures}
+_TEXT_COLUMNS = ("kernel", "source", "arch")
+_SMALL_FIGURES = ("occupancy", "vgprs", "agprs", "total_sgprs", "registers", "barriers")
+# Spreadsheets write these in the user's language.
+_TRUE = ("true", "1", "yes", "wahr", "vrai", "verdadero", "vero", "waar")
+_FALSE = ("false", "0", "no", "falsch", "faux", "falso", "onwaar")
+
+
+def read_csv_report(file: InputFile, options: ReadOptions) -> Evidence | None:
+    """The kernels of a table that has at least three of our figures as headings."""
+    table = find_table(file, lambda headings: len(headings & _ALL_FIGURES) >= 3)
+    if table is None:
+        return None
+    if "kernel" not in table.headings:
+        raise UsageError("It has no column named kernel. Save the report again.")
+    vendor = "nvidia" if "registers" in table.headings else "amd"
+    rows = table.rows([*_TEXT_COLUMNS, *FIGURES[vendor]], optional_last=["dynamic_stack", "source"])
+    kernels = [_kernel_of(row, vendor) for row in rows]
+    evidence = Evidence(
+        kernels, notes=["A CSV cannot say if it has all kernels; a JSON report can."]
+    )
+    return ReadOptions(options.arch or arch_in_log_name(file.path.name)).narrow(evidence)
+
+
+def _kernel_of(row: Row, vendor: str) -> Kernel:
+    if not row.text("kernel"):
+        raise not_a_whole_row(row.line)
+    kernel = Kernel(_unescaped(row.text("kernel")), vendor=vendor)
+    kernel.source = _unescaped(row.text("source")) or None
+    kernel.arch = check_arch(row.text("arch")) if row.text("arch") else None
+    for name in FIGURES[vendor]:
+        if name == "dynamic_stack":
+            kernel.dynamic_stack = _truth(row, name)
+        else:
+            setattr(kernel, name, row.number(name, may_be_large=name not in _SMALL_FIGURES))
+    kernel.approximate = tuple(name for name in FIGURES[vendor] if row.is_rounded(name))
+    return kernel
+
+
+def _unescaped(cell: str) -> str:
+    """Without the apostrophe that we wrote to keep a spreadsheet from running it as a formula."""
+    return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
+
+
+def _truth(row: Row, heading: str) -> bool | None:
+    word = row.text(heading).lower()
+    if word and word not in _TRUE + _FALSE:
+        raise row.bad_cell(heading, "True or False")
+    return word in _TRUE if word else None
