@@ -1,17 +1,11 @@
-import os
+import random
 import re
 
 import pytest
 
-from cuda import toolkit
+from cuda import nvidia
 from kernel_usage.readers import cuda_tools
-from support import DATA, by_label, call, cli, run
-
-
-def nvidia(tool, *arguments):
-    path = f"{toolkit()}/bin{os.pathsep}{os.environ['PATH']}"
-    done = run(toolkit() / "bin" / tool, *arguments, env={**os.environ, "PATH": path})
-    return done.stdout + done.stderr
+from support import DATA, by_label, call, cli
 
 
 def nvcc(output, *flags):
@@ -82,6 +76,21 @@ def test_synthetic_old_form_and_mixed_lines(tmp_path):
     answer = call("report", source=tmp_path / "log")
     assert known(answer) == {"a": {"registers": 10, "shared_memory": 24}, "b": {}, "c": {}}
     assert answer["complete"] is False
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_two_logs_mixed_at_random_never_give_a_kernel_wrong_figures(seed, made, tmp_path):
+    chance, log = random.Random(seed), (made / "log").read_text()
+    other = re.sub(r"\b(capped|tensor|recursive)\b", r"other_\1", log).replace("Used ", "Used 1")
+    waiting, mixed = [log.splitlines(keepends=True), other.splitlines(keepends=True)], []
+    while any(waiting):
+        lines = chance.choice(waiting)
+        mixed += [lines.pop(0) for _ in range(min(len(lines), chance.randint(1, 8)))]
+    (tmp_path / "log").write_text("".join(mixed))
+    answer, said = call("report", source=tmp_path / "log"), ptxas_says(log) | ptxas_says(other)
+    assert known(answer).keys() == said.keys()
+    assert all(found.items() <= said[name].items() for name, found in known(answer).items())
+    assert known(answer) == said or not answer["complete"]
 
 
 def test_without_ptxas_virtual_registers_are_not_passed_off_as_real(made, monkeypatch):

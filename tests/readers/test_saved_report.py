@@ -5,6 +5,8 @@ import json
 import pytest
 
 from kernel_usage.model.errors import UsageError
+from kernel_usage.readers.by_content import read_file
+from kernel_usage.readers.request import ReadOptions
 from support import call, cli, compiler_says, figures
 
 
@@ -34,6 +36,10 @@ SPREADSHEETS = {
     "a title": lambda text: "Our kernel figures,,\n\n" + text,
     "thousands": lambda text: resaved(text, cell=grouped(",")),
     "german": lambda text: resaved(text, ";", grouped(".")).replace("True", "WAHR"),
+    "scientific": lambda text: resaved(text, cell=lambda c: f"{int(c):.5E}" if c.isdigit() else c),
+    "an empty column": lambda text: resaved(text, reorder=lambda row: [*row[:3], "", *row[3:]]),
+    "empty columns around": lambda text: resaved(text, reorder=lambda row: ["", *row, "", ""]),
+    "a code fence": lambda text: f"The figures:\n```csv\n{text}```\nRegards\n",
 }
 
 
@@ -45,9 +51,37 @@ def test_csv_reads_back(form, saved, log, tmp_path):
     assert [kernel["kernel"] for kernel in kernels if kernel["dynamic_stack"]] == ["recursive"]
 
 
-def test_json_reads_back_whole(saved, tmp_path):
-    (tmp_path / "saved").write_text(saved["json"])
+@pytest.mark.parametrize("column", ["kernel", "vgpr_spill", "dynamic_stack"])
+def test_a_column_without_values_is_unknown(column, saved, tmp_path):
+    headings, *rows = csv.reader(saved["csv"].splitlines())
+    for row in rows:
+        row[headings.index(column)] = ""
+    (tmp_path / "saved").write_text("\n".join(map(",".join, [headings, *rows])))
+    answer = call("report", source=tmp_path / "saved")
+    values = {kernel[column] for kernel in answer["kernels"]}
+    assert values == ({f"line_{n}" for n in range(2, 7)} if column == "kernel" else {None})
+    assert answer["complete"] == (column != "kernel")
+
+
+def test_a_number_that_lost_digits_is_approximate(tmp_path):
+    (tmp_path / "saved").write_text("kernel,vgprs,scratch_size,lds_size\nk,1.28E+02,0,6.55E+04\n")
+    (kernel,) = call("report", source=tmp_path / "saved")["kernels"]
+    assert (kernel["vgprs"], kernel["lds_size"]) == (128, 65500)
+    assert kernel["approximate"] == ["lds_size"]
+
+
+@pytest.mark.parametrize("form", ["{}", "```json\n{}\n```\n", "Here it is:\n\n~~~\n{}\n~~~\nBye"])
+def test_json_reads_back_whole(form, saved, tmp_path):
+    (tmp_path / "saved").write_text(form.format(saved["json"]))
     assert call("report", source=tmp_path / "saved") == json.loads(saved["json"])
+
+
+def test_json_keeps_the_copies_of_a_kernel(saved, tmp_path):
+    report = json.loads(saved["json"])
+    report["kernels"][0] |= {"copies": 3, "copy_units": ["a.cpp", "b.cpp"]}
+    (tmp_path / "saved").write_text(json.dumps(report))
+    kernel = read_file(tmp_path / "saved", ReadOptions()).kernels[0]
+    assert (kernel.copies, kernel.copy_units) == (3, ["a.cpp", "b.cpp"])
 
 
 def test_a_limited_report_does_not_pass_for_a_whole_one(built, tmp_path):

@@ -48,8 +48,8 @@ def _notes_on_private_memory(code: dict[str, Any], vendor: str) -> list[str]:
     undetermined = code["spills"].get(UNDETERMINED, 0)
     if undetermined:
         notes.append(
-            f"Whether {undetermined} scratch accesses are spills is unknown, as the assembly lacks "
-            f"the compiler's comments. {code['spills_in_loops'].get(UNDETERMINED, 0)} of them lie "
+            f"Whether {undetermined} scratch accesses are spills is unknown, as the compiler left no "
+            f"comments on them. {code['spills_in_loops'].get(UNDETERMINED, 0)} of them lie "
             "in loops."
         )
     variables = code["mix"].get("scratch", 0) - spills - undetermined

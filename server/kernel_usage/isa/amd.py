@@ -50,7 +50,7 @@ def read_function(
     """Reads a function from its label on. The text may have `;` comments, but no others.
 
     `files` are the numbered source files that line tables refer to. `vgpr_spill` is the kernel's
-    figure, which helps to find its spills in assembly that lacks the compiler's comments.
+    figure, which helps to find its spills where the compiler's comments are missing.
     """
     reader = _FunctionReader(files)
     reader.read(text)
@@ -60,9 +60,9 @@ def read_function(
         if block.loop_depth:
             for instruction in instructions[block.start : block.end]:
                 instruction.loop_depth = block.loop_depth
-    # LLVM writes "name: ; @name" exactly when it also comments on each spill.
-    if "; @" not in text.partition("\n")[0] and "Folded Spill" not in text:
-        mark_spills(instructions, vgpr_spill)
+    # LLVM writes "name: ; @name" exactly when it also comments on spills.
+    has_comments = "; @" in text.partition("\n")[0] or "Folded Spill" in text
+    mark_spills(instructions, vgpr_spill, has_comments)
     return Function(instructions, flow)
 
 

@@ -1,12 +1,13 @@
 """Tells which of an AMD function's accesses to private memory are spills.
 
-LLVM's comments say so, where the assembly has them. Without them a spill looks like any other
+LLVM's comments say so, where the assembly has them. Without one, a spill looks like any other
 access, so it counts as one only where the kernel's own spill figure leaves no other reading.
 """
 
 from __future__ import annotations
 
 import re
+from typing import Iterator
 
 from kernel_usage.isa.instructions import UNDETERMINED, Instruction
 
@@ -14,6 +15,7 @@ _SPILL_COMMENTS = {"Folded Spill": "stores", "Folded Reload": "loads", "Reload R
 # A kernel's prologue adds the wave's offset to the base address in the scratch descriptor.
 _ADDS_WAVE_OFFSET = re.compile(r"s_add_u32 s(\d{1,3}), s\1, s\d+")
 _PROLOGUE_LENGTH = 32
+_CLAUSE = re.compile(r"s_clause 0x([0-9a-f]{1,4})")
 
 
 def spill_in_comment(comment: str) -> str | None:
@@ -21,21 +23,40 @@ def spill_in_comment(comment: str) -> str | None:
     return next((kind for words, kind in _SPILL_COMMENTS.items() if words in comment), None)
 
 
-def mark_spills(instructions: list[Instruction], vgpr_spill: int | None) -> None:
-    """Sets `spill` on the private accesses of a function that has no comments."""
+def mark_spills(
+    instructions: list[Instruction], vgpr_spill: int | None, has_comments: bool
+) -> None:
+    """Sets `spill` on the private accesses about which no comment can have told."""
     if vgpr_spill == 0:
         return
-    accesses = _private_accesses(instructions, has_spills=bool(vgpr_spill))
+    if has_comments:
+        accesses = [one for one in instructions if one.kind == "scratch"]
+        untold = [
+            one for one in _in_clauses(instructions) if one.kind == "scratch" and not one.spill
+        ]
+    else:
+        accesses = untold = _private_accesses(instructions, has_spills=bool(vgpr_spill))
+    if not untold:
+        return
     # LLVM's figure is the number of registers that its spill stores write. If all stores together
     # write just that many, and nothing is indexed like an array, there is nothing but spills.
     stored = sum(map(_registers_stored, accesses))
     are_spills = stored == vgpr_spill and not any(map(_is_indexed, accesses))
-    for access in accesses:
+    for access in untold:
         access.kind = "scratch"
         if are_spills:
             access.spill = "stores" if _registers_stored(access) else "loads"
         else:
             access.spill = UNDETERMINED
+
+
+def _in_clauses(instructions: list[Instruction]) -> Iterator[Instruction]:
+    """The instructions that an `s_clause` groups (from gfx10 on). LLVM comments on none of them."""
+    for index, instruction in enumerate(instructions):
+        clause = instruction.kind == "scalar" and _CLAUSE.fullmatch(instruction.text)
+        if clause:
+            length = (int(clause[1], 16) & 0x3F) + 1
+            yield from instructions[index + 1 : index + 1 + length]
 
 
 def _private_accesses(instructions: list[Instruction], has_spills: bool) -> list[Instruction]:

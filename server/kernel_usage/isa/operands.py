@@ -44,7 +44,10 @@ def parse_operations(instruction: str) -> tuple[Operation, ...]:
     operations = []
     for half in instruction.split(_DUAL_SEPARATOR):
         mnemonic, _, rest = half.partition(" ")
-        operations.append(Operation(mnemonic, tuple(map(_operand, _OPERAND.findall(rest)))))
+        operands = [_operand(text) for text in _OPERAND.findall(rest)]
+        if mnemonic.startswith("image_"):  # there, a16 asks for 16-bit addresses and is no AGPR
+            operands[1:] = [Operand("a16", ()) if o.text == "a16" else o for o in operands[1:]]
+        operations.append(Operation(mnemonic, tuple(operands)))
     return tuple(operations)
 
 

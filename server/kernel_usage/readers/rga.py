@@ -25,7 +25,12 @@ def read_rga_statistics(file: InputFile, options: ReadOptions) -> Evidence | Non
     if table is None:
         return None
     name = re.sub(r"^gfx\w+?_", "", file.path.stem)  # RGA puts the GPU before the name
-    kernels = [_kernel_of(row, name) for row in table.rows(["device", *_COUNTS, *_SIZES])]
+    kernels: list[Kernel] = []
+    for row in table.rows(["device", *_COUNTS, *_SIZES]):
+        kernel = _kernel_of(row, name)
+        if kernels and kernels[0].arch and not kernel.arch:  # such as a row of totals
+            raise not_a_whole_row(row.line)
+        kernels.append(kernel)
     note = "Radeon GPU Analyzer's statistics name no kernel, so the file's name is used."
     return options.narrow(Evidence(kernels, notes=[note]))
 

@@ -25,18 +25,22 @@ def read_csv_report(file: InputFile, options: ReadOptions) -> Evidence | None:
     if "kernel" not in table.headings:
         raise UsageError("It has no column named kernel. Save the report again.")
     vendor = "nvidia" if "registers" in table.headings else "amd"
-    rows = table.rows([*_TEXT_COLUMNS, *FIGURES[vendor]], optional_last=["dynamic_stack", "source"])
-    kernels = [_kernel_of(row, vendor) for row in rows]
+    columns = [*_TEXT_COLUMNS, *FIGURES[vendor]]
+    rows = list(table.rows(columns, optional_last=["dynamic_stack", "source"]))
+    has_names = any(row.text("kernel") for row in rows)
+    kernels = [_kernel_of(row, vendor, has_names) for row in rows]
     evidence = Evidence(
         kernels, notes=["A CSV cannot say if it has all kernels; a JSON report can."]
     )
+    if kernels and not has_names:
+        evidence.gaps.append("Its kernel column is empty, so kernels are named by their lines.")
     return ReadOptions(options.arch or arch_in_log_name(file.path.name)).narrow(evidence)
 
 
-def _kernel_of(row: Row, vendor: str) -> Kernel:
-    if not row.text("kernel"):
+def _kernel_of(row: Row, vendor: str, has_names: bool) -> Kernel:
+    if has_names and not row.text("kernel"):  # such as a row of totals
         raise not_a_whole_row(row.line)
-    kernel = Kernel(_unescaped(row.text("kernel")), vendor=vendor)
+    kernel = Kernel(_unescaped(row.text("kernel")) or f"line_{row.line}", vendor=vendor)
     kernel.source = _unescaped(row.text("source")) or None
     kernel.arch = check_arch(row.text("arch")) if row.text("arch") else None
     for name in FIGURES[vendor]:
