@@ -47,10 +47,10 @@ def _notes_on_private_memory(code: dict[str, Any], vendor: str) -> list[str]:
         notes.append(f"{in_loops} of its {spills} {what} loads and stores lie in loops, {cost}.")
     undetermined = code["spills"].get(UNDETERMINED, 0)
     if undetermined:
+        perhaps_in_loops = code["spills_in_loops"].get(UNDETERMINED, 0)
         notes.append(
-            f"Whether {undetermined} scratch accesses are spills is unknown, as the compiler left no "
-            f"comments on them. {code['spills_in_loops'].get(UNDETERMINED, 0)} of them lie "
-            "in loops."
+            f"Whether {undetermined} scratch accesses are spills is unknown, as the compiler left "
+            f"no comments on them. {perhaps_in_loops} of them lie in loops."
         )
     variables = code["mix"].get("scratch", 0) - spills - undetermined
     if variables > 0:

@@ -7,7 +7,12 @@ from bisect import bisect_right
 from functools import lru_cache
 from typing import Mapping, NamedTuple
 
-from kernel_usage.isa.amd_spills import mark_spills, spill_in_comment
+from kernel_usage.isa.amd_spills import (
+    clause_members,
+    mark_commented_clause,
+    mark_spills,
+    spill_in_comment,
+)
 from kernel_usage.isa.control_flow import ControlFlow, Jump, build_control_flow
 from kernel_usage.isa.instructions import UNSTABLE, Instruction, LabelNumbers
 
@@ -60,6 +65,8 @@ def read_function(
         if block.loop_depth:
             for instruction in instructions[block.start : block.end]:
                 instruction.loop_depth = block.loop_depth
+    for index, comment in reader.clause_comments.items():
+        mark_commented_clause(clause_members(instructions, index), comment)
     # LLVM writes "name: ; @name" exactly when it also comments on spills.
     has_comments = "; @" in text.partition("\n")[0] or "Folded Spill" in text
     mark_spills(instructions, vgpr_spill, has_comments)
@@ -91,6 +98,7 @@ class _FunctionReader:
 
     def __init__(self, files: Mapping[str, str] | None) -> None:
         self.instructions: list[Instruction] = []
+        self.clause_comments: dict[int, str] = {}
         self._files = files
         self._renumber = LabelNumbers()
         self._source_line: str | None = None
@@ -130,7 +138,9 @@ class _FunctionReader:
         if "." in text or "__" in text:
             self._as_written[len(self.instructions)] = text
             text = UNSTABLE.sub("", _LOCAL_LABEL.sub(self._renumber, text))
-        if comment:
+        if comment and words[0] == "s_clause":
+            self.clause_comments[len(self.instructions)] = comment
+        elif comment:
             spill = spill_in_comment(comment) or spill
         if kind == "global" and (spill or _PRIVATE_BUFFER.match(text)):
             kind = "scratch"

@@ -15,12 +15,29 @@ _SPILL_COMMENTS = {"Folded Spill": "stores", "Folded Reload": "loads", "Reload R
 # A kernel's prologue adds the wave's offset to the base address in the scratch descriptor.
 _ADDS_WAVE_OFFSET = re.compile(r"s_add_u32 s(\d{1,3}), s\1, s\d+")
 _PROLOGUE_LENGTH = 32
+_SPILLED_BYTES = re.compile(r"(\d{1,9})-byte Folded")
 _CLAUSE = re.compile(r"s_clause 0x([0-9a-f]{1,4})")
 
 
 def spill_in_comment(comment: str) -> str | None:
     """The kind of spill that LLVM's comment on an instruction names, if any."""
     return next((kind for words, kind in _SPILL_COMMENTS.items() if words in comment), None)
+
+
+def mark_commented_clause(members: list[Instruction], comment: str) -> None:
+    """Newer compilers comment on a whole `s_clause`, with the bytes that its spills move."""
+    stated = _SPILLED_BYTES.search(comment)
+    moved = 4 * sum(sum(_vector_registers(member)) for member in members)
+    if stated and int(stated[1]) == moved and all(one.kind == "scratch" for one in members):
+        for member in members:
+            member.spill = spill_in_comment(comment)
+
+
+def clause_members(instructions: list[Instruction], index: int) -> list[Instruction]:
+    """The instructions that the `s_clause` at `index` groups. Clauses exist from gfx10 on."""
+    clause = _CLAUSE.fullmatch(instructions[index].text)
+    length = (int(clause[1], 16) & 0x3F) + 1 if clause else 0
+    return instructions[index + 1 : index + 1 + length]
 
 
 def mark_spills(
@@ -51,12 +68,10 @@ def mark_spills(
 
 
 def _in_clauses(instructions: list[Instruction]) -> Iterator[Instruction]:
-    """The instructions that an `s_clause` groups (from gfx10 on). LLVM comments on none of them."""
+    """LLVM never comments on the members of a clause themselves."""
     for index, instruction in enumerate(instructions):
-        clause = instruction.kind == "scalar" and _CLAUSE.fullmatch(instruction.text)
-        if clause:
-            length = (int(clause[1], 16) & 0x3F) + 1
-            yield from instructions[index + 1 : index + 1 + length]
+        if instruction.text.startswith("s_clause"):
+            yield from clause_members(instructions, index)
 
 
 def _private_accesses(instructions: list[Instruction], has_spills: bool) -> list[Instruction]:

@@ -10,17 +10,17 @@ from kernel_usage.model.gpus import AMD_ARCH, AmdGpu, amd_gpu, round_up
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.parse.descriptors import Descriptor, register_block
 
-_COUNTS = {
-    ".sgpr_count": "total_sgprs",
-    ".vgpr_count": "effective_vgprs",
-    ".agpr_count": "agprs",
-    ".private_segment_fixed_size": "scratch_size",
-    ".sgpr_spill_count": "sgpr_spill",
-    ".vgpr_spill_count": "vgpr_spill",
-    ".group_segment_fixed_size": "lds_size",
-    ".max_flat_workgroup_size": "workgroup_size",
-    ".wavefront_size": "wavefront_size",
-}
+_COUNT_KEYS = (
+    ".sgpr_count",
+    ".vgpr_count",
+    ".agpr_count",
+    ".private_segment_fixed_size",
+    ".sgpr_spill_count",
+    ".vgpr_spill_count",
+    ".group_segment_fixed_size",
+    ".max_flat_workgroup_size",
+    ".wavefront_size",
+)
 _SGPR_BLOCK = 8
 
 
@@ -32,28 +32,44 @@ def arch_of_target(target: str) -> str | None:
 
 def kernel_from_metadata(entry: Mapping[str, Any], arch: str | None, dynamic_lds: bool) -> Kernel:
     """The kernel that one entry of `amdhsa.kernels` describes."""
-    kernel = Kernel(str(entry[".name"]), arch=arch, dynamic_lds=dynamic_lds or None)
-    for key, figure in _COUNTS.items():
-        count = entry.get(key)
-        if type(count) is int and count >= 0:
-            setattr(kernel, figure, count)
-        elif count is not None and not isinstance(count, str):
-            raise UsageError(f"Its kernel metadata has {count!r:.40} for {key}. Build it again.")
-        # What is left is a symbol, which only the assembler could resolve.
-    if entry.get(".uses_dynamic_stack") in (True, False):
-        kernel.dynamic_stack = bool(entry[".uses_dynamic_stack"])
-    if entry.get(".workgroup_processor_mode") in (True, False):
-        kernel.cu_mode = not entry[".workgroup_processor_mode"]
-    _derive_vgprs(kernel)
+    counts = [
+        count if type(count) is int and count >= 0 else _unknown(count)
+        for count in map(entry.get, _COUNT_KEYS)
+    ]
+    sgprs, total, agprs, scratch, sgpr_spill, vgpr_spill, lds, workgroup, wavefront = counts
+    dynamic_stack = entry.get(".uses_dynamic_stack")
+    workgroup_mode = entry.get(".workgroup_processor_mode")
+    kernel = Kernel(
+        str(entry[".name"]),
+        arch=arch,
+        total_sgprs=sgprs,
+        vgprs=total,
+        agprs=agprs,
+        effective_vgprs=total,
+        scratch_size=scratch,
+        dynamic_stack=bool(dynamic_stack) if dynamic_stack in (True, False) else None,
+        sgpr_spill=sgpr_spill,
+        vgpr_spill=vgpr_spill,
+        lds_size=lds,
+        workgroup_size=workgroup,
+        wavefront_size=wavefront,
+        cu_mode=not workgroup_mode if workgroup_mode in (True, False) else None,
+        dynamic_lds=dynamic_lds or None,
+    )
+    if agprs and total:
+        _derive_vgprs(kernel, total, agprs)
     return kernel
 
 
-def _derive_vgprs(kernel: Kernel) -> None:
+def _unknown(value: Any) -> int | None:
+    """A count may be missing, or be a symbol that only the assembler could resolve."""
+    if value is not None and not isinstance(value, str):
+        raise UsageError(f"Its kernel metadata has {value!r:.40} for a count. Build it again.")
+    return None
+
+
+def _derive_vgprs(kernel: Kernel, total: int, agprs: int) -> None:
     """The metadata has only the total, from which the VGPRs' own count follows in part."""
-    total, agprs = kernel.effective_vgprs, kernel.agprs
-    kernel.vgprs = total
-    if not agprs or not total:
-        return
     gpu = amd_gpu(kernel.arch)
     if gpu is None or agprs > total:
         kernel.vgprs = None
@@ -65,6 +81,8 @@ def _derive_vgprs(kernel: Kernel) -> None:
 
 def apply_descriptor(kernel: Kernel, descriptor: Descriptor) -> None:
     """Corrects and completes the metadata's figures with those that the hardware is given."""
+    if _is_restated(kernel, descriptor):
+        return
     if descriptor.lds_size is not None:
         kernel.lds_size = descriptor.lds_size
     if descriptor.scratch_size is not None:
@@ -87,6 +105,22 @@ def apply_descriptor(kernel: Kernel, descriptor: Descriptor) -> None:
         _apply_sgprs(kernel, descriptor.sgprs, descriptor.is_rounded)
 
 
+def _is_restated(kernel: Kernel, descriptor: Descriptor) -> bool:
+    """The quick way out for nearly all kernels of a library: LLVM's full metadata says the same."""
+    vgprs = kernel.effective_vgprs
+    return (
+        kernel.agprs is not None
+        and kernel.vgpr_spill is not None
+        and kernel.dynamic_stack is not None
+        and descriptor.cu_mode is None
+        and descriptor.lds_size == kernel.lds_size
+        and descriptor.scratch_size == kernel.scratch_size
+        and descriptor.vgprs is not None
+        and vgprs is not None
+        and 0 <= descriptor.vgprs - vgprs < descriptor.vgpr_block
+    )
+
+
 def _apply_vgprs(
     kernel: Kernel, descriptor: Descriptor, allocated: int, gpu: AmdGpu | None, is_from_llvm: bool
 ) -> None:
@@ -96,7 +130,7 @@ def _apply_vgprs(
         _take_vgprs(kernel, allocated, descriptor.first_agpr)
         if descriptor.is_rounded:
             _mark_approximate(kernel, "vgprs", "effective_vgprs")
-    elif round_up(max(declared, 1), block) == round_up(max(allocated, 1), block):
+    elif round_up(declared or 1, block) == round_up(allocated or 1, block):
         if kernel.agprs is None and descriptor.first_agpr:
             _take_vgprs(kernel, declared, descriptor.first_agpr)
     else:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 import struct
+from functools import lru_cache
 from typing import NamedTuple
 
 from kernel_usage.model.gpus import AmdGpu
@@ -15,7 +16,7 @@ from kernel_usage.parse.expressions import Symbols
 
 DESCRIPTOR_BYTES = 64
 V2_DESCRIPTOR_BYTES = 256
-_LAYOUT = struct.Struct("<II36xIIIH6x")
+_LAYOUT = struct.Struct("<II36xII4xH6x")
 _V2_LAYOUT = struct.Struct("<60xII16xHH168x")
 
 _BLOCK_START = re.compile(r'\.amdhsa_kernel[ \t]+"?([^\s";]+)')
@@ -38,7 +39,12 @@ class Descriptor(NamedTuple):
     wavefront_size: int | None = None
     cu_mode: bool | None = None
     dynamic_stack: bool | None = None
-    is_rounded: bool = False  # a binary counts registers in blocks
+    vgpr_block: int = 1  # a binary counts registers in blocks, and assembly one by one
+
+    @property
+    def is_rounded(self) -> bool:
+        """Whether the register counts are rounded up to whole blocks."""
+        return self.vgpr_block > 1
 
 
 def register_block(gpu: AmdGpu) -> int:
@@ -53,7 +59,12 @@ def unpack_descriptor(data: bytes, gpu: AmdGpu | None) -> Descriptor:
 
     The bit fields are those of "Kernel Descriptor" in LLVM's AMDGPUUsage document.
     """
-    lds_size, scratch_size, resources_3, resources_1, _, properties = _LAYOUT.unpack(data)
+    return _decode(_LAYOUT.unpack(data), gpu)
+
+
+@lru_cache(maxsize=1 << 12)  # most kernels of a library share their figures with another
+def _decode(fields: tuple[int, ...], gpu: AmdGpu | None) -> Descriptor:
+    lds_size, scratch_size, resources_3, resources_1, properties = fields
     if gpu is None:
         return Descriptor(lds_size=lds_size, scratch_size=scratch_size)
     wavefront_size = 32 if properties & 1 << 10 else 64
@@ -72,7 +83,7 @@ def unpack_descriptor(data: bytes, gpu: AmdGpu | None) -> Descriptor:
         wavefront_size,
         cu_mode,
         True if properties & 1 << 11 else None,  # before code object v5, the bit is always clear
-        is_rounded=True,
+        block,
     )
 
 

@@ -18,7 +18,7 @@ from kernel_usage.parse.descriptors import (
 from kernel_usage.readers.elf import Elf
 
 _METADATA_NOTE = 32
-_V2_KERNEL_SYMBOL = 10
+_OBJECT_SYMBOL, _V2_KERNEL_SYMBOL = 1, 10
 _DYNAMIC_LDS = "hidden_dynamic_lds_size"
 
 # The low byte of the ELF header's flags, from 0x20 on (EF_AMDGPU_MACH in LLVM). "-" is unused.
@@ -53,26 +53,34 @@ def arch_in_header(file: Elf) -> str | None:
 
 def code_object_kernels(file: Elf, arch: str | None) -> list[Kernel] | None:
     """Its kernels, or None if it has neither metadata nor descriptors and so may hide some."""
-    kernels: list[tuple[str, Kernel]] = []  # each with the symbol of its descriptor
-    has_metadata = False
+    gpu = amd_gpu(arch)
+    descriptors = file.symbol_starts(_OBJECT_SYMBOL, DESCRIPTOR_BYTES, suffix=b".kd")
+    kernels, has_metadata = [], False
     for note in file.notes(b"AMDGPU", _METADATA_NOTE):
         metadata = _unpack(note)
-        if "amdhsa.kernels" in metadata:  # graphics drivers use the same note for other keys
-            has_metadata = True
-            arch = arch_of_target(str(metadata.get("amdhsa.target"))) or arch
-            kernels += _described_kernels(metadata, arch, _DYNAMIC_LDS.encode() in note)
+        if "amdhsa.kernels" not in metadata:  # graphics drivers use the same note for other keys
+            continue
+        has_metadata = True
+        arch = arch_of_target(str(metadata.get("amdhsa.target"))) or arch
+        gpu = amd_gpu(arch)
+        for symbol, kernel in _described_kernels(metadata, arch, _DYNAMIC_LDS.encode() in note):
+            if descriptor := descriptors.pop(symbol, None):
+                apply_descriptor(kernel, unpack_descriptor(descriptor, gpu))
+            kernels.append(kernel)
 
-    descriptors = _descriptors(file, arch)
+    for symbol, data in descriptors.items():
+        kernels.append(_undescribed(symbol.removesuffix(".kd"), arch, unpack_descriptor(data, gpu)))
     if not has_metadata:
-        descriptors |= _v2_descriptors(file)
-    described = {symbol for symbol, _ in kernels}
-    for symbol in descriptors:
-        if symbol not in described:
-            kernels.append((symbol, Kernel(symbol.removesuffix(".kd"), arch=arch)))
-    for symbol, kernel in kernels:
-        if symbol in descriptors:
-            apply_descriptor(kernel, descriptors[symbol])
-    return [kernel for _, kernel in kernels] if kernels or has_metadata else None
+        for symbol, data in file.symbol_starts(_V2_KERNEL_SYMBOL, V2_DESCRIPTOR_BYTES).items():
+            kernels.append(_undescribed(symbol, arch, unpack_v2_descriptor(data)))
+    return kernels if kernels or has_metadata else None
+
+
+def _undescribed(symbol: str, arch: str | None, descriptor: Descriptor) -> Kernel:
+    """A kernel that the metadata does not list."""
+    kernel = Kernel(symbol, arch=arch)
+    apply_descriptor(kernel, descriptor)
+    return kernel
 
 
 def _damaged_metadata() -> UsageError:
@@ -81,7 +89,7 @@ def _damaged_metadata() -> UsageError:
 
 def _unpack(note: bytes) -> dict[str, Any]:
     try:
-        metadata = msgpack.unpackb(note)
+        metadata = msgpack.unpackb(note, use_list=False)  # tuples are quicker to make
     except (ValueError, TypeError):
         raise _damaged_metadata() from None
     if not isinstance(metadata, dict):
@@ -92,6 +100,7 @@ def _unpack(note: bytes) -> dict[str, Any]:
 def _described_kernels(
     metadata: dict[str, Any], arch: str | None, may_have_dynamic_lds: bool
 ) -> list[tuple[str, Kernel]]:
+    """Each kernel of the metadata, with the symbol of its descriptor."""
     kernels = []
     try:
         for entry in metadata["amdhsa.kernels"]:
@@ -102,24 +111,3 @@ def _described_kernels(
     except (KeyError, TypeError, AttributeError, RecursionError):
         raise _damaged_metadata() from None
     return kernels
-
-
-def _descriptors(file: Elf, arch: str | None) -> dict[str, Descriptor]:
-    gpu = amd_gpu(arch)
-    return {
-        symbol.name.decode(errors="replace"): unpack_descriptor(
-            file.bytes_at(symbol, DESCRIPTOR_BYTES), gpu
-        )
-        for symbol in file.symbols(size=DESCRIPTOR_BYTES)
-        if symbol.name.endswith(b".kd")
-    }
-
-
-def _v2_descriptors(file: Elf) -> dict[str, Descriptor]:
-    return {
-        symbol.name.decode(errors="replace"): unpack_v2_descriptor(
-            file.bytes_at(symbol, V2_DESCRIPTOR_BYTES)
-        )
-        for symbol in file.symbols()
-        if symbol.kind == _V2_KERNEL_SYMBOL
-    }

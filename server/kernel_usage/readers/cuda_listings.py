@@ -7,6 +7,7 @@ from math import prod
 from kernel_usage.isa.instructions import Instruction, summarise
 from kernel_usage.isa.nvidia import ptx_instructions, sass_instructions
 from kernel_usage.model.kernel import Kernel
+from kernel_usage.readers.ptxas_log import take_linked_shared_memory
 
 _ARCH = re.compile(r"(?:^arch = |code for |\.target[ \t]+)(sm_\d{2,3}[af]?)\b", re.MULTILINE)
 _FATBIN_PART = re.compile(r"^Fatbin \w+ code:", re.MULTILINE)
@@ -23,8 +24,6 @@ _RESOURCES = re.compile(
     r"Function (?P<symbol>\S+):\s+REG:(?P<registers>\d{1,9}) STACK:(?P<stack>\d{1,15}|[A-Z]+) "
     r"SHARED:(?P<shared>\d{1,15})(?P<rest>.*)"
 )
-_SYSTEM_SHARED_BYTES = 1024
-_FIRST_SM_THAT_COUNTS_IT = 90
 
 
 def ptx_modules(text: str) -> list[str]:
@@ -68,17 +67,6 @@ def cuda_instructions(text: str, kernel: Kernel) -> list[Instruction]:
     candidates += [sass_instructions(body) for body in bodies]
     digest = (kernel.code or {}).get("digest")
     return next((one for one in candidates if summarise(one)["digest"] == digest), [])
-
-
-def take_linked_shared_memory(kernel: Kernel, shared: int) -> None:
-    """Sets a linked kernel's figure, which from sm_90 on counts the system's own kilobyte too."""
-    kernel.shared_memory = shared
-    if shared < _SYSTEM_SHARED_BYTES:
-        return
-    if kernel.arch is None:
-        kernel.approximate = (*kernel.approximate, "shared_memory")
-    elif int(re.sub(r"\D", "", kernel.arch) or 0) >= _FIRST_SM_THAT_COUNTS_IT:
-        kernel.shared_memory = shared - _SYSTEM_SHARED_BYTES
 
 
 def _kernels_of_cubin(text: str, arch: str | None, is_linked: bool) -> list[Kernel]:

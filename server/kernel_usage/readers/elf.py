@@ -21,7 +21,7 @@ _64_BIT_LITTLE_ENDIAN = b"\x02\x01"
 _RELOCATABLE = 1
 _FILE_HEADER = "8xB7xHH20xQI8xHH"
 _SECTION_HEADER = struct.Struct("<II8xQQQI20x")
-_SYMBOL = struct.Struct("<IBxHQQ")
+_SYMBOL = struct.Struct("<IBxHQ8x")
 _SYMBOL_TABLE, _NOTE_SECTION, _DYNAMIC_SYMBOL_TABLE = 2, 7, 11
 _INDEX_IS_ELSEWHERE = 0xFFFF
 _RESERVED_INDICES = 0xFF00
@@ -80,15 +80,6 @@ class Section(NamedTuple):
     link: int  # for a symbol table, the index of the section with its names
 
 
-class Symbol(NamedTuple):
-    """A symbol that the file defines."""
-
-    name: bytes
-    kind: int
-    section: int
-    value: int
-
-
 class Elf:
     """An ELF file's header and its table of sections."""
 
@@ -112,25 +103,29 @@ class Elf:
             if section.kind == _NOTE_SECTION:
                 yield from _notes(self._span.part(section.offset, section.size), owner, kind)
 
-    def symbols(self, size: int | None = None) -> Iterator[Symbol]:
-        """The defined symbols, or those of one size. A linked file gives its exported ones."""
+    def symbol_starts(self, kind: int, size: int, suffix: bytes = b"") -> dict[str, bytes]:
+        """The first `size` bytes of each defined symbol of this type and suffix, by its name.
+
+        In a linked file, only the exported symbols are looked at.
+        """
         tables = {section.kind: section for section in self.sections}
         table = tables.get(_DYNAMIC_SYMBOL_TABLE) or tables.get(_SYMBOL_TABLE)
         if table is None:
-            return
+            return {}
         names = self._content(table.link)
         entries = self._span.read(table.offset, table.size - table.size % _SYMBOL.size)
-        for name, info, section, value, own_size in _SYMBOL.iter_unpack(entries):
-            if (size is None or own_size == size) and 0 < section < _RESERVED_INDICES:
-                yield Symbol(names[name : names.find(b"\0", name)], info & 0xF, section, value)
-
-    def bytes_at(self, symbol: Symbol, size: int) -> bytes:
-        """The first `size` bytes of what the symbol names."""
-        content = self._content(symbol.section)
-        start = symbol.value - self.sections[symbol.section].address
-        if not 0 <= start <= len(content) - size:
-            raise damaged()
-        return content[start : start + size]
+        starts = {}
+        for name_offset, info, section, address in _SYMBOL.iter_unpack(entries):
+            if info & 0xF != kind or not 0 < section < _RESERVED_INDICES:
+                continue
+            name = names[name_offset : names.find(b"\0", name_offset)]
+            if name.endswith(suffix):
+                content = self._content(section)
+                offset = address - self.sections[section].address
+                if not 0 <= offset <= len(content) - size:
+                    raise damaged()
+                starts[name.decode(errors="replace")] = content[offset : offset + size]
+        return starts
 
     def _content(self, index: int) -> bytes:
         if index not in self._contents:

@@ -4,7 +4,6 @@ import re
 
 from kernel_usage.analysis.overview import plural
 from kernel_usage.model.kernel import Evidence, Kernel
-from kernel_usage.readers.cuda_listings import take_linked_shared_memory
 
 _NUMBER = r"(?<![0-9])[0-9]{1,15}"
 _ARCH = r"sm_[0-9]{2,3}[af]?"
@@ -24,6 +23,8 @@ _SPILL_WARNING = re.compile(
 _PERFORMANCE_LOSS = re.compile(r"Potential Performance Loss: (.*)")
 _IN_FUNCTION = re.compile(r" (?:in|for) (?:the )?function '([^'\n]+)'")
 _SIGNS = ("ptxas", "nvlink", "stack frame")
+_SYSTEM_SHARED_BYTES = 1024
+_FIRST_SM_THAT_COUNTS_IT = 90
 
 
 class PtxasLog:
@@ -172,6 +173,17 @@ class PtxasLog:
                 "Some of the log has only spill warnings, which name no kernel that does not spill "
                 "and may name device functions. Build with -Xptxas -v for all the figures."
             )
+
+
+def take_linked_shared_memory(kernel: Kernel, shared: int) -> None:
+    """Sets a linked kernel's figure, which from sm_90 on counts the system's own kilobyte too."""
+    kernel.shared_memory = shared
+    if shared < _SYSTEM_SHARED_BYTES:
+        return
+    if kernel.arch is None:
+        kernel.approximate = (*kernel.approximate, "shared_memory")
+    elif int(re.sub(r"\D", "", kernel.arch) or 0) >= _FIRST_SM_THAT_COUNTS_IT:
+        kernel.shared_memory = shared - _SYSTEM_SHARED_BYTES
 
 
 def _number_before(words: str, text: str) -> int | None:
