@@ -119,3 +119,14 @@ def test_damage_never_ends_in_a_traceback(flags, clang, tmp_path):
         except UsageError:
             refused += 1
     assert refused
+
+
+def test_dynamic_lds_is_told_for_each_kernel(clang, tmp_path):
+    (tmp_path / "k.hip").write_text(
+        "extern __attribute__((shared)) int pool[];\n"
+        'extern "C" __attribute__((global)) void dynamic(int* out) { *out = pool[*out]; }\n'
+        'extern "C" __attribute__((global)) void plain(int* out) { *out = 1; }\n'
+    )
+    build(clang, tmp_path / "k.co", "--cuda-device-only", "-c", "-O0", source=tmp_path / "k.hip")
+    kernels = call("report", source=tmp_path / "k.co")["kernels"]
+    assert [kernel["kernel"] for kernel in kernels if kernel.get("dynamic_lds")] == ["dynamic"]

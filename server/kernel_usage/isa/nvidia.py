@@ -9,9 +9,10 @@ from typing import NamedTuple
 from kernel_usage.isa.control_flow import Jump, build_control_flow
 from kernel_usage.isa.instructions import UNSTABLE, Instruction, LabelNumbers
 
-_PTX_STATEMENT = re.compile(r"^[ \t]*(?:\{[ \t]*)?([$\w]+:|[@a-z][^;]*;)", re.MULTILINE)
+# Both are written so that text without semicolons is not searched again from each line.
+_PTX_STATEMENT = re.compile(r"^[ \t]*(?:\{[ \t]*)?([$\w]+:|[@a-z][^;]*(?:;|\Z))", re.MULTILINE)
 _SASS_STATEMENT = re.compile(
-    r"^(\.L_\w+:)|/\*([0-9a-f]{4,16})\*/[ \t]+([@A-Z][^;\n]*);", re.MULTILINE
+    r"^(\.L_\w+:)|/\*([0-9a-f]{4,16})\*/[ \t]+([@A-Z][^;\n]{0,400});", re.MULTILINE
 )
 _LABEL = re.compile(r"\$L__\w+|\bL?BB\d+_\d+|\.L_\w+")
 _PREDICATE = re.compile(r"@\S+ ")

@@ -64,7 +64,7 @@ def kernel_from_metadata(entry: Mapping[str, Any], arch: str | None, dynamic_lds
 def _unknown(value: Any) -> int | None:
     """A count may be missing, or be a symbol that only the assembler could resolve."""
     if value is not None and not isinstance(value, str):
-        raise UsageError(f"Its kernel metadata has {value!r:.40} for a count. Build it again.")
+        raise UsageError("Its kernel metadata has a count that is no number. Build it again.")
     return None
 
 
@@ -81,8 +81,6 @@ def _derive_vgprs(kernel: Kernel, total: int, agprs: int) -> None:
 
 def apply_descriptor(kernel: Kernel, descriptor: Descriptor) -> None:
     """Corrects and completes the metadata's figures with those that the hardware is given."""
-    if _is_restated(kernel, descriptor):
-        return
     if descriptor.lds_size is not None:
         kernel.lds_size = descriptor.lds_size
     if descriptor.scratch_size is not None:
@@ -103,22 +101,6 @@ def apply_descriptor(kernel: Kernel, descriptor: Descriptor) -> None:
         _mark_approximate(kernel, "vgprs", "effective_vgprs")  # the metadata could not be checked
     if descriptor.sgprs is not None and not is_from_llvm:
         _apply_sgprs(kernel, descriptor.sgprs, descriptor.is_rounded)
-
-
-def _is_restated(kernel: Kernel, descriptor: Descriptor) -> bool:
-    """The quick way out for nearly all kernels of a library: LLVM's full metadata says the same."""
-    vgprs = kernel.effective_vgprs
-    return (
-        kernel.agprs is not None
-        and kernel.vgpr_spill is not None
-        and kernel.dynamic_stack is not None
-        and descriptor.cu_mode is None
-        and descriptor.lds_size == kernel.lds_size
-        and descriptor.scratch_size == kernel.scratch_size
-        and descriptor.vgprs is not None
-        and vgprs is not None
-        and 0 <= descriptor.vgprs - vgprs < descriptor.vgpr_block
-    )
 
 
 def _apply_vgprs(

@@ -39,12 +39,7 @@ class Descriptor(NamedTuple):
     wavefront_size: int | None = None
     cu_mode: bool | None = None
     dynamic_stack: bool | None = None
-    vgpr_block: int = 1  # a binary counts registers in blocks, and assembly one by one
-
-    @property
-    def is_rounded(self) -> bool:
-        """Whether the register counts are rounded up to whole blocks."""
-        return self.vgpr_block > 1
+    is_rounded: bool = False  # a binary counts registers in blocks
 
 
 def register_block(gpu: AmdGpu) -> int:
@@ -83,7 +78,7 @@ def _decode(fields: tuple[int, ...], gpu: AmdGpu | None) -> Descriptor:
         wavefront_size,
         cu_mode,
         True if properties & 1 << 11 else None,  # before code object v5, the bit is always clear
-        block,
+        is_rounded=True,
     )
 
 

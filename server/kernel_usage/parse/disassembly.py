@@ -33,7 +33,7 @@ def disassembly_as_assembly(text: str) -> str:
 def _functions(listing: str) -> list[_Function]:
     lines = listing.splitlines()
     # Hand-written kernels keep their labels as symbols, which look just like functions.
-    branch_targets = set(re.findall(r"s_c?branch\w* ([A-Za-z_.][\w.$]*)", listing))
+    branch_targets = set(re.findall(r"\bs_c?branch\w* ([A-Za-z_.][\w.$]*)", listing))
     functions: list[_Function] = []
     for line in lines:
         symbol = _SYMBOL.match(line)

@@ -19,7 +19,7 @@ from kernel_usage.readers.elf import Elf
 
 _METADATA_NOTE = 32
 _OBJECT_SYMBOL, _V2_KERNEL_SYMBOL = 1, 10
-_DYNAMIC_LDS = "hidden_dynamic_lds_size"
+_DYNAMIC_LDS = b"hidden_dynamic_lds_size"
 
 # The low byte of the ELF header's flags, from 0x20 on (EF_AMDGPU_MACH in LLVM). "-" is unused.
 _FIRST_MACHINE = 0x20
@@ -57,14 +57,15 @@ def code_object_kernels(file: Elf, arch: str | None) -> list[Kernel] | None:
     descriptors = file.symbol_starts(_OBJECT_SYMBOL, DESCRIPTOR_BYTES, suffix=b".kd")
     kernels, has_metadata = [], False
     for note in file.notes(b"AMDGPU", _METADATA_NOTE):
-        metadata = _unpack(note)
+        metadata = _unpack_metadata(note)
         if "amdhsa.kernels" not in metadata:  # graphics drivers use the same note for other keys
             continue
         has_metadata = True
-        arch = arch_of_target(str(metadata.get("amdhsa.target"))) or arch
+        arch = arch_of_target(metadata.get("amdhsa.target", "")) or arch
         gpu = amd_gpu(arch)
-        for symbol, kernel in _described_kernels(metadata, arch, _DYNAMIC_LDS.encode() in note):
-            if descriptor := descriptors.pop(symbol, None):
+        for fields, has_dynamic_lds in metadata["amdhsa.kernels"]:
+            kernel = kernel_from_metadata(fields, arch, has_dynamic_lds)
+            if descriptor := descriptors.pop(fields[".symbol"], None):
                 apply_descriptor(kernel, unpack_descriptor(descriptor, gpu))
             kernels.append(kernel)
 
@@ -83,31 +84,47 @@ def _undescribed(symbol: str, arch: str | None, descriptor: Descriptor) -> Kerne
     return kernel
 
 
-def _damaged_metadata() -> UsageError:
-    return UsageError("Its kernel metadata is damaged. Build or copy it again.")
-
-
-def _unpack(note: bytes) -> dict[str, Any]:
+def _unpack_metadata(note: bytes) -> dict[str, Any]:
+    """The target and the kernels in the note's MessagePack, as far as it has them."""
+    unpacker = msgpack.Unpacker(max_buffer_size=len(note))
+    unpacker.feed(note)
+    metadata: dict[str, Any] = {}
     try:
-        metadata = msgpack.unpackb(note, use_list=False)  # tuples are quicker to make
-    except (ValueError, TypeError):
-        raise _damaged_metadata() from None
-    if not isinstance(metadata, dict):
-        raise _damaged_metadata()
+        for _ in range(unpacker.read_map_header()):
+            key = unpacker.unpack()
+            if key == "amdhsa.kernels":
+                count = unpacker.read_array_header()
+                metadata[key] = [_unpack_kernel(unpacker, note) for _ in range(count)]
+            elif key == "amdhsa.target":
+                metadata[key] = _text(unpacker.unpack())
+            else:
+                unpacker.skip()
+    except (ValueError, TypeError, msgpack.OutOfData):
+        raise UsageError("Its kernel metadata is damaged. Build or copy it again.") from None
     return metadata
 
 
-def _described_kernels(
-    metadata: dict[str, Any], arch: str | None, may_have_dynamic_lds: bool
-) -> list[tuple[str, Kernel]]:
-    """Each kernel of the metadata, with the symbol of its descriptor."""
-    kernels = []
-    try:
-        for entry in metadata["amdhsa.kernels"]:
-            # Printing the arguments is slow, so it is done only where the note has the word.
-            has_dynamic_lds = may_have_dynamic_lds and _DYNAMIC_LDS in str(entry.get(".args"))
-            kernel = kernel_from_metadata(entry, arch, has_dynamic_lds)
-            kernels.append((str(entry.get(".symbol") or f"{kernel.kernel}.kd"), kernel))
-    except (KeyError, TypeError, AttributeError, RecursionError):
-        raise _damaged_metadata() from None
-    return kernels
+def _unpack_kernel(unpacker: msgpack.Unpacker, note: bytes) -> tuple[dict[str, Any], bool]:
+    """A kernel's fields, and whether it has dynamic LDS.
+
+    Its arguments are skipped, because unpacking them would take longer than all the rest.
+    """
+    fields, has_dynamic_lds = {}, False
+    unpack = unpacker.unpack
+    for _ in range(unpacker.read_map_header()):
+        key = unpack()
+        if key == ".args":
+            start = unpacker.tell()
+            unpacker.skip()
+            has_dynamic_lds = note.find(_DYNAMIC_LDS, start, unpacker.tell()) >= 0
+        else:
+            fields[key] = unpack()
+    name = _text(fields.get(".name"))
+    fields[".symbol"] = _text(fields.get(".symbol") or f"{name}.kd")
+    return fields, has_dynamic_lds
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError("a name is no string")
+    return value

@@ -53,11 +53,11 @@ def _add_to_kernel(kernel: Kernel, metadata: dict[str, Any]) -> None:
         kernel.shared_memory += metadata["shared"]
     if kernel.lds_size is not None and metadata["shared"]:
         kernel.lds_size += metadata["shared"]
-        # The compiler's occupancy, which knew nothing of this LDS, is only an upper bound.
-        bound, kernel.occupancy = kernel.occupancy, None
+        # The occupancy so far, which knew nothing of this LDS, is only an upper bound.
+        bound, was_derived, kernel.occupancy = kernel.occupancy, kernel.derived, None
         derive_occupancy(kernel)
         if bound and kernel.occupancy and bound <= kernel.occupancy:
-            kernel.occupancy, kernel.derived = bound, ()
+            kernel.occupancy, kernel.derived = bound, was_derived
 
 
 def _is_count(value: Any) -> bool:
