@@ -43,7 +43,10 @@ def test_nvlink_for_several_architectures(tmp_path):
     log += nvidia("nvcc", *codes, *link, tmp_path / "k.o", "-o", tmp_path / "linked.o")
     (tmp_path / "log").write_text(log)
     for arch in ("sm_80", "sm_90"):
-        assert caller(tmp_path / "log", arch=arch) == caller(tmp_path / "linked.o", arch=arch)
+        final = caller(tmp_path / "linked.o", arch=arch)
+        assert caller(tmp_path / "log", arch=arch) == final
+        assert caller(tmp_path, arch=arch) == final  # the folder has the unlinked object too
+    assert not any("not linked" in said for said in call("report", source=tmp_path)["warnings"])
 
 
 @pytest.mark.parametrize("form", ["cubin", "object", "archive", "dump"])

@@ -88,11 +88,14 @@ class _Found:
     path: Path
     form: Form
     written: float
+    notes: list[str]  # what the file's reader said, which matters only if the kernel is kept
 
     @property
     def rank(self) -> tuple[bool, Form]:
-        """Lower says more. A listing without figures, such as a disassembly, says least."""
-        return self.kernel.effective_vgprs is None and self.kernel.registers is None, self.form
+        """Lower says more. A disassembly and unlinked NVIDIA code have no final figures."""
+        kernel = self.kernel
+        has_figures = kernel.effective_vgprs is not None or kernel.registers is not None
+        return not has_figures or "registers" in kernel.approximate, self.form
 
 
 class _FolderReader:
@@ -142,8 +145,10 @@ class _FolderReader:
                 ] + replayed
 
     def finish(self) -> Evidence:
+        """The kernels that were kept, with a word on each file that was not."""
         evidence = self.evidence
         evidence.kernels = [one.kernel for one in self._kept]
+        evidence.notes[:0] = [note for one in self._kept for note in one.notes]
         if self._unlinked:
             said = evidence.notes if self._has_linked_kernels else evidence.gaps
             said.append(
@@ -177,11 +182,12 @@ class _FolderReader:
             self._name_as_unread(path, error)
         else:
             self.evidence.gaps += [f"{name}: {gap}" for gap in evidence.gaps]
-            self.evidence.notes += evidence.notes
             for kernel in evidence.kernels:
                 kernel.unit = kernel.unit or name
             form = form_of(path)
-            return [_Found(kernel, path, form, written) for kernel in evidence.kernels]
+            return [
+                _Found(kernel, path, form, written, evidence.notes) for kernel in evidence.kernels
+            ]
         return []
 
     def _is_new(self, found: _Found, better_forms: list[_Found]) -> bool:

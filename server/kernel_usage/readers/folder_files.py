@@ -7,6 +7,7 @@ from enum import IntEnum
 from pathlib import Path
 
 from kernel_usage.readers.ir import IR_SUFFIXES
+from kernel_usage.readers.listings import listings_folder
 
 
 class Form(IntEnum):
@@ -88,7 +89,8 @@ def list_folder(folder: Path) -> FolderListing:
             path = Path(parent, name)
             if may_hold_kernels(str(inside / name)) and os.path.isfile(path):
                 files.add(path.resolve())
-    listing.files = sorted(files)
+    own_copies = listings_folder().resolve()  # of what was read earlier, from anywhere
+    listing.files = sorted(path for path in files if path.parent != own_copies)
     return listing
 
 
