@@ -310,18 +310,25 @@ class Kernel:
     dynamic_lds: bool | None = None
     code: dict[str, Any] | None = None
     attributes: dict[str, str] | None = None
+    # The effective VGPRs that the kernel descriptor allocates, where the metadata says otherwise.
+    allocated_vgprs: int | None = None
+    # The part of `lds_size` or `shared_memory` that is added at launch, where the source tells it.
+    dynamic_lds_bytes: int | None = None
 
     # Set where one record stands for identical copies of a kernel in several units.
     copies: int | None = None
     copy_units: Sequence[str] = ()
 
-    derived: Sequence[str] = ()
-    approximate: Sequence[str] = ()
+    derived: Sequence[str] = ()  # the figures that are from our model, not from the compiler
+    approximate: Sequence[str] = ()  # the figures that the source gives only roughly
     label: str = ""
 
     def settle_effective_vgprs(self) -> None:
+        """Once `arch` is set: checks that the figures fit it, and counts VGPRs and AGPRs as one."""
         gpu = amd_gpu(self.arch)
-        if gpu and ((self.agprs and gpu.agprs == "none") or (self.occupancy or 0) > gpu.max_waves):
+        has_impossible_agprs = gpu and self.agprs and gpu.agprs == "none"
+        has_impossible_waves = gpu and self.occupancy and self.occupancy > gpu.max_waves
+        if has_impossible_agprs or has_impossible_waves:
             raise UsageError(
                 f"These figures cannot be for {self.arch}: a kernel has more AGPRs or waves than "
                 "it allows. Give the `arch` that they were built for."
@@ -341,9 +348,12 @@ class Kernel:
         return [name for name, value in zip(_ESSENTIAL[self.vendor], values) if value is None]
 
     def to_record(self) -> dict[str, Any]:
-        """What `Kernel(**record)` restores."""
-        known = {name: value for name, value in vars(self).items() if value is not None}
-        return {name: value for name, value in known.items() if value != () and name != "label"}
+        """What `Kernel(**record)` restores. The label is left out, as it depends on the report."""
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if value is not None and value != () and name != "label"
+        }
 
 
 @dataclass
@@ -359,10 +369,12 @@ class Evidence:
 
     @property
     def vendor(self) -> str:
+        """Whose figures the kernels have: "amd" or "nvidia". A source never mixes the two."""
         return self.kernels[0].vendor if self.kernels else "amd"
 
     @property
     def archs(self) -> list[str]:
+        """The architectures that the kernels name, sorted."""
         return sorted({kernel.arch for kernel in self.kernels if kernel.arch})
 
 

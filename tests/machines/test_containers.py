@@ -2,7 +2,9 @@
 
 import contextlib
 import gc
+import json
 import os
+import shutil
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +15,7 @@ from kernel_usage.machines import docker_machine
 from kernel_usage.machines.containers import default_container_name, gpu_settings
 from kernel_usage.model.errors import UsageError
 from support import (
+    DATA,
     IMAGE,
     add_endless_unit,
     analyze,
@@ -201,3 +204,17 @@ def test_the_second_compiler_of_amds_images_is_named(project, start_container, t
     answer = inside(project)
     assert "/opt/rocm/llvm/bin/clang++" in answer["compiler"]
     assert "second compiler, /llvm-project/build/bin/clang++" in answer["warnings"][0]
+
+
+def test_one_file_of_a_triton_cache_in_a_container_has_its_launch_lds(start_container, tmp_path):
+    entry = shutil.copytree(DATA / "misread/triton-lds/KA7Q2", tmp_path / "entry")
+    shared = json.loads((entry / "lark_softmax.json").read_text())["shared"]
+    name = start_container(f"-v={entry}:/cache")
+
+    def lds_size():
+        answer = call("report", source="/cache/lark_softmax.amdgcn", container=name)
+        return answer["kernels"][0]["lds_size"]
+
+    assert lds_size() == shared > 0
+    (entry / "lark_softmax.json").unlink()
+    assert lds_size() == 0

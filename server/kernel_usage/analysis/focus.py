@@ -97,7 +97,7 @@ class Focus:
 
 
 _SPILLS = ("spill_full_file", "spill_at_cap", "spill", "spill_to_agprs")
-_SCRATCH = (*_SPILLS, "private_arrays", "idle_scratch")
+_SCRATCH = (*_SPILLS, "private_arrays", "unexplained_scratch", "idle_scratch")
 _DYNAMIC_STACK = Focus("dynamic_stack", "have a dynamic stack", ("dynamic_stack",))
 _NVIDIA_REGISTERS = Focus(
     "registers",

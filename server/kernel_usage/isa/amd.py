@@ -14,7 +14,8 @@ from kernel_usage.isa.amd_spills import (
     spill_in_comment,
 )
 from kernel_usage.isa.control_flow import ControlFlow, Jump, build_control_flow
-from kernel_usage.isa.instructions import UNSTABLE, Instruction, LabelNumbers
+from kernel_usage.isa.instructions import Instruction, LabelNumbers
+from kernel_usage.model.symbols import UNSTABLE
 
 # The first pattern that matches the start of a mnemonic gives its kind.
 _KINDS = {

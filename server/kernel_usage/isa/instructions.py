@@ -10,11 +10,6 @@ from typing import Any, Iterable
 
 from kernel_usage.isa.operands import Operation, parse_operations
 
-# Parts of a symbol that change from one build to the next.
-UNSTABLE = re.compile(
-    r"(?:\.|__)(?:intern|static|anon)(?:\.|__)[0-9a-f]+|\.llvm\.\d+"
-    r"|(?<=__omp_offloading)_[0-9a-f]+_[0-9a-f]+|(?<=_GLOBAL__N_)_[0-9a-f]{8}(?=_)"
-)
 # The `spill` of an access to private memory that may be a spill, or may be a variable's.
 UNDETERMINED = "undetermined"
 

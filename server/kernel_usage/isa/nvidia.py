@@ -7,7 +7,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from kernel_usage.isa.control_flow import Jump, build_control_flow
-from kernel_usage.isa.instructions import UNSTABLE, Instruction, LabelNumbers
+from kernel_usage.isa.instructions import Instruction, LabelNumbers
+from kernel_usage.model.symbols import UNSTABLE
 
 # Both are written so that text without semicolons is not searched again from each line.
 _PTX_STATEMENT = re.compile(r"^[ \t]*(?:\{[ \t]*)?([$\w]+:|[@a-z][^;]*(?:;|\Z))", re.MULTILINE)

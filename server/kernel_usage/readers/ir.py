@@ -11,8 +11,9 @@ from kernel_usage.model.gpus import chip
 from kernel_usage.model.kernel import Evidence
 from kernel_usage.model.protocol import BitcodeToText, Replayed, ReplayIr
 from kernel_usage.parse.text import read_text
+from kernel_usage.readers.input_file import InputFile
 from kernel_usage.readers.listings import keep_listing
-from kernel_usage.readers.request import Foreign, Request
+from kernel_usage.readers.request import NoKernelsError, ReadOptions
 
 IR_SUFFIXES = (".ll", ".llir", ".bc")
 BITCODE_MAGIC = b"BC\xc0\xde"
@@ -24,13 +25,7 @@ _KERNEL = re.compile(
 )
 _GROUP = re.compile(r"^attributes (#\d+) = \{(.*)\}", re.MULTILINE)
 _ATTRIBUTE = re.compile(r'"(amdgpu-[\w-]+)"(?:="([^"]*)")?')
-
-
-def is_ir(start: str) -> bool:
-    """Whether a text that begins like this is LLVM IR."""
-    return bool(
-        re.search(r"^(; ModuleID = |target triple = |define .*@.*\{$)", start, re.MULTILINE)
-    )
+_START_OF_IR = re.compile(r"^(; ModuleID = |target triple = |define .*@.*\{$)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -97,21 +92,21 @@ class Module:
         return dict(_GROUP.findall(self.text))
 
 
-def replay(module: Module, worker: Worker, request: Request, flags: list[str]) -> Replayed:
+def replay(module: Module, worker: Worker, options: ReadOptions, flags: list[str]) -> Replayed:
     """Generates the module's code, and gives its kernels their attributes."""
-    arch = module.arch(request.arch)
-    replayed = worker.call(ReplayIr(module.text, arch, request.compiler, flags))
+    arch = module.arch(options.arch)
+    replayed = worker.call(ReplayIr(module.text, arch, options.compiler, flags))
     attributes = module.attributes()
     for kernel in replayed.variant.kernels:
         kernel.attributes = attributes.get(kernel.kernel)
     return replayed
 
 
-def read_module(module: Module, worker: Worker, request: Request) -> Evidence:
+def read_module(module: Module, worker: Worker, options: ReadOptions) -> Evidence:
     """Its kernels, with the figures that the back end gives them."""
     if not module.attributes():
-        raise Foreign("The IR defines no amdgpu_kernel. Give the device side's IR.")
-    replayed = replay(module, worker, request, [])
+        raise NoKernelsError("The IR defines no amdgpu_kernel. Give the device side's IR.")
+    replayed = replay(module, worker, options, [])
     compiled = replayed.variant
     if compiled.failure:
         raise UsageError(
@@ -122,7 +117,16 @@ def read_module(module: Module, worker: Worker, request: Request) -> Evidence:
     return Evidence(compiled.kernels, notes=[f"The IR was replayed through {replayed.compiler}."])
 
 
-def read_ir(path: Path, request: Request) -> Evidence:
-    """Reads a file of IR, as text or bitcode."""
-    with Worker(request.machine) as worker:
-        return read_module(Module.load(path, worker, request.compiler), worker, request)
+def read_bitcode(file: InputFile, options: ReadOptions) -> Evidence:
+    """Replays LLVM bitcode through the back end."""
+    return _read_ir(file.path, options)
+
+
+def read_ir_text(file: InputFile, options: ReadOptions) -> Evidence | None:
+    """Replays LLVM IR in its text form through the back end."""
+    return _read_ir(file.path, options) if _START_OF_IR.search(file.start) else None
+
+
+def _read_ir(path: Path, options: ReadOptions) -> Evidence:
+    with Worker(options.machine) as worker:
+        return read_module(Module.load(path, worker, options.compiler), worker, options)

@@ -48,7 +48,7 @@ READERS = (
         magics=(b"\x50\xed\x55\xba",),
         is_code=True,
     ),
-    Reader(reads="LLVM IR", function="ir_file:read_bitcode", magics=(b"BC\xc0\xde",), is_code=True),
+    Reader(reads="LLVM IR", function="ir:read_bitcode", magics=(b"BC\xc0\xde",), is_code=True),
     Reader(
         reads="saved JSON and CSV reports",
         function="saved_report:read_json_report",
@@ -96,7 +96,7 @@ READERS = (
     Reader(reads="PTX", function="cuda_tools:read_ptx", signs=(".target",), is_code=True),
     Reader(
         reads="LLVM IR",
-        function="ir_file:read_ir_text",
+        function="ir:read_ir_text",
         start_signs=("; moduleid", "target triple", "define "),
     ),
     Reader(

@@ -19,9 +19,14 @@ def is_triton_metadata(value: Any) -> bool:
     return isinstance(value, dict) and _is_count(value.get("shared")) and "num_warps" in value
 
 
+def metadata_beside(path: Path) -> Path | None:
+    """Where Triton would keep this file's metadata, if Triton writes such files at all."""
+    return path.with_suffix(".json") if path.suffix in _STAGE_SUFFIXES else None
+
+
 def add_launch_figures(path: Path, evidence: Evidence) -> None:
     """Completes the kernels that were read from `path`, if Triton's metadata lies beside it."""
-    metadata_path = path.with_suffix(".json") if path.suffix in _STAGE_SUFFIXES else None
+    metadata_path = metadata_beside(path)
     if metadata_path is None or not metadata_path.is_file() or not evidence.kernels:
         return
     try:

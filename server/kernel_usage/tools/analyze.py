@@ -15,7 +15,7 @@ from kernel_usage.tools.shared.declaring import Group, tool
 
 
 @tool(
-    "Compile a target and report its kernels, or compare with a revision",
+    "Compile a target, and report or compare its kernels",
     Group.USUAL,
     rank=1,
     gives_verdict=True,

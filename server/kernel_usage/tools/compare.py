@@ -12,7 +12,7 @@ from kernel_usage.tools.shared.sources import load_source
 
 
 @tool(
-    "Tell whether any kernel got worse between two runs or files",
+    "Tell whether a kernel got worse between two sources",
     Group.USUAL,
     rank=5,
     positional=2,

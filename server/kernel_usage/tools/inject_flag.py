@@ -34,7 +34,7 @@ class InjectAnswer(RunAnswer):
     edits: Omittable[list[EditedLine]] = None
 
 
-@tool("Add the remark flag to the CMake files, for your own build", Group.STEPS, rank=1)
+@tool("Add the remark flag to CMake, for your own build", Group.STEPS, rank=1)
 def inject_flag(
     caller: Caller,
     target: arg.Target,

@@ -44,7 +44,7 @@ class Inspection(RunAnswer):
     excerpt: Omittable[str] = None
 
 
-@tool("Look into one kernel: its arguments, instructions and spills", Group.USUAL, rank=4)
+@tool("Show one kernel's arguments, instructions and spills", Group.USUAL, rank=4)
 def inspect_kernel(
     caller: Caller,
     source: arg.Source,

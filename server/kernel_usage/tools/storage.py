@@ -50,7 +50,7 @@ class StorageAnswer(Paged, Answer):
     trees: list[TreeRow]
 
 
-@tool("List the kept runs and build trees, or free their space", Group.RUNS, is_destructive=True)
+@tool("List the kept runs and trees, or free their space", Group.RUNS, is_destructive=True)
 def storage(
     caller: Caller,
     container: Container = None,

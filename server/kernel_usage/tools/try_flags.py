@@ -17,7 +17,7 @@ from kernel_usage.model.gpus import check_arch
 from kernel_usage.model.kernel import Evidence, Kernel
 from kernel_usage.model.protocol import Activity, Counted, Note, Variant
 from kernel_usage.readers.ir import IR_SUFFIXES
-from kernel_usage.readers.request import Request
+from kernel_usage.readers.request import ReadOptions
 from kernel_usage.runs.caller import Caller
 from kernel_usage.runs.jobs import Job
 from kernel_usage.runs.run import Run
@@ -52,7 +52,7 @@ class FlagsAnswer(RunAnswer):
     controls: Omittable[dict[str, bool]] = None
 
 
-@tool("Tell whether a compiler option or a macro changes the code", Group.CHECKS, rank=2)
+@tool("Tell whether an option or a macro changes the code", Group.CHECKS, rank=2)
 def try_flags(
     caller: Caller,
     target: Annotated[str, "CMake target, or path of LLVM IR"],
@@ -74,7 +74,7 @@ def try_flags(
         if compiling.extra_flags:
             raise UsageError("`extra_flags` are for a target. On IR, add them to each candidate.")
         arch = check_arch(options.arch) if options.arch else None
-        reading = Request(arch, options.compiler, machine_for(options.container))
+        reading = ReadOptions(arch, options.compiler, machine_for(options.container))
         work = partial(trial.on_ir, path=target, reading=reading)
     else:
         work = partial(trial.on_target, request=BuildRequest.checked(target, options, compiling))
@@ -86,7 +86,7 @@ class _Trial:
     def __init__(self, candidates: list[Candidate], changes_shown: int | None) -> None:
         self._candidates, self._changes_shown = candidates, changes_shown
 
-    def on_ir(self, job: Job, path: str, reading: Request) -> dict[str, Any]:
+    def on_ir(self, job: Job, path: str, reading: ReadOptions) -> dict[str, Any]:
         with job.worker(reading.machine) as worker, local_copy(path, reading.machine) as copy:
             return self._try_all(job, IrSubject(job, worker, copy, reading)).as_data()
 

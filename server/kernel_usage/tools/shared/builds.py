@@ -15,7 +15,7 @@ from kernel_usage.model.compiling import CompileSettings
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.protocol import BuildDevice, BuildFull, ChooseUnits, Gap, Note
 from kernel_usage.readers.by_content import read_file
-from kernel_usage.readers.request import Request
+from kernel_usage.readers.request import ReadOptions
 from kernel_usage.runs.jobs import Job
 from kernel_usage.runs.run import Run, RunArguments
 from kernel_usage.tools.shared.arguments import CompileOptions
@@ -101,7 +101,7 @@ def _add_kernels_of_linked_file(job: Job, project: RemoteProject, path: str) -> 
         with tempfile.NamedTemporaryFile() as copy:
             project.worker.copy_file(path, copy)
             copy.flush()
-            found = read_file(Path(copy.name), Request(project.arch))
+            found = read_file(Path(copy.name), ReadOptions(project.arch))
     except UsageError as error:
         job.stop_if_cancelled()
         job.on_event(Gap(f"The target links {path}, whose kernels could not be read. {error}"))

@@ -42,6 +42,8 @@ class KernelRow(TypedDict, total=False):
     approximate: list[str]
     attributes: dict[str, str]
     dynamic_lds: bool
+    dynamic_lds_bytes: int
+    allocated_vgprs: int
     copies: int
     copy_units: list[str]
     kernel: str
@@ -65,7 +67,14 @@ class Finding(Model):
 
 
 _ALWAYS = {v: ("label", *figures, "unit", "source", "arch") for v, figures in FIGURES.items()}
-_WHERE_SET = ("derived", "approximate", "dynamic_lds", "copies")
+_WHERE_SET = (
+    "derived",
+    "approximate",
+    "dynamic_lds",
+    "dynamic_lds_bytes",
+    "allocated_vgprs",
+    "copies",
+)
 _WHERE_KNOWN_IN_FULL = ("workgroup_size", "wavefront_size", "cu_mode")
 
 

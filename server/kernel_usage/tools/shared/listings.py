@@ -56,7 +56,7 @@ def instructions_in(assembly: str, kernel: Kernel) -> list[Instruction]:
     """From AMD assembly, which a link may have written as several parts with their own files."""
     for part in re.split(r"(?m)^(?=\s*\.amdgcn_target\s)", assembly):
         if function := function_texts(part).get(kernel.kernel):
-            return list(amd_instructions(function, source_files(part)))
+            return list(amd_instructions(function, source_files(part), kernel.vgpr_spill))
     return []
 
 

@@ -21,7 +21,8 @@ from kernel_usage.parse.text import MAX_UNPACKED_BYTES, read_text, text_pieces
 from kernel_usage.readers.by_content import read_file
 from kernel_usage.readers.folder import may_hold_kernels, read_folder
 from kernel_usage.readers.listings import keep_listing
-from kernel_usage.readers.request import Request
+from kernel_usage.readers.request import ReadOptions
+from kernel_usage.readers.triton import metadata_beside
 from kernel_usage.runs.caller import Caller
 from kernel_usage.runs.jobs import current_run
 from kernel_usage.runs.run import Run
@@ -50,9 +51,9 @@ def load_source(caller: Caller, source: str, options: SourceOptions) -> Loaded:
     run = current_run(source) if is_run else None
     if run and not (run.tool in TOOL_NAMES and load_tool(run.tool).stores_kernels):
         raise UsageError(f"{source} is a run of {run.tool}, and has no kernels. Use wait_run.")
-    request = Request(arch, options.compiler, machine_for(None if run else options.container))
+    reading = ReadOptions(arch, options.compiler, machine_for(None if run else options.container))
     try:
-        evidence = request.narrow(run.evidence()) if run else _read(caller, source, request)
+        evidence = reading.narrow(run.evidence()) if run else _read(caller, source, reading)
     except UsageError as error:
         raise UsageError(f"{source}: {error}") from None
     return Loaded(labelled(evidence), run)
@@ -89,6 +90,8 @@ def local_copy(path: str, machine: Machine) -> Iterator[Path]:
                 (copy / name).parent.mkdir(parents=True, exist_ok=True)
                 with (copy / name).open("wb") as stream:
                     worker.copy_file(file, stream)
+        if copy.is_file():
+            _copy_triton_metadata(worker, Path(path), copy.parent)
         yield copy
 
 
@@ -98,13 +101,13 @@ def is_stream(source: str) -> bool:
     return source == "-" or (path.exists() and not path.is_file() and not path.is_dir())
 
 
-def _read(caller: Caller, source: str, request: Request) -> Evidence:
-    is_piped = request.machine.container is None and is_stream(source)
+def _read(caller: Caller, source: str, options: ReadOptions) -> Evidence:
+    is_piped = options.machine.container is None and is_stream(source)
     if is_piped and not caller.is_command:
         raise UsageError("A server cannot read a pipe or a device. Give a file.")
-    with _spooled(source) if is_piped else local_copy(source, request.machine) as path:
-        evidence = read_folder(path, request) if path.is_dir() else read_file(path, request)
-        if is_piped or request.machine.container:
+    with _spooled(source) if is_piped else local_copy(source, options.machine) as path:
+        evidence = read_folder(path, options) if path.is_dir() else read_file(path, options)
+        if is_piped or options.machine.container:
             _keep_listings_under(path, evidence)
         return evidence
 
@@ -122,6 +125,15 @@ def _spooled(source: str) -> Iterator[Path]:
             copy.write(block)
         copy.flush()
         yield Path(copy.name)
+
+
+def _copy_triton_metadata(worker: Worker, original: Path, folder: Path) -> None:
+    """A file of a Triton cache lacks its LDS without the metadata that lies beside it."""
+    if metadata := metadata_beside(original):
+        data = io.BytesIO()
+        with contextlib.suppress(UsageError, FileNotFoundError):  # most files are not Triton's
+            worker.copy_file(str(metadata), data)
+            (folder / metadata.name).write_bytes(data.getvalue())
 
 
 def _keep_listings_under(copy: Path, evidence: Evidence) -> None:

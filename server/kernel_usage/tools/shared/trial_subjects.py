@@ -13,7 +13,7 @@ from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.protocol import Variant
 from kernel_usage.readers.folder import files_in, final_modules
 from kernel_usage.readers.ir import IR_SUFFIXES, Module, replay
-from kernel_usage.readers.request import Request
+from kernel_usage.readers.request import ReadOptions
 from kernel_usage.runs.jobs import Job
 from kernel_usage.tools.shared.builds import log_path
 
@@ -66,7 +66,7 @@ class TargetSubject:
 class IrSubject:
     """A file or a folder of IR, as a `TrialSubject`."""
 
-    def __init__(self, job: Job, worker: Worker, path: Path, request: Request) -> None:
+    def __init__(self, job: Job, worker: Worker, path: Path, request: ReadOptions) -> None:
         self._job, self._worker = job, worker
         files = [f for f in files_in(path) if f.suffix in IR_SUFFIXES] if path.is_dir() else [path]
         self._modules = [module for _, module in final_modules(files, worker, request.compiler)]
