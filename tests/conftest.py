@@ -1,11 +1,15 @@
 import os
 import secrets
 import shutil
+import signal
 import subprocess
 
 import pytest
 
 from support import DATA, IMAGE, SAMPLE, compile_device, missing, need, run
+
+# A shell's background job ignores Ctrl-C, and so would every command that the tests start.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

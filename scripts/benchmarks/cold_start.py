@@ -42,6 +42,8 @@ def run(arguments):
 
 
 def _until_the_first_unit(command, container):
+    # In a shell's background job, the command would inherit that Ctrl-C is ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     began = time.monotonic()
     pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([*command, "--verbose"], **pipes) as process:

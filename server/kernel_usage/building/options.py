@@ -14,7 +14,7 @@ Repo = Annotated[str | None, "A folder in the checkout; default: the current one
 AnyProject = Annotated[bool, "Admit a HIP CMake project that is not CK"]
 Container = Annotated[str | None, "Docker container to use"]
 Local = Annotated[bool, "Use this machine, no container"]
-Compiler = Annotated[str | None, "Path of clang++"]
+Compiler = Annotated[str | None, "Path of clang++, or pypi"]
 Arch = Annotated[str | None, "GPU, such as gfx942"]
 
 

@@ -89,7 +89,9 @@ def command_for(tool: Tool) -> click.Command:
 def _argument(parameter: Parameter) -> click.Argument:
     is_required = parameter.default is REQUIRED
     complete = _complete_source if parameter.name in _TAKE_A_RUN else None
-    return click.Argument([parameter.name], required=is_required, shell_complete=complete)
+    return click.Argument(
+        [parameter.name], type=_value_type(parameter), required=is_required, shell_complete=complete
+    )
 
 
 def _option(tool: Tool, parameter: Parameter, destination: str) -> click.Option:
@@ -98,16 +100,14 @@ def _option(tool: Tool, parameter: Parameter, destination: str) -> click.Option:
     if kind is bool:
         return click.Option([*spellings, destination], is_flag=True, help=parameter.help)
     value_name = _VALUE_NAMES.get(parameter.name, "N" if kind in (int, float) else None)
-    if get_origin(kind) is Literal:
-        kind = click.Choice(get_args(kind))
-    elif value_name == "PATH":
-        kind = click.Path(readable=False)  # for completion only: it may be a path in a container
+    # Path is for completion only: the value may be a path in a container.
+    value_type = click.Path(readable=False) if value_name == "PATH" else _value_type(parameter)
     text = parameter.help + ("; repeat it for several" if is_list else "")
     if parameter.default and parameter.default is not REQUIRED:
         text += f"; default {parameter.default}"
     return click.Option(
         [*spellings, destination],
-        type=str if is_list else kind,
+        type=value_type,
         multiple=is_list,
         required=parameter.default is REQUIRED,
         metavar=value_name,
@@ -115,6 +115,12 @@ def _option(tool: Tool, parameter: Parameter, destination: str) -> click.Option:
         # A command waits for the end of what it starts, so this is accepted and has no effect.
         hidden=parameter.name == "wait_seconds" and not tool.relays_runs,
     )
+
+
+def _value_type(parameter: Parameter) -> Any:
+    """What click is to make of one word on the command line."""
+    kind = get_args(parameter.type)[0] if get_origin(parameter.type) is list else parameter.type
+    return click.Choice(get_args(kind)) if get_origin(kind) is Literal else kind
 
 
 def _complete_source(

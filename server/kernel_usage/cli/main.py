@@ -13,7 +13,10 @@ from kernel_usage.tools import TOOL_NAMES, all_tools, load_tool
 from kernel_usage.tools.shared.declaring import Group
 
 PROGRAM = "kernel-usage"
-_EXIT_STATUSES = "Exit status: 0 answered, 1 a regression or over budget, 2 no complete answer."
+_EXIT_STATUSES = (
+    "Exit status: 0 answered; 1 a regression, over budget, or a tile that does not fit; "
+    "2 no complete answer."
+)
 
 
 class _Commands(click.Group):

@@ -40,4 +40,4 @@ def read_assembly(file: InputFile, options: ReadOptions) -> Evidence | None:
             f"unknown. {_ASSEMBLE_IT}"
         )
     point_at_listing(str(file.path), evidence.kernels)
-    return options.narrow(evidence)
+    return evidence

@@ -50,7 +50,7 @@ def read_binary(file: InputFile, options: ReadOptions) -> Evidence:
     evidence.gaps += [f"Part of {path.name} {obstacle.value}" for obstacle in search.obstacles]
     if search.has_cuda and options.arch is None:
         evidence.gaps.append(f"{path.name} has NVIDIA code too. Give its `arch` to read that.")
-    return options.narrow(evidence)
+    return evidence
 
 
 class _Search:

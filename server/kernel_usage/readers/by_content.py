@@ -38,6 +38,8 @@ def _ask_readers(
     for reader in _suspects(file, readers, search_all):
         evidence = reader.load()(file, options)
         if evidence is not None:
+            if not reader.applies_arch_itself:
+                options.narrow(evidence)
             account_for_descriptors(evidence)
             add_launch_figures(file.path, evidence)
             return evidence

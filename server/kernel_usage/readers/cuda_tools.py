@@ -45,7 +45,7 @@ def read_cuda_binary(
         )
     if kernels:
         keep_listing(dump, kernels)
-        return options.narrow(_dump_evidence(kernels))
+        return _dump_evidence(kernels)
 
     # A build for a virtual architecture holds only PTX, which the driver compiles at run time.
     ptx = _cuobjdump(path, "--dump-ptx")
@@ -63,7 +63,7 @@ def read_dump(file: InputFile, options: ReadOptions) -> Evidence | None:
     if not kernels:
         return None
     point_at_listing(str(file.path), kernels)
-    return options.narrow(_dump_evidence(kernels))
+    return _dump_evidence(kernels)
 
 
 def read_ptx(file: InputFile, options: ReadOptions) -> Evidence | None:
@@ -95,7 +95,7 @@ def _compile_modules(modules: list[str], options: ReadOptions) -> Evidence:
         evidence.kernels += kernels
         evidence.notes += _add_ptxas_figures(module, kernels, options.arch or kernels[0].arch)
     evidence.notes = list(dict.fromkeys(evidence.notes))
-    return options.narrow(evidence)
+    return evidence
 
 
 def _add_ptxas_figures(module: str, kernels: list[Kernel], arch: str | None) -> list[str]:

@@ -52,7 +52,7 @@ def read_openmp_trace(file: InputFile, options: ReadOptions) -> Evidence:
     if unreadable:
         evidence.gaps.append(f"Launches left out for lack of a name or figures: {unreadable:,}.")
     evidence.kernels = [kernel_from_metadata(one, options.arch, False) for one in launches.values()]
-    return options.narrow(evidence)
+    return evidence
 
 
 def _launch_lines(lines: Iterable[str]) -> Iterator[tuple[str | None, str]]:

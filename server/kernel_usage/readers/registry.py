@@ -26,6 +26,11 @@ class Reader:
     start_signs: tuple[str, ...] = ()  # lower-case text in its first 16 KiB
     signs: tuple[str, ...] = ()  # lower-case text anywhere in it
     is_code: bool = False  # it is a form of the kernel itself, so a folder is searched for it
+    applies_arch_itself: bool = False  # otherwise `ReadOptions.narrow` is called on its evidence
+
+    def __post_init__(self) -> None:
+        if any(sign != sign.lower() for sign in (*self.start_signs, *self.signs)):
+            raise ValueError(f"Write the signs of {self.function} in lower case.")
 
     def load(self) -> ReadFunction:
         """Imports the function."""
@@ -73,6 +78,7 @@ READERS = (
         reads="build logs with resource remarks or ptxas -v",
         function="build_log:read_log",
         signs=("function name: ", "compiling entry function", "nvlink info", "are spilled to"),
+        applies_arch_itself=True,
     ),
     Reader(
         reads="AMD assembly and disassembly",

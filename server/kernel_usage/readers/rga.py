@@ -32,7 +32,7 @@ def read_rga_statistics(file: InputFile, options: ReadOptions) -> Evidence | Non
             raise not_a_whole_row(row.line)
         kernels.append(kernel)
     note = "Radeon GPU Analyzer's statistics name no kernel, so the file's name is used."
-    return options.narrow(Evidence(kernels, notes=[note]))
+    return Evidence(kernels, notes=[note])
 
 
 def _kernel_of(row: Row, name: str) -> Kernel:

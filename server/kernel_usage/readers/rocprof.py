@@ -60,7 +60,7 @@ def read_rocprof_csv(file: InputFile, options: ReadOptions) -> Evidence | None:
     has_vgprs = not {*table.headings}.isdisjoint((*_VGPRS, _OLD_VGPRS))
     if has_vgprs and any(kernel.vgprs is None for kernel in evidence.kernels):
         evidence.notes.append(_DOUBTFUL_VGPRS)
-    return options.narrow(evidence)
+    return evidence
 
 
 def _kernel_of(row: Row, arch: str | None) -> Kernel:

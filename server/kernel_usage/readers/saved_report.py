@@ -29,7 +29,7 @@ def read_json_report(file: InputFile, options: ReadOptions) -> Evidence | None:
     if not isinstance(report, dict) or not isinstance(report.get("kernels"), list):
         raise NoKernelsError(_what_else_it_is(report))
     check_format(report.get("format"), REPORT_FORMAT, "It")
-    return options.narrow(_evidence_of(report))
+    return _evidence_of(report)
 
 
 def _json_in(file: InputFile) -> str | None:

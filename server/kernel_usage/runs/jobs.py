@@ -154,7 +154,8 @@ class Job:
             log.error("Run %s crashed", self.run.id, exc_info=error)
             message = f"An internal error stopped the run: {error!r}"[:600]
         self.run.errors.insert(0, message)
-        if self.run.log is None:
+        has_build_started = self.run.log is not None
+        if not has_build_started:
             self.run.refusal = message
             if isinstance(error, BuildError):
                 self.run.refusal_kind = error.kind

@@ -13,7 +13,9 @@ TOOL_NAMES = [module.name for module in pkgutil.iter_modules(__path__) if not mo
 
 def load_tool(name: str) -> Tool:
     """The tool of one of `TOOL_NAMES`."""
-    tool: Tool = getattr(importlib.import_module(f"{__name__}.{name}"), name)
+    tool = getattr(importlib.import_module(f"{__name__}.{name}"), name, None)
+    if not isinstance(tool, Tool):
+        raise TypeError(f"tools/{name}.py has no @tool named {name}. Put helpers in tools/shared.")
     return tool
 
 

@@ -48,9 +48,9 @@ def occupancy(
     waves_per_eu: Annotated[int | None, "Upper bound, if any", AtLeast(1)] = None,
     wave64: Annotated[bool, "RDNA in wave64"] = False,
     cu_mode: Annotated[bool, "RDNA in CU mode"] = False,
-    registers: Annotated[int | None, "Same as vgprs", AtLeast(0)] = None,
-    shared_memory: Annotated[int | None, "Same as lds", AtLeast(0)] = None,
-    block_size: Annotated[int | None, "Same as workgroup_size", AtLeast(1)] = None,
+    registers: Annotated[int | None, "Same as `vgprs`", AtLeast(0)] = None,
+    shared_memory: Annotated[int | None, "Same as `lds`", AtLeast(0)] = None,
+    block_size: Annotated[int | None, "Same as `workgroup_size`", AtLeast(1)] = None,
 ) -> OccupancyAnswer:
     """What-if, without a build: the occupancy that these resources give, what limits it, and what
     must go for one more wave (on NVIDIA, one more block)."""

@@ -55,7 +55,7 @@ def storage(
     caller: Caller,
     container: Container = None,
     clean: Annotated[bool, "Delete runs and build trees that are not in use"] = False,
-    older_than_days: Annotated[float, "Clean only these", AtLeast(0)] = 0,
+    older_than_days: Annotated[float, "Clean only what is older than this", AtLeast(0)] = 0,
     limit: arg.Limit = None,
     offset: arg.Offset = 0,
 ) -> StorageAnswer:

@@ -86,7 +86,7 @@ class Tool:
     @property
     def answer_type(self) -> type[Answer]:
         """The model that it returns."""
-        return typing.cast(type[Answer], inspect.signature(self.function).return_annotation)
+        return typing.cast(type[Answer], self._signature.return_annotation)
 
     @cached_property
     def parameters(self) -> list[Parameter]:
@@ -106,9 +106,13 @@ class Tool:
         return answer
 
     @cached_property
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self.function, eval_str=True)
+
+    @cached_property
     def _declared(self) -> list[inspect.Parameter]:
         """The function's parameters after the caller."""
-        return list(inspect.signature(self.function).parameters.values())[1:]
+        return list(self._signature.parameters.values())[1:]
 
     def _grouped(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """The function's own arguments, with the fields of each dataclass gathered into one."""
@@ -148,8 +152,9 @@ def _parameters_of(declared: inspect.Parameter) -> Iterator[Parameter]:
     if not dataclasses.is_dataclass(declared.annotation):
         yield _parameter(declared.name, declared.annotation, declared.default)
         return
+    annotations = typing.get_type_hints(declared.annotation, include_extras=True)
     for field in dataclasses.fields(declared.annotation):
-        yield _parameter(field.name, field.type, field.default)
+        yield _parameter(field.name, annotations[field.name], field.default)
 
 
 def _parameter(name: str, annotation: Any, default: Any) -> Parameter:
@@ -158,6 +163,8 @@ def _parameter(name: str, annotation: Any, default: Any) -> Parameter:
     kind, text, *bounds = typing.get_args(annotation)
     if typing.get_origin(kind) in (UnionType, typing.Union):
         (kind,) = (option for option in typing.get_args(kind) if option is not NoneType)
+    if kind is bool and default is True:
+        raise TypeError(f"A flag cannot be on by default. Declare the opposite of {name}.")
     minimum = next((bound.minimum for bound in bounds if isinstance(bound, AtLeast)), None)
     return Parameter(name, kind, text, default, minimum)
 
@@ -166,7 +173,7 @@ def _check_value(parameter: Parameter, value: Any) -> None:
     least = parameter.minimum
     if value is not None and least is not None and not least <= value < math.inf:
         raise UsageError(f"`{parameter.name}` must be {least} or more, not {value}.")
-    if "\0" in "".join(value if isinstance(value, list) else [str(value)]):
+    if any("\0" in str(item) for item in (value if isinstance(value, list) else [value])):
         raise UsageError(f"`{parameter.name}` holds a NUL character. Remove it.")
 
 

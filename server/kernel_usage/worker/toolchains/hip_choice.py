@@ -42,7 +42,8 @@ def _best_installed(store: Path) -> Compiler:
         return discovery.named_compiler("pypi", store)
     raise UsageError(
         "No ROCm and no clang 15 or later with the AMDGPU back end was found. Name an image "
-        f"with resolve_container, such as {SUGGESTED_IMAGE}, or give `compiler`."
+        f"with resolve_container, such as {SUGGESTED_IMAGE}, or give `compiler`. For a project "
+        "that needs no ROCm headers, this package's `toolchain` extra is enough."
     )
 
 
