@@ -30,7 +30,86 @@ from functools import lru_cache
 from itertools import islice
 from operator import attrgetter
 from pathlib import Path
-from typing import IO, Any, Callable, Iterable, Iterator, List, Mapping, NamedTuple, Sequence, Union
+from typing import IO, Any, Callable, Dict, Iterable, Iterator, List, Mapping, NamedTuple, Sequence, Union
+
+# --------------------------------------------------------------------------------------------------
+# What a project's source says about its kernels' names: a symbol holds only their values.
+
+_FORMAT = 1
+
+
+class TemplateParameter(NamedTuple):
+    """One parameter of a template."""
+
+    name: str | None  # None if it has none, or if we cannot be sure of it
+    kind: str  # "type", "bool", "number" or "any"
+    is_pack: bool = False
+    default: str | None = None
+    elements: Sequence[str] = ()  # where a specialisation takes a sequence apart: their names
+
+
+class Template(NamedTuple):
+    """One declaration of a class template or a function template."""
+
+    scope: str  # the innermost namespace or class around it
+    is_function: bool
+    parameters: Sequence[TemplateParameter]
+
+
+class Enumeration(NamedTuple):
+    """One `enum`."""
+
+    scope: str
+    names: dict[str, str]  # by their value, in decimal
+
+
+class InstanceRow(NamedTuple):
+    """One row of an instance list, such as `DeviceGemmXdl<F16, ..., 256, 128, ...>`."""
+
+    location: str  # file:line, relative to the checkout
+    values: dict[str, str]  # numbers, shapes, truth values and enumerators, by parameter
+    types: dict[str, str]  # these may be aliases, so they prove nothing where they differ
+
+
+@dataclass(eq=False)
+class Declarations:
+    """All that is known for the kernels of one source. A run keeps its own copy."""
+
+    templates: dict[str, list[Template]] = field(default_factory=dict)
+    enumerations: dict[str, list[Enumeration]] = field(default_factory=dict)
+    rows: list[InstanceRow] = field(default_factory=list)
+    rows_of_unit: dict[str, list[int]] = field(default_factory=dict)  # indices into `rows`
+    # If only some units were compiled: the labels that these have among all of the target's.
+    unit_labels: dict[str, str] = field(default_factory=dict)
+
+    def to_data(self) -> dict[str, Any]:
+        """What JSON can hold, and `from_data` restores."""
+        return {"format": _FORMAT, **vars(self)}
+
+    @classmethod
+    def from_data(cls, data: Any) -> Declarations | None:
+        """None if the data is missing, damaged or of another format: names are only an aid."""
+        try:
+            if data["format"] != _FORMAT:
+                return None
+            return cls(
+                {name: list(map(_template, some)) for name, some in data["templates"].items()},
+                {
+                    n: [Enumeration(*one) for one in some]
+                    for n, some in data["enumerations"].items()
+                },
+                [InstanceRow(*row) for row in data["rows"]],
+                dict(data["rows_of_unit"]),
+                dict(data["unit_labels"]),
+            )
+        except (AttributeError, KeyError, TypeError, ValueError):
+            return None
+
+
+def _template(data: Sequence[Any]) -> Template:
+    scope, is_function, parameters = data
+    return Template(scope, is_function, [TemplateParameter(*one) for one in parameters])
+
 
 # --------------------------------------------------------------------------------------------------
 # The error that users see, and helpers for its messages.
@@ -322,6 +401,7 @@ class Kernel:
     derived: Sequence[str] = ()  # the figures that are from our model, not from the compiler
     approximate: Sequence[str] = ()  # the figures that the source gives only roughly
     label: str = ""
+    declarations: Declarations | None = field(default=None, repr=False, compare=False)
 
     def settle_effective_vgprs(self) -> None:
         """Once `arch` is set: checks that the figures fit it, and counts VGPRs and AGPRs as one."""
@@ -348,11 +428,11 @@ class Kernel:
         return [name for name, value in zip(_ESSENTIAL[self.vendor], values) if value is None]
 
     def to_record(self) -> dict[str, Any]:
-        """What `Kernel(**record)` restores. The label is left out, as it depends on the report."""
+        """What `Kernel(**record)` restores. It leaves out what belongs to the whole source."""
         return {
             name: value
             for name, value in vars(self).items()
-            if value is not None and value != () and name != "label"
+            if value is not None and value != () and name not in ("label", "declarations")
         }
 
 
@@ -366,6 +446,7 @@ class Evidence:
     target: str | None = None
     subset: bool = False  # only chosen units were compiled
     compiler: str | None = None
+    declarations: Declarations | None = None  # they name the kernels' template parameters
 
     @property
     def vendor(self) -> str:
@@ -515,6 +596,8 @@ _ENTRY_ATTRIBUTE = re.compile(r"kernel_attr\w*|gfx\w+_t")
 _NO_ATTRIBUTE = "_,"  # holds its place, so that the later arguments keep their indices
 _MARK = re.compile("[<>,]")
 _WORD = re.compile(r"\w+")
+_BRACKET_OR_COMMA = re.compile(r"[<>(){},]")
+_TEMPLATE_HEAD = re.compile(r"(?:void )?(?:(\w+|\(anonymous namespace\))::)*(\w+)<")
 
 
 class Token(NamedTuple):
@@ -538,6 +621,33 @@ class Term:
     def __str__(self) -> str:
         inner = f"<{', '.join(map(str, self.arguments))}>" if self.arguments else ""
         return f"{self.text}{inner}{self.suffix}"
+
+
+class Instance(NamedTuple):
+    """One level of a name: a template with its arguments as they are written."""
+
+    scope: str  # the innermost namespace or class around it
+    template: str
+    arguments: list[str]
+    rest: str  # such as `::Kargs`, or a function's parameters
+
+
+def split_instance(text: str) -> Instance | None:
+    """None if the function or type does not begin with a template."""
+    head = _TEMPLATE_HEAD.match(text)
+    if head is None:
+        return None
+    arguments, start, depth = [], head.end(), 1
+    for found in _BRACKET_OR_COMMA.finditer(text, start):
+        mark = found[0]
+        if mark != ",":
+            depth += 1 if mark in "<({" else -1
+        if depth == 0 or (depth == 1 and mark == ","):
+            arguments.append(text[start : found.start()].strip())
+            start = found.end()
+            if depth == 0:
+                return Instance(head[1] or "", head[2], list(filter(None, arguments)), text[start:])
+    return None
 
 
 def token_at(name: str, start: int) -> Token:
@@ -727,6 +837,7 @@ class NameLabel(NamedTuple):
 
     title: str
     arguments: str  # each one after a space
+    is_named: bool = False  # the arguments have their parameters' names
 
 
 def label_names(names: list[str]) -> dict[str, NameLabel]:
@@ -993,10 +1104,21 @@ def _trie_of(parts: dict[str, list[str]]) -> dict[str, Any]:
 # has several such kernels, what tells their names apart. Labels that still clash get a suffix.
 
 _LONGEST_SYMBOL_OF_A_SHORT_NAME = 3 * SHORT_LABEL
+MAX_NAMED_LABEL = 2 * MAX_LABEL  # `BlockSize=256` takes more room than a position does
+
+LabelNames = Callable[[List[str]], Dict[str, NameLabel]]
 
 
-def assign_labels(kernels: Sequence[Kernel], demangle: Callable[[str], str]) -> None:
-    """Sets each kernel's `label`. `demangle` is given symbols without a unit's hash."""
+def assign_labels(
+    kernels: Sequence[Kernel],
+    demangle: Callable[[str], str],
+    by_name: LabelNames = label_names,
+    known_unit_labels: Mapping[str, str] | None = None,
+) -> None:
+    """Sets each kernel's `label`. `demangle` is given symbols without a unit's hash.
+
+    `known_unit_labels` are those among all of a target's units, of which these may be only a few.
+    """
 
     def name_of(symbol: str) -> str:
         return demangle(without_unit_suffix(symbol))
@@ -1004,8 +1126,9 @@ def assign_labels(kernels: Sequence[Kernel], demangle: Callable[[str], str]) -> 
     short_names = _short_names(kernels, name_of)
     by_unit, helpers = _split_by_unit(kernels, short_names)
     unit_labels = {"": "", **label_units([unit for unit in by_unit if unit])}
-    _label_by_unit_and_name(by_unit, unit_labels, short_names, name_of)
-    _label_by_unit_and_name({"": helpers}, unit_labels, short_names, name_of)
+    unit_labels.update(known_unit_labels or {})
+    _label_by_unit_and_name(by_unit, unit_labels, short_names, name_of, by_name)
+    _label_by_unit_and_name({"": helpers}, unit_labels, short_names, name_of, by_name)
 
     def whereabouts(kernel: Kernel) -> str:
         if is_shared(kernel):
@@ -1060,6 +1183,7 @@ def _label_by_unit_and_name(
     unit_labels: dict[str, str],
     short_names: dict[str, str],
     name_of: Callable[[str], str],
+    by_name: LabelNames,
 ) -> None:
     name_labels: dict[str, dict[str, NameLabel]] = {}
     for unit, members in by_unit.items():
@@ -1067,8 +1191,8 @@ def _label_by_unit_and_name(
         # Where a unit's label is enough, its kernel's long name is not even demangled.
         if len(symbols) > 1 or not unit_labels[unit]:
             names = {symbol: name_of(symbol) for symbol in symbols}
-            by_name = label_names(list(names.values()))
-            name_labels[unit] = {symbol: by_name[name] for symbol, name in names.items()}
+            of_name = by_name(list(names.values()))
+            name_labels[unit] = {symbol: of_name[name] for symbol, name in names.items()}
 
     titles = {label.title for labels in name_labels.values() for label in labels.values()}
     for unit, members in by_unit.items():
@@ -1077,9 +1201,10 @@ def _label_by_unit_and_name(
                 kernel.label = short_names[kernel.kernel]
             elif unit in name_labels:
                 name_label = name_labels[unit][kernel.kernel]
-                kernel.label = _fitted(_joined(unit_labels[unit], name_label, len(titles) > 1))
+                label = _joined(unit_labels[unit], name_label, len(titles) > 1)
+                kernel.label = _fitted(label, MAX_NAMED_LABEL if name_label.is_named else MAX_LABEL)
             else:
-                kernel.label = _fitted(unit_labels[unit])
+                kernel.label = _fitted(unit_labels[unit], MAX_LABEL)
 
 
 def _joined(unit_label: str, name_label: NameLabel, titles_differ: bool) -> str:
@@ -1089,11 +1214,11 @@ def _joined(unit_label: str, name_label: NameLabel, titles_differ: bool) -> str:
     return f"{unit_label} {name_label.title}".strip() + name_label.arguments
 
 
-def _fitted(label: str) -> str:
+def _fitted(label: str, most: int) -> str:
     """Cuts from the middle, because the last arguments are those that tell neighbours apart."""
-    if len(label) <= MAX_LABEL:
+    if len(label) <= most:
         return label
-    return f"{label[: MAX_LABEL // 3]}…{label[-(MAX_LABEL * 2 // 3 - 1) :]}"
+    return f"{label[: most // 3]}…{label[-(most * 2 // 3 - 1) :]}"
 
 
 def _clashes(kernels: Sequence[Kernel]) -> list[list[Kernel]]:

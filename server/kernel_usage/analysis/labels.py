@@ -7,7 +7,7 @@ has several such kernels, what tells their names apart. Labels that still clash 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from typing import Callable, Sequence
+from typing import Callable, Dict, List, Mapping, Sequence
 
 from kernel_usage.analysis.copies import is_shared, units_of
 from kernel_usage.analysis.name_labels import NameLabel, label_names
@@ -17,10 +17,21 @@ from kernel_usage.model.symbols import without_unit_suffix
 from kernel_usage.parse.cpp_names import is_entry, name_without_signature
 
 _LONGEST_SYMBOL_OF_A_SHORT_NAME = 3 * SHORT_LABEL
+MAX_NAMED_LABEL = 2 * MAX_LABEL  # `BlockSize=256` takes more room than a position does
+
+LabelNames = Callable[[List[str]], Dict[str, NameLabel]]
 
 
-def assign_labels(kernels: Sequence[Kernel], demangle: Callable[[str], str]) -> None:
-    """Sets each kernel's `label`. `demangle` is given symbols without a unit's hash."""
+def assign_labels(
+    kernels: Sequence[Kernel],
+    demangle: Callable[[str], str],
+    by_name: LabelNames = label_names,
+    known_unit_labels: Mapping[str, str] | None = None,
+) -> None:
+    """Sets each kernel's `label`. `demangle` is given symbols without a unit's hash.
+
+    `known_unit_labels` are those among all of a target's units, of which these may be only a few.
+    """
 
     def name_of(symbol: str) -> str:
         return demangle(without_unit_suffix(symbol))
@@ -28,8 +39,9 @@ def assign_labels(kernels: Sequence[Kernel], demangle: Callable[[str], str]) -> 
     short_names = _short_names(kernels, name_of)
     by_unit, helpers = _split_by_unit(kernels, short_names)
     unit_labels = {"": "", **label_units([unit for unit in by_unit if unit])}
-    _label_by_unit_and_name(by_unit, unit_labels, short_names, name_of)
-    _label_by_unit_and_name({"": helpers}, unit_labels, short_names, name_of)
+    unit_labels.update(known_unit_labels or {})
+    _label_by_unit_and_name(by_unit, unit_labels, short_names, name_of, by_name)
+    _label_by_unit_and_name({"": helpers}, unit_labels, short_names, name_of, by_name)
 
     def whereabouts(kernel: Kernel) -> str:
         if is_shared(kernel):
@@ -84,6 +96,7 @@ def _label_by_unit_and_name(
     unit_labels: dict[str, str],
     short_names: dict[str, str],
     name_of: Callable[[str], str],
+    by_name: LabelNames,
 ) -> None:
     name_labels: dict[str, dict[str, NameLabel]] = {}
     for unit, members in by_unit.items():
@@ -91,8 +104,8 @@ def _label_by_unit_and_name(
         # Where a unit's label is enough, its kernel's long name is not even demangled.
         if len(symbols) > 1 or not unit_labels[unit]:
             names = {symbol: name_of(symbol) for symbol in symbols}
-            by_name = label_names(list(names.values()))
-            name_labels[unit] = {symbol: by_name[name] for symbol, name in names.items()}
+            of_name = by_name(list(names.values()))
+            name_labels[unit] = {symbol: of_name[name] for symbol, name in names.items()}
 
     titles = {label.title for labels in name_labels.values() for label in labels.values()}
     for unit, members in by_unit.items():
@@ -101,9 +114,10 @@ def _label_by_unit_and_name(
                 kernel.label = short_names[kernel.kernel]
             elif unit in name_labels:
                 name_label = name_labels[unit][kernel.kernel]
-                kernel.label = _fitted(_joined(unit_labels[unit], name_label, len(titles) > 1))
+                label = _joined(unit_labels[unit], name_label, len(titles) > 1)
+                kernel.label = _fitted(label, MAX_NAMED_LABEL if name_label.is_named else MAX_LABEL)
             else:
-                kernel.label = _fitted(unit_labels[unit])
+                kernel.label = _fitted(unit_labels[unit], MAX_LABEL)
 
 
 def _joined(unit_label: str, name_label: NameLabel, titles_differ: bool) -> str:
@@ -113,11 +127,11 @@ def _joined(unit_label: str, name_label: NameLabel, titles_differ: bool) -> str:
     return f"{unit_label} {name_label.title}".strip() + name_label.arguments
 
 
-def _fitted(label: str) -> str:
+def _fitted(label: str, most: int) -> str:
     """Cuts from the middle, because the last arguments are those that tell neighbours apart."""
-    if len(label) <= MAX_LABEL:
+    if len(label) <= most:
         return label
-    return f"{label[: MAX_LABEL // 3]}…{label[-(MAX_LABEL * 2 // 3 - 1) :]}"
+    return f"{label[: most // 3]}…{label[-(most * 2 // 3 - 1) :]}"
 
 
 def _clashes(kernels: Sequence[Kernel]) -> list[list[Kernel]]:

@@ -33,6 +33,7 @@ class NameLabel(NamedTuple):
 
     title: str
     arguments: str  # each one after a space
+    is_named: bool = False  # the arguments have their parameters' names
 
 
 def label_names(names: list[str]) -> dict[str, NameLabel]:

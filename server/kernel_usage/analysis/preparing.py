@@ -1,9 +1,12 @@
 """Makes the kernels of any source ready to be reported or compared."""
 
+from functools import partial
+
 from kernel_usage.analysis.amd_occupancy import derive_occupancy
 from kernel_usage.analysis.copies import merge_copies
 from kernel_usage.analysis.labels import assign_labels
 from kernel_usage.analysis.names import demangle
+from kernel_usage.analysis.parameter_labels import label_by_parameters
 from kernel_usage.model.kernel import Evidence
 
 
@@ -16,5 +19,12 @@ def labelled(evidence: Evidence) -> Evidence:
         if kernel.occupancy is None:
             derive_occupancy(kernel)
     evidence.kernels = merge_copies(evidence.kernels)
-    assign_labels(evidence.kernels, demangle)
+    declarations = evidence.declarations
+    if declarations is None:
+        assign_labels(evidence.kernels, demangle)
+        return evidence
+    for kernel in evidence.kernels:
+        kernel.declarations = declarations
+    by_parameters = partial(label_by_parameters, declarations=declarations)
+    assign_labels(evidence.kernels, demangle, by_parameters, declarations.unit_labels)
     return evidence

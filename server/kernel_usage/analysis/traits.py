@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from math import sqrt
 
 from kernel_usage.analysis.names import demangle
+from kernel_usage.analysis.parameters import parameters_of, short_names
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.symbols import without_unit_suffix
-from kernel_usage.parse.cpp_names import parse_name
+from kernel_usage.parse.cpp_names import title
 from kernel_usage.parse.unit_names import unit_parts
 
 FEWEST_KERNELS = 20
@@ -109,7 +110,7 @@ def _traits_by_bearers(kernels: list[Kernel]) -> dict[int, str]:
             bearers[part].append(index)
     if len(kernels) <= MOST_NAMES_PARSED:
         for index, kernel in enumerate(kernels):
-            for argument in dict.fromkeys(_name_traits(kernel.kernel)):
+            for argument in dict.fromkeys(_name_traits(kernel)):
                 bearers[argument].append(index)
     traits: dict[int, str] = {}
     for trait, indices in bearers.items():
@@ -127,14 +128,11 @@ def _unit_traits(kernel: Kernel) -> Iterable[str]:
     return [part for part in parts if part in common]
 
 
-def _name_traits(symbol: str) -> Iterator[str]:
-    """The function, and each argument of each template as `Template[index]=argument`."""
-    templates = [parse_name(demangle(without_unit_suffix(symbol)))]
-    yield templates[0].text
-    for template in templates:
-        for index, argument in enumerate(template.arguments):
-            yield f"{template.text}[{index}]={argument.text}"
-        templates += [argument for argument in template.arguments if argument.arguments]
+def _name_traits(kernel: Kernel) -> Iterator[str]:
+    """The function, and each parameter as `name=value`, or else as `Template[index]=value`."""
+    yield title(demangle(without_unit_suffix(kernel.kernel)))
+    for name, value in short_names(parameters_of(kernel), fewest_steps=1).items():
+        yield f"{name}={value}"
 
 
 def _bits(indices: list[int]) -> int:

@@ -48,6 +48,13 @@ def lies_in_checkout(path: Path) -> bool:
     )
 
 
+def checkout_holding(path: Path) -> Path | None:
+    """The root of the CK checkout, or else of the git repository of a CMake project, around it."""
+    folders = (path, *path.parents)
+    projects = (f for f in folders if (f / ".git").exists() and (f / "CMakeLists.txt").exists())
+    return next(filter(_is_ck, folders), None) or next(projects, None)
+
+
 def check_buildable_path(path: str) -> None:
     """Refuses a path that CMake would pass on to a shell as code."""
     unsafe = _UNSAFE_IN_CMAKE.search(path)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, Sequence
 
+from kernel_usage.model.declarations import Declarations
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.gpus import amd_gpu
 
@@ -86,6 +87,7 @@ class Kernel:
     derived: Sequence[str] = ()  # the figures that are from our model, not from the compiler
     approximate: Sequence[str] = ()  # the figures that the source gives only roughly
     label: str = ""
+    declarations: Declarations | None = field(default=None, repr=False, compare=False)
 
     def settle_effective_vgprs(self) -> None:
         """Once `arch` is set: checks that the figures fit it, and counts VGPRs and AGPRs as one."""
@@ -112,11 +114,11 @@ class Kernel:
         return [name for name, value in zip(_ESSENTIAL[self.vendor], values) if value is None]
 
     def to_record(self) -> dict[str, Any]:
-        """What `Kernel(**record)` restores. The label is left out, as it depends on the report."""
+        """What `Kernel(**record)` restores. It leaves out what belongs to the whole source."""
         return {
             name: value
             for name, value in vars(self).items()
-            if value is not None and value != () and name != "label"
+            if value is not None and value != () and name not in ("label", "declarations")
         }
 
 
@@ -130,6 +132,7 @@ class Evidence:
     target: str | None = None
     subset: bool = False  # only chosen units were compiled
     compiler: str | None = None
+    declarations: Declarations | None = None  # they name the kernels' template parameters
 
     @property
     def vendor(self) -> str:

@@ -183,6 +183,21 @@ class CountFunctions(Request[Dict[str, Optional[int]]]):
     settings: CompileSettings
 
 
+@dataclass(frozen=True)
+class FindDeclarations(Request[Dict[str, Any]]):
+    """Looks in the files that compiled units read. Replies with the data of `Declarations`."""
+
+    names: Sequence[str]  # of classes and enumerations
+    functions: Sequence[str]
+    telling_units: Sequence[str]  # between them, their kernels have all these names
+    settings: CompileSettings
+
+
+@dataclass(frozen=True)
+class ListUnits(Request[List[str]]):
+    """The names of all the target's units, chosen or not."""
+
+
 # Requests that need no project.
 
 

@@ -36,6 +36,8 @@ _ENTRY_ATTRIBUTE = re.compile(r"kernel_attr\w*|gfx\w+_t")
 _NO_ATTRIBUTE = "_,"  # holds its place, so that the later arguments keep their indices
 _MARK = re.compile("[<>,]")
 _WORD = re.compile(r"\w+")
+_BRACKET_OR_COMMA = re.compile(r"[<>(){},]")
+_TEMPLATE_HEAD = re.compile(r"(?:void )?(?:(\w+|\(anonymous namespace\))::)*(\w+)<")
 
 
 class Token(NamedTuple):
@@ -59,6 +61,33 @@ class Term:
     def __str__(self) -> str:
         inner = f"<{', '.join(map(str, self.arguments))}>" if self.arguments else ""
         return f"{self.text}{inner}{self.suffix}"
+
+
+class Instance(NamedTuple):
+    """One level of a name: a template with its arguments as they are written."""
+
+    scope: str  # the innermost namespace or class around it
+    template: str
+    arguments: list[str]
+    rest: str  # such as `::Kargs`, or a function's parameters
+
+
+def split_instance(text: str) -> Instance | None:
+    """None if the function or type does not begin with a template."""
+    head = _TEMPLATE_HEAD.match(text)
+    if head is None:
+        return None
+    arguments, start, depth = [], head.end(), 1
+    for found in _BRACKET_OR_COMMA.finditer(text, start):
+        mark = found[0]
+        if mark != ",":
+            depth += 1 if mark in "<({" else -1
+        if depth == 0 or (depth == 1 and mark == ","):
+            arguments.append(text[start : found.start()].strip())
+            start = found.end()
+            if depth == 0:
+                return Instance(head[1] or "", head[2], list(filter(None, arguments)), text[start:])
+    return None
 
 
 def token_at(name: str, start: int) -> Token:

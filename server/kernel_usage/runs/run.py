@@ -10,7 +10,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from kernel_usage.files import write_json
+from kernel_usage.files import read_json, write_json
+from kernel_usage.model.declarations import Declarations
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.failures import FailureKind
 from kernel_usage.model.kernel import Evidence, Kernel
@@ -109,6 +110,10 @@ class Run(_Stored):
         self.progress.kernels += len(kernels)
         self.progress.spills += sum(bool(kernel.vgpr_spill) for kernel in kernels)
 
+    def save_declarations(self, declarations: Declarations) -> None:
+        """Stores what names its kernels' parameters."""
+        write_json(self.folder / "declarations.json", declarations.to_data())
+
     def evidence(self) -> Evidence:
         """The kernels that it has so far, with all that makes them incomplete."""
         path = self.folder / "kernels.jsonl"
@@ -122,7 +127,9 @@ class Run(_Stored):
         gaps = [*filter(None, [self._why_unfinished()]), *self.gaps]
         if len(kernels) < self.progress.kernels:
             gaps.append(f"{path} has lost kernels. Build again: compiled units are kept.")
-        return Evidence(kernels, gaps, list(self.notes), self.target, self.subset, self.compiler)
+        found = Evidence(kernels, gaps, list(self.notes), self.target, self.subset, self.compiler)
+        found.declarations = Declarations.from_data(read_json(self.folder / "declarations.json"))
+        return found
 
     def _why_unfinished(self) -> str | None:
         if self.status == "succeeded":

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from kernel_usage.analysis.code_notes import code_notes
 from kernel_usage.analysis.names import demangle, name_tree
 from kernel_usage.analysis.overview import NO_KERNELS, caveats
+from kernel_usage.analysis.parameters import listed_parameters
 from kernel_usage.analysis.selection import select_one
 from kernel_usage.building.options import BuildOptions, check_setup
 from kernel_usage.model.compiling import CompileSettings
@@ -33,6 +34,7 @@ class Inspection(RunAnswer):
 
     kernel: Omittable[KernelRow] = None
     name_tree: Omittable[str] = None
+    parameters: Omittable[dict[str, str]] = None
     findings: Omittable[list[Finding]] = None
     notes: Omittable[list[str]] = None
     instructions: Omittable[dict[str, int]] = None
@@ -91,6 +93,7 @@ def _describe(kernel: Kernel, in_full: bool) -> Inspection:
         warnings=[],
         kernel=kernel_row(kernel, in_full),
         name_tree=name_tree(demangle(kernel.kernel)),
+        parameters=listed_parameters(kernel, in_full) or None,
         findings=finding_rows([kernel]),
     )
     notes = (

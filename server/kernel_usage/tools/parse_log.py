@@ -81,6 +81,8 @@ def _store(evidence: Evidence) -> Run:
     )
     run.folder.mkdir(parents=True)
     run.add_kernels(evidence.kernels)
+    if evidence.declarations:
+        run.save_declarations(evidence.declarations)
     store_new_run(run)
     return run
 

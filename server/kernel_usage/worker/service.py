@@ -14,6 +14,7 @@ from kernel_usage.model.errors import UsageError
 from kernel_usage.model.failures import Failure
 from kernel_usage.worker import trials
 from kernel_usage.worker.baseline_fence import BaselineFence
+from kernel_usage.worker.declarations import find_declarations
 from kernel_usage.worker.device_build import DeviceBuild
 from kernel_usage.worker.gpus import installed_gpus
 from kernel_usage.worker.program_link import require_whole_programs
@@ -44,6 +45,8 @@ class Service:
             protocol.ProbeFlags: self._probe_flags,
             protocol.IsMentioned: self._is_mentioned,
             protocol.CountFunctions: self._count_functions,
+            protocol.FindDeclarations: self._find_declarations,
+            protocol.ListUnits: self._list_units,
             protocol.ListGpus: self._list_gpus,
             protocol.ReplayIr: self._replay_ir,
             protocol.BitcodeToText: self._bitcode_to_text,
@@ -131,6 +134,12 @@ class Service:
 
     def _count_functions(self, request: protocol.CountFunctions) -> dict[str, int | None]:
         return trials.count_functions(self._workspace, request.settings)
+
+    def _find_declarations(self, request: protocol.FindDeclarations) -> dict[str, Any]:
+        return find_declarations(self._workspace, request)
+
+    def _list_units(self, request: protocol.ListUnits) -> list[str]:
+        return [unit.name for unit in self._workspace.all_units]
 
     def _list_gpus(self, request: protocol.ListGpus) -> list[str]:
         return installed_gpus()

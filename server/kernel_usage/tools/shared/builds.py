@@ -19,6 +19,7 @@ from kernel_usage.readers.request import ReadOptions
 from kernel_usage.runs.jobs import Job
 from kernel_usage.runs.run import Run, RunArguments
 from kernel_usage.tools.shared.arguments import CompileOptions
+from kernel_usage.tools.shared.declarations import keep_declarations
 from kernel_usage.tools.shared.report_files import write_reports
 
 Mode = Annotated[Literal["device", "full"], "full really builds and links, which takes longer"]
@@ -74,6 +75,7 @@ def build_target(job: Job, request: BuildRequest, with_reports: bool = False) ->
             linked_files = worker.call(BuildFull(log, request.settings.jobs))
         for path in [] if run.errors else linked_files:
             _add_kernels_of_linked_file(job, project, path)
+        keep_declarations(run, worker, request.settings)
         if not with_reports or not run.progress.kernels:
             return {}
         finished = run.model_copy(update={"status": "failed" if run.errors else "succeeded"})

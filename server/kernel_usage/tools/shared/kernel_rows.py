@@ -6,6 +6,7 @@ from typing_extensions import TypedDict
 
 from kernel_usage.analysis.amd_occupancy import explain_kernel
 from kernel_usage.analysis.findings import Severity, find
+from kernel_usage.analysis.instance_rows import instance_rows
 from kernel_usage.analysis.names import demangle
 from kernel_usage.model.kernel import FIGURES, Kernel
 from kernel_usage.tools.shared.answers import Model
@@ -46,6 +47,8 @@ class KernelRow(TypedDict, total=False):
     allocated_vgprs: int
     copies: int
     copy_units: list[str]
+    instance_rows: list[str]
+    parameters: dict[str, str]
     kernel: str
     name: str
     workgroup_size: int
@@ -87,6 +90,8 @@ def kernel_row(kernel: Kernel, in_full: bool) -> KernelRow:
     row.update((name, fields[name]) for name in _WHERE_SET if fields[name])
     if kernel.attributes is not None:
         row["attributes"] = kernel.attributes if in_full else _hints(kernel.attributes)
+    if rows := instance_rows(kernel):
+        row["instance_rows"] = rows
     if in_full:
         row.update(kernel=kernel.kernel, name=demangle(kernel.kernel))
         row.update((n, fields[n]) for n in _WHERE_KNOWN_IN_FULL if fields[n] is not None)

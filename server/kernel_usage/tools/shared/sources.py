@@ -30,6 +30,7 @@ from kernel_usage.runs.store import RUN_ID
 from kernel_usage.state.folders import host_path
 from kernel_usage.tools import TOOL_NAMES, load_tool
 from kernel_usage.tools.shared.arguments import SourceOptions
+from kernel_usage.tools.shared.declarations import declarations_of_file, named_as_run
 
 _BLOCK_BYTES = 1 << 24
 
@@ -56,12 +57,12 @@ def load_source(caller: Caller, source: str, options: SourceOptions) -> Loaded:
         evidence = reading.narrow(run.evidence()) if run else _read(caller, source, reading)
     except UsageError as error:
         raise UsageError(f"{source}: {error}") from None
-    return Loaded(labelled(evidence), run)
+    return Loaded(labelled(named_as_run(evidence, run) if run else evidence), run)
 
 
 def load_run_kernels(run: Run) -> Loaded:
     """The same, for a run that is at hand."""
-    return Loaded(labelled(run.evidence()), run)
+    return Loaded(labelled(named_as_run(run.evidence(), run)), run)
 
 
 def listing_text(path: str, container: str | None) -> str:
@@ -109,6 +110,8 @@ def _read(caller: Caller, source: str, options: ReadOptions) -> Evidence:
         evidence = read_folder(path, options) if path.is_dir() else read_file(path, options)
         if is_piped or options.machine.container:
             _keep_listings_under(path, evidence)
+        else:
+            evidence.declarations = declarations_of_file(path, evidence.kernels)
         return evidence
 
 
