@@ -33,6 +33,13 @@ _PHRASES: dict[FocusName, str] = {
     "lds": r"lds|shared mem\w*|smem|local data share",
     "registers": r"registers?|[vas]gprs?",
 }
+_ASKS_FOR_ALL = re.compile(
+    r"(?i)\b(resources?|usage|report|overview|summary|everything|analy[sz]\w*|worse|regress\w*)\b"
+)
+_ASKS_FOR_SOME = re.compile(
+    r"(?i)[<>=]|(?<![\w.-])\d+(?:x\d+)*(?:\s?ki?b?|b)?\b|\b(?:sort\w*|order\w* by|rank\w*)\b"
+)
+_LONGEST_QUOTE = 80
 _GRAVITY = {"note": 0, "warning": 1, "serious": 2}
 _REGISTERS_OF_AN_SM = 65536
 
@@ -143,12 +150,34 @@ _FOCUSES: dict[str, dict[FocusName, Focus]] = {
 
 def focus_of_request(request: str) -> FocusName | None:
     """None asks for the full report: the request names no topic, or several."""
-    text, named = request.lower(), []
+    topics = _topics(request)
+    return topics[0] if len(topics) == 1 else None
+
+
+def request_warnings(request: str) -> list[str]:
+    """What a request asks for that its answer does not do. A request can only pick a focus."""
+    quoted = repr(" ".join(request.split())[:_LONGEST_QUOTE])
+    if _ASKS_FOR_SOME.search(request):
+        return [
+            f"The request {quoted} was not understood in full: no limit, order or parameter in "
+            "it was applied. Give that as `where`, such as 'vgprs > 100', or as `sort`."
+        ]
+    if _topics(request) or _ASKS_FOR_ALL.search(request):
+        return []
+    return [
+        f"The request {quoted} was not understood, so nothing is narrowed to it. "
+        "Give `focus`, `match`, `where` or `sort`."
+    ]
+
+
+def _topics(request: str) -> list[FocusName | None]:
+    """None stands for spills in general, which have no focus of their own."""
+    text = request.lower()
+    topics: list[FocusName | None] = []
     for name, phrase in _PHRASES.items():
         text, count = re.subn(rf"\b(?:{phrase})\b", " ", text)
-        named += [name] if count else []
-    asks_for_any_spill = re.search(r"\bspill", text)  # left over, so it names no one kind
-    return named[0] if len(named) == 1 and not asks_for_any_spill else None
+        topics += [name] if count else []
+    return [*topics, None] if re.search(r"\bspill", text) else topics
 
 
 def find_focus(name: FocusName, evidence: Evidence) -> Focus:

@@ -1,6 +1,6 @@
 """Finds each kernel's counterpart in another build: by symbol, and then as a renamed kernel."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from itertools import product
@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 from kernel_usage.analysis.copies import identity, units_of
 from kernel_usage.analysis.names import demangle
 from kernel_usage.analysis.overview import badness
+from kernel_usage.analysis.parameters import parameters_of
 from kernel_usage.model.gpus import chip
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.symbols import stable_symbol, without_unit_suffix
@@ -62,6 +63,10 @@ def pair_kernels(before: list[Kernel], after: list[Kernel]) -> list[Pair]:
             found = _pair_renamed(removed, added, clue, chip_of)
             pairs += found
             removed, added = _not_in(removed, found), _not_in(added, found)
+    if removed and added:
+        found = _pair_by_parameters(removed, added, chip_of)
+        pairs += found
+        removed, added = _not_in(removed, found), _not_in(added, found)
     return [*pairs, *(Pair(k, None) for k in removed), *(Pair(None, k) for k in added)]
 
 
@@ -155,6 +160,43 @@ def _pair_renamed(
         return None if None in kept else (kept, chip_of(kernel))
 
     return [Pair(*match, is_renamed=True) for match in _unique_matches(removed, added, key)]
+
+
+def _pair_by_parameters(
+    removed: list[Kernel], added: list[Kernel], chip_of: Callable[[Kernel], str]
+) -> list[Pair]:
+    """An edit of an instance's row, or of a template's parameters, renames several kernels."""
+
+    def family(kernel: Kernel) -> Hashable:
+        return _file(kernel), _title(kernel), chip_of(kernel)
+
+    old, new = (
+        _grouped([kernel for kernel in side if kernel.declarations], family)
+        for side in (removed, added)
+    )
+    return [
+        Pair(*match, is_renamed=True)
+        for key in old
+        if key in new
+        for match in _matches_by_kept_parameters(old[key], new[key])
+    ]
+
+
+def _matches_by_kept_parameters(
+    before: list[Kernel], after: list[Kernel]
+) -> list[tuple[Kernel, Kernel]]:
+    """A parameter counts as kept if the two sides have the same values of it, equally often.
+
+    Positions do not count, because one new argument shifts them.
+    """
+    tables = {id(kernel): parameters_of(kernel) for kernel in (*before, *after)}
+
+    def values(side: list[Kernel], path: str) -> Counter[str | None]:
+        return Counter(tables[id(kernel)].get(path) for kernel in side)
+
+    paths = {path for table in tables.values() for path in table if "[" not in path}
+    kept = [path for path in paths if values(before, path) == values(after, path)]
+    return _unique_matches(before, after, lambda k: tuple(map(tables[id(k)].get, kept)) or None)
 
 
 def _unique_matches(

@@ -1,10 +1,16 @@
 """Picks kernels by a pattern."""
 
+import re
+from fnmatch import fnmatchcase
+
 from kernel_usage.analysis.copies import units_of
 from kernel_usage.analysis.names import demangle
+from kernel_usage.analysis.parameters import parameters_of, values_named
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.patterns import matches, matches_unit
+
+_SETTING = re.compile(r"([A-Za-z_][\w.\[\]]*)=(\S+)")
 
 
 def matches_name(pattern: str, kernel: Kernel) -> bool:
@@ -13,17 +19,43 @@ def matches_name(pattern: str, kernel: Kernel) -> bool:
 
 
 def select(kernels: list[Kernel], pattern: str) -> list[Kernel]:
-    """The kernels that match by label, symbol, name or any unit that holds them."""
-    found = [
+    """The kernels that match by label, symbol, name or any unit that holds them.
+
+    `MPerBlock=64 NPerBlock=128` picks by parameters instead, whether or not the label shows them.
+    """
+    found = _with_settings(kernels, pattern)
+    if found is None:
+        found = _matching(kernels, pattern)
+    if kernels and not found:
+        raise UsageError(f"No kernel matches {pattern!r}. Labels are like: {_examples(kernels)}.")
+    return found
+
+
+def _with_settings(kernels: list[Kernel], pattern: str) -> list[Kernel] | None:
+    """None if the pattern is not `name=value` throughout, or no kernel has such a parameter."""
+    settings = list(filter(None, map(_SETTING.fullmatch, pattern.split())))
+    if not settings or len(settings) < len(pattern.split()):
+        return None
+    for name, wanted in (setting.groups() for setting in settings):
+        values = [values_named(parameters_of(kernel), name).values() for kernel in kernels]
+        if kernels and not any(values):
+            return None
+        kernels = [
+            kernel
+            for kernel, own in zip(kernels, values, strict=True)
+            if any(fnmatchcase(value, wanted) for value in own)
+        ]
+    return kernels
+
+
+def _matching(kernels: list[Kernel], pattern: str) -> list[Kernel]:
+    return [
         kernel
         for kernel in kernels
         if matches(pattern, kernel.label)
         or any(matches_unit(pattern, unit) for unit in units_of(kernel))
         or matches_name(pattern, kernel)
     ]
-    if kernels and not found:
-        raise UsageError(f"No kernel matches {pattern!r}. Labels are like: {_examples(kernels)}.")
-    return found
 
 
 def select_one(kernels: list[Kernel], pattern: str | None) -> Kernel:

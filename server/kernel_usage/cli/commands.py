@@ -39,6 +39,9 @@ _VALUE_NAMES = {
     "arch": "GPU",
     "cmake_options": "NAME=VALUE",
     "container": "NAME",
+    "sort": "NAMES",
+    "vary": "NAME=A,B",
+    "where": "CONDITION",
 }
 _TAKE_A_RUN = ("run_id", "source", "before", "after")
 

@@ -1,11 +1,13 @@
 """Lays out any answer as a document: the conclusion, the warnings, then a section for each part."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from kernel_usage.analysis.overview import plural
 from kernel_usage.model.kernel import FIGURES
 from kernel_usage.render.document import Document, Heading, Listing, Paragraph, Table, cell_text
+from kernel_usage.render.parameters import parameter_section
 from kernel_usage.render.report_files import kernel_table, occupancy_tables
 
 Answer = Mapping[str, Any]
@@ -25,6 +27,7 @@ _SHOWN_ELSEWHERE = {
     *("summary", "warnings", "errors", "status", "progress", "more", "left_out", "verdict"),
     *("run_id", "baseline_run_id", "place", "compiler", "slowest_units", "code", "controls"),
     *("format", "complete", "subset", "target", "arch", "focus", "total", "vgpr_buckets"),
+    *("meeting", "undecided", "sort"),
     *("name_tree", "notes", "instructions", "matrix_shapes", "code_bytes"),
     *("spills", "spills_in_loops", "restored"),
     *("before_seconds", "after_seconds", "median_change_percent", "p_value", "significant"),
@@ -160,12 +163,19 @@ def _kernels(answer: Answer) -> Document:
         columns["Limit"] = _limiter
     if any(kernel.get("attributes") for kernel in kernels):
         columns["Attributes"] = lambda kernel: _attributes(kernel.get("attributes", {}))
+    for name in dict.fromkeys(name for kernel in kernels for name in kernel.get("parameters", ())):
+        columns[name] = partial(_parameter, name)
     rows = [
         [*row, *(cell(kernel) for cell in columns.values())]
         for row, kernel in zip(table.rows, kernels, strict=True)
     ]
     heading = "Kernels, worst first" if focus else "Kernels, by their private memory"
+    heading = f"Kernels, by {answer['sort']}" if "sort" in answer else heading
     return [Heading(heading), Table([*table.headings, *columns], rows)]
+
+
+def _parameter(name: str, kernel: Answer) -> str:
+    return str(kernel.get("parameters", {}).get(name, "?"))
 
 
 def _limiter(kernel: Answer) -> str:
@@ -185,6 +195,7 @@ def _one_kernel(answer: Answer) -> Document:
     kernel = answer["kernel"]
     keys = ("unit", "copies", "source", "arch", "limiters", "next_wave", "headroom", "attributes")
     facts = [f"{key.replace('_', ' ')}: {inline(kernel[key])}" for key in keys if kernel.get(key)]
+    facts += [f"instance row: {row}" for row in kernel.get("instance_rows", ())]
     document: Document = [kernel_table([kernel], vendor_of(kernel)), Listing("\n".join(facts))]
     document += [Heading("Name"), Listing(answer["name_tree"]), Heading("Instructions")]
     if mix := answer.get("instructions"):
@@ -227,6 +238,7 @@ def _difference(change: Answer) -> str:
     worse_first = sorted(change["figures"], key=lambda name: name not in change.get("worse", ()))
     parts = [f"{_HEADINGS[name]} {arrow(*change['figures'][name])}" for name in worse_first]
     parts += [f"{name} {arrow(*values)}" for name, values in change.get("attributes", {}).items()]
+    parts += [f"{name} {arrow(*values)}" for name, values in change.get("parameters", {}).items()]
     if "same_code" in change:
         moved = ", ".join(f"{kind} {count:+}" for kind, count in change.get("mix", {}).items())
         parts.append(f"instructions {'identical' if change['same_code'] else moved or 'reordered'}")
@@ -252,6 +264,7 @@ def _trials(answer: Answer) -> Document:
 _SECTIONS: dict[str, Callable[[Answer], Document]] = {
     "counts": _counts,
     "kernel": _one_kernel,
+    "parameters": lambda answer: parameter_section(answer["parameters"]),
     "spill_lines": _spill_lines,
     "findings": _findings,
     "shared_traits": _shared_traits,

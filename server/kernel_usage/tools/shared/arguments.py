@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from kernel_usage.analysis.focus import FocusName
+from kernel_usage.analysis.ordering import parse_sort
 from kernel_usage.building.settings import check_extra_flags
 from kernel_usage.model.compiling import CompileSettings
+from kernel_usage.parse.conditions import parse_condition
 from kernel_usage.tools.shared.declaring import AtLeast
 
 WAIT_SECONDS = 45.0
@@ -57,7 +59,16 @@ class View:
 
     focus: Annotated[FocusName | None, "List only the kernels affected"] = None
     request: Annotated[str | None, "The user's words, to pick the focus"] = None
-    match: Annotated[str | None, "Text or glob in label, unit or name"] = None
+    match: Annotated[str | None, "Text or glob in label, unit or name; or Parameter=value"] = None
+    where: Annotated[str | None, "Such as 'vgprs > 100 and MPerBlock == 64'"] = None
+    sort: Annotated[str | None, "Such as '-lds_size,vgprs'; - is descending"] = None
     limit: Limit = None
     offset: Offset = 0
     names: Annotated[bool, "Add symbols, full names and paths (long)"] = False
+
+    def __post_init__(self) -> None:
+        # A slip in these should show at once, and not after a build.
+        if self.where:
+            parse_condition(self.where)
+        if self.sort:
+            parse_sort(self.sort)

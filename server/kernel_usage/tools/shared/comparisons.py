@@ -5,12 +5,13 @@ from dataclasses import asdict, replace
 from functools import partial
 
 from kernel_usage.analysis.comparison import Change, Status, Verdict, compare
-from kernel_usage.analysis.focus import changes_in_focus, focus_of_request
+from kernel_usage.analysis.focus import changes_in_focus
 from kernel_usage.analysis.overview import plural
-from kernel_usage.analysis.selection import select
+from kernel_usage.analysis.parameters import changed_parameters
 from kernel_usage.runs.caller import Caller
 from kernel_usage.tools.shared.answers import Answer, Model, Omittable, Paged
 from kernel_usage.tools.shared.arguments import View
+from kernel_usage.tools.shared.narrowing import Narrowing
 from kernel_usage.tools.shared.paging import Call, limited_warnings, page
 from kernel_usage.tools.shared.sources import Loaded
 
@@ -25,6 +26,7 @@ class ChangeRow(Model):
     figures: dict[str, list[int | bool | None]]
     worse: Omittable[list[str]] = None
     renamed_from: Omittable[str] = None
+    parameters: Omittable[dict[str, list[str | None]]] = None
     same_code: Omittable[bool] = None
     mix: Omittable[dict[str, int]] = None
     attributes: Omittable[dict[str, list[str | None]]] = None
@@ -73,12 +75,14 @@ def make_comparison(
 def change_row(change: Change, with_symbol: bool = False) -> ChangeRow:
     """One change as a row of an answer."""
     earlier = change.pair.before
+    moved = changed_parameters(earlier, change.kernel) if earlier and change.pair.is_renamed else {}
     return ChangeRow(
         label=change.kernel.label,
         status=change.status,
         figures={name: list(values) for name, values in change.figures.items()},
         worse=change.worse or None,
         renamed_from=earlier.label if earlier and change.pair.is_renamed else None,
+        parameters={name: list(values) for name, values in moved.items()} or None,
         same_code=change.same_code,
         mix=change.mix or None,
         attributes={name: list(values) for name, values in change.attributes.items()} or None,
@@ -88,13 +92,19 @@ def change_row(change: Change, with_symbol: bool = False) -> ChangeRow:
 
 
 def _listed(changes: list[Change], view: View) -> tuple[list[Change], list[str]]:
-    """The changes to list, and a warning if the focus hides a regression."""
-    listed = [change for change in changes if change.status != "same"]
-    if view.match:
-        matching = set(map(id, select([change.kernel for change in changes], view.match)))
-        listed = [change for change in listed if id(change.kernel) in matching]
-    focus = view.focus or focus_of_request(view.request or "")
-    return changes_in_focus(listed, focus) if focus else (listed, [])
+    """The changes to list, and warnings of what the view hides."""
+    narrowing = Narrowing([change.kernel for change in changes], view)
+    places = {id(kernel): n for n, kernel in enumerate(narrowing.in_order(narrowing.kernels))}
+    listed = [c for c in changes if c.status != "same" and id(c.kernel) in places]
+    if view.sort:
+        listed.sort(key=lambda change: places[id(change.kernel)])
+    warnings = narrowing.warnings
+    if narrowing.outcome:
+        warnings.insert(0, f"{narrowing.outcome} The verdict is on all, but only those are listed.")
+    if narrowing.focus:
+        listed, hidden = changes_in_focus(listed, narrowing.focus)
+        warnings += hidden
+    return listed, warnings
 
 
 def _lost_own_kernels(before: Loaded, after: Loaded) -> list[str]:

@@ -6,8 +6,7 @@ from functools import partial
 
 from kernel_usage.analysis import overview
 from kernel_usage.analysis.amd_occupancy import gpu_of
-from kernel_usage.analysis.focus import FocusName, find_focus, focus_of_request
-from kernel_usage.analysis.selection import select
+from kernel_usage.analysis.focus import FocusName, find_focus
 from kernel_usage.analysis.traits import shared_traits
 from kernel_usage.model.kernel import Evidence, Kernel
 from kernel_usage.readers.saved_report import REPORT_FORMAT
@@ -15,6 +14,7 @@ from kernel_usage.runs.caller import Caller
 from kernel_usage.tools.shared.answers import Answer, Model, Omittable, Paged
 from kernel_usage.tools.shared.arguments import View
 from kernel_usage.tools.shared.kernel_rows import Finding, KernelRow, finding_rows, kernel_row
+from kernel_usage.tools.shared.narrowing import Narrowing
 from kernel_usage.tools.shared.paging import Call, limited_warnings, page
 
 _FOCUSES_WITH_HEADROOM = ("occupancy", "registers", "lds")
@@ -50,6 +50,9 @@ class Report(Paged, Answer):
     focus: str | None = None
     compiler: Omittable[str] = None
     total: Omittable[int] = None
+    meeting: Omittable[int] = None  # how many kernels meet `where`
+    undecided: Omittable[int] = None  # and for how many that depends on something unknown
+    sort: Omittable[str] = None
     counts: Omittable[dict[str, int | None]] = None
     waves: Omittable[dict[str, int]] = None
     vgpr_buckets: Omittable[list[VgprBucket]] = None
@@ -61,26 +64,35 @@ class Report(Paged, Answer):
 def make_report(caller: Caller, evidence: Evidence, view: View, source: Call) -> Report:
     """`source` is the call of `report` that reads the same kernels, to which the view is added."""
     total = len(evidence.kernels)
-    if view.match:
-        evidence = _matching(evidence, view.match)
-    focus = view.focus or focus_of_request(view.request or "")
+    narrowing = Narrowing(evidence.kernels, view)
+    focus, is_complete = narrowing.focus, bool(evidence.kernels) and not evidence.gaps
+    evidence = _narrowed(evidence, narrowing)
+    is_emptied = total > 0 and not evidence.kernels  # that is an answer, and no fault of the source
+    caveats = [*evidence.gaps, *evidence.notes] if is_emptied else overview.caveats(evidence)
     report = Report(
         summary=overview.headline(evidence),
-        warnings=limited_warnings(caller, overview.caveats(evidence)),
+        warnings=limited_warnings(caller, caveats),
         format=REPORT_FORMAT,
-        complete=bool(evidence.kernels) and not evidence.gaps,
+        complete=is_complete,
         subset=evidence.subset,
         target=evidence.target,
         arch=", ".join(evidence.archs) or None,
         focus=focus,
         compiler=evidence.compiler,
         total=total,
+        sort=view.sort or None,
+        meeting=None if narrowing.outcome is None else len(evidence.kernels),
+        undecided=narrowing.undecided,
     )
     if focus and evidence.kernels:
         listed = _add_focus(report, evidence, focus)
     else:
         listed = _add_overview(report, evidence)
-    to_row = partial(_listed_row, focus=focus, in_full=view.names or caller.lists_everything)
+    if narrowing.outcome:
+        report.summary = _after_outcome(narrowing.outcome, report.summary, evidence)
+    listed = narrowing.in_order(listed)
+    in_full = view.names or caller.lists_everything
+    to_row = partial(_listed_row, narrowing=narrowing, in_full=in_full)
     shown = page(caller, listed, to_row, view.limit, view.offset, has_long_rows=view.names)
     report.kernels, report.left_out = shown.rows, shown.left_out
     same_view = asdict(replace(view, focus=focus, request=None))
@@ -88,10 +100,18 @@ def make_report(caller: Caller, evidence: Evidence, view: View, source: Call) ->
     return report
 
 
-def _matching(evidence: Evidence, pattern: str) -> Evidence:
-    kernels, total = select(evidence.kernels, pattern), len(evidence.kernels)
-    notes = [f"Only {len(kernels):,} of {total:,} kernels match."] if len(kernels) < total else []
-    return replace(evidence, kernels=kernels, notes=[*evidence.notes, *notes])
+def _narrowed(evidence: Evidence, narrowing: Narrowing) -> Evidence:
+    matching, total = narrowing.matching, len(evidence.kernels)
+    notes = [f"Only {matching:,} of {total:,} kernels match."] if matching < total else []
+    notes = [*narrowing.warnings, *evidence.notes, *notes]
+    return replace(evidence, kernels=narrowing.kernels, notes=notes)
+
+
+def _after_outcome(outcome: str, headline: str, evidence: Evidence) -> str:
+    """The condition's outcome is the answer. The headline then speaks of those that meet it."""
+    start = "Partial: " if evidence.gaps else ""
+    rest = f" {headline.removeprefix(start)}" if evidence.kernels else ""
+    return start + outcome + rest
 
 
 def _add_overview(report: Report, evidence: Evidence) -> list[Kernel]:
@@ -130,12 +150,16 @@ def _traits(kernels: list[Kernel], affected: list[Kernel], about: str) -> list[S
     return [SharedTraits(**asdict(pattern), about=about) for pattern in patterns] or None
 
 
-def _listed_row(kernel: Kernel, focus: FocusName | None, in_full: bool) -> KernelRow:
-    row = kernel_row(kernel, in_full)
+def _listed_row(kernel: Kernel, narrowing: Narrowing, in_full: bool) -> KernelRow:
+    row, focus = kernel_row(kernel, in_full), narrowing.focus
+    if parameters := narrowing.parameters(kernel):
+        row["parameters"] = parameters
     if not in_full:
         # Folders repeat in every row, and cost an agent a tenth of the answer.
         row["unit"] = kernel.unit and os.path.basename(kernel.unit)
         row["source"] = kernel.source and os.path.basename(kernel.source)
+        if "instance_rows" in row:
+            row["instance_rows"] = list(map(os.path.basename, row["instance_rows"]))
         if focus not in _FOCUSES_WITH_HEADROOM:
             row.pop("headroom", None)
     if focus == "lds" and (gpu := gpu_of(kernel)):
