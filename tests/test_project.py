@@ -25,7 +25,7 @@ LAYERS = [
     {"building", "readers"},
     {"runs"},
     {"tools"},
-    {"mcp_schemas"},
+    {"mcp_schemas", "api"},
     {"mcp_server"},
     {"cli"},
     {"__main__"},

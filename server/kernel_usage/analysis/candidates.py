@@ -34,6 +34,7 @@ class Candidate:
     text: str
     flags: list[str]
     attributes: dict[str, str]
+    values: dict[str, str] | None = None  # of the macros, if it is a point of a search
 
     @property
     def macros(self) -> list[str]:

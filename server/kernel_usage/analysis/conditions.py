@@ -76,7 +76,7 @@ class Condition:
         ranges = []
         for name, getter in self.getters.items():
             values = dict.fromkeys(filter(lambda v: v is not None, map(getter, self._kernels)))
-            numbers: list[int] = [value for value in values if type(value) is int]
+            numbers = [int(v) for v in values if isinstance(v, int) and not isinstance(v, bool)]
             if len(numbers) == len(values) > 1:
                 ranges.append(f"{name} is {min(numbers):,} to {max(numbers):,}")
             elif values and name not in ("kernel", "name"):

@@ -6,6 +6,7 @@ from typing import Any
 
 from kernel_usage.analysis.overview import plural
 from kernel_usage.model.kernel import FIGURES
+from kernel_usage.render.candidates import candidate_table
 from kernel_usage.render.document import Document, Heading, Listing, Paragraph, Table, cell_text
 from kernel_usage.render.parameters import parameter_section
 from kernel_usage.render.report_files import kernel_table, occupancy_tables
@@ -246,8 +247,10 @@ def _difference(change: Answer) -> str:
 
 
 def _candidates(answer: Answer) -> Document:
-    document: Document = []
+    document: Document = [candidate_table(answer["candidates"])]
     for one in answer["candidates"]:
+        if "values" in one and one["outcome"] == "changed":
+            continue  # in a search, the table says it all
         outcome = ", ".join(filter(None, [one["outcome"].replace("_", " "), one.get("verdict")]))
         document += [Heading(f"{one['candidate']}: {outcome}"), Paragraph(one["detail"])]
         document += _changes(one) if "changes" in one else []

@@ -1,12 +1,15 @@
 """Tries candidate flags, and claims "no effect" only when controls back that."""
 
 from collections import Counter
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Annotated, Any, Literal
 
 from kernel_usage.analysis import candidates as flags
+from kernel_usage.analysis import grid
 from kernel_usage.analysis.candidates import Candidate, parse_candidate
 from kernel_usage.analysis.comparison import Verdict, compare
+from kernel_usage.analysis.conditions import Condition
 from kernel_usage.analysis.overview import plural
 from kernel_usage.analysis.preparing import labelled
 from kernel_usage.building.options import BuildOptions
@@ -16,6 +19,7 @@ from kernel_usage.model.failures import FailureKind
 from kernel_usage.model.gpus import check_arch
 from kernel_usage.model.kernel import Evidence, Kernel
 from kernel_usage.model.protocol import Activity, Counted, Note, Variant
+from kernel_usage.parse.conditions import parse_condition
 from kernel_usage.readers.ir import IR_SUFFIXES
 from kernel_usage.readers.request import ReadOptions
 from kernel_usage.runs.caller import Caller
@@ -29,19 +33,35 @@ from kernel_usage.tools.shared.comparisons import ChangeRow, change_row
 from kernel_usage.tools.shared.declaring import Group, tool
 from kernel_usage.tools.shared.run_answers import run_answer
 from kernel_usage.tools.shared.sources import local_copy
-from kernel_usage.tools.shared.trial_subjects import IrSubject, TargetSubject, TrialSubject
+from kernel_usage.tools.shared.trial_subjects import (
+    IrSubject,
+    TargetSubject,
+    TrialSubject,
+    store_variant,
+)
 
 _CHANGES_SHOWN = 4
+_MOST_CANDIDATES_WITH_CHANGES = 8  # more would not fit an agent's context
+_MEETING_NAMED = 3
 
 
 class CandidateRow(Model):
-    """What one candidate did."""
+    """What one candidate did. Its figures are the worst of the kernels that candidates change."""
 
     candidate: str
+    values: Omittable[dict[str, str]] = None
+    meets: bool | None = None
     outcome: Literal["unknown_option", "identical", "changed", "failed"]
     no_effect: bool
     detail: str
     verdict: Omittable[Verdict] = None
+    run_id: Omittable[str] = None
+    occupancy: int | None = None
+    effective_vgprs: int | None = None
+    vgpr_spill: int | None = None
+    sgpr_spill: int | None = None
+    scratch_size: int | None = None
+    lds_size: int | None = None
     changes: Omittable[list[ChangeRow]] = None
 
 
@@ -52,24 +72,35 @@ class FlagsAnswer(RunAnswer):
     controls: Omittable[dict[str, bool]] = None
 
 
-@tool("Tell whether an option or a macro changes the code", Group.CHECKS, rank=2)
+@tool("Try compiler options, or search the values of macros", Group.CHECKS, rank=2)
 def try_flags(
     caller: Caller,
     target: Annotated[str, "CMake target, or path of LLVM IR"],
     candidates: Annotated[
-        list[str], "Each such as '-mllvm -opt=1', '-DN=2', or on IR 'amdgpu-waves-per-eu=2'"
-    ],
+        list[str] | None, "Each such as '-mllvm -opt=1', '-DN=2', or on IR 'amdgpu-waves-per-eu=2'"
+    ] = None,
+    vary: Annotated[list[str] | None, "Each a macro's values, as 'TILE_M=64,128'"] = None,
+    where: Annotated[str | None, "What to meet, as 'occupancy >= 2 and vgpr_spill == 0'"] = None,
+    *,
     options: BuildOptions,
     compiling: arg.CompileOptions,
     wait_seconds: arg.WaitSeconds = arg.WAIT_SECONDS,
 ) -> FlagsAnswer:
-    """Does a compiler option help? Compiles the units once per candidate, and tells unknown,
-    identical and changed apart. Pick few units with `only`."""
+    """Does a compiler option help? Which tile fits? Compiles the units once per candidate, or per
+    combination of `vary` (64 at most). Pick few units with `only`."""
     is_ir = "/" in target or target.endswith(IR_SUFFIXES)
-    parsed = [parse_candidate(text, is_ir) for text in candidates]
-    if not parsed:
-        raise UsageError("Give at least one of `candidates`, such as '-DNAME=1'.")
-    trial = _Trial(parsed, None if caller.lists_everything else _CHANGES_SHOWN)
+    if not candidates and not vary:
+        raise UsageError("Give at least one of `candidates`, such as '-DNAME=1', or `vary`.")
+    if vary and is_ir:
+        raise UsageError("`vary` is for macros, and IR has none. Give `candidates`.")
+    if where:
+        parse_condition(where)  # a slip should show before anything compiles
+    parsed = [
+        replace(parse_candidate(text, is_ir), values=values or None)
+        for text, values in grid.combinations(candidates or [], grid.parse_axes(vary or []))
+    ]
+    changes_shown = _CHANGES_SHOWN if len(parsed) <= _MOST_CANDIDATES_WITH_CHANGES else 0
+    trial = _Trial(parsed, where, None if caller.lists_everything else changes_shown)
     if is_ir:
         if compiling.extra_flags:
             raise UsageError("`extra_flags` are for a target. On IR, add them to each candidate.")
@@ -83,8 +114,10 @@ def try_flags(
 
 
 class _Trial:
-    def __init__(self, candidates: list[Candidate], changes_shown: int | None) -> None:
-        self._candidates, self._changes_shown = candidates, changes_shown
+    def __init__(
+        self, candidates: list[Candidate], where: str | None, changes_shown: int | None
+    ) -> None:
+        self._candidates, self._where, self._changes_shown = candidates, where, changes_shown
 
     def on_ir(self, job: Job, path: str, reading: ReadOptions) -> dict[str, Any]:
         with job.worker(reading.machine) as worker, local_copy(path, reading.machine) as copy:
@@ -93,27 +126,42 @@ class _Trial:
     def on_target(self, job: Job, request: BuildRequest) -> dict[str, Any]:
         with job.project(request.setup) as project:
             project.worker.call(request.units)
-            subject = TargetSubject(job, project.worker, request.settings)
+            subject = TargetSubject(job, project.worker, request)
             return self._try_all(job, subject).as_data()
 
     def _try_all(self, job: Job, subject: TrialSubject) -> FlagsAnswer:
         run, candidates = job.run, self._candidates
         if run.errors or not subject.baseline:
             raise UsageError(
-                "Without any candidate, the units fail or have no kernels. Pick others."
+                "Without any candidate, the units fail or have no kernels. Pick others, or give "
+                "a macro that they need a first value in `extra_flags`."
             )
+        baseline = _labelled(subject.baseline, subject)
+        condition = Condition(self._where, baseline.kernels) if self._where else None
+        if condition:
+            condition.sift()  # a condition that does not suit these kernels is refused here
+        for macro in candidates[0].values or ():
+            if not subject.reads_macro(macro):
+                job.on_event(Note(f"No file that is compiled mentions {macro}. Is it misspelt?"))
         job.on_event(Activity(f"trying {plural(len(candidates), 'candidate')}"))
         job.on_event(Counted(0, None))
+        variants = subject.compile(candidates)
         judge = _Judge(subject, self._changes_shown)
-        rows = list(map(judge.row, candidates, subject.compile(candidates)))
+        rows = list(map(judge.row, candidates, variants))
+        for row, candidate, variant in zip(rows, candidates, variants, strict=True):
+            row.values = candidate.values
+            if not variant.failure:
+                row.run_id = store_variant(run, subject, candidate, variant)
+        _add_figures(job, rows, variants, subject, condition)
         for candidate in candidates:
             for caution in flags.cautions(candidate, run.arch or ""):
                 job.on_event(Note(f"{candidate.text}: {caution}"))
         outcomes = Counter(map(_outcome_in_words, rows))
         counted = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items())
         kernels = plural(len(subject.baseline), "kernel")
+        meeting = _meeting_in_words(rows) if condition else ""
         return FlagsAnswer(
-            summary=f"{counted}, on {kernels} for {run.arch}, with {run.compiler}.",
+            summary=f"{meeting}{counted}, on {kernels} for {run.arch}, with {run.compiler}.",
             warnings=[],
             candidates=rows,
             controls=judge.controls,
@@ -125,7 +173,7 @@ class _Judge:
 
     def __init__(self, subject: TrialSubject, changes_shown: int | None) -> None:
         self._subject, self._changes_shown = subject, changes_shown
-        self._baseline = labelled(Evidence(subject.baseline))
+        self._baseline = _labelled(subject.baseline, subject)
         self.controls: dict[str, bool] = {}
 
     def row(self, candidate: Candidate, variant: Variant) -> CandidateRow:
@@ -134,14 +182,14 @@ class _Judge:
             is_unknown = variant.failure.kind is FailureKind.UNKNOWN_OPTION
             detail = variant.failure.message
             return row(outcome="unknown_option" if is_unknown else "failed", detail=detail)
-        result = compare(self._baseline, labelled(Evidence(variant.kernels)))
+        result = compare(self._baseline, _labelled(variant.kernels, self._subject))
         changed = [change for change in result.changes if not change.same_code or change.figures]
         if changed:
             return row(
                 outcome="changed",
                 detail=f"The code changed in {len(changed)} of {len(result.changes)} kernels.",
                 verdict=result.verdict,
-                changes=[change_row(change) for change in changed[: self._changes_shown]],
+                changes=[change_row(change) for change in changed[: self._changes_shown]] or None,
             )
         if doubt := self._doubt(candidate):
             return row(outcome="identical", detail=f"The code is identical, but {doubt}.")
@@ -176,6 +224,46 @@ class _Judge:
         is_seen = bool(control) and not _digests(control) <= _digests(self._baseline.kernels)
         self.controls["change_is_seen"] = is_seen
         return is_seen
+
+
+def _labelled(kernels: list[Kernel], subject: TrialSubject) -> Evidence:
+    return labelled(Evidence(kernels, declarations=subject.declarations))
+
+
+def _add_figures(
+    job: Job,
+    rows: list[CandidateRow],
+    variants: list[Variant],
+    subject: TrialSubject,
+    condition: Condition | None,
+) -> None:
+    """A candidate meets the condition if all its kernels do. One that fails to compile does not."""
+    compiled = [[] if variant.failure else variant.kernels for variant in variants]
+    reached = grid.reached_kernels(subject.baseline, compiled)
+    left_out = max(len(every) - len(some) for every, some in zip(compiled, reached, strict=True))
+    if left_out:
+        untouched = plural(left_out, "kernel")
+        job.on_event(Note(f"The candidates' figures leave out {untouched} that none changes."))
+    for row, variant, kernels in zip(rows, variants, reached, strict=True):
+        if not variant.failure:
+            for name, value in grid.worst_figures(kernels).items():
+                setattr(row, name, value)
+        if condition:
+            results = set(map(condition.test, kernels))
+            is_refuted = variant.failure is not None or False in results
+            row.meets = False if is_refuted else True if results == {True} else None
+
+
+def _meeting_in_words(rows: list[CandidateRow]) -> str:
+    """It names the last that meet, which are the largest if the values were given rising."""
+    meeting = [row.candidate for row in rows if row.meets]
+    text = f"{len(meeting)} of {plural(len(rows), 'candidate')} meet the condition"
+    if undecided := sum(row.meets is None for row in rows):
+        text += f", and for {undecided} it is unknown"
+    if meeting:
+        lead = ", the last of them" if len(meeting) > _MEETING_NAMED else ""
+        text += f"{lead}: {'; '.join(meeting[-_MEETING_NAMED:])}"
+    return f"{text}. "
 
 
 def _outcome_in_words(row: CandidateRow) -> str:

@@ -21,25 +21,23 @@ _MOST_SOURCES_TRIED = 20
 
 def keep_declarations(run: Run, worker: Worker, settings: CompileSettings) -> None:
     """Stores them in the run, so that it keeps its names whatever becomes of the checkout."""
-    kernels = run.evidence().kernels
-    declarations = declarations_of_build(worker, kernels, settings)
+    run.save_declarations(declarations_of_build(run, worker, run.evidence().kernels, settings))
+
+
+def declarations_of_build(
+    run: Run, worker: Worker, kernels: Sequence[Kernel], settings: CompileSettings
+) -> Declarations:
+    """From the files that the worker's compiler read for these kernels."""
+    found, declarations = NamesInSymbols(), Declarations()
+    telling = [kernel.unit or "" for kernel in kernels if found.add(kernel.kernel)]
+    if found.functions:
+        request = FindDeclarations(sorted(found.names), sorted(found.functions), telling, settings)
+        declarations = Declarations.from_data(worker.call(request)) or declarations
     if run.subset and kernels:
         labels = label_units(worker.call(ListUnits()))
         units = {kernel.unit for kernel in kernels}
         declarations.unit_labels = {unit: text for unit, text in labels.items() if unit in units}
-    run.save_declarations(declarations)
-
-
-def declarations_of_build(
-    worker: Worker, kernels: Sequence[Kernel], settings: CompileSettings
-) -> Declarations:
-    """From the files that the worker's compiler read for these kernels."""
-    found = NamesInSymbols()
-    telling = [kernel.unit or "" for kernel in kernels if found.add(kernel.kernel)]
-    if not found.functions:
-        return Declarations()
-    request = FindDeclarations(sorted(found.names), sorted(found.functions), telling, settings)
-    return Declarations.from_data(worker.call(request)) or Declarations()
+    return declarations
 
 
 def named_as_run(evidence: Evidence, run: Run) -> Evidence:
