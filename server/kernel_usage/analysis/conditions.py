@@ -73,17 +73,12 @@ class Condition:
 
     def ranges(self) -> str:
         """The values that its names take, which shows why no kernel meets it."""
-        ranges = []
-        for name, getter in self.getters.items():
-            values = dict.fromkeys(filter(lambda v: v is not None, map(getter, self._kernels)))
-            numbers = [int(v) for v in values if isinstance(v, int) and not isinstance(v, bool)]
-            if len(numbers) == len(values) > 1:
-                ranges.append(f"{name} is {min(numbers):,} to {max(numbers):,}")
-            elif values and name not in ("kernel", "name"):
-                words = [str(v).lower() if isinstance(v, bool) else str(v) for v in values]
-                more = ["…"] if len(words) > _VALUES_SHOWN else []
-                ranges.append(f"{name} is {', '.join(words[:_VALUES_SHOWN] + more)}")
-        return "; ".join(ranges)
+        return "; ".join(
+            f"{name} is {_range_in_words(values)}"
+            for name, getter in self.getters.items()
+            if name not in ("kernel", "name")  # these run to thousands of characters
+            if (values := [v for v in dict.fromkeys(map(getter, self._kernels)) if v is not None])
+        )
 
     def _bound(self, expression: Expression) -> Getter:
         if isinstance(expression, Constant):
@@ -119,6 +114,14 @@ class Condition:
         if getter:
             self.getters[name] = getter
         return getter
+
+
+def _range_in_words(values: list[float | str]) -> str:
+    numbers = [value for value in values if not isinstance(value, str)]
+    if len(numbers) == len(values) > 2:
+        return f"{min(numbers):,} to {max(numbers):,}"
+    words = [str(value).lower() if isinstance(value, bool) else str(value) for value in values]
+    return ", ".join(words[:_VALUES_SHOWN] + ["…"] * (len(words) > _VALUES_SHOWN))
 
 
 def _truth(value: Value) -> bool | None:

@@ -165,7 +165,8 @@ def _kernels(answer: Answer) -> Document:
     if any(kernel.get("attributes") for kernel in kernels):
         columns["Attributes"] = lambda kernel: _attributes(kernel.get("attributes", {}))
     for name in dict.fromkeys(name for kernel in kernels for name in kernel.get("parameters", ())):
-        columns[name] = partial(_parameter, name)
+        if not all(f" {name}=" in kernel["label"] for kernel in kernels):
+            columns[name] = partial(_parameter, name)
     rows = [
         [*row, *(cell(kernel) for cell in columns.values())]
         for row, kernel in zip(table.rows, kernels, strict=True)
