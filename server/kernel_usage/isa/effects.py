@@ -1,0 +1,176 @@
+"""Which registers an AMD instruction reads, and which it writes.
+
+Only registers that the text names are covered. The one exception is `exec`, which is listed as
+written wherever the mnemonic implies it.
+"""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+from typing import NamedTuple, Sequence
+
+from kernel_usage.isa.instructions import Instruction
+from kernel_usage.isa.operands import Operand, Operation, Registers, parse_operations
+
+# The part of a register that a partial write replaces.
+LOW_HALF, HIGH_HALF, SOME_BITS = "low half", "high half", "some bits or lanes"
+
+EXEC = Registers("exec", 0, 2)
+
+
+class Effects(NamedTuple):
+    """What one instruction does to registers. All its reads come before all its writes.
+
+    An accumulator is in both `reads` and `writes`. A register that is only partly replaced is in
+    `writes` and `partial_writes`; it is in `reads` only if the result is computed from it.
+    """
+
+    reads: tuple[Registers, ...] = ()
+    writes: tuple[Registers, ...] = ()
+    partial_writes: tuple[tuple[Registers, str], ...] = ()  # each with the part that is replaced
+
+
+def effects_of(instruction: Instruction) -> Effects:
+    """A label has no effects. What is not known, such as a macro, only reads its operands."""
+    return Effects() if instruction.kind == "label" else _effects_of_text(instruction.text)
+
+
+_MEMORY = re.compile(r"(global|flat|scratch|t?buffer|image|cluster|s|s_buffer|s_scratch)_")
+_MEMORY_RESULT = re.compile(r"\w+?_(load|msaa_load|sample|gather|get_|bvh)")
+_LOADS_TO_LDS = re.compile(r"_(load|to)_lds")
+_LDS_RESULT = re.compile(
+    r"l?ds_(read|load|swizzle|b?permute|consume|append|ordered|param|direct|bvh|\w+_rtn)"
+)
+_ATOMIC_RETURNS = re.compile(r"glc|sc0|th:TH_ATOMIC_\w*(RETURN|RT)\w*")
+_SCALAR_WITHOUT_RESULT = re.compile(
+    r"s_(cmp|bitcmp|c?branch|set|add_pc|rfe|wait|sleep|barrier|wakeup|sendmsg(?!_rtn)"
+    r"|dcache|atc_|alloc_vgpr|ttrace|(buffer_|scratch_)?(store|prefetch))"
+)
+_WITH_CARRY = re.compile(
+    r"v_((add|sub|subrev)_co_|(addc|subb|subbrev)_|mad_(co_)?[iu]64_[iu]32|div_scale_)"
+)
+_ACCUMULATES = re.compile(
+    r"v_(dual_|pk_)?(f?mac_|dot\d(c|acc)_|smfmac|swmmac|cvt_pkaccum)|s_(addk|mulk|bitset|fmac)"
+)
+_SWAPS = re.compile(r"v_(swap|permlane\d+_swap)")
+_WRITES_EXEC = re.compile(r"v_cmpx_|s_\w+_(save|wr)exec_")
+
+_WRITES_SOME_BITS = re.compile(
+    r"v_writelane|s_cmov|v_cvt_(scalef32_)?sr_(fp8|bf8)|v_cvt_scalef32_(sr_)?pk_fp4_"
+)
+_PACKS_INTO_A_HALF = re.compile(r"v_cvt_(scalef32_)?pk_(fp8|bf8)_")
+_HAS_SIXTEEN_BIT_RESULT = re.compile(r"v_(?!pk_|cmp|pack|dot|s?wmma)[a-z0-9_]+_b?[fiub]16(_e64)?$")
+_SHIFTS_LANES = re.compile(r"(row|wave)_(sh[lr]|bcast):")
+_MASKS_LANES = re.compile(r"(row|bank)_mask:0x[0-9a-e]$")
+
+
+@lru_cache(maxsize=1 << 16)
+def _effects_of_text(text: str) -> Effects:
+    halves = [_effects_of_operation(operation) for operation in parse_operations(text)]
+    if len(halves) == 1:
+        return halves[0]
+    return Effects(
+        reads=tuple(run for half in halves for run in half.reads),
+        writes=tuple(run for half in halves for run in half.writes),
+        partial_writes=tuple(write for half in halves for write in half.partial_writes),
+    )
+
+
+def _effects_of_operation(operation: Operation) -> Effects:
+    mnemonic, operands = operation
+    count, results_are_read = _results(operation)
+    writes = _registers(operands[:count])
+    reads = _registers(operands if results_are_read else operands[count:])
+    if writes and results_are_read and "cmpswap" in mnemonic:
+        # It is given the new and the expected value, and returns only one.
+        writes = (writes[0]._replace(size=max(writes[0].size // 2, 1)),)
+    part = _written_part(operation) if writes else None
+    partial_writes = ((writes[0], part),) if part else ()
+    if _WRITES_EXEC.match(mnemonic):
+        writes += (EXEC,)
+    return Effects(reads, writes, partial_writes)
+
+
+def _registers(operands: Sequence[Operand]) -> tuple[Registers, ...]:
+    return tuple(run for operand in operands for run in operand.registers)
+
+
+def _results(operation: Operation) -> tuple[int, bool]:
+    """How many of the first operands are written, and whether those are read too."""
+    mnemonic, operands = operation
+    if mnemonic.startswith("v_cmpx_"):  # from gfx10 on, it writes only exec
+        values = [one for one in operands if one.registers or not _is_modifier(one.text)]
+        return int(len(values) > 2), False
+    if "_atomic_" in mnemonic and _MEMORY.match(mnemonic):
+        returns = any(_ATOMIC_RETURNS.fullmatch(operand.text) for operand in operands)
+        # Only these have an operand for the result. The others return it in place of the data.
+        return int(returns), not mnemonic.startswith(("global_", "flat_"))
+    if mnemonic.startswith("buffer_load") and any(operand.text == "lds" for operand in operands):
+        return 0, False
+    return _results_of_mnemonic(mnemonic)
+
+
+def _is_modifier(text: str) -> bool:
+    return ":" in text or text == "clamp"
+
+
+@lru_cache(maxsize=1 << 12)
+def _results_of_mnemonic(mnemonic: str) -> tuple[int, bool]:
+    if _SWAPS.match(mnemonic):
+        return 2, True
+    if _WITH_CARRY.match(mnemonic):
+        return 2, False
+    if _ACCUMULATES.match(mnemonic):
+        return 1, True
+    if mnemonic.startswith("v_"):
+        return 1, False
+    if mnemonic.startswith("s_"):
+        return int(not _SCALAR_WITHOUT_RESULT.match(mnemonic)), False
+    if _MEMORY.match(mnemonic):
+        has_result = _MEMORY_RESULT.match(mnemonic) and not _LOADS_TO_LDS.search(mnemonic)
+        return int(bool(has_result)), False
+    return int(bool(_LDS_RESULT.match(mnemonic))), False
+
+
+def _written_part(operation: Operation) -> str | None:
+    """The part of its first result that the operation replaces, or None if it replaces all."""
+    mnemonic, operands = operation
+    result, last = operands[0].text, operands[-1].text
+    if result.endswith((".l", ".h")):
+        return LOW_HALF if result.endswith(".l") else HIGH_HALF
+    part = _part_of_mnemonic(mnemonic)
+    if ":" not in last and last != "clamp":  # it has no modifiers
+        return part
+    texts = [operand.text for operand in operands]
+    if "dst_unused:UNUSED_PRESERVE" in texts and "dst_sel:DWORD" not in texts:
+        halves = {"dst_sel:WORD_0": LOW_HALF, "dst_sel:WORD_1": HIGH_HALF}
+        return next((halves[text] for text in texts if text in halves), SOME_BITS)
+    if _skips_lanes(texts):
+        return SOME_BITS
+    # The last bit of op_sel chooses the half of a 16-bit result.
+    if any(text.startswith("op_sel:") and text.endswith("1]") for text in texts):
+        is_half = _PACKS_INTO_A_HALF.match(mnemonic) or _HAS_SIXTEEN_BIT_RESULT.match(mnemonic)
+        if is_half and "_mix" not in mnemonic and part != SOME_BITS:
+            return HIGH_HALF
+    return part
+
+
+@lru_cache(maxsize=1 << 12)
+def _part_of_mnemonic(mnemonic: str) -> str | None:
+    if _WRITES_SOME_BITS.match(mnemonic):
+        return SOME_BITS
+    if "_d16_hi" in mnemonic or "_mixhi_" in mnemonic:
+        return HIGH_HALF
+    loads_a_half = "_d16" in mnemonic and "_xy" not in mnemonic
+    if loads_a_half or "_mixlo_" in mnemonic or _PACKS_INTO_A_HALF.match(mnemonic):
+        return LOW_HALF
+    return None
+
+
+def _skips_lanes(texts: Sequence[str]) -> bool:
+    """DPP leaves a lane as it was if the lane is masked off, or if its source does not exist."""
+    if any(map(_MASKS_LANES.match, texts)):
+        return True
+    fills_with_zero = any(text.startswith("bound_ctrl") for text in texts)
+    return not fills_with_zero and any(map(_SHIFTS_LANES.match, texts))
