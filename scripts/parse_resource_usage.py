@@ -22,6 +22,7 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 import zlib
 from bisect import bisect_left
 from collections import Counter, defaultdict
@@ -360,6 +361,8 @@ FIGURES = {
         "dynamic_stack": "Dyn. stack",
     },
 }
+# These are counted from instructions, and so are neither in a log nor in a CSV.
+HAZARD_FIGURES = {"hazards": "Hazards", "certain_hazards": "Certain hazards"}
 _OPTIONAL = ("agprs", "effective_vgprs", "barriers", "dynamic_stack")
 _ESSENTIAL = {vendor: [n for n in names if n not in _OPTIONAL] for vendor, names in FIGURES.items()}
 _ESSENTIAL_VALUES = {vendor: attrgetter(*names) for vendor, names in _ESSENTIAL.items()}
@@ -405,6 +408,9 @@ class Kernel:
     allocated_vgprs: int | None = None
     # The part of `lds_size` or `shared_memory` that is added at launch, where the source tells it.
     dynamic_lds_bytes: int | None = None
+    # Registers that are used while a load into them may be in flight, and those where it must be.
+    hazards: int | None = None
+    certain_hazards: int | None = None
 
     # Set where one record stands for identical copies of a kernel in several units.
     copies: int | None = None
@@ -448,6 +454,21 @@ class Kernel:
         }
 
 
+@dataclass(frozen=True)
+class Origin:
+    """What kernels were built from, how and when. `None` is unknown."""
+
+    revision: str | None = None
+    dirty: bool | None = None  # the checkout had changed or untracked files
+    options: list[str] | None = None  # as on the command line
+    date: str | None = None  # ISO 8601: when the run started, or when the file was written
+
+
+def date_text(seconds: float) -> str:
+    """A time since the epoch, as ISO 8601 in UTC."""
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+
+
 @dataclass
 class Evidence:
     """The kernels of one source. `gaps` say why some may be missing, which makes it incomplete."""
@@ -459,6 +480,7 @@ class Evidence:
     subset: bool = False  # only chosen units were compiled
     compiler: str | None = None
     declarations: Declarations | None = None  # they name the kernels' template parameters
+    origin: Origin = Origin()
 
     @property
     def vendor(self) -> str:
@@ -1269,6 +1291,8 @@ NO_KERNELS = (
     "The flag must be on the libraries that hold the kernels too, and with -fgpu-rdc the figures "
     "exist only in the linked binary."
 )
+CERTAIN_HAZARDS = "hazards that can give wrong results"
+POSSIBLE_HAZARDS = "possible hazards"
 TROUBLES = {
     "amd": {
         "vgpr_spill": "VGPR spills",
@@ -1290,6 +1314,8 @@ def count_troubles(evidence: Evidence) -> dict[str, int | None]:
     for figure in TROUBLES[evidence.vendor]:
         known = [value for value in map(attrgetter(figure), evidence.kernels) if value is not None]
         counts[figure.replace("_size", "")] = sum(map(bool, known)) if known else None
+    if with_hazards := sum(1 for kernel in evidence.kernels if kernel.hazards):
+        counts["hazards"] = with_hazards
     return counts
 
 
@@ -1315,8 +1341,9 @@ def vgpr_buckets(evidence: Evidence) -> list[tuple[str, int, int]]:
 
 
 def badness(kernel: Kernel) -> tuple[int, ...]:
-    """Sorts the worst kernel first: by scratch, then spills, then occupancy."""
+    """Sorts the worst kernel first: by hazards, scratch, spills, and then occupancy."""
     return (
+        -bool(kernel.certain_hazards) - bool(kernel.hazards),
         -(kernel.scratch_size or kernel.stack_frame or 0),
         -bool(kernel.dynamic_stack),
         -(kernel.vgpr_spill or kernel.spill_stores or 0),
@@ -1346,11 +1373,20 @@ def headline(evidence: Evidence) -> str:
     return f"Partial: {sentence}" if evidence.gaps else sentence
 
 
+def hazards_in_words(kernels: Sequence[Kernel]) -> list[str]:
+    """How many kernels have a certain hazard, and how many only possible ones, if any have."""
+    affected = [kernel for kernel in kernels if kernel.hazards]
+    certain = sum(1 for kernel in affected if kernel.certain_hazards)
+    counts = {CERTAIN_HAZARDS: certain, POSSIBLE_HAZARDS: len(affected) - certain}
+    return [f"{count:,} with {kind}" for kind, count in counts.items() if count]
+
+
 def _troubles_in_words(evidence: Evidence) -> str:
     """The troubles that were found, or else those that are known to be absent."""
     _, *counts = count_troubles(evidence).values()
     troubles = dict(zip(TROUBLES[evidence.vendor].values(), counts))
-    found = [f"{count:,} with {trouble}" for trouble, count in troubles.items() if count]
+    found = hazards_in_words(evidence.kernels)
+    found += [f"{count:,} with {trouble}" for trouble, count in troubles.items() if count]
     unknown = sum(1 for kernel in evidence.kernels if kernel.unknown_figures())
     if unknown:
         found.append(f"{unknown:,} with unknown figures")
@@ -1379,6 +1415,12 @@ def caveats(evidence: Evidence) -> list[str]:
         said.append(
             f"Unknown figures in {plural(len(unknown), 'kernel')}, such as {unknown[0].label} "
             f"({', '.join(unknown[0].unknown_figures())}): the source has no number for them."
+        )
+    if unsearched := [k for k in kernels if k.code and k.hazards is None and k.vendor == "amd"]:
+        said.append(
+            f"Hazards are unknown in {plural(len(unsearched), 'kernel')}, such as "
+            f"{unsearched[0].label}: the search for them needs the GPU, and assembly without "
+            "macros. A run or report that is older than the search has none."
         )
     if any(kernel.arch is None for kernel in kernels):
         said.append("The architecture is unknown, so what depends on it is left out. Give `arch`.")
@@ -2450,6 +2492,50 @@ def _markdown_part(part: Part) -> str:
 
 
 # --------------------------------------------------------------------------------------------------
+# States what a report is about: its target, GPU, compiler, revision, options and date.
+
+_SHORT_REVISION = 12
+
+
+def provenance_of(evidence: Evidence) -> dict[str, Any]:
+    """The fields of an answer's `provenance`."""
+    return {
+        "target": evidence.target,
+        "arch": ", ".join(evidence.archs) or None,
+        "compiler": evidence.compiler,
+        **vars(evidence.origin),
+    }
+
+
+def provenance_lines(now: Mapping[str, Any], before: Mapping[str, Any] | None = None) -> list[str]:
+    """A line for each fact, with both sides where they differ, and one for all that is unknown."""
+    later = _provenance_in_words(now)
+    earlier = _provenance_in_words(before) if before else later
+    lines = []
+    for name, value in later.items():
+        if earlier[name] != value:
+            lines.append(f"{name}: {earlier[name] or 'unknown'} → {value or 'unknown'}")
+        elif value:
+            lines.append(f"{name}: {value}")
+    unknown = [name for name in later if not earlier[name] and not later[name]]
+    names = ", ".join(name if name.isupper() else name.lower() for name in unknown)
+    return [*lines, f"Not known: {names}"] if unknown else lines
+
+
+def _provenance_in_words(provenance: Mapping[str, Any]) -> dict[str, str | None]:
+    revision, options, date = (provenance[name] for name in ("revision", "options", "date"))
+    tree = {True: " (dirty)", False: " (clean)", None: ""}[provenance["dirty"]]
+    return {
+        "Target": provenance["target"],
+        "GPU": provenance["arch"],
+        "Compiler": provenance["compiler"],
+        "Revision": revision and revision[:_SHORT_REVISION] + tree,
+        "Options": None if options is None else " ".join(options) or "none",
+        "Date": date and date.replace("T", " ").replace("Z", " UTC"),
+    }
+
+
+# --------------------------------------------------------------------------------------------------
 # The two files that lie beside a log: `<log>_report.md` and `<log>_report.csv`.
 
 CSV_COLUMNS = {
@@ -2478,6 +2564,7 @@ def report_texts(evidence: Evidence) -> tuple[str, str]:
         document += occupancy_tables(count_waves(evidence.kernels), vgpr_buckets(evidence))
     if kernels:
         document += [Heading("Kernels, worst first"), kernel_table(kernels, evidence.vendor)]
+    document.append(Listing("\n".join(provenance_lines(provenance_of(evidence)))))
     columns = CSV_COLUMNS[evidence.vendor]
     return to_markdown(document), to_csv(columns, ([k[c] for c in columns] for k in kernels))
 
@@ -2500,6 +2587,10 @@ def kernel_table(
     names = figures or list(FIGURES[vendor])
     headings = ["Kernel", *(FIGURES[vendor][name] for name in names)]
     rows = [[kernel["label"], *(kernel[name] for name in names)] for kernel in kernels]
+    if any(kernel.get("hazards") for kernel in kernels):
+        headings.insert(1, HAZARD_FIGURES["hazards"])
+        for row, kernel in zip(rows, kernels):
+            row.insert(1, kernel.get("hazards"))
     if any(kernel.get("copies") for kernel in kernels):
         headings.append("Units")
         for row, kernel in zip(rows, kernels):
@@ -2576,7 +2667,7 @@ def report_on_log(log: str, target: str | None, arch: str | None) -> bool:
     with open(log, "rb") as stream:
         given = check_arch(arch) if arch else arch_in_log_name(log)
         evidence = parse_remarks(text_pieces(stream), given)
-    evidence.target = target
+    evidence.target, evidence.origin = target, Origin(date=date_text(os.path.getmtime(log)))
     evidence.kernels = merge_copies(evidence.kernels)
     symbols = [without_unit_suffix(kernel.kernel) for kernel in evidence.kernels]
     names = demangle_with_installed_tools(symbols)

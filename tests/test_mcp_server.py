@@ -229,7 +229,7 @@ async def test_5000_kernels_fit_and_page(focus, tmp_path):
         await client.list_tools()
         first = await ask(client, "report", source=source, arch="gfx942", focus=focus)
         second = await ask(client, "report", source=source, arch="gfx942", focus=focus, offset=15)
-    assert len(json.dumps(first, separators=(",", ":"))) < 9_700  # about 2.5 characters a token
+    assert len(json.dumps(first, separators=(",", ":"))) < 10_000  # about 2.5 characters a token
     assert (len(first["kernels"]), first["more"].endswith("offset=15)")) == (15, True)
     assert len({kernel["label"] for kernel in first["kernels"] + second["kernels"]}) == 30
     assert not {"name", "kernel"} & first["kernels"][0].keys()

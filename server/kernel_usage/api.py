@@ -63,6 +63,8 @@ class Kernel:
     vgpr_spill: int | None
     lds_size: int | None
     dynamic_stack: bool | None
+    hazards: int | None
+    certain_hazards: int | None
     registers: int | None
     spill_stores: int | None
     spill_loads: int | None

@@ -20,7 +20,7 @@ def script(*arguments):
 
 
 def test_it_writes_the_same_files_as_parse_log(built, log, tmp_path):
-    ours, theirs = (shutil.copy(built / "build.log", tmp_path / n) for n in ("a.log", "b.log"))
+    ours, theirs = (shutil.copy2(built / "build.log", tmp_path / n) for n in ("a.log", "b.log"))
     done = script(ours, "--target", "t", "--arch", "gfx942")
     answer = call("parse_log", source=theirs, target="t", arch="gfx942")
     assert done.returncode == 0

@@ -1,9 +1,26 @@
+import os
 import re
+import shlex
+import subprocess
 
 import pytest
 
 from kernel_usage.model.errors import UsageError
-from support import DATA, ROOT, call, compile_device
+from kernel_usage.render.github import to_annotations
+from support import (
+    COMMAND,
+    DATA,
+    ROOT,
+    add_probe,
+    analyze,
+    append,
+    by_label,
+    call,
+    compile_device,
+    edit,
+    kernel_source,
+    script,
+)
 
 
 @pytest.fixture
@@ -55,7 +72,9 @@ def test_a_rule_that_matches_nothing_is_no_pass(check):
         ("[[rule]]\nmax_lds = '1'", "whole number"),
         ("[rule]\nmax_lds = 1", r"\[\[rule\]\]"),
         ("[[rule]]\nmax_lds = 1\n[[exception]]\nmax_lds = 2", "no reason"),
-        ("format = 2", "Upgrade"),
+        ("format = 3", "Upgrade"),
+        ("format = 1\n[[kernel]]\nsymbol = 'k'\nmax_lds = 1", "Write format = 2"),
+        ("[[kernel]]\nmax_lds = 1", "no symbol"),
         ("max_lds =", "not valid TOML"),
         ("format = true", "whole number"),
         pytest.param("a = " + "[" * 50_000, "nested too deeply", id="deep array"),
@@ -75,3 +94,77 @@ def test_mistakes_are_named(text, message, check):
 def test_the_manuals_example_is_valid(check):
     manual = (ROOT / "references/comparing.md").read_text()
     assert check(re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1])["verdict"] == "regression"
+
+
+def test_a_budget_holds_each_kernel_of_a_build_and_update_keeps_a_gain(project, tmp_path):
+    unit, budget = add_probe(project, "#define SIZE 16000") / "probe.cpp", tmp_path / "budget.toml"
+    append(unit, kernel_source("large", "16384").partition("\n")[2])
+
+    def checked(**arguments):
+        built = analyze(project, "probe")
+        answer = call("check_budget", source=built["run_id"], budget=budget, **arguments)
+        return answer, by_label(built)["probe"]["occupancy"]
+
+    _, few_waves = checked(write=True)
+    append(budget, "# Ours")
+    edit(unit, "16000", "16")
+    answer, many_waves = checked(update=True)
+    assert (answer["verdict"], answer["updated"]["tightened"]) == ("ok", 2)
+    assert "# Ours" in budget.read_text()
+
+    edit(unit, "SIZE 16", "SIZE 16000")
+    answer, _ = checked(update=True)
+    lost = next(one for one in answer["violations"] if one["key"] == "min_occupancy")
+    assert (lost["label"], lost["limit"], lost["value"]) == ("probe", many_waves, few_waves)
+    assert budget.read_text().splitlines()[lost["line"] - 1] == f"min_occupancy = {many_waves}"
+
+
+def test_an_exception_that_matches_nothing_is_reported(check):
+    exception = '[[exception]]\nname = "typo"\nreason = "known"\nmax_lds = 1\n'
+    answer = check(f"[[rule]]\nmin_occupancy = 1\n{exception}")
+    assert answer["warnings"] == ["exception 1 (name typo) matches no kernel."]
+    assert "No kernel matches 1 exception" in answer["summary"]
+
+
+def test_a_budget_of_format_2_still_opens():
+    formats = DATA / "formats"
+    answer = call(
+        "check_budget", source=formats / "report-1.json", budget=formats / "budget-2.toml"
+    )
+    assert (answer["verdict"], answer["warnings"]) == ("ok", [])
+
+
+def test_the_manuals_workflow_annotates_the_budget_and_writes_a_summary(project, tmp_path):
+    manual = (ROOT / "references/comparing.md").read_text()
+    steps = re.findall(r"run: (?:>-\s+)?((?:kernel-usage|cat) .*(?:\n +--.*)?)", manual)
+    compiling, checking, summing_up = (" ".join(step.split()) for step in steps)
+    script(tmp_path / "bin/kernel-usage", f'exec {shlex.join(COMMAND)} "$@"')
+    environment = {
+        **os.environ,
+        "PATH": f"{tmp_path}/bin:{os.environ['PATH']}",
+        "TARGET": "probe",
+        "RUNNER_TEMP": str(tmp_path),
+        "GITHUB_STEP_SUMMARY": str(tmp_path / "step"),
+    }
+
+    def step(command):
+        options = {"cwd": project, "env": environment, "capture_output": True, "text": True}
+        return subprocess.run(["sh", "-c", command], check=False, **options)
+
+    add_probe(project, "#define SIZE 16")
+    (project / "kernel-budget.toml").write_text("[[rule]]\nname = 'probe'\nmax_lds = 0\n")
+    assert step(f"{compiling} --compiler pypi").returncode == 0
+    checked = step(checking)
+    assert checked.returncode == 1
+    assert "::error title=max_lds,file=kernel-budget.toml,line=3::probe has 64" in checked.stdout
+    step(summing_up)
+    assert "| probe | max_lds | 0 | 64 |" in (tmp_path / "step").read_text()
+
+
+def test_a_name_cannot_start_a_workflow_command():
+    change = {"label": "a,b::c\n::stop-commands::x 5%", "status": "regression", "figures": {}}
+    printed = to_annotations({"summary": "s", "warnings": ["one\n::two"], "changes": [change]})
+    assert printed.splitlines()[1:] == [
+        "::error title=a%2Cb%3A%3Ac%0A%3A%3Astop-commands%3A%3Ax 5%25 got worse::",
+        "::warning title=Kernel resource usage::one%0A::two",
+    ]

@@ -9,18 +9,19 @@ from kernel_usage.analysis.budget_file import (
     Budget,
     Entry,
     budget_text,
-    first_budget,
     is_over,
     parse_budget,
+    symbol_key,
 )
+from kernel_usage.analysis.budget_kernels import OwnEntries, chip_of, find_own_entries
+from kernel_usage.analysis.budget_writing import first_budget
 from kernel_usage.analysis.copies import units_of
 from kernel_usage.analysis.names import demangle
-from kernel_usage.analysis.overview import NO_KERNELS
+from kernel_usage.analysis.overview import NO_KERNELS, plural
 from kernel_usage.analysis.pattern_index import PatternIndex
 from kernel_usage.analysis.selection import matches_name
 from kernel_usage.model.kernel import Evidence, Kernel
 from kernel_usage.model.patterns import matches_unit
-from kernel_usage.model.symbols import stable_symbol
 
 __all__ = [
     "Audit",
@@ -49,7 +50,12 @@ class Audit:
     """The result of a check. Each of the `doubts` rules out a pass."""
 
     breaches: list[Breach] = field(default_factory=list)
-    checked: int = 0  # kernels that a rule covers
+    # What holds each kernel, by its `id`: the key of each limit, and the entry that sets it.
+    limits: dict[int, list[tuple[str, Entry]]] = field(default_factory=dict)
+    own: OwnEntries = field(default_factory=OwnEntries)
+    suspects: list[Kernel] = field(default_factory=list)  # new, and worse than one that is gone
+    idle_exceptions: list[Entry] = field(default_factory=list)  # they match no kernel
+    checked: int = 0  # kernels that a rule or their own entry covers
     excepted: int = 0  # those of them that an exception covers too
     doubts: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -73,7 +79,7 @@ def coverage_doubts(evidence: Evidence, partial: bool = False) -> list[str]:
 
 def audit(budget: Budget, kernels: list[Kernel], partial: bool = False) -> Audit:
     """With `partial`, the kernels are a chosen part, so a rule may rightly match none of them."""
-    auditor = _Auditor(budget)
+    auditor = _Auditor(budget, find_own_entries(budget.kernels, kernels, partial))
     for kernel in kernels:
         auditor.check(kernel)
     result = auditor.result
@@ -83,7 +89,9 @@ def audit(budget: Budget, kernels: list[Kernel], partial: bool = False) -> Audit
     idle_rules = [rule for rule in budget.rules if rule not in auditor.used]
     idle_exceptions = [entry for entry in budget.exceptions if entry not in auditor.used]
     _report_idle(idle_rules, archs, result, is_doubt=not partial)
-    _report_idle(idle_exceptions, archs, result, is_doubt=False)
+    result.idle_exceptions = _report_idle(idle_exceptions, archs, result, is_doubt=False)
+    if budget.kernels:
+        _report_new_and_gone(result)
     if result.checked < len(kernels):
         said = result.notes if result.checked else result.doubts
         said.append(f"No rule covers {len(kernels) - result.checked:,} of the kernels.")
@@ -92,39 +100,96 @@ def audit(budget: Budget, kernels: list[Kernel], partial: bool = False) -> Audit
 
 def _report_idle(
     entries: list[Entry], archs: set[str | None], result: Audit, is_doubt: bool
-) -> None:
-    """An entry that matches no kernel may hold a typing mistake."""
-    for entry in entries:
-        if None in archs or any(map(entry.covers_arch, archs)):
-            (result.doubts if is_doubt else result.notes).append(
-                f"{entry.title} matches no kernel."
-            )
-        else:
-            result.notes.append(f"{entry.title} is for another architecture.")
+) -> list[Entry]:
+    """An entry that matches no kernel may hold a typing mistake. Returns those for this GPU."""
+    idle = [entry for entry in entries if None in archs or any(map(entry.covers_arch, archs))]
+    (result.doubts if is_doubt else result.notes).extend(
+        f"{entry.title} matches no kernel." for entry in idle
+    )
+    elsewhere = set(entries).difference(idle)
+    result.notes += [f"{e.title} is for another architecture." for e in entries if e in elsewhere]
+    return idle
+
+
+def _report_new_and_gone(result: Audit) -> None:
+    own = result.own
+    result.suspects = _worse_than_gone(own.new, own.gone)
+    if result.suspects:
+        result.doubts.append(
+            f"New kernels, such as {result.suspects[0].label}, are worse than entries whose "
+            f"kernels are gone, such as {own.gone[0].title}. They may be the same kernels renamed. "
+            "If that is accepted, delete those entries and use `update`."
+        )
+    elif own.gone:
+        result.notes.append(
+            f"The source lacks {plural(len(own.gone), 'kernel')} of the budget, such as "
+            f"{own.gone[0].title}. `update` removes their entries."
+        )
+    if own.renamed:
+        entry, kernel = next(iter(own.renamed.items()))
+        result.notes.append(
+            f"The symbol of {plural(len(own.renamed), 'kernel')} changed, so that {kernel.label} "
+            f"is held to {entry.title}. `update` writes the new symbols."
+        )
+    if new := [kernel for kernel in own.new if id(kernel) in result.limits]:
+        result.notes.append(
+            f"Only the rules hold {plural(len(new), 'kernel')}, such as {new[0].label}. `update` "
+            "adds an entry for each that keeps them."
+        )
+
+
+def _worse_than_gone(new: list[Kernel], gone: list[Entry]) -> list[Kernel]:
+    """The new kernels that would break a limit of some entry whose kernel is gone."""
+    tightest: dict[tuple[str | None, str], int] = {}
+    for entry in gone:
+        for key, limit in entry.limits.items():
+            place = entry.table.get("arch"), key
+            if place not in tightest or is_over(key, tightest[place], limit):
+                tightest[place] = limit
+
+    def is_worse(kernel: Kernel) -> bool:
+        figures = (
+            (key, getattr(kernel, LIMITS[key]), limit)
+            for (arch, key), limit in tightest.items()
+            if arch in (None, chip_of(kernel))
+        )
+        return any(
+            value is not None and is_over(key, value, limit) for key, value, limit in figures
+        )
+
+    return list(filter(is_worse, new)) if gone else []
 
 
 class _Auditor:
     """Checks kernels one at a time, and keeps what the closing remarks need."""
 
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: Budget, own: OwnEntries) -> None:
         self._rules, self._exceptions = _EntryIndex(budget.rules), _EntryIndex(budget.exceptions)
-        self.result = Audit()
+        self.result = Audit(own=own)
         self.used: set[Entry] = set()
         self.unknown: dict[str, Kernel] = {}  # the first kernel that lacks each limited figure
 
     def check(self, kernel: Kernel) -> None:
         limits: dict[tuple[str, Entry], None] = {}  # a set that keeps its order
         is_excepted = False
+        own = self.result.own.of(kernel)
+        # A renamed kernel keeps the rules and exceptions that name its former symbol.
+        symbols = [kernel.kernel, *(e.table["symbol"] for e in own if e in self.result.own.renamed)]
         # Each copy answers to its own unit's entries: one unit's exception excuses no other.
         units: list[str | None] = [*units_of(kernel)]
         for unit in units or [None]:
-            rules = self._rules.covering(kernel, unit)
-            exceptions = self._exceptions.covering(kernel, unit)
+            rules = self._rules.covering(kernel, symbols, unit)
+            rules += [
+                entry for entry in own if len(own) == 1 or entry.table.get("unit") in (None, unit)
+            ]
+            exceptions = self._exceptions.covering(kernel, symbols, unit)
             self.used.update(rules, exceptions)
             if rules:
                 limits.update(dict.fromkeys(_limits_in_force(rules, exceptions)))
                 is_excepted = is_excepted or bool(exceptions)
-        self.result.checked += bool(limits)
+        if limits:
+            self.result.limits[id(kernel)] = list(limits)
+            self.result.checked += 1
         self.result.excepted += is_excepted
         for key, entry in limits:
             value, limit = getattr(kernel, LIMITS[key]), entry.table[key]
@@ -156,12 +221,12 @@ class _EntryIndex:
         # A unit's kernels come one after another, so a small cache spares most look-ups.
         self._unit_candidates = lru_cache(maxsize=16)(PatternIndex(self._filed["unit"]).candidates)
 
-    def covering(self, kernel: Kernel, unit: str | None) -> list[Entry]:
+    def covering(self, kernel: Kernel, symbols: list[str], unit: str | None) -> list[Entry]:
         """The entries that cover the kernel's copy in this unit, in the order of the file."""
         by_symbol, by_unit, by_name = self._filed.values()
         numbers = list(self._for_all)
         if by_symbol:
-            numbers += by_symbol.get(stable_symbol(kernel.kernel), ())
+            numbers += [n for symbol in symbols for n in by_symbol.get(symbol_key(symbol), ())]
         if by_unit and unit:
             numbers += [n for pattern in self._unit_candidates(unit) for n in by_unit[pattern]]
         if by_name:
@@ -175,7 +240,7 @@ class _EntryIndex:
         table = entry.table
         patterns = [selector for selector in ("unit", "name") if selector in table]
         if "symbol" in table:
-            self._filed["symbol"][stable_symbol(table["symbol"])].append(number)
+            self._filed["symbol"][symbol_key(table["symbol"])].append(number)
         elif patterns:
             # Of two patterns, the one that fewer entries have so far narrows the search more.
             selector = min(patterns, key=lambda key: len(self._filed[key].get(table[key], ())))

@@ -1,25 +1,24 @@
-"""A budget's TOML file: limits on kernels' figures, and exceptions that carry a reason."""
+"""A budget's TOML file: rules, exceptions that carry a reason, and each kernel's own limits."""
 
+import hashlib
 import re
 import tomllib
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import tomli_w
-
 from kernel_usage.model.errors import UsageError, check_format, did_you_mean
 from kernel_usage.model.gpus import check_arch, chip
-from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.symbols import stable_symbol
 
-FORMAT = 1
+FORMAT = 2  # format 1 has no [[kernel]]
 MAX_BUDGET_CHARACTERS = 64 << 20
 MAX_BUDGET_LINES = 1_000_000
 # Each key that sets a limit, and the kernel's figure that it is about.
 LIMITS = {
+    "max_hazards": "hazards",
+    "max_certain_hazards": "certain_hazards",
     "max_vgpr_spill": "vgpr_spill",
     "max_sgpr_spill": "sgpr_spill",
     "max_scratch": "scratch_size",
@@ -33,14 +32,12 @@ LIMITS = {
     "dynamic_stack": "dynamic_stack",
 }
 _SELECTORS = ("name", "symbol", "unit", "arch")
-_FORBIDDEN_AT_FIRST = {
-    "max_vgpr_spill": 0,
-    "max_sgpr_spill": 0,
-    "max_scratch": 0,
-    "max_spill_stores": 0,
-    "max_stack_frame": 0,
-    "dynamic_stack": False,
+_KEYS = {
+    "rule": (*_SELECTORS, "reason", *LIMITS),
+    "exception": (*_SELECTORS, "reason", *LIMITS),
+    "kernel": ("function", "unit", "arch", "symbol", "reason", *LIMITS),
 }
+_LONGEST_SYMBOL = 200
 _QUOTED_CHARACTERS = 60
 # tomllib's time and memory grow with the square of a dotted key's depth.
 _KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
@@ -49,10 +46,26 @@ _DEEP_KEY = re.compile(rf"\.{_KEY_PART}(?:\.{_KEY_PART}){{31}}")
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    """One [[rule]] or [[exception]]: its keys, and a title by which messages name it."""
+    """One [[rule]], [[exception]] or [[kernel]]."""
 
-    title: str
+    kind: str
+    number: int  # among those of its kind, from 1
     table: dict[str, Any]
+
+    @property
+    def id(self) -> tuple[str, int]:
+        """What finds it in the file."""
+        return self.kind, self.number
+
+    @property
+    def title(self) -> str:
+        """As messages name it."""
+        keys = ("function", "unit") if self.kind == "kernel" else _SELECTORS
+        named = {key: self.table[key] for key in keys if key in self.table}
+        if self.kind == "kernel" and "unit" in named:
+            named["unit"] = named["unit"].rpartition("/")[2]
+        selectors = ", ".join(f"{key} {text[:_QUOTED_CHARACTERS]}" for key, text in named.items())
+        return f"{self.kind} {self.number}" + (f" ({selectors})" if selectors else "")
 
     @cached_property
     def limits(self) -> dict[str, int]:
@@ -70,11 +83,25 @@ class Budget:
 
     rules: list[Entry]
     exceptions: list[Entry]
+    kernels: list[Entry]
 
 
 def is_over(key: str, value: int, limit: int) -> bool:
     """Whether a figure breaks the limit that this key sets."""
     return value < limit if key.startswith("min_") else value > limit
+
+
+def worst_of(key: str, values: Iterable[int]) -> int:
+    """The tightest limit that all these figures keep."""
+    return min(values) if key.startswith("min_") else max(values)
+
+
+def symbol_key(symbol: str) -> str:
+    """A symbol as a budget has it. CK's run to thousands of characters, so those are hashed."""
+    stable = stable_symbol(symbol)
+    if len(stable) <= _LONGEST_SYMBOL:
+        return stable
+    return f"sha256:{hashlib.sha256(stable.encode(errors='replace')).hexdigest()[:20]}"
 
 
 def budget_text(pieces: Iterable[str], path: str) -> str:
@@ -91,83 +118,41 @@ def budget_text(pieces: Iterable[str], path: str) -> str:
 def parse_budget(text: str, path: str) -> Budget:
     """Checks every key and value, so that a typing mistake cannot switch a limit off."""
     document = _load_toml(text, path)
-    _check_keys(document, ("format", "rule", "exception"), path)
+    _check_keys(document, ("format", *_KEYS), path)
     version = document.get("format", FORMAT)
     if type(version) is not int or version.bit_length() > 63:
         raise UsageError(f"{path}: format must be a whole number. Write format = {FORMAT}.")
     check_format(version, FORMAT, path)
-    rules, exceptions = (_entries(document, kind, path) for kind in ("rule", "exception"))
-    if not rules:
+    rules, exceptions, kernels = (_entries(document, kind, path) for kind in _KEYS)
+    if kernels and version < 2:
+        raise UsageError(f"{path}: format {version} has no [[kernel]]. Write format = {FORMAT}.")
+    if not rules and not kernels:
         raise UsageError(f"{path} has no [[rule]]. `write` makes a first budget.")
-    return Budget(rules, exceptions)
+    return Budget(rules, exceptions, kernels)
 
 
-def first_budget(kernels: list[Kernel]) -> str:
-    """No spills and no scratch, with an exception for each that exists; the rest as it is today."""
-    by_chip = defaultdict(list)
-    for kernel in kernels:
-        by_chip[kernel.arch and chip(kernel.arch)].append(kernel)
-    sections = [f"format = {FORMAT}\n"]
-    for arch, members in by_chip.items():
-        scope = {"arch": arch} if arch else {}
-        today = _worst_figures(members)
-        rule = {key: _FORBIDDEN_AT_FIRST.get(key, worst) for key, worst in today.items()}
-        sections.append(f"[[rule]]\n{tomli_w.dumps(scope | rule)}")
-        for exception in _first_exceptions(members, rule, scope):
-            sections.append(f"[[exception]]\n{tomli_w.dumps(exception)}")
-    text = "\n".join(sections)
-    _check_size(text, "A budget with an exception for each of these kernels")
-    return text
-
-
-def _first_exceptions(
-    kernels: list[Kernel], rule: dict[str, Any], scope: dict[str, str]
-) -> list[dict[str, Any]]:
-    """One for each symbol that breaks the rule, which allows it what it has today."""
-    by_symbol = defaultdict(list)
-    for kernel in kernels:
-        by_symbol[stable_symbol(kernel.kernel)].append(kernel)
-    exceptions = []
-    for namesakes in by_symbol.values():
-        today = _worst_figures(namesakes)
-        over = {key: today[key] for key, limit in rule.items() if is_over(key, today[key], limit)}
-        if over:
-            reason = f"{namesakes[0].label} was so when the budget was written"
-            exceptions.append({"reason": reason, **scope, **over, "symbol": namesakes[0].kernel})
-    return exceptions
-
-
-def _worst_figures(kernels: list[Kernel]) -> dict[str, Any]:
-    """The tightest limits that these kernels keep, for the figures that all of them have."""
-    worst = {}
-    for key, figure in LIMITS.items():
-        values = [getattr(kernel, figure) for kernel in kernels]
-        if None not in values:
-            worst[key] = min(values) if key.startswith("min_") else max(values)
-    return worst
-
-
-def _load_toml(text: str, path: str) -> dict[str, Any]:
-    _check_size(text, path)
-    too_deep = UsageError(
-        f"{path} is nested too deeply. A budget has only [[rule]] and [[exception]] tables, "
-        "with plain values in them."
-    )
-    if _DEEP_KEY.search(text):
-        raise too_deep
-    try:
-        return tomllib.loads(text)
-    except RecursionError:
-        raise too_deep from None
-    except ValueError as error:  # also raised for a number of thousands of digits
-        raise UsageError(f"{path} is not valid TOML: {str(error)[:200]}.") from None
-
-
-def _check_size(text: str, subject: str) -> None:
+def check_size(text: str, subject: str) -> None:
+    """Refuses a text that would take too long to parse."""
     # An item of an array costs tomllib as much as a line does.
     lines = text.count("\n") + text.count(",")
     if len(text) > MAX_BUDGET_CHARACTERS or lines > MAX_BUDGET_LINES:
         raise _too_large(subject)
+
+
+def _load_toml(text: str, path: str) -> dict[str, Any]:
+    check_size(text, path)
+    too_deep = UsageError(
+        f"{path} is nested too deeply. A budget has only [[rule]], [[exception]] and [[kernel]] "
+        "tables, with plain values in them."
+    )
+    if _DEEP_KEY.search(text):
+        raise too_deep
+    try:
+        return tomllib.loads(text.removeprefix("\ufeff"))
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:  # also raised for a number of thousands of digits
+        raise UsageError(f"{path} is not valid TOML: {str(error)[:200]}.") from None
 
 
 def _too_large(subject: str) -> UsageError:
@@ -187,7 +172,7 @@ def _entries(document: dict[str, Any], kind: str, path: str) -> list[Entry]:
 
 def _entry(table: dict[str, Any], kind: str, number: int, path: str) -> Entry:
     where = f"{path}, {kind} {number}"
-    _check_keys(table, (*_SELECTORS, "reason", *LIMITS), where)
+    _check_keys(table, _KEYS[kind], where)
     for key, value in table.items():
         _check_value(key, value, where)
     if "arch" in table:
@@ -196,8 +181,9 @@ def _entry(table: dict[str, Any], kind: str, number: int, path: str) -> Entry:
         raise UsageError(f"{where} sets no limit. Add one of {', '.join(LIMITS)}.")
     if kind == "exception" and not table.get("reason", "").strip():
         raise UsageError(f'{where} has no reason. Add reason = "why this is accepted".')
-    selectors = [f"{key} {table[key][:_QUOTED_CHARACTERS]}" for key in _SELECTORS if key in table]
-    return Entry(f"{kind} {number}" + (f" ({', '.join(selectors)})" if selectors else ""), table)
+    if kind == "kernel" and "symbol" not in table:
+        raise UsageError(f"{where} has no symbol. Remove it, and `update` adds it again.")
+    return Entry(kind, number, table)
 
 
 def _check_value(key: str, value: object, where: str) -> None:

@@ -5,11 +5,12 @@ from typing import Any, Literal
 
 from kernel_usage.analysis.overview import TROUBLES
 from kernel_usage.analysis.pairing import Pair
-from kernel_usage.model.kernel import FIGURES, Kernel
+from kernel_usage.model.kernel import FIGURES, HAZARD_FIGURES, Kernel
 
 Status = Literal["regression", "improved", "changed", "added", "removed", "same"]
 
-WORSE_WHEN_HIGHER = {*TROUBLES["amd"], *TROUBLES["nvidia"], "spill_loads"}
+WORSE_WHEN_HIGHER = {*TROUBLES["amd"], *TROUBLES["nvidia"], "spill_loads", *HAZARD_FIGURES}
+_COMPARED = {vendor: (*HAZARD_FIGURES, *figures) for vendor, figures in FIGURES.items()}
 _ORDER: tuple[Status, ...] = ("regression", "improved", "changed", "added", "removed", "same")
 # A new kernel may need a private array, but should not spill.
 _ACCEPTED_IN_A_NEW_KERNEL = ("scratch_size", "stack_frame")
@@ -53,7 +54,7 @@ def describe_change(pair: Pair) -> Change:
     if old is not None and new is not None:
         return _change_between(pair, old, new)
     if new is not None:
-        troubles = [name for name in TROUBLES[new.vendor] if getattr(new, name)]
+        troubles = [name for name in (*HAZARD_FIGURES, *TROUBLES[new.vendor]) if getattr(new, name)]
         worse = [name for name in troubles if name not in _ACCEPTED_IN_A_NEW_KERNEL]
         figures = {name: (None, getattr(new, name)) for name in troubles}
         return Change(pair, new, "regression" if worse else "added", figures, worse)
@@ -72,16 +73,16 @@ def has_unknowns(change: Change) -> bool:
     return stack_may_be_new or ("occupancy" in change.figures and _one_is_derived(old, new))
 
 
-def worst_first(change: Change) -> tuple[int, bool, int, int]:
-    """A sort key: by status, then a new dynamic stack, lost waves, and added private memory."""
+def worst_first(change: Change) -> tuple[int, ...]:
+    """A sort key: by status, then new hazards, a new dynamic stack, lost waves, and scratch."""
 
     def growth(name: str) -> int:
         then, now = change.figures.get(name, (0, 0))
         return int((now or 0) - (then or 0))
 
     memory = growth("scratch_size") + growth("stack_frame")
-    has_new_stack = "dynamic_stack" in change.worse
-    return _ORDER.index(change.status), not has_new_stack, growth("occupancy"), -memory
+    spared = [name not in change.worse for name in ("certain_hazards", "hazards", "dynamic_stack")]
+    return _ORDER.index(change.status), *spared, growth("occupancy"), -memory
 
 
 def _change_between(pair: Pair, old: Kernel, new: Kernel) -> Change:
@@ -105,7 +106,7 @@ def _moved_figures(old: Kernel, new: Kernel) -> dict[str, tuple[Any, Any]]:
     """Only figures that both sides know exactly can be said to have moved."""
     approximate = (*old.approximate, *new.approximate)
     moved = {}
-    for name in FIGURES[new.vendor]:
+    for name in _COMPARED[new.vendor]:
         then, now = getattr(old, name), getattr(new, name)
         if then != now and None not in (then, now) and name not in approximate:
             moved[name] = then, now

@@ -84,9 +84,20 @@ def _doubts_about_kernels(before: Evidence, after: Evidence, changes: list[Chang
             f"Figures are unknown in {plural(len(unknown), 'kernel')}, "
             f"such as {unknown[0].kernel.label}."
         )
+    if perhaps_new := [change for change in changes if _hazards_may_be_new(change)]:
+        doubts.append(
+            f"There are hazards in {plural(len(perhaps_new), 'kernel')}, such as "
+            f"{perhaps_new[0].kernel.label}, and the earlier source cannot tell if they are new."
+        )
     if (before.subset or after.subset) and _units(before) != _units(after):
         doubts.append("The two cover different selections of units.")
     return doubts
+
+
+def _hazards_may_be_new(change: Change) -> bool:
+    old = change.pair.before
+    is_untold = old is not None and old.hazards is None and not change.same_code
+    return bool(change.kernel.hazards) and is_untold
 
 
 def _proves_regression(
@@ -167,6 +178,26 @@ def _emptied_units(after: Evidence, pairs: list[Pair]) -> list[str]:
     return sorted(emptied)
 
 
+def _notes_on_hazards(paired: list[Change]) -> list[str]:
+    """A hazard that both sides have is no regression, but "ok" alone would hide it."""
+    notes = []
+    if kept := [c.kernel for c in paired if c.kernel.hazards and _earlier(c).hazards]:
+        notes.append(
+            f"Both sides have hazards in {plural(len(kept), 'kernel')}, such as {kept[0].label}."
+        )
+    if lost := sum(c.kernel.hazards is None and _earlier(c).hazards is not None for c in paired):
+        notes.append(
+            f"Hazards are not compared in {plural(lost, 'kernel')}: the later source does not "
+            "tell them."
+        )
+    return notes
+
+
+def _earlier(change: Change) -> Kernel:
+    assert change.pair.before is not None
+    return change.pair.before
+
+
 def _notes(before: Evidence, after: Evidence, changes: list[Change]) -> list[str]:
     paired = [change for change in changes if change.is_paired]
     notes = list(dict.fromkeys([*before.notes, *after.notes]))
@@ -177,6 +208,7 @@ def _notes(before: Evidence, after: Evidence, changes: list[Change]) -> list[str
         notes.append("An architecture is unknown; both sides are taken to have the same.")
     if paired and all(change.kernel.dynamic_stack is None for change in paired):
         notes.append("This compiler does not report dynamic stacks; a new one shows as scratch.")
+    notes += _notes_on_hazards(paired)
     if after.vendor == "nvidia":
         notes.append("Occupancy on NVIDIA depends on the launch, so it is not compared.")
     return notes

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from kernel_usage.analysis.amd_occupancy import explain_kernel, gpu_of, resident_workgroups
 from kernel_usage.analysis.code_notes import spill_accesses
 from kernel_usage.analysis.nvidia_occupancy import MOST_REGISTERS
-from kernel_usage.analysis.overview import badness
+from kernel_usage.analysis.overview import CERTAIN_HAZARDS, POSSIBLE_HAZARDS, badness, plural
 from kernel_usage.isa.instructions import UNDETERMINED
 from kernel_usage.model.gpus import nvidia_gpu
 from kernel_usage.model.kernel import Kernel
@@ -74,6 +74,33 @@ def find(kernels: list[Kernel]) -> Iterator[Finding]:
         affected = list(filter(rule.evidence, kernels))
         if affected:
             yield Finding(rule, len(affected), min(affected, key=rule.order))
+
+
+def hazard_examples(kernel: Kernel) -> list[dict[str, Any]]:
+    """A few of the kernel's hazards, each with its load and its use. Certain ones come first."""
+    return list(kernel.code.get("hazards", ())) if kernel.code else []
+
+
+def _certain_hazards(kernel: Kernel) -> str | None:
+    if not kernel.certain_hazards:
+        return None
+    others = (kernel.hazards or 0) - kernel.certain_hazards
+    perhaps = f", and possibly {others} more" if others > 0 else ""
+    return f"{plural(kernel.certain_hazards, 'register')}{perhaps}{_first_hazard(kernel)}"
+
+
+def _possible_hazards(kernel: Kernel) -> str | None:
+    if not kernel.hazards or kernel.certain_hazards:
+        return None
+    return f"{plural(kernel.hazards, 'register')}{_first_hazard(kernel)}"
+
+
+def _first_hazard(kernel: Kernel) -> str:
+    for one in hazard_examples(kernel)[:1]:
+        tense = "is" if one["certain"] else "may be"
+        meeting = f"'{one['use']}' while '{one['load']}' {tense} in flight"
+        return f"; {one['registers']} is {one['action']} by {meeting}"
+    return ""
 
 
 class _SpillCause(Enum):
@@ -213,6 +240,11 @@ _DYNAMIC_STACK = Rule(
     lambda kernel: "stack size unknown at compile time" if kernel.dynamic_stack else None,
     "It can overflow at run time. Remove the recursion, indirect call or alloca.",
 )
+_MEND_HAZARD = (
+    "Load with a builtin, which the compiler waits for, or wait before the use. If the use is a "
+    "spill or a copy, lower register pressure between the load and its wait removes it too."
+)
+HAZARD_KINDS = ("hazard", "possible_hazard")
 _AT_CAP = "spills at a register cap"
 _FULL = "spills from a full register file"
 _SHRINK = "No bound can give more: shrink the tile per thread, the unrolling or the prefetch depth."
@@ -221,6 +253,24 @@ _SPILLS_OR_ARRAY = "It holds spills or a private array. The compiler's log tells
 
 _RULES = {
     "amd": (
+        Rule(
+            "hazard",
+            "serious",
+            CERTAIN_HAZARDS,
+            _certain_hazards,
+            "The compiler does not wait for a load in inline assembly, so the use races with it. "
+            f"{_MEND_HAZARD}",
+            lambda kernel: -(kernel.certain_hazards or 0),
+        ),
+        Rule(
+            "possible_hazard",
+            "serious",
+            POSSIBLE_HAZARDS,
+            _possible_hazards,
+            "If that can happen at run time, the results are wrong: test this kernel on a GPU. "
+            f"{_MEND_HAZARD}",
+            lambda kernel: -(kernel.hazards or 0),
+        ),
         _DYNAMIC_STACK,
         Rule(
             "spill_full_file",

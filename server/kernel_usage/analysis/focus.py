@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Literal
 
 from kernel_usage.analysis.amd_occupancy import gpu_of
-from kernel_usage.analysis.findings import Finding, find
+from kernel_usage.analysis.findings import HAZARD_KINDS, Finding, find
 from kernel_usage.analysis.nvidia_occupancy import WARP
 from kernel_usage.analysis.overview import badness, plural
 from kernel_usage.model.errors import UsageError
@@ -96,11 +96,15 @@ class Focus:
         return f"{'Partial: ' if evidence.gaps else ''}{text}."
 
     def _graver_findings(self, kernels: list[Kernel]) -> list[Finding]:
-        """Warnings and worse that outweigh every finding within the focus."""
+        """Hazards, and the warnings and worse that outweigh every finding within the focus."""
         findings = list(find(kernels))
         own = [found for found in findings if found.rule.kind in self.findings]
         gravest = max((_GRAVITY[found.rule.severity] for found in own), default=_GRAVITY["note"])
-        return [found for found in findings if _GRAVITY[found.rule.severity] > gravest]
+        return [
+            found
+            for found in findings
+            if _GRAVITY[found.rule.severity] > gravest or found.rule.kind in HAZARD_KINDS
+        ]
 
 
 _SPILLS = ("spill_full_file", "spill_at_cap", "spill", "spill_to_agprs")

@@ -17,6 +17,8 @@ NO_KERNELS = (
     "The flag must be on the libraries that hold the kernels too, and with -fgpu-rdc the figures "
     "exist only in the linked binary."
 )
+CERTAIN_HAZARDS = "hazards that can give wrong results"
+POSSIBLE_HAZARDS = "possible hazards"
 TROUBLES = {
     "amd": {
         "vgpr_spill": "VGPR spills",
@@ -38,6 +40,8 @@ def count_troubles(evidence: Evidence) -> dict[str, int | None]:
     for figure in TROUBLES[evidence.vendor]:
         known = [value for value in map(attrgetter(figure), evidence.kernels) if value is not None]
         counts[figure.replace("_size", "")] = sum(map(bool, known)) if known else None
+    if with_hazards := sum(1 for kernel in evidence.kernels if kernel.hazards):
+        counts["hazards"] = with_hazards
     return counts
 
 
@@ -63,8 +67,9 @@ def vgpr_buckets(evidence: Evidence) -> list[tuple[str, int, int]]:
 
 
 def badness(kernel: Kernel) -> tuple[int, ...]:
-    """Sorts the worst kernel first: by scratch, then spills, then occupancy."""
+    """Sorts the worst kernel first: by hazards, scratch, spills, and then occupancy."""
     return (
+        -bool(kernel.certain_hazards) - bool(kernel.hazards),
         -(kernel.scratch_size or kernel.stack_frame or 0),
         -bool(kernel.dynamic_stack),
         -(kernel.vgpr_spill or kernel.spill_stores or 0),
@@ -94,11 +99,20 @@ def headline(evidence: Evidence) -> str:
     return f"Partial: {sentence}" if evidence.gaps else sentence
 
 
+def hazards_in_words(kernels: Sequence[Kernel]) -> list[str]:
+    """How many kernels have a certain hazard, and how many only possible ones, if any have."""
+    affected = [kernel for kernel in kernels if kernel.hazards]
+    certain = sum(1 for kernel in affected if kernel.certain_hazards)
+    counts = {CERTAIN_HAZARDS: certain, POSSIBLE_HAZARDS: len(affected) - certain}
+    return [f"{count:,} with {kind}" for kind, count in counts.items() if count]
+
+
 def _troubles_in_words(evidence: Evidence) -> str:
     """The troubles that were found, or else those that are known to be absent."""
     _, *counts = count_troubles(evidence).values()
     troubles = dict(zip(TROUBLES[evidence.vendor].values(), counts))
-    found = [f"{count:,} with {trouble}" for trouble, count in troubles.items() if count]
+    found = hazards_in_words(evidence.kernels)
+    found += [f"{count:,} with {trouble}" for trouble, count in troubles.items() if count]
     unknown = sum(1 for kernel in evidence.kernels if kernel.unknown_figures())
     if unknown:
         found.append(f"{unknown:,} with unknown figures")
@@ -127,6 +141,12 @@ def caveats(evidence: Evidence) -> list[str]:
         said.append(
             f"Unknown figures in {plural(len(unknown), 'kernel')}, such as {unknown[0].label} "
             f"({', '.join(unknown[0].unknown_figures())}): the source has no number for them."
+        )
+    if unsearched := [k for k in kernels if k.code and k.hazards is None and k.vendor == "amd"]:
+        said.append(
+            f"Hazards are unknown in {plural(len(unsearched), 'kernel')}, such as "
+            f"{unsearched[0].label}: the search for them needs the GPU, and assembly without "
+            "macros. A run or report that is older than the search has none."
         )
     if any(kernel.arch is None for kernel in kernels):
         said.append("The architecture is unknown, so what depends on it is left out. Give `arch`.")

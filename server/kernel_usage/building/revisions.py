@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import shlex
 import subprocess
 from pathlib import Path
@@ -22,6 +23,22 @@ def resolve_revision(root: Path, revision: str) -> str:
     if found.returncode:
         raise UsageError(f"git finds no revision {revision!r} in {root}: {_complaint(found)}")
     return found.stdout.decode().strip()
+
+
+def checkout_state(root: Path) -> tuple[str | None, bool | None]:
+    """The commit that is checked out, and whether the project has changed or untracked files.
+
+    Both are None where git cannot tell.
+    """
+    status = ["status", "--porcelain=v2", "--branch", "--no-ahead-behind", "-unormal", "--", "."]
+    try:
+        found = _git(root, "--no-optional-locks", *status)  # so that it does not write the index
+    except OSError:
+        return None, None
+    commit = re.search(rb"^# branch\.oid ([0-9a-f]+)$", found.stdout, re.MULTILINE)
+    if found.returncode or commit is None:
+        return None, None
+    return commit[1].decode(), any(not line.startswith(b"#") for line in found.stdout.splitlines())
 
 
 def baseline_checkout(worker: Worker, root: Path, commit: str) -> str:

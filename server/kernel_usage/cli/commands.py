@@ -31,7 +31,7 @@ _OTHER_SPELLINGS = {
 }
 # What stands for an option's value in the help, where its type says too little.
 _VALUE_NAMES = {
-    **dict.fromkeys(("repo", "compiler", "budget", "container_path"), "PATH"),
+    **dict.fromkeys(("repo", "compiler", "budget", "container_path", "save"), "PATH"),
     **dict.fromkeys(("only", "match"), "PATTERN"),
     **dict.fromkeys(("candidates", "extra_flags"), "FLAGS"),
     **dict.fromkeys(("wait_seconds", "unit_timeout"), "SECONDS"),

@@ -6,11 +6,12 @@ import sys
 from typing import Any, Literal
 
 from kernel_usage.render.document import printable, to_markdown
+from kernel_usage.render.github import to_annotations
 from kernel_usage.render.layout import layout
 from kernel_usage.render.spreadsheet import to_spreadsheet
 from kernel_usage.tools import TOOL_NAMES
 
-Format = Literal["table", "markdown", "csv", "json", "html"]
+Format = Literal["table", "markdown", "csv", "json", "html", "github"]
 
 _TOOL = re.compile(rf"(?<![\w/.-])({'|'.join(TOOL_NAMES)})(?![\w/-]|\.\w)")
 _ARGUMENT = re.compile(r"`([a-z_]+)`")
@@ -41,6 +42,8 @@ def print_answer(
 
 def exit_status(answer: dict[str, Any]) -> int:
     """0 for an answer, 1 for a bad one such as a regression, and 2 for an incomplete one."""
+    if "save_error" in answer:
+        return 2
     if "verdict" in answer:
         return _STATUS_OF_VERDICT[answer["verdict"]]
     if answer.get("complete") is False or answer.get("status") not in _GOOD_STATUSES:
@@ -62,6 +65,8 @@ def _rendered(
         return to_html(answer)
     if format == "markdown":
         return to_markdown(layout(answer, in_detail=in_detail))
+    if format == "github":
+        return to_annotations(answer)
     # A CSV has no place for these.
     if "verdict" in answer:
         print(printable(answer["summary"]), file=sys.stderr)

@@ -15,6 +15,7 @@ from kernel_usage.analysis.labels import assign_labels
 from kernel_usage.analysis.overview import caveats, count_troubles, headline
 from kernel_usage.model.errors import UsageError, explain_os_error
 from kernel_usage.model.gpus import check_arch
+from kernel_usage.model.kernel import Origin, date_text
 from kernel_usage.model.symbols import without_unit_suffix
 from kernel_usage.parse.cpp_names import MAX_SYMBOL_CHARACTERS
 from kernel_usage.parse.remarks import arch_in_log_name, parse_remarks
@@ -74,7 +75,7 @@ def report_on_log(log: str, target: str | None, arch: str | None) -> bool:
     with open(log, "rb") as stream:
         given = check_arch(arch) if arch else arch_in_log_name(log)
         evidence = parse_remarks(text_pieces(stream), given)
-    evidence.target = target
+    evidence.target, evidence.origin = target, Origin(date=date_text(os.path.getmtime(log)))
     evidence.kernels = merge_copies(evidence.kernels)
     symbols = [without_unit_suffix(kernel.kernel) for kernel in evidence.kernels]
     names = demangle_with_installed_tools(symbols)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, Sequence
@@ -34,6 +35,8 @@ FIGURES = {
         "dynamic_stack": "Dyn. stack",
     },
 }
+# These are counted from instructions, and so are neither in a log nor in a CSV.
+HAZARD_FIGURES = {"hazards": "Hazards", "certain_hazards": "Certain hazards"}
 _OPTIONAL = ("agprs", "effective_vgprs", "barriers", "dynamic_stack")
 _ESSENTIAL = {vendor: [n for n in names if n not in _OPTIONAL] for vendor, names in FIGURES.items()}
 _ESSENTIAL_VALUES = {vendor: attrgetter(*names) for vendor, names in _ESSENTIAL.items()}
@@ -79,6 +82,9 @@ class Kernel:
     allocated_vgprs: int | None = None
     # The part of `lds_size` or `shared_memory` that is added at launch, where the source tells it.
     dynamic_lds_bytes: int | None = None
+    # Registers that are used while a load into them may be in flight, and those where it must be.
+    hazards: int | None = None
+    certain_hazards: int | None = None
 
     # Set where one record stands for identical copies of a kernel in several units.
     copies: int | None = None
@@ -122,6 +128,21 @@ class Kernel:
         }
 
 
+@dataclass(frozen=True)
+class Origin:
+    """What kernels were built from, how and when. `None` is unknown."""
+
+    revision: str | None = None
+    dirty: bool | None = None  # the checkout had changed or untracked files
+    options: list[str] | None = None  # as on the command line
+    date: str | None = None  # ISO 8601: when the run started, or when the file was written
+
+
+def date_text(seconds: float) -> str:
+    """A time since the epoch, as ISO 8601 in UTC."""
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+
+
 @dataclass
 class Evidence:
     """The kernels of one source. `gaps` say why some may be missing, which makes it incomplete."""
@@ -133,6 +154,7 @@ class Evidence:
     subset: bool = False  # only chosen units were compiled
     compiler: str | None = None
     declarations: Declarations | None = None  # they name the kernels' template parameters
+    origin: Origin = Origin()
 
     @property
     def vendor(self) -> str:

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import os
 import re
-from typing import Iterable, Iterator
+from typing import Iterator
 
 from kernel_usage.isa.amd import Function, read_function
+from kernel_usage.isa.hazards import HazardSearch
 from kernel_usage.isa.instructions import Instruction, summarise
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.parse.amd_metadata import metadata_entries
@@ -34,6 +35,9 @@ _C_COMMENT = re.compile(r'"[^"\n]*"|;[^\n]*|(//[^\n]*|/\*.*?(?:\*/|\Z))', re.DOT
 _DATA_BLOCK = re.compile(
     r"\.(amdgpu_metadata|amd_amdgpu_hsa_metadata|amd_kernel_code_t)\b.*?(?:\.end_\1|\Z)", re.DOTALL
 )
+_INLINE_ASSEMBLY = ";#ASMSTART"
+# With these, the instructions that run are not the ones that are written.
+_EXPANDING_DIRECTIVE = re.compile(r"\n[ \t]*\.(?:rept|irpc?|if[a-z]*|macro)\s")
 
 
 def is_amd_assembly(text: str) -> bool:
@@ -71,8 +75,13 @@ def parse_assembly(text: str, assumed_arch: str | None = None) -> list[Kernel]:
         elif descriptor:
             apply_descriptor(kernel, descriptor)
         if symbol in functions:
-            kernel.code = summarise(_with_callees(symbol, functions, kernel.vgpr_spill))
+            reached = _with_callees(symbol, functions, kernel.vgpr_spill)
+            kernel.code = summarise(one for part in reached.values() for one in part.instructions)
             kernel.code["bytes"] = info.values.get("codeLenInByte") if info else None
+            search = _search_for_hazards(reached, functions, kernel.arch)
+            kernel.hazards, kernel.certain_hazards = search.count(), search.count(only_certain=True)
+            if search.hazards:
+                kernel.code["hazards"] = search.examples()
     return [kernel for _, kernel in kernels]
 
 
@@ -131,15 +140,32 @@ def _function_texts(text: str) -> dict[str, str]:
 
 def _with_callees(
     kernel: str, functions: dict[str, str], vgpr_spill: int | None
-) -> Iterable[Instruction]:
-    """A change in a function that a kernel calls is a change in the kernel."""
-    instructions = []
+) -> dict[str, Function]:
+    """The kernel, and then all that it calls: a change in those is a change in the kernel."""
+    parsed = {}
     reached = [kernel]
     for symbol in reached:
         body = functions[symbol]
         own_spills = vgpr_spill if symbol == kernel else None  # the figure leaves out callees
-        instructions += amd_function(body, vgpr_spill=own_spills).instructions
+        parsed[symbol] = amd_function(body, vgpr_spill=own_spills)
         if "@rel32" in body or "@gotpcrel" in body:
             callees = dict.fromkeys(_CALLEE.findall(body))
             reached += [name for name in callees if name in functions and name not in reached]
-    return instructions
+    return parsed
+
+
+def _search_for_hazards(
+    reached: dict[str, Function], texts: dict[str, str], arch: str | None
+) -> HazardSearch:
+    search = HazardSearch()
+    for number, (symbol, function) in enumerate(reached.items()):
+        text = texts[symbol]
+        has_markers = _INLINE_ASSEMBLY in text
+        # LLVM writes "name: ; @name". Without its comments, any load may be inline assembly.
+        if not has_markers and "; @" in text.partition("\n")[0]:
+            continue
+        if _EXPANDING_DIRECTIVE.search(text):
+            search.is_complete = False
+        else:
+            search.add_function(function, arch, not has_markers, symbol if number else None)
+    return search

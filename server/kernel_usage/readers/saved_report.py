@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kernel_usage.model.errors import UsageError, check_format
-from kernel_usage.model.kernel import FIGURES, Evidence, Kernel
+from kernel_usage.model.kernel import FIGURES, HAZARD_FIGURES, Evidence, Kernel, Origin
 from kernel_usage.readers.input_file import InputFile
 from kernel_usage.readers.request import NoKernelsError, ReadOptions
 from kernel_usage.readers.triton import is_triton_metadata
@@ -61,6 +61,7 @@ def _evidence_of(report: dict[str, Any]) -> Evidence:
     evidence = Evidence(kernels, subset=report.get("subset") is True)
     evidence.target = str(report.get("target") or "") or None
     evidence.compiler = str(report.get("compiler") or "") or None
+    evidence.origin = _origin_of(report.get("provenance"))
     if report.get("complete") is not True:
         evidence.gaps.append("The saved report was itself incomplete.")
     if report.get("total") != len(kernels):
@@ -71,6 +72,20 @@ def _evidence_of(report: dict[str, Any]) -> Evidence:
     if evidence.subset:
         evidence.notes.append("The saved report covers only a sample or selection of units.")
     return evidence
+
+
+def _origin_of(stated: Any) -> Origin:
+    """What a report does not state, or not soundly, is unknown."""
+    stated = stated if isinstance(stated, dict) else {}
+    checks: dict[str, Callable[[Any], bool]] = {
+        "revision": _is_text,
+        "dirty": lambda value: isinstance(value, bool),
+        "options": _is_list_of_texts,
+        "date": _is_text,
+    }
+    return Origin(
+        **{name: stated[name] for name, is_sound in checks.items() if is_sound(stated.get(name))}
+    )
 
 
 def _kernel_of(entry: Any, number: int) -> Kernel:
@@ -106,13 +121,25 @@ def _is_code(value: Any) -> bool:
     if not isinstance(value, dict) or not _is_text(value.get("digest")):
         return False
     counts = (value.get(name) for name in ("mix", "matrix", "spills", "spills_in_loops"))
-    return all(_is_table_of(count, _is_count) for count in counts)
+    hazards = value.get("hazards", [])
+    has_sound_hazards = isinstance(hazards, list) and all(map(_is_hazard, hazards))
+    return has_sound_hazards and all(_is_table_of(count, _is_count) for count in counts)
+
+
+def _is_hazard(value: Any) -> bool:
+    if not isinstance(value, dict):
+        return False
+    texts = [value.get(name) for name in ("registers", "action", "load", "use", "missing_wait")]
+    texts += [value.get(name, "") for name in ("doubt", "callee")]
+    counts = (value.get(name) for name in ("load_at", "use_at"))
+    has_verdict = isinstance(value.get("certain"), bool)
+    return has_verdict and all(map(_is_text, texts)) and all(map(_is_count, counts))
 
 
 # The fields of `Kernel` that a saved report restores.
 _FIELD_CHECKS: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(("kernel", "source", "unit", "arch"), _is_text),
-    **dict.fromkeys((*FIGURES["amd"], *FIGURES["nvidia"]), _is_count),
+    **dict.fromkeys((*FIGURES["amd"], *FIGURES["nvidia"], *HAZARD_FIGURES), _is_count),
     **dict.fromkeys(("workgroup_size", "wavefront_size", "cu_mode", "copies"), _is_count),
     **dict.fromkeys(("dynamic_lds", "dynamic_lds_bytes", "allocated_vgprs"), _is_count),
     **dict.fromkeys(("derived", "approximate", "copy_units"), _is_list_of_texts),

@@ -5,15 +5,16 @@ from functools import partial
 from typing import Any
 
 from kernel_usage.analysis.overview import plural
-from kernel_usage.model.kernel import FIGURES
+from kernel_usage.model.kernel import FIGURES, HAZARD_FIGURES
 from kernel_usage.render.candidates import candidate_table
 from kernel_usage.render.document import Document, Heading, Listing, Paragraph, Table, cell_text
 from kernel_usage.render.parameters import parameter_section
+from kernel_usage.render.provenance import provenance_lines
 from kernel_usage.render.report_files import kernel_table, occupancy_tables
 
 Answer = Mapping[str, Any]
 
-_HEADINGS = {**FIGURES["amd"], **FIGURES["nvidia"]}
+_HEADINGS = {**FIGURES["amd"], **FIGURES["nvidia"], **HAZARD_FIGURES}
 _FOCUS_FIGURES = {
     "vgpr_spill": ["vgpr_spill", "scratch_size"],
     "sgpr_spill": ["sgpr_spill", "total_sgprs"],
@@ -34,7 +35,8 @@ _SHOWN_ELSEWHERE = {
     *("before_seconds", "after_seconds", "median_change_percent", "p_value", "significant"),
     *("root", "is_ck", "source", "container", "container_path", "suggested_image"),
     *("occupancy", "limiters", "to_cut", "blocks_per_sm", "warps_per_sm", "percent"),
-    *("fits", "footprint", "budget", "capacity"),
+    *("fits", "footprint", "budget", "capacity", "updated"),
+    *("provenance", "provenance_before"),
 }
 # A report is read for its kernels, so it gives these only when asked.
 _BOOKKEEPING = ("units", "seconds", "log", "markdown", "csv", "read_with")
@@ -68,10 +70,14 @@ def layout(answer: Answer, next_command: str | None = None, in_detail: bool = Fa
 
 def _footer(answer: Answer, next_command: str | None) -> list[str]:
     """What the figures were made with, the run's id, and where to go on."""
-    lines = []
-    if answer.get("compiler"):
-        place = f", in {answer['place']}" if answer.get("place") else ""
-        lines.append(f"Compiler: {answer['compiler']}{place.replace(' in this ', ' on this ')}")
+    lines, about = [], answer.get("comparison", answer)
+    place = f", in {answer['place']}" if answer.get("place") else ""
+    place = place.replace(" in this ", " on this ")
+    if "provenance" in about:
+        lines = provenance_lines(about["provenance"], about.get("provenance_before"))
+        lines = [line + place if line.startswith("Compiler:") else line for line in lines]
+    elif answer.get("compiler"):
+        lines.append(f"Compiler: {answer['compiler']}{place}")
     if answer.get("run_id"):
         baseline = answer.get("baseline_run_id")
         lines.append(f"Run: {answer['run_id']}" + (f", against {baseline}" if baseline else ""))
@@ -137,7 +143,20 @@ def _findings(answer: Answer) -> Document:
             what = f"{plural(found['kernels'], 'kernel')} with {what}. Worst: {found['worst']}"
         text = f"{found['severity'].capitalize()}: {what} ({found['evidence']}). {found['advice']}"
         document.append(Paragraph(text, f"finding-{found['severity']}"))
+        if found.get("examples"):
+            document.append(Listing("\n".join(map(_hazard, found["examples"]))))
     return document
+
+
+def _hazard(hazard: Answer) -> str:
+    where = f" in {hazard['callee']}" if "callee" in hazard else ""
+    certainty = "certain" if hazard["certain"] else f"possible, as {hazard.get('doubt')}"
+    return (
+        f"{hazard['registers']} {hazard['action']}{where}: {certainty}\n"
+        f"  load {hazard['load_at']:6}  {hazard['load']}\n"
+        f"  missing      {hazard['missing_wait']}\n"
+        f"  use  {hazard['use_at']:6}  {hazard['use']}"
+    )
 
 
 def _shared_traits(answer: Answer) -> Document:
@@ -222,7 +241,7 @@ def _spill_lines(answer: Answer) -> Document:
 
 def _changes(answer: Answer) -> Document:
     rows = [
-        [change["status"], _renamed(change), _difference(change)] for change in answer["changes"]
+        [change["status"], _renamed(change), difference(change)] for change in answer["changes"]
     ]
     return [Table(["Status", "Kernel", "Before → after"], rows)] if rows else []
 
@@ -233,7 +252,9 @@ def _renamed(change: Answer) -> str:
     return f"{change['label']}{mark}"
 
 
-def _difference(change: Answer) -> str:
+def difference(change: Answer) -> str:
+    """What moved in one row of a comparison, with what got worse first."""
+
     def arrow(*values: object) -> str:
         return " → ".join("none" if value is None else cell_text(value) for value in values)
 

@@ -8,8 +8,9 @@ import re
 from typing import Any, Iterable, Mapping, Sequence
 
 from kernel_usage.analysis.overview import badness, caveats, count_waves, headline, vgpr_buckets
-from kernel_usage.model.kernel import FIGURES, Evidence
-from kernel_usage.render.document import Document, Heading, Paragraph, Table, to_markdown
+from kernel_usage.model.kernel import FIGURES, HAZARD_FIGURES, Evidence
+from kernel_usage.render.document import Document, Heading, Listing, Paragraph, Table, to_markdown
+from kernel_usage.render.provenance import provenance_lines, provenance_of
 
 CSV_COLUMNS = {
     "amd": ["source", "kernel", *FIGURES["amd"]],
@@ -37,6 +38,7 @@ def report_texts(evidence: Evidence) -> tuple[str, str]:
         document += occupancy_tables(count_waves(evidence.kernels), vgpr_buckets(evidence))
     if kernels:
         document += [Heading("Kernels, worst first"), kernel_table(kernels, evidence.vendor)]
+    document.append(Listing("\n".join(provenance_lines(provenance_of(evidence)))))
     columns = CSV_COLUMNS[evidence.vendor]
     return to_markdown(document), to_csv(columns, ([k[c] for c in columns] for k in kernels))
 
@@ -59,6 +61,10 @@ def kernel_table(
     names = figures or list(FIGURES[vendor])
     headings = ["Kernel", *(FIGURES[vendor][name] for name in names)]
     rows = [[kernel["label"], *(kernel[name] for name in names)] for kernel in kernels]
+    if any(kernel.get("hazards") for kernel in kernels):
+        headings.insert(1, HAZARD_FIGURES["hazards"])
+        for row, kernel in zip(rows, kernels):
+            row.insert(1, kernel.get("hazards"))
     if any(kernel.get("copies") for kernel in kernels):
         headings.append("Units")
         for row, kernel in zip(rows, kernels):

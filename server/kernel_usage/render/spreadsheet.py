@@ -25,7 +25,8 @@ def to_spreadsheet(answer: Answer) -> str:
     for key, fixed in FIXED_COLUMNS.items():
         if key in answer:
             # An empty first row puts its columns first, also in a table without rows.
-            table = rows_table([dict.fromkeys(fixed, ""), *answer[key]])
+            rows = [{name: row[name] for name in row if name != "line"} for row in answer[key]]
+            table = rows_table([dict.fromkeys(fixed, ""), *rows])
             return to_csv(table.headings, table.rows[1:])
     table = rows_table(next((answer[key] for key in _OTHER_LISTS if answer.get(key)), [answer]))
     return to_csv(table.headings, table.rows)

@@ -9,6 +9,7 @@ from typing import Any
 
 from kernel_usage.building.options import Setup
 from kernel_usage.building.remote_project import RemoteProject, open_project
+from kernel_usage.building.revisions import checkout_state
 from kernel_usage.machines.machine import Machine
 from kernel_usage.machines.place import probed_arch
 from kernel_usage.machines.worker_client import Worker
@@ -69,6 +70,7 @@ class Job:
     def perform_baseline(self, run: Run, work: Work) -> None:
         """Does a second run as a part of this one, and waits for it."""
         self.stop_if_cancelled()
+        run.arguments.choices = self.run.arguments.choices
         self._baseline = Job(run)
         self.run.arguments.baseline = run.id
         self._baseline._perform(work)
@@ -119,6 +121,7 @@ class Job:
         """Opens the working tree in a new worker, or with `commit` that revision."""
         run = self.run
         run.place, run.container = setup.place.description, setup.place.machine.container
+        run.revision, run.dirty = (commit, False) if commit else checkout_state(setup.checkout.root)
         with self.worker(setup.place.machine) as worker:
             found = setup.arch or probed_arch(worker)
             run.arch = found.arch

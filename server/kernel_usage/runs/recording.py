@@ -40,7 +40,7 @@ class Recorder:
                 self._add_seconds("configure", seconds)
                 self._add_seconds("index", index_seconds)
             case protocol.TestsTurnedOff():
-                self.tests_were_turned_off = True
+                self.tests_were_turned_off = run.tests_off = True
             case protocol.BuildStarted(total, is_subset, log):
                 run.subset, run.log, run.own_kernels = is_subset, log, 0
                 progress.phase, progress.detail = "compiling", None

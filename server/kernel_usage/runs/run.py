@@ -3,6 +3,7 @@
 import heapq
 import json
 import secrets
+import shlex
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +15,7 @@ from kernel_usage.files import read_json, write_json
 from kernel_usage.model.declarations import Declarations
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.failures import FailureKind
-from kernel_usage.model.kernel import Evidence, Kernel
+from kernel_usage.model.kernel import Evidence, Kernel, Origin, date_text
 from kernel_usage.state.folders import state_folder
 
 FORMAT = 1
@@ -48,6 +49,7 @@ class RunArguments(_Stored):
     view: dict[str, Any] = Field(default_factory=dict)  # the fields of View
     extra_flags: list[str] = Field(default_factory=list)
     unit_timeout: int | None = None
+    choices: list[str] = Field(default_factory=list)  # of units and mode, as on the command line
     commit: str | None = None  # if the run is a baseline
     baseline: str | None = None  # the run that this one is compared with
 
@@ -71,6 +73,10 @@ class Run(_Stored):
     container: str | None = None
     compiler: str | None = None
     arch: str | None = None
+    revision: str | None = None
+    dirty: bool | None = None
+    tests_off: bool = False  # the project had to be configured with BUILD_TESTING=OFF
+    read_origin: Origin | None = None  # if it compiled nothing, that of the source which it read
     log: str | None = None
     subset: bool = False
     reused: int = 0
@@ -129,7 +135,23 @@ class Run(_Stored):
             gaps.append(f"{path} has lost kernels. Build again: compiled units are kept.")
         found = Evidence(kernels, gaps, list(self.notes), self.target, self.subset, self.compiler)
         found.declarations = Declarations.from_data(read_json(self.folder / "declarations.json"))
+        found.origin = self.origin()
         return found
+
+    def origin(self) -> Origin:
+        """What it built, how and when."""
+        revision = self.revision or self.arguments.commit
+        date = date_text(self.started)
+        return self.read_origin or Origin(revision, self.dirty, self._options(), date)
+
+    def _options(self) -> list[str] | None:
+        given = self.arguments
+        if given.setup is None:
+            return None
+        cmake = [*(given.setup.get("cmake_options") or []), *["BUILD_TESTING=OFF"] * self.tests_off]
+        flags = [shlex.join(["--extra-flags", shlex.join(given.extra_flags)])]
+        defined = [shlex.join(["-D", option]) for option in dict.fromkeys(cmake)]
+        return [*defined, *(flags if given.extra_flags else []), *given.choices]
 
     def _why_unfinished(self) -> str | None:
         if self.status == "succeeded":

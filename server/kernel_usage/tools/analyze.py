@@ -9,9 +9,10 @@ from kernel_usage.runs.caller import Caller
 from kernel_usage.runs.jobs import Job
 from kernel_usage.runs.waiting import run_job
 from kernel_usage.tools.shared import arguments as arg
-from kernel_usage.tools.shared.build_answer import BuildAnswer, analysis_answer
+from kernel_usage.tools.shared.build_answer import BuildAnswer, analysis_answer, save_analysis
 from kernel_usage.tools.shared.builds import BuildRequest, Mode, build_baseline, build_target
 from kernel_usage.tools.shared.declaring import Group, tool
+from kernel_usage.tools.shared.saving import checked_paths
 
 
 @tool(
@@ -30,6 +31,7 @@ def analyze(
     view: arg.View,
     against: Annotated[str | None, "Git revision to compare with, such as HEAD"] = None,
     mode: Mode = "device",
+    save: arg.Save = None,
     wait_seconds: arg.WaitSeconds = arg.WAIT_SECONDS,
 ) -> BuildAnswer:
     """Start here: compile a CK target and report its kernels' registers, spills, scratch, LDS and
@@ -37,13 +39,15 @@ def analyze(
     edits the checkout, while CMake runs."""
     request = BuildRequest.checked(target, options, compiling, mode)
     commit = None if against is None else resolve_revision(request.setup.checkout.root, against)
+    paths = checked_paths(save)
     run = request.new_run("analyze")
     run.arguments.view = asdict(view)
+    run.arguments.choices = compiling.choices(mode)
 
     def work(job: Job) -> dict[str, Any]:
         report_files = build_target(job, request, with_reports=True)
         if commit:
             build_baseline(job, request, commit)
-        return report_files
+        return report_files | save_analysis(caller, job, paths)
 
     return analysis_answer(caller, run_job(caller, run, work, wait_seconds))

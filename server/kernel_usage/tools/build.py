@@ -30,4 +30,6 @@ def build(
     inject_flag."""
     request = BuildRequest.checked(target, options, compiling, mode)
     work = partial(build_target, request=request)
-    return build_answer(caller, run_job(caller, request.new_run("build"), work, wait_seconds))
+    run = request.new_run("build")
+    run.arguments.choices = compiling.choices(mode)
+    return build_answer(caller, run_job(caller, run, work, wait_seconds))

@@ -12,17 +12,23 @@ from kernel_usage.analysis.budget import (
     first_budget,
     parse_budget,
 )
+from kernel_usage.analysis.budget_file import LIMITS, MAX_BUDGET_CHARACTERS, check_size
+from kernel_usage.analysis.budget_lines import BudgetLines
+from kernel_usage.analysis.budget_update import update_budget
 from kernel_usage.analysis.comparison import Verdict
 from kernel_usage.analysis.overview import plural
+from kernel_usage.files import write_atomically
 from kernel_usage.model.errors import UsageError
-from kernel_usage.model.kernel import Evidence
+from kernel_usage.model.kernel import HAZARD_FIGURES, Evidence
 from kernel_usage.parse.text import text_pieces
+from kernel_usage.render.provenance import provenance_of
 from kernel_usage.runs.caller import Caller
 from kernel_usage.state.folders import host_path
 from kernel_usage.tools.shared import arguments as arg
-from kernel_usage.tools.shared.answers import Answer, Model, Paged
+from kernel_usage.tools.shared.answers import Answer, Model, Omittable, Paged, Provenance, Shareable
 from kernel_usage.tools.shared.declaring import Group, tool
 from kernel_usage.tools.shared.paging import limited_warnings, page
+from kernel_usage.tools.shared.saving import answer_and_save, checked_paths
 from kernel_usage.tools.shared.sources import load_source
 
 
@@ -34,13 +40,16 @@ class Violation(Model):
     limit: int | bool
     value: int | bool
     rule: str
+    line: Omittable[int] = None  # of the limit, in the budget file
 
 
-class BudgetAnswer(Paged, Answer):
+class BudgetAnswer(Shareable, Paged, Answer):
     """The verdict is `regression` if there is any violation."""
 
     verdict: Verdict
     violations: list[Violation]
+    budget: Omittable[str] = None
+    updated: Omittable[dict[str, int]] = None
 
 
 @tool("Check kernels against a budget file, for CI", Group.CHECKS, rank=1, gives_verdict=True)
@@ -49,13 +58,18 @@ def check_budget(
     source: arg.Source,
     budget: Annotated[str, "Path of the TOML file of limits"],
     write: Annotated[bool, "First create that file from today's figures"] = False,
+    update: Annotated[bool, "First tighten that file to today's figures"] = False,
     partial: Annotated[bool, "A sample or selection of units is meant"] = False,
     arch: arg.SourceArch = None,
     limit: arg.Limit = None,
     offset: arg.Offset = 0,
     container: arg.SourceContainer = None,
+    save: arg.Save = None,
 ) -> BudgetAnswer:
-    """A gate for CI: check kernels against limits on spills, scratch, occupancy, LDS and VGPRs."""
+    """A gate for CI: hold each kernel to limits on hazards, spills, scratch, occupancy and LDS."""
+    if write and update:
+        raise UsageError("Give `write` for a new budget, or `update` for one that exists.")
+    paths = checked_paths(save)
     reading = arg.SourceOptions(arch=arch, container=container)
     evidence = load_source(caller, source, reading).evidence
     doubts = coverage_doubts(evidence, partial)
@@ -64,29 +78,71 @@ def check_budget(
         _write_first_budget(path, evidence, doubts)
     if not path.exists():
         raise UsageError(f"There is no budget {path}. `write` makes a first one.")
+    is_subset = partial and evidence.subset
+    updated = _update(path, evidence, doubts, is_subset) if update else None
     with path.open("rb") as stream:
-        limits = parse_budget(budget_text(text_pieces(stream), budget), budget)
-    result = audit(limits, evidence.kernels, partial=partial and evidence.subset)
+        text = budget_text(text_pieces(stream), budget)
+    result = audit(parse_budget(text, budget), evidence.kernels, is_subset)
     doubts = [*doubts, *result.doubts]
     verdict: Verdict = "regression" if result.breaches else "inconclusive" if doubts else "ok"
     summary = _summary(verdict, result, evidence)
-    shown = page(caller, result.breaches, _violation, limit, offset)
-    return BudgetAnswer(
-        summary=f"Wrote {path}. {summary}" if write else summary,
-        warnings=limited_warnings(caller, doubts + evidence.notes + result.notes),
-        verdict=verdict,
-        violations=shown.rows,
-        left_out=shown.left_out,
-        more=shown.more(caller),
-    )
+    if write or updated:
+        summary = f"{_what_was_written(path, updated)} {summary}"
+    lines = BudgetLines(text if result.breaches else "")
+    breaches = sorted(result.breaches, key=lambda breach: LIMITS[breach.key] not in HAZARD_FIGURES)
+
+    def answer_for(reader: Caller, view: arg.View) -> BudgetAnswer:
+        shown = page(reader, breaches, lambda one: _violation(one, lines), view.limit, view.offset)
+        return BudgetAnswer(
+            summary=summary,
+            warnings=limited_warnings(reader, doubts + evidence.notes + result.notes),
+            verdict=verdict,
+            violations=shown.rows,
+            budget=budget,
+            updated=updated,
+            left_out=shown.left_out,
+            more=shown.more(reader),
+            provenance=Provenance(**provenance_of(evidence)),
+        )
+
+    return answer_and_save(caller, paths, arg.View(limit=limit, offset=offset), answer_for)
 
 
 def _write_first_budget(path: Path, evidence: Evidence, doubts: list[str]) -> None:
     if doubts:
         raise UsageError(f"No budget was written. {doubts[0]}")
     if path.exists():
-        raise UsageError(f"No budget was written. {path} exists. Remove it, or give another path.")
+        raise UsageError(f"No budget was written. {path} exists. `update` tightens it.")
     path.write_text(first_budget(evidence.kernels), encoding="utf-8")
+
+
+def _update(path: Path, evidence: Evidence, doubts: list[str], is_subset: bool) -> dict[str, int]:
+    if doubts:
+        raise UsageError(f"The budget was not updated. {doubts[0]}")
+    try:
+        # Read as it is, so that its line ends stay.
+        with path.open(encoding="utf-8", newline="") as file:
+            text = file.read(MAX_BUDGET_CHARACTERS + 1)
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} cannot be updated. Save it as UTF-8 text first.") from None
+    update = update_budget(text, str(path), evidence.kernels, is_subset)
+    if update.text != text:
+        check_size(update.text, "A budget with an entry for each of these kernels")
+        mode = path.stat().st_mode
+        write_atomically(path.resolve(), update.text.encode())
+        path.chmod(mode)
+    return update.counts
+
+
+def _what_was_written(path: Path, updated: dict[str, int] | None) -> str:
+    if updated is None:
+        return f"Wrote {path}."
+    changes = [
+        f"{plural(count, 'limit' if how == 'tightened' else 'kernel')} {how}"
+        for how, count in updated.items()
+        if count
+    ]
+    return f"Updated {path}: {', '.join(changes)}." if changes else f"{path} is as tight as can be."
 
 
 def _summary(verdict: Verdict, result: Audit, evidence: Evidence) -> str:
@@ -94,14 +150,18 @@ def _summary(verdict: Verdict, result: Audit, evidence: Evidence) -> str:
     summary = f"{verdict.capitalize()}: {over:,} of {plural(result.checked, 'kernel')} over budget"
     if result.excepted:
         summary += f", {result.excepted:,} with an exception"
-    return summary + (", in a selection of the target's units." if evidence.subset else ".")
+    summary += ", in a selection of the target's units." if evidence.subset else "."
+    if result.idle_exceptions and not evidence.subset:
+        summary += f" No kernel matches {plural(len(result.idle_exceptions), 'exception')}."
+    return summary
 
 
-def _violation(breach: Breach) -> Violation:
+def _violation(breach: Breach, lines: BudgetLines) -> Violation:
     return Violation(
         label=breach.kernel.label,
         key=breach.key,
         limit=breach.limit,
         value=breach.value,
         rule=breach.entry.title,
+        line=lines.line_of(breach.entry.id, breach.key),
     )

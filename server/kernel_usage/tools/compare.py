@@ -8,6 +8,7 @@ from kernel_usage.tools.shared import arguments as arg
 from kernel_usage.tools.shared.comparisons import ComparisonAnswer, make_comparison
 from kernel_usage.tools.shared.declaring import Group, tool
 from kernel_usage.tools.shared.paging import Call
+from kernel_usage.tools.shared.saving import answer_and_save, checked_paths
 from kernel_usage.tools.shared.sources import load_source
 
 
@@ -16,7 +17,6 @@ from kernel_usage.tools.shared.sources import load_source
     Group.USUAL,
     rank=5,
     positional=2,
-    is_read_only=True,
     gives_verdict=True,
 )
 def compare(
@@ -25,9 +25,16 @@ def compare(
     after: Annotated[str, "The later source"],
     view: arg.View,
     reading: arg.SourceOptions,
+    save: arg.Save = None,
 ) -> ComparisonAnswer:
     """Did a change, flag or compiler make any kernel worse? Compares two existing sources, and
     says if the instructions are identical. For a git revision, use analyze with `against`."""
+    paths = checked_paths(save)
     earlier, later = load_source(caller, before, reading), load_source(caller, after, reading)
     sources = Call("compare", {"before": before, "after": after}, asdict(reading))
-    return make_comparison(caller, earlier, later, view, sources)
+    return answer_and_save(
+        caller,
+        paths,
+        view,
+        lambda reader, shown: make_comparison(reader, earlier, later, shown, sources),
+    )

@@ -76,6 +76,8 @@ def _store(evidence: Evidence) -> Run:
         target=evidence.target,
         status="succeeded",
         subset=evidence.subset,
+        compiler=evidence.compiler,
+        read_origin=evidence.origin,
         gaps=evidence.gaps,
         notes=evidence.notes,
     )

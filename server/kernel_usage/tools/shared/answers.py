@@ -39,6 +39,25 @@ class Answer(Model):
     warnings: list[str]
 
 
+class Provenance(Model):
+    """What the kernels were built from, how and when. Null is unknown."""
+
+    target: str | None
+    arch: str | None
+    compiler: str | None
+    revision: str | None
+    dirty: bool | None
+    options: list[str] | None
+    date: str | None
+
+
+class Shareable(Model):
+    """For an answer that people send on: what it is about, and the files that `save` wrote."""
+
+    provenance: Omittable[Provenance] = None
+    saved: Omittable[list[str]] = None
+
+
 class Paged(Model):
     """For an answer with a list: how many rows it leaves out, and the call that gets the next."""
 

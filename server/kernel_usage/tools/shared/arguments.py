@@ -1,5 +1,6 @@
 """Arguments that several tools share. Their texts are the help of both faces."""
 
+import shlex
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -23,6 +24,8 @@ Source = Annotated[str, "Run id, or path of a log, binary, assembly, IR, saved r
 SourceArch = Annotated[str | None, "GPU, such as gfx942"]
 SourceContainer = Annotated[str | None, "Container that holds the path"]
 
+Save = Annotated[list[str] | None, "Files for the whole answer: .html, .md, .csv or .json"]
+
 Limit = Annotated[int | None, "Rows; default 15", AtLeast(0)]
 Offset = Annotated[int, "Rows to skip", AtLeast(0)]
 
@@ -42,6 +45,13 @@ class CompileOptions:
         """The part that the worker needs for each compile."""
         flags = check_extra_flags(self.extra_flags or [])
         return CompileSettings(self.jobs, flags, self.unit_timeout)
+
+    def choices(self, mode: str) -> list[str]:
+        """Those that decide which kernels a build gives, as on the command line."""
+        chosen = [["--only", pattern] for pattern in self.only or []]
+        chosen += [["--sample", str(self.sample)]] if self.sample else []
+        chosen += [["--mode", mode]] if mode != "device" else []
+        return [shlex.join(words) for words in chosen]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,20 +1,25 @@
 """The answer of a build or an analysis, at whatever point its run is."""
 
 import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
 
 from kernel_usage.analysis.comparison import Verdict
 from kernel_usage.analysis.overview import caveats, count_troubles, headline
-from kernel_usage.model.errors import UsageError
+from kernel_usage.model.errors import UsageError, explain_os_error
+from kernel_usage.render.provenance import provenance_of
 from kernel_usage.runs.caller import Caller
-from kernel_usage.runs.jobs import current_run
+from kernel_usage.runs.jobs import Job, current_run
 from kernel_usage.runs.run import Run
-from kernel_usage.tools.shared.answers import Model, Omittable, RunAnswer
+from kernel_usage.tools.shared.answers import Model, Omittable, Provenance, RunAnswer
 from kernel_usage.tools.shared.arguments import View
 from kernel_usage.tools.shared.comparisons import ComparisonAnswer, make_comparison
 from kernel_usage.tools.shared.paging import Call, limited_warnings
 from kernel_usage.tools.shared.report_files import ReportFiles
 from kernel_usage.tools.shared.reports import Report, make_report
 from kernel_usage.tools.shared.run_answers import run_answer
+from kernel_usage.tools.shared.saving import save_answer
 from kernel_usage.tools.shared.sources import load_run_kernels
 
 
@@ -35,6 +40,7 @@ class BuildAnswer(ReportFiles, Report, RunAnswer):
     verdict: Omittable[Verdict] = None
     baseline_run_id: Omittable[str] = None
     comparison: Omittable[ComparisonAnswer] = None
+    save_error: Omittable[str] = None
 
 
 def build_answer(caller: Caller, run: Run) -> BuildAnswer:
@@ -46,6 +52,7 @@ def build_answer(caller: Caller, run: Run) -> BuildAnswer:
         answer.warnings = limited_warnings(caller, caveats(evidence))
         answer.complete = bool(evidence.kernels) and not evidence.gaps
         answer.counts = count_troubles(evidence)
+        answer.provenance = Provenance(**provenance_of(evidence))
     return answer
 
 
@@ -64,6 +71,30 @@ def analysis_answer(caller: Caller, run: Run) -> BuildAnswer:
     except UsageError as error:
         raise UsageError(f"{error} The build is kept: use report on {run.id}.") from None
     return BuildAnswer(**{**answer.given_fields(), **report.given_fields()})
+
+
+def save_analysis(caller: Caller, job: Job, paths: list[Path]) -> dict[str, Any]:
+    """The last step of the job, so that the files are written even if nobody waits for it.
+
+    Returns the fields that it adds to the run's answer.
+    """
+    if not paths:
+        return {}
+    job.stop_if_cancelled()
+    run = job.copy_of_run()
+    run.status = "failed" if run.errors else "succeeded"
+    view = View(**run.arguments.view)
+
+    def whole_answer(reader: Caller, whole_view: View) -> BuildAnswer:
+        run.arguments.view = asdict(whole_view)
+        return analysis_answer(reader, run)
+
+    try:
+        return {"saved": save_answer(caller, paths, view, whole_answer)}
+    except (UsageError, OSError) as error:
+        # The build itself is sound, so its kernels must not count as incomplete.
+        cause = explain_os_error(error) if isinstance(error, OSError) else error
+        return {"save_error": f"The answer could not be saved. {cause}"}
 
 
 def _common_answer(caller: Caller, run: Run, slowest_shown: int) -> BuildAnswer:
@@ -96,4 +127,4 @@ def _add_comparison(
     answer.complete = bool(after.evidence.kernels) and not after.evidence.gaps
     answer.counts = count_troubles(after.evidence)
     answer.verdict, answer.comparison = comparison.verdict, comparison
-    answer.baseline_run_id = baseline.id
+    answer.baseline_run_id, answer.provenance = baseline.id, comparison.provenance

@@ -8,8 +8,9 @@ from kernel_usage.analysis.comparison import Change, Status, Verdict, compare
 from kernel_usage.analysis.focus import changes_in_focus
 from kernel_usage.analysis.overview import plural
 from kernel_usage.analysis.parameters import changed_parameters
+from kernel_usage.render.provenance import provenance_of
 from kernel_usage.runs.caller import Caller
-from kernel_usage.tools.shared.answers import Answer, Model, Omittable, Paged
+from kernel_usage.tools.shared.answers import Answer, Model, Omittable, Paged, Provenance, Shareable
 from kernel_usage.tools.shared.arguments import View
 from kernel_usage.tools.shared.narrowing import Narrowing
 from kernel_usage.tools.shared.paging import Call, limited_warnings, page
@@ -34,13 +35,14 @@ class ChangeRow(Model):
     note: Omittable[str] = None
 
 
-class ComparisonAnswer(Paged, Answer):
+class ComparisonAnswer(Shareable, Paged, Answer):
     """The verdict and the counts cover all kernels, and `changes` lists those that differ."""
 
     verdict: Verdict
     counts: dict[str, int]
     code: Omittable[dict[str, int]] = None
     changes: list[ChangeRow]
+    provenance_before: Omittable[Provenance] = None
 
 
 def make_comparison(
@@ -67,6 +69,8 @@ def make_comparison(
         counts=counts,
         code={"identical": sum(same_code), "compared": len(same_code)} if same_code else None,
         changes=shown.rows,
+        provenance=Provenance(**provenance_of(after.evidence)),
+        provenance_before=Provenance(**provenance_of(before.evidence)),
         left_out=shown.left_out,
         more=shown.more(caller, replace(sources, options={**sources.options, **asdict(view)})),
     )

@@ -5,11 +5,11 @@ from typing import Any, cast
 from typing_extensions import TypedDict
 
 from kernel_usage.analysis.amd_occupancy import explain_kernel
-from kernel_usage.analysis.findings import Severity, find
+from kernel_usage.analysis.findings import HAZARD_KINDS, Severity, find, hazard_examples
 from kernel_usage.analysis.instance_rows import instance_rows
 from kernel_usage.analysis.names import demangle
 from kernel_usage.model.kernel import FIGURES, Kernel
-from kernel_usage.tools.shared.answers import Model
+from kernel_usage.tools.shared.answers import Model, Omittable
 
 
 class KernelRow(TypedDict, total=False):
@@ -29,6 +29,8 @@ class KernelRow(TypedDict, total=False):
     vgpr_spill: int | None
     lds_size: int | None
     dynamic_stack: bool | None
+    hazards: int | None
+    certain_hazards: int
     registers: int | None
     spill_stores: int | None
     spill_loads: int | None
@@ -57,6 +59,21 @@ class KernelRow(TypedDict, total=False):
     code: dict[str, Any]
 
 
+class HazardRow(Model):
+    """A load, and an instruction that uses its registers too early. Places count instructions."""
+
+    registers: str
+    action: str
+    certain: bool
+    doubt: Omittable[str] = None
+    load: str
+    load_at: int
+    use: str
+    use_at: int
+    missing_wait: str
+    callee: Omittable[str] = None
+
+
 class Finding(Model):
     """Something that an expert would point out, and the kernel that shows it most."""
 
@@ -67,6 +84,7 @@ class Finding(Model):
     worst: str
     evidence: str
     advice: str
+    examples: Omittable[list[HazardRow]] = None
 
 
 _ALWAYS = {v: ("label", *figures, "unit", "source", "arch") for v, figures in FIGURES.items()}
@@ -87,6 +105,9 @@ def kernel_row(kernel: Kernel, in_full: bool) -> KernelRow:
     row: dict[str, Any] = {name: fields[name] for name in _ALWAYS[kernel.vendor]}
     if kernel.vendor == "amd":
         row.update(_occupancy_fields(kernel))
+    row["hazards"] = kernel.hazards
+    if kernel.hazards or (in_full and kernel.certain_hazards is not None):
+        row["certain_hazards"] = kernel.certain_hazards
     row.update((name, fields[name]) for name in _WHERE_SET if fields[name])
     if kernel.attributes is not None:
         row["attributes"] = kernel.attributes if in_full else _hints(kernel.attributes)
@@ -113,9 +134,14 @@ def finding_rows(kernels: list[Kernel]) -> list[Finding]:
             worst=found.worst.label,
             evidence=found.rule.evidence(found.worst) or "",
             advice=found.rule.advice,
+            examples=_hazard_rows(found.worst) if found.rule.kind in HAZARD_KINDS else None,
         )
         for found in find(kernels)
     ]
+
+
+def _hazard_rows(kernel: Kernel) -> list[HazardRow]:
+    return [HazardRow.model_validate(one, extra="ignore") for one in hazard_examples(kernel)]
 
 
 def _occupancy_fields(kernel: Kernel) -> dict[str, Any]:

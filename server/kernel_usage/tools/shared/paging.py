@@ -11,7 +11,7 @@ from kernel_usage.tools.shared.answers import Model
 
 DEFAULT_ROWS = 15
 MOST_WARNINGS = 8
-_DEFAULT_CHARACTERS = 7_600  # with the rest of an answer, under 4,000 tokens
+_DEFAULT_CHARACTERS = 7_800  # with the rest of an answer, under 4,000 tokens
 _MOST_CHARACTERS = 55_000  # clients cut an answer at 25,000 tokens
 
 Item = TypeVar("Item")

@@ -10,8 +10,9 @@ from kernel_usage.analysis.focus import FocusName, find_focus
 from kernel_usage.analysis.traits import shared_traits
 from kernel_usage.model.kernel import Evidence, Kernel
 from kernel_usage.readers.saved_report import REPORT_FORMAT
+from kernel_usage.render.provenance import provenance_of
 from kernel_usage.runs.caller import Caller
-from kernel_usage.tools.shared.answers import Answer, Model, Omittable, Paged
+from kernel_usage.tools.shared.answers import Answer, Model, Omittable, Paged, Provenance, Shareable
 from kernel_usage.tools.shared.arguments import View
 from kernel_usage.tools.shared.kernel_rows import Finding, KernelRow, finding_rows, kernel_row
 from kernel_usage.tools.shared.narrowing import Narrowing
@@ -39,7 +40,7 @@ class SharedTraits(Model):
     others: int
 
 
-class Report(Paged, Answer):
+class Report(Shareable, Paged, Answer):
     """Saved as JSON, it is also a source."""
 
     format: Omittable[int] = None
@@ -83,6 +84,7 @@ def make_report(caller: Caller, evidence: Evidence, view: View, source: Call) ->
         sort=view.sort or None,
         meeting=None if narrowing.outcome is None else len(evidence.kernels),
         undecided=narrowing.undecided,
+        provenance=Provenance(**provenance_of(evidence)),
     )
     if focus and evidence.kernels:
         listed = _add_focus(report, evidence, focus)

@@ -6,7 +6,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kernel_usage.analysis.preparing import labelled
@@ -15,7 +15,7 @@ from kernel_usage.machines.place import machine_for
 from kernel_usage.machines.worker_client import Worker
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.gpus import check_arch
-from kernel_usage.model.kernel import Evidence
+from kernel_usage.model.kernel import Evidence, date_text
 from kernel_usage.model.protocol import ListFiles
 from kernel_usage.parse.text import MAX_UNPACKED_BYTES, read_text, text_pieces
 from kernel_usage.readers.by_content import read_file
@@ -112,6 +112,8 @@ def _read(caller: Caller, source: str, options: ReadOptions) -> Evidence:
             _keep_listings_under(path, evidence)
         else:
             evidence.declarations = declarations_of_file(path, evidence.kernels)
+            if evidence.origin.date is None and path.is_file():
+                evidence.origin = replace(evidence.origin, date=date_text(path.stat().st_mtime))
         return evidence
 
 
