@@ -15,6 +15,7 @@ class RemoteProject:
     worker: Worker
     setup: Setup
     arch: str
+    root: str  # the folder with its sources, as the worker sees it
     is_baseline: bool  # a copy of our own, which may be edited freely
 
 
@@ -33,4 +34,5 @@ def open_project(worker: Worker, setup: Setup, arch: str, commit: str | None) ->
             working_tree=working_tree if commit else None,
         )
     )
-    return RemoteProject(worker=worker, setup=setup, arch=arch, is_baseline=commit is not None)
+    is_baseline = commit is not None
+    return RemoteProject(worker=worker, setup=setup, arch=arch, root=root, is_baseline=is_baseline)

@@ -43,11 +43,20 @@ _ADDS_TO_PC = "s_add_pc_i64"
 _LONG_BRANCH_LENGTH = 12  # the most instructions from reading the program counter to setting it
 
 
+class Marks(NamedTuple):
+    """What stands between the instructions. Each index is that of the instruction after it."""
+
+    labels: dict[str, list[int]]  # a label can be defined again if it is a number
+    lines: dict[int, str | None]  # where a new source line starts; None if the code has none
+    undefined: dict[int, str]  # LLVM's notes on registers whose content no longer matters
+
+
 class Function(NamedTuple):
     """A function's instructions, and the graph whose blocks index them."""
 
     instructions: list[Instruction]
     flow: ControlFlow
+    marks: Marks
 
 
 def read_function(
@@ -71,7 +80,7 @@ def read_function(
     # LLVM writes "name: ; @name" exactly when it also comments on spills.
     has_comments = "; @" in text.partition("\n")[0] or "Folded Spill" in text
     mark_spills(instructions, vgpr_spill, has_comments)
-    return Function(instructions, flow)
+    return Function(instructions, flow, reader.marks)
 
 
 class _Mnemonic(NamedTuple):
@@ -100,11 +109,12 @@ class _FunctionReader:
     def __init__(self, files: Mapping[str, str] | None) -> None:
         self.instructions: list[Instruction] = []
         self.clause_comments: dict[int, str] = {}
+        self.marks = Marks({}, {}, {})
         self._files = files
         self._renumber = LabelNumbers()
         self._source_line: str | None = None
         self._is_inline_assembly = False
-        self._labels: dict[str, list[int]] = {}  # a label can be defined again if it is a number
+        self._labels = self.marks.labels
         self._jump_indices: list[int] = []
         self._as_written: dict[int, str] = {}  # instructions whose labels were renumbered
 
@@ -117,6 +127,9 @@ class _FunctionReader:
             if not words:
                 if comment.startswith(";#ASM"):
                     self._is_inline_assembly = comment.startswith(";#ASMSTART")
+                elif comment.startswith(" implicit-def:"):
+                    index, notes = len(self.instructions), self.marks.undefined
+                    notes[index] = notes.get(index, "") + comment
             elif words[0][0] in ".#":
                 self._read_directive(words)
             elif len(words) == 1 or words[1] != "=":
@@ -129,9 +142,11 @@ class _FunctionReader:
             self.instructions.append(Instruction(_LOCAL_LABEL.sub(self._renumber, label), "label"))
 
     def _read_directive(self, words: list[str]) -> None:
-        # Line 0 marks code that the compiler made up. It stays with the line before it.
-        if words[0] == ".loc" and self._files and len(words) > 2 and words[2] != "0":
-            self._source_line = f"{self._files.get(words[1], '?')}:{words[2]}"
+        if words[0] == ".loc" and self._files and len(words) > 2:
+            # Line 0 marks code that the compiler made up. It stays with the line before it.
+            line = None if words[2] == "0" else f"{self._files.get(words[1], '?')}:{words[2]}"
+            self.marks.lines[len(self.instructions)] = line
+            self._source_line = line or self._source_line
 
     def _read_instruction(self, words: list[str], comment: str) -> None:
         kind, spill, shape, may_jump = _classify(words[0])

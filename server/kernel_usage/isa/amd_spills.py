@@ -7,7 +7,7 @@ access, so it counts as one only where the kernel's own spill figure leaves no o
 from __future__ import annotations
 
 import re
-from typing import Iterator
+from typing import Iterator, Sequence
 
 from kernel_usage.isa.instructions import UNDETERMINED, Instruction
 
@@ -67,6 +67,12 @@ def mark_spills(
             access.spill = UNDETERMINED
 
 
+def moved_descriptors(instructions: Sequence[Instruction]) -> list[str]:
+    """On targets without scratch instructions, a kernel may move the descriptor from s[0:3]."""
+    offsets = map(_ADDS_WAVE_OFFSET.fullmatch, (o.text for o in instructions[:_PROLOGUE_LENGTH]))
+    return [f" s[{added[1]}:{int(added[1]) + 3}]," for added in offsets if added]
+
+
 def _in_clauses(instructions: list[Instruction]) -> Iterator[Instruction]:
     """LLVM never comments on the members of a clause themselves."""
     for index, instruction in enumerate(instructions):
@@ -79,9 +85,7 @@ def _private_accesses(instructions: list[Instruction], has_spills: bool) -> list
     direct = [one for one in accesses if one.text.startswith("scratch_")]
     if direct or not has_spills:
         return direct or accesses
-    # On targets without scratch instructions, a kernel may move the descriptor from s[0:3].
-    offsets = map(_ADDS_WAVE_OFFSET.fullmatch, (o.text for o in instructions[:_PROLOGUE_LENGTH]))
-    descriptors = [f" s[{added[1]}:{int(added[1]) + 3}]," for added in offsets if added]
+    descriptors = moved_descriptors(instructions)
     return [
         one
         for one in instructions

@@ -76,6 +76,14 @@ class Replayed:
 
 
 @dataclass(frozen=True)
+class Disassembly:
+    """What llvm-objdump printed. `frames` has each instruction's lines, the innermost first."""
+
+    text: str
+    frames: list[list[str]] | None = None
+
+
+@dataclass(frozen=True)
 class StoredFolder:
     """A build tree or a baseline that the worker keeps."""
 
@@ -222,6 +230,18 @@ class BitcodeToText(Request[str]):
 
     bitcode: bytes
     compiler: str | None
+
+
+@dataclass(frozen=True)
+class Disassemble(Request[Optional[Disassembly]]):
+    """Disassembles a stretch of an AMD code object. Replies None without an llvm-objdump."""
+
+    code_object: bytes
+    section: str
+    start: int
+    stop: int
+    with_lines: bool
+    compiler: str | None  # the llvm-objdump beside it is tried first
 
 
 @dataclass(frozen=True)

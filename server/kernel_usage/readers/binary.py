@@ -1,6 +1,8 @@
 """Finds the GPU code in programs, libraries, objects, archives and offload bundles."""
 
+from collections.abc import Callable
 from enum import Enum
+from pathlib import Path
 
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import Evidence, Kernel
@@ -35,9 +37,7 @@ def read_binary(file: InputFile, options: ReadOptions) -> Evidence:
     """The kernels of all the code objects in the file, or else those of its NVIDIA code."""
     path = file.path
     search = _Search(options)
-    with path.open("rb") as stream:
-        unit = path.stem if path.suffix == ".o" else None
-        search.look_into(elf.Span(stream, 0, path.stat().st_size), unit)
+    search.look_into_file(path)
 
     wants_nvidia = (options.arch or "").startswith("sm_")
     if search.has_cuda and (wants_nvidia or not search.kernels):
@@ -53,16 +53,43 @@ def read_binary(file: InputFile, options: ReadOptions) -> Evidence:
     return evidence
 
 
+def code_object_of(kernel: Kernel, path: Path) -> elf.Elf | None:
+    """The AMD code object from which `read_binary` took this kernel, if it is in this file."""
+    found: list[bytes] = []
+
+    def keep(file: elf.Elf, kernels: list[Kernel]) -> None:
+        if not found and any(_is_same_kernel(one, kernel) for one in kernels):
+            found.append(file.content())
+
+    _Search(ReadOptions(kernel.arch), keep).look_into_file(path)
+    return elf.Elf(elf.Span.of(found[0])) if found else None
+
+
+def _is_same_kernel(one: Kernel, wanted: Kernel) -> bool:
+    """Several units may have a kernel of one name, each with other code."""
+    fields = ("kernel", "effective_vgprs", "total_sgprs", "scratch_size", "vgpr_spill")
+    return all(getattr(one, name) in (None, getattr(wanted, name)) for name in fields)
+
+
 class _Search:
     """Goes down through the containers of one file, and collects what it meets."""
 
-    def __init__(self, options: ReadOptions) -> None:
-        self._options = options
+    def __init__(
+        self,
+        options: ReadOptions,
+        on_code_object: Callable[[elf.Elf, list[Kernel]], None] = lambda file, kernels: None,
+    ) -> None:
+        self._options, self._on_code_object = options, on_code_object
         self.kernels: list[Kernel] = []
         self.other_archs: set[str] = set()
         self.obstacles: dict[_Obstacle, None] = {}  # a set that keeps its order
         self.has_cuda = False
         self.unlinked_cuda_units: set[str | None] = set()
+
+    def look_into_file(self, path: Path) -> None:
+        with path.open("rb") as stream:
+            unit = path.stem if path.suffix == ".o" else None
+            self.look_into(elf.Span(stream, 0, path.stat().st_size), unit)
 
     def look_into(
         self, span: elf.Span, unit: str | None, arch: str | None = None, nesting: int = 0
@@ -121,6 +148,7 @@ class _Search:
         for kernel in kernels:
             kernel.unit = unit
         self.kernels += kernels
+        self._on_code_object(file, kernels)
 
     def _is_wanted(self, arch: str | None) -> bool:
         if arch and not self._options.wants(arch):

@@ -22,6 +22,8 @@ _RELOCATABLE = 1
 _FILE_HEADER = "8xB7xHH20xQI8xHH"
 _SECTION_HEADER = struct.Struct("<II8xQQQI20x")
 _SYMBOL = struct.Struct("<IBxHQ8x")
+_SIZED_SYMBOL = struct.Struct("<IBxHQQ")
+_FUNCTION_SYMBOL = 2
 _SYMBOL_TABLE, _NOTE_SECTION, _DYNAMIC_SYMBOL_TABLE = 2, 7, 11
 _INDEX_IS_ELSEWHERE = 0xFFFF
 _RESERVED_INDICES = 0xFF00
@@ -80,6 +82,14 @@ class Section(NamedTuple):
     link: int  # for a symbol table, the index of the section with its names
 
 
+class Extent(NamedTuple):
+    """Where a function's code is: in which section, and from which address up to which."""
+
+    section: str
+    start: int
+    stop: int
+
+
 class Elf:
     """An ELF file's header and its table of sections."""
 
@@ -126,6 +136,28 @@ class Elf:
                     raise damaged()
                 starts[name.decode(errors="replace")] = content[offset : offset + size]
         return starts
+
+    def content(self) -> bytes:
+        """The whole file."""
+        return self._span.read()
+
+    def function_extent(self, symbol: str) -> Extent | None:
+        """None if the file defines no such function. One without a size ends at the next."""
+        functions = {}
+        for table in self.sections:
+            if table.kind in (_SYMBOL_TABLE, _DYNAMIC_SYMBOL_TABLE):
+                names = self._content(table.link)
+                entries = self._span.read(table.offset, table.size - table.size % _SYMBOL.size)
+                for offset, info, section, address, size in _SIZED_SYMBOL.iter_unpack(entries):
+                    if info & 0xF == _FUNCTION_SYMBOL and 0 < section < len(self.sections):
+                        name = names[offset : names.find(b"\0", offset)].decode(errors="replace")
+                        functions[name] = (self.sections[section], address, size)
+        if symbol not in functions:
+            return None
+        home, start, size = functions[symbol]
+        later = [at for section, at, _ in functions.values() if section is home and at > start]
+        stop = start + size if size else min(later, default=home.address + home.size)
+        return Extent(home.name, start, stop)
 
     def _content(self, index: int) -> bytes:
         if index not in self._contents:

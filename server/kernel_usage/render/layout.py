@@ -11,6 +11,7 @@ from kernel_usage.render.document import Document, Heading, Listing, Paragraph, 
 from kernel_usage.render.parameters import parameter_section
 from kernel_usage.render.provenance import provenance_lines
 from kernel_usage.render.report_files import kernel_table, occupancy_tables
+from kernel_usage.render.source_lines import SOURCE_LINE_SECTIONS, advice_section
 
 Answer = Mapping[str, Any]
 
@@ -231,14 +232,6 @@ def _one_kernel(answer: Answer) -> Document:
     return [*document, *map(Paragraph, answer["notes"])]
 
 
-def _spill_lines(answer: Answer) -> Document:
-    lines = [
-        f"{one['accesses']:4} ({one['in_loops']} in loops)  {one['line']}"
-        for one in answer["spill_lines"]
-    ]
-    return [Heading("Spill accesses by source line"), Listing("\n".join(lines))]
-
-
 def _changes(answer: Answer) -> Document:
     rows = [
         [change["status"], _renamed(change), difference(change)] for change in answer["changes"]
@@ -290,8 +283,9 @@ _SECTIONS: dict[str, Callable[[Answer], Document]] = {
     "counts": _counts,
     "kernel": _one_kernel,
     "parameters": lambda answer: parameter_section(answer["parameters"]),
-    "spill_lines": _spill_lines,
+    **SOURCE_LINE_SECTIONS,
     "findings": _findings,
+    "advice": advice_section,
     "shared_traits": _shared_traits,
     "waves": _occupancy,
     "kernels": _kernels,

@@ -1,36 +1,55 @@
-"""One kernel in depth."""
+"""One kernel in depth, or the lines of private memory that several kernels share."""
 
 from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any
 
 from kernel_usage.analysis.code_notes import code_notes
+from kernel_usage.analysis.kernel_code import FunctionCode
 from kernel_usage.analysis.names import demangle, name_tree
-from kernel_usage.analysis.overview import NO_KERNELS, caveats
+from kernel_usage.analysis.overview import NO_KERNELS, caveats, plural
 from kernel_usage.analysis.parameters import listed_parameters
-from kernel_usage.analysis.selection import select_one
-from kernel_usage.building.options import BuildOptions, check_setup
-from kernel_usage.model.compiling import CompileSettings
+from kernel_usage.analysis.private_memory import uses_private_memory
+from kernel_usage.analysis.selection import select, select_one
+from kernel_usage.isa.instructions import summarise
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import FIGURES, Kernel
-from kernel_usage.model.protocol import Activity, ChooseUnits, CompileVariants, Variant
 from kernel_usage.runs.caller import Caller
-from kernel_usage.runs.jobs import Job
+from kernel_usage.runs.jobs import Job, Work
 from kernel_usage.runs.run import Run
 from kernel_usage.runs.waiting import run_job
+from kernel_usage.tools.inspecting import line_tables
+from kernel_usage.tools.inspecting.earlier_build import EarlierBuild, earlier_build
+from kernel_usage.tools.inspecting.holder_changes import (
+    HolderChange,
+    describe_change,
+    holder_changes,
+    remember_holders,
+)
+from kernel_usage.tools.inspecting.kernel_sources import code_at_hand, code_with_lines
+from kernel_usage.tools.inspecting.line_rows import SpillLine
+from kernel_usage.tools.inspecting.pressure_rows import Holder, Pressure
+from kernel_usage.tools.inspecting.tracing import (
+    Trace,
+    kernels_to_survey,
+    trace_kernel,
+    trace_several,
+)
 from kernel_usage.tools.shared import arguments as arg
 from kernel_usage.tools.shared import listings
 from kernel_usage.tools.shared.answers import Omittable, RunAnswer
 from kernel_usage.tools.shared.declaring import AtLeast, Group, tool
 from kernel_usage.tools.shared.kernel_rows import Finding, KernelRow, finding_rows, kernel_row
-from kernel_usage.tools.shared.listings import Excerpt, SpillLine
+from kernel_usage.tools.shared.listings import Excerpt
 from kernel_usage.tools.shared.paging import limited_warnings
 from kernel_usage.tools.shared.run_answers import run_answer
-from kernel_usage.tools.shared.sources import load_source
+from kernel_usage.tools.shared.sources import Loaded, load_source
+
+_NO_ASSEMBLY = "This source has no assembly, so no instruction mix. analyze has."
 
 
 class Inspection(RunAnswer):
-    """It has a `run_id` only if it had to compile, for `source_lines`."""
+    """It has a `run_id` only if it had to compile. For several kernels it has no `kernel`."""
 
     kernel: Omittable[KernelRow] = None
     name_tree: Omittable[str] = None
@@ -42,47 +61,172 @@ class Inspection(RunAnswer):
     code_bytes: int | None = None
     spills: Omittable[dict[str, int]] = None
     spills_in_loops: Omittable[dict[str, int]] = None
+    pressure: Omittable[Pressure] = None
+    holder_changes: Omittable[list[HolderChange]] = None
     spill_lines: Omittable[list[SpillLine]] = None
+    scratch_lines: Omittable[list[SpillLine]] = None
+    advice: Omittable[list[str]] = None
+    surveyed: Omittable[list[str]] = None
     excerpt: Omittable[str] = None
 
 
-@tool("Show one kernel's arguments, instructions and spills", Group.USUAL, rank=4)
+@tool("Show one kernel's arguments, instructions, live registers and spills", Group.USUAL, rank=4)
 def inspect_kernel(
     caller: Caller,
     source: arg.Source,
     match: Annotated[str | None, "The kernel's label, or a unique piece of it"] = None,
     excerpt: Annotated[Excerpt | None, "Add 80 instructions from there"] = None,
     offset: Annotated[int, "Instructions to skip in the excerpt", AtLeast(0)] = 0,
-    source_lines: Annotated[bool, "Find the spills' source lines; recompiles the unit"] = False,
+    source_lines: Annotated[bool, "Lines of registers, spills and scratch; recompiles"] = False,
+    against: Annotated[str | None, "Git revision or run id: which lines grew"] = None,
     *,
     reading: arg.SourceOptions,
     wait_seconds: arg.WaitSeconds = arg.WAIT_SECONDS,
 ) -> Inspection:
-    """Why is this one kernel as it is? Gives its template arguments, limiter, instruction mix,
-    and whether its spills lie in loops."""
+    """Why is this one kernel as it is? Gives its template arguments, limiter, instruction mix and
+    live registers. With `source_lines` and several kernels, the lines of their scratch."""
     loaded = load_source(caller, source, reading)
-    if not loaded.evidence.kernels:
+    kernels = loaded.evidence.kernels
+    if not kernels:
         raise UsageError(" ".join(loaded.evidence.gaps) or NO_KERNELS)
-    kernel, origin = select_one(loaded.evidence.kernels, match), loaded.run
-    answer = _describe(kernel, caller.lists_everything)
-    answer.warnings = limited_warnings(caller, caveats(replace(loaded.evidence, kernels=[kernel])))
-    container = origin.container if origin else None
-    if excerpt:
-        instructions = listings.kept_instructions(kernel, container)
-        answer.excerpt = listings.excerpt_of(instructions, excerpt, offset)
-    if not source_lines:
-        return answer
-    if origin and origin.arguments.setup and kernel.unit:
-        work = partial(_add_source_lines, origin=origin, kernel=kernel, answer=answer)
-        run = run_job(caller, Run(tool="inspect_kernel", target=origin.target), work, wait_seconds)
-        return run_answer(caller, run, Inspection)
-    instructions = listings.kept_instructions(kernel, container)
-    if not any(instruction.line for instruction in instructions):
-        raise UsageError(
-            "`source_lines` needs the run_id of a build, or assembly with line tables."
-        )
-    answer.spill_lines = listings.spill_lines_of(instructions)
-    return answer
+    call = _Call(caller, source, loaded, reading, wait_seconds)
+    if source_lines and against is None and excerpt is None:
+        exact = [kernel for kernel in kernels if match in (kernel.label, kernel.kernel)]
+        matching = exact or (select(kernels, match) if match else kernels)
+        if len(matching) > 1:
+            return call.survey(matching)
+    return call.inspect(select_one(kernels, match), excerpt, offset, source_lines, against)
+
+
+class _Call:
+    """One call of the tool, on a source that has been read."""
+
+    def __init__(
+        self, caller: Caller, source: str, loaded: Loaded, reading: arg.SourceOptions, wait: float
+    ) -> None:
+        self._caller, self._loaded, self._reading, self._wait = caller, loaded, reading, wait
+        self._where = (source, loaded, reading)
+
+    def inspect(
+        self,
+        kernel: Kernel,
+        excerpt: Excerpt | None,
+        offset: int,
+        source_lines: bool,
+        against: str | None,
+    ) -> Inspection:
+        origin = self._loaded.run
+        wants_lines = source_lines or against is not None
+        must_compile = wants_lines and line_tables.can_recompile(origin, kernel)
+        functions: list[FunctionCode] = []
+        sources = obstacle = None
+        if wants_lines and not must_compile:
+            functions, sources = code_with_lines(kernel, *self._where)
+        elif excerpt or not must_compile:
+            try:
+                functions, _ = code_at_hand(kernel, *self._where)
+            except UsageError as error:
+                if excerpt:
+                    raise
+                obstacle = str(error)
+        if functions and kernel.code is None:
+            kernel.code = summarise(functions[0].instructions)
+
+        answer = _describe(kernel, self._caller.lists_everything)
+        answer.warnings = self._caveats([kernel])
+        if obstacle and answer.notes is not None:
+            answer.notes = [note for note in answer.notes if note != _NO_ASSEMBLY] + [obstacle]
+        trace = trace_kernel(self._caller, kernel, functions, sources) if functions else Trace()
+        if excerpt:
+            answer.excerpt = self._excerpt(kernel, functions, trace, excerpt, offset)
+        earlier = None
+        if against is not None:
+            earlier = earlier_build(self._caller, against, self._loaded, kernel, self._reading)
+        if must_compile:
+            return self._in_a_run(partial(self._compile_and_trace, kernel, earlier, answer))
+        if earlier and earlier.holders is None:
+            return self._in_a_run(
+                lambda job: _with_trace(answer, trace, earlier.compile_holders(job)).as_data()
+            )
+        return _with_trace(answer, trace, earlier.holders if earlier else None)
+
+    def survey(self, kernels: list[Kernel]) -> Inspection:
+        origin = self._loaded.run
+        if kernels[0].vendor != "amd":
+            raise UsageError("`source_lines` is for AMD kernels. Leave it out, and give a `match`.")
+        affected = sum(map(uses_private_memory, kernels))
+        summary = f"{affected:,} of {plural(len(kernels), 'kernel')} spill or have scratch."
+        answer = Inspection(summary=summary, warnings=self._caveats(kernels))
+        # The kernels of a library that the target only links cannot be compiled again.
+        compilable = [kernel for kernel in kernels if line_tables.can_recompile(origin, kernel)]
+        chosen = kernels_to_survey(compilable) or kernels_to_survey(kernels)
+        answer.surveyed = [kernel.label for kernel in chosen]
+        if not chosen:
+            answer.summary += " So there are no lines to show, and nothing was compiled."
+            answer.notes = ["For the lines that hold a kernel's registers, give its label."]
+            return answer
+        if len(chosen) < affected:
+            answer.warnings.append(f"Only {len(chosen)} of those {affected:,} kernels were traced.")
+        if line_tables.can_recompile(origin, chosen[0]):
+            return self._in_a_run(partial(self._compile_and_survey, chosen, answer))
+        found = [code_with_lines(kernel, *self._where) for kernel in chosen]
+        surveyed = [(kernel, code) for kernel, (code, _) in zip(chosen, found, strict=True)]
+        return _with_trace(answer, trace_several(self._caller, surveyed, found[0][1]))
+
+    def _caveats(self, kernels: list[Kernel]) -> list[str]:
+        evidence = replace(self._loaded.evidence, kernels=kernels)
+        return limited_warnings(self._caller, caveats(evidence))
+
+    def _excerpt(
+        self,
+        kernel: Kernel,
+        functions: list[FunctionCode],
+        trace: Trace,
+        where: Excerpt,
+        offset: int,
+    ) -> str:
+        if not functions:
+            container = self._loaded.run.container if self._loaded.run else None
+            return listings.excerpt_of(listings.kept_instructions(kernel, container), where, offset)
+        if where == "peak" and trace.peak:
+            code, index = trace.peak
+            return listings.excerpt_of(code.instructions, where, offset, index)
+        return listings.excerpt_of(functions[0].instructions, where, offset)
+
+    def _in_a_run(self, work: Work) -> Inspection:
+        run = Run(tool="inspect_kernel", target=self._loaded.evidence.target)
+        return run_answer(self._caller, run_job(self._caller, run, work, self._wait), Inspection)
+
+    def _compile_and_trace(
+        self, kernel: Kernel, earlier: EarlierBuild | None, answer: Inspection, job: Job
+    ) -> dict[str, Any]:
+        origin = self._loaded.run
+        assert origin is not None
+        before = earlier.compile_holders(job) if earlier else None
+        with line_tables.recompiled(job, origin, [kernel]) as compiled:
+            again = compiled.counterpart(kernel)
+            trace = trace_kernel(self._caller, again, compiled.code_of(again), compiled.sources)
+        if moved := line_tables.moved_figures(kernel, again):
+            trace.warnings.append(f"Compiled again with line tables, it moved: {moved}.")
+        else:
+            trace.notes.append("Compiled again with line tables, its figures stayed the same.")
+            if trace.pressure:
+                remember_holders(origin, kernel, trace.holders)
+        return _with_trace(answer, trace, before).as_data()
+
+    def _compile_and_survey(
+        self, kernels: list[Kernel], answer: Inspection, job: Job
+    ) -> dict[str, Any]:
+        origin = self._loaded.run
+        assert origin is not None
+        with line_tables.recompiled(job, origin, kernels) as compiled:
+            counterparts = [compiled.counterpart(kernel) for kernel in kernels]
+            surveyed = [(again, compiled.code_of(again)) for again in counterparts]
+            trace = trace_several(self._caller, surveyed, compiled.sources)
+        for kernel, again in zip(kernels, counterparts, strict=True):
+            if moved := line_tables.moved_figures(kernel, again):
+                trace.warnings.append(f"Compiled with line tables, {kernel.label} moved: {moved}.")
+        return _with_trace(answer, trace).as_data()
 
 
 def _describe(kernel: Kernel, in_full: bool) -> Inspection:
@@ -101,7 +245,7 @@ def _describe(kernel: Kernel, in_full: bool) -> Inspection:
     )
     code = kernel.code
     if code is None:
-        answer.notes = [*notes, "This source has no assembly, so no instruction mix. analyze has."]
+        answer.notes = [*notes, _NO_ASSEMBLY]
         return answer
     answer.instructions, answer.matrix_shapes = code["mix"], code["matrix"]
     answer.spills, answer.spills_in_loops = code["spills"], code["spills_in_loops"]
@@ -110,35 +254,20 @@ def _describe(kernel: Kernel, in_full: bool) -> Inspection:
     return answer
 
 
-def _add_source_lines(job: Job, origin: Run, kernel: Kernel, answer: Inspection) -> dict[str, Any]:
-    compiled = _compile_with_line_tables(job, origin, kernel)
-    again = next((one for one in compiled.kernels if one.kernel == kernel.kernel), None)
-    if again is None:
-        cause = "the checkout has changed. Run analyze again."
-        if compiled.failure:
-            cause = compiled.failure.message
-        raise UsageError(f"Compiling {kernel.unit} again did not give this kernel: {cause}")
-    answer.spill_lines = listings.spill_lines_of(listings.instructions_in(compiled.assembly, again))
-    moved = [
-        f"{name} {getattr(kernel, name)} to {getattr(again, name)}"
-        for name in FIGURES["amd"]
-        if getattr(kernel, name) not in (None, getattr(again, name))
-    ]
-    if moved:
-        answer.warnings.append(f"Compiled again with line tables, it moved: {', '.join(moved)}.")
-    else:
-        same = "Compiled again with line tables, its figures stayed the same."
-        answer.notes = [*(answer.notes or []), same]
-    return answer.as_data()
-
-
-def _compile_with_line_tables(job: Job, origin: Run, kernel: Kernel) -> Variant:
-    given = origin.arguments
-    setup = check_setup(BuildOptions(**{**(given.setup or {}), "arch": origin.arch}))
-    settings = CompileSettings(None, given.extra_flags, given.unit_timeout)
-    with job.project(setup, given.commit) as project:
-        project.worker.call(ChooseUnits(origin.target or ""))
-        job.on_event(Activity("compiling with line tables"))
-        flag_lists = [["-gline-tables-only"]]
-        request = CompileVariants(flag_lists, settings, unit=kernel.unit, with_assembly=True)
-        return project.worker.call(request)[0]
+def _with_trace(answer: Inspection, trace: Trace, before: list[Holder] | None = None) -> Inspection:
+    """`before` are the holders of an earlier build, if it is to be compared with one."""
+    conclusions = trace.conclusions
+    if before is not None and trace.pressure:
+        answer.holder_changes = changes = holder_changes(before, trace.holders)
+        conclusions = [describe_change(before, trace.holders, changes)]
+    answer.summary = " ".join([answer.summary, *conclusions])
+    answer.warnings += trace.warnings
+    answer.notes = [*(answer.notes or []), *trace.notes]
+    answer.pressure = trace.pressure
+    answer.spill_lines, answer.scratch_lines = trace.spill_lines, trace.scratch_lines
+    answer.advice = [advice.text for advice in trace.advice] or None
+    for advice in trace.advice:
+        for finding in answer.findings or []:
+            if finding.kind in advice.findings:
+                finding.advice = advice.text
+    return answer

@@ -22,6 +22,7 @@ from kernel_usage.worker.projects import PROJECT_KINDS
 from kernel_usage.worker.projects.project import ProjectSettings
 from kernel_usage.worker.store import Store
 from kernel_usage.worker.toolchains import find_toolchain, replay
+from kernel_usage.worker.toolchains.disassembler import disassemble
 from kernel_usage.worker.workspace import Workspace
 
 _READ_BYTES = 8 << 20
@@ -50,6 +51,7 @@ class Service:
             protocol.ListGpus: self._list_gpus,
             protocol.ReplayIr: self._replay_ir,
             protocol.BitcodeToText: self._bitcode_to_text,
+            protocol.Disassemble: disassemble,
             protocol.FindBaseline: self._find_baseline,
             protocol.ListStorage: self._list_storage,
             protocol.ListFiles: self._list_files,

@@ -1,88 +1,71 @@
 """Finds one kernel's instructions in its listing, and picks out what is worth showing."""
 
 import contextlib
-import re
-from collections import Counter
 from typing import Literal
 
-from kernel_usage.isa.instructions import Instruction
+from kernel_usage.analysis.kernel_code import FunctionCode, code_in
+from kernel_usage.isa.instructions import Instruction, summarise
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import Kernel
-from kernel_usage.parse.assembly import (
-    amd_instructions,
-    function_texts,
-    parse_assembly,
-    source_files,
-)
 from kernel_usage.readers.cuda_listings import cuda_instructions
-from kernel_usage.tools.shared.answers import Model
 from kernel_usage.tools.shared.sources import listing_text
 
-Excerpt = Literal["start", "loop", "spills"]
+Excerpt = Literal["start", "loop", "spills", "peak"]
 
 _EXCERPT_LINES = 80
-_LINES_BEFORE_A_SPILL = 5
-_MOST_SPILL_LINES = 12
+_LINES_BEFORE = 5  # a spill or the peak
 _TO_MEMORY = ("stores", "loads")
+_NOT_KEPT = "Its assembly is no longer kept. Run analyze or report again."
 
 
-class SpillLine(Model):
-    """A source line, and the spill loads and stores that the compiler places at it."""
+def kept_listing(kernel: Kernel, container: str | None) -> str:
+    """The text that the kernel was read from."""
+    if not kernel.code or "file" not in kernel.code:
+        raise UsageError("This source has no assembly. Use analyze, or give an assembly file.")
+    with contextlib.suppress(UsageError, FileNotFoundError):
+        return listing_text(kernel.code["file"], container)
+    raise UsageError(_NOT_KEPT)
 
-    line: str
-    accesses: int
-    in_loops: int
+
+def kept_code(kernel: Kernel, listing: str) -> list[FunctionCode]:
+    """An AMD kernel with its callees, if its listing still holds this very code."""
+    functions = code_in(listing, kernel)
+    digest = summarise(one for code in functions for one in code.instructions)["digest"]
+    if not functions or not kernel.code or digest != kernel.code["digest"]:
+        raise UsageError(_NOT_KEPT)
+    return functions
 
 
 def kept_instructions(kernel: Kernel, container: str | None) -> list[Instruction]:
-    """From the listing that the kernel was read from, if that still holds this very code."""
-    if not kernel.code or "file" not in kernel.code:
-        raise UsageError("This source has no assembly. Use analyze, or give an assembly file.")
-    found: list[Instruction] = []
-    with contextlib.suppress(UsageError, FileNotFoundError):
-        text = listing_text(kernel.code["file"], container)
-        if kernel.vendor == "nvidia":
-            found = cuda_instructions(text, kernel)
-        elif kernel.code["digest"] in (
-            one.code["digest"] for one in parse_assembly(text) if one.code
-        ):
-            found = instructions_in(text, kernel)
-    if not found:
-        raise UsageError("Its assembly is no longer kept. Run analyze or report again.")
-    return found
+    """Those of the kernel itself, for either vendor."""
+    listing = kept_listing(kernel, container)
+    if kernel.vendor == "amd":
+        return kept_code(kernel, listing)[0].instructions
+    if found := cuda_instructions(listing, kernel):
+        return found
+    raise UsageError(_NOT_KEPT)
 
 
-def instructions_in(assembly: str, kernel: Kernel) -> list[Instruction]:
-    """From AMD assembly, which a link may have written as several parts with their own files."""
-    for part in re.split(r"(?m)^(?=\s*\.amdgcn_target\s)", assembly):
-        if function := function_texts(part).get(kernel.kernel):
-            return list(amd_instructions(function, source_files(part), kernel.vgpr_spill))
-    return []
-
-
-def excerpt_of(instructions: list[Instruction], where: Excerpt, offset: int) -> str:
-    """A screenful from the start, the deepest loop, or the most costly spill."""
+def excerpt_of(
+    instructions: list[Instruction], where: Excerpt, offset: int, peak: int | None = None
+) -> str:
+    """A screenful from the start, the deepest loop, the most costly spill, or the `peak`."""
 
     def interest(index: int) -> tuple[int, ...]:
         one = instructions[index]
         if where == "spills":
             return one.spill in _TO_MEMORY, bool(one.spill), one.loop_depth
-        return (one.loop_depth,) if where == "loop" else ()
+        return (one.loop_depth,) if where == "loop" else (where == "peak" and index == peak,)
 
-    first = max(range(len(instructions)), key=interest)
-    start = max(0, first - _LINES_BEFORE_A_SPILL if where == "spills" else first) + offset
-    shown = instructions[start : start + _EXCERPT_LINES]
-    lines = [f"{index:5}  {_annotated(one)}" for index, one in enumerate(shown, start)]
+    if where == "peak" and peak is None:
+        raise UsageError("The peak of its live registers is not known. Ask for another `excerpt`.")
+    first = max(range(len(instructions)), key=interest, default=0)
+    start = max(0, first - _LINES_BEFORE if where in ("spills", "peak") else first) + offset
+    lines = [
+        f"{index:5}  {_annotated(one)}{'  ; the peak' if index == peak else ''}"
+        for index, one in enumerate(instructions[start : start + _EXCERPT_LINES], start)
+    ]
     return "\n".join([*lines, f"({len(lines)} of {len(instructions):,} lines)"])
-
-
-def spill_lines_of(instructions: list[Instruction]) -> list[SpillLine]:
-    """The lines with the most spills, those in loops first."""
-    spills = [one for one in instructions if one.spill in _TO_MEMORY]
-    accesses = Counter(one.line or "unknown" for one in spills)
-    looped = Counter(one.line or "unknown" for one in spills if one.loop_depth)
-    worst = sorted(accesses, key=lambda line: (-looped[line], -accesses[line]))[:_MOST_SPILL_LINES]
-    return [SpillLine(line=line, accesses=accesses[line], in_loops=looped[line]) for line in worst]
 
 
 def _annotated(instruction: Instruction) -> str:

@@ -1,0 +1,96 @@
+"""Which cells hold a value that is still needed, before each instruction of an AMD function.
+
+A cell is live where some path from there reads it, and some path to there has written it. The
+second condition keeps a register that is filled piece by piece from being live from the start.
+"""
+
+from __future__ import annotations
+
+from typing import Mapping, Sequence
+
+from kernel_usage.isa.amd import Function
+from kernel_usage.isa.cells import SGPRS, Step, mask_of, steps_of, undefined_in, whole_registers
+from kernel_usage.isa.control_flow import ControlFlow
+from kernel_usage.isa.lane_flow import lane_flow
+from kernel_usage.isa.operands import Registers
+
+# A kernel is given its work-item ids in VGPRs, and a function its arguments.
+_GIVEN_TO_A_KERNEL = SGPRS | mask_of([Registers("v", 0, 3)])
+_GIVEN_TO_A_FUNCTION = SGPRS | mask_of([Registers("v", 0, 32)])
+
+
+class Liveness:
+    """`live` has a mask of cells for each instruction. `flow` is the graph of one lane."""
+
+    def __init__(self, function: Function, is_kernel: bool = True) -> None:
+        self.steps = steps_of(function.instructions)
+        self.flow = lane_flow(function.instructions, function.flow)
+        undefined = {index: undefined_in(note) for index, note in function.marks.undefined.items()}
+        given = _GIVEN_TO_A_KERNEL if is_kernel else _GIVEN_TO_A_FUNCTION
+        live = _live_cells(self.steps, self.flow, undefined, given)
+        if self.flow is not function.flow:  # scalar instructions run whatever the mask is
+            of_the_wave = _live_cells(self.steps, function.flow, undefined, given)
+            live = [lane & ~SGPRS | wave & SGPRS for lane, wave in zip(live, of_the_wave)]
+        self.live = [whole_registers(mask) for mask in live]
+
+
+def _live_cells(
+    steps: Sequence[Step], flow: ControlFlow, undefined: Mapping[int, int], given: int
+) -> list[int]:
+    """`undefined` are the cells that lose their values on the way on to an instruction."""
+    needed = _needed(steps, flow, undefined)
+    written = _written(steps, flow, undefined, given)
+    return [later & earlier for later, earlier in zip(needed, written)]
+
+
+def _lost_on_edge(flow: ControlFlow, source: int, target: int, undefined: Mapping[int, int]) -> int:
+    return undefined.get(flow.blocks[target].start, 0) if target == source + 1 else 0
+
+
+def _needed(steps: Sequence[Step], flow: ControlFlow, undefined: Mapping[int, int]) -> list[int]:
+    """Goes backwards through each block, and again whenever its successors come to need more."""
+    needed = [0] * len(steps)
+    at_end: dict[int, int] = {}
+    is_settled = False
+    while not is_settled:
+        is_settled = True
+        for number in reversed(range(len(flow.blocks))):
+            block, mask = flow.blocks[number], 0
+            for successor in block.successors:
+                lost = _lost_on_edge(flow, number, successor, undefined)
+                mask |= needed[flow.blocks[successor].start] & ~lost
+            if at_end.get(number) == mask:
+                continue
+            at_end[number], is_settled = mask, False
+            for index in reversed(range(block.start, block.end)):
+                step = steps[index]
+                mask = needed[index] = mask & ~step.replaced | step.used
+                if index in undefined:
+                    mask &= ~undefined[index]
+    return needed
+
+
+def _written(
+    steps: Sequence[Step], flow: ControlFlow, undefined: Mapping[int, int], given: int
+) -> list[int]:
+    """The same forwards, for the cells that may have been written."""
+    written = [0] * len(steps)
+    at_start: dict[int, int] = {}
+    at_end = [0] * len(flow.blocks)
+    is_settled = False
+    while not is_settled:
+        is_settled = True
+        for number, block in enumerate(flow.blocks):
+            mask = 0 if number else given
+            for predecessor in block.predecessors:
+                mask |= at_end[predecessor] & ~_lost_on_edge(flow, predecessor, number, undefined)
+            if at_start.get(number) == mask:
+                continue
+            at_start[number], is_settled = mask, False
+            for index in range(block.start, block.end):
+                if index in undefined and index > block.start:
+                    mask &= ~undefined[index]
+                written[index] = mask
+                mask |= steps[index].written
+            at_end[number] = mask
+    return written

@@ -1,0 +1,91 @@
+"""Finds what held a kernel's registers in a git revision, an earlier run or an earlier listing."""
+
+import os
+from dataclasses import dataclass
+
+from kernel_usage.analysis.kernel_code import FunctionCode
+from kernel_usage.analysis.pairing import pair_kernels
+from kernel_usage.analysis.pressure import highest_curve, why_not_countable
+from kernel_usage.building.revisions import resolve_revision
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.kernel import Kernel
+from kernel_usage.runs.caller import Caller
+from kernel_usage.runs.jobs import Job
+from kernel_usage.runs.run import Run
+from kernel_usage.runs.store import RUN_ID
+from kernel_usage.state.folders import host_path
+from kernel_usage.tools.inspecting import line_tables
+from kernel_usage.tools.inspecting.holder_changes import remembered_holders
+from kernel_usage.tools.inspecting.kernel_sources import code_with_lines
+from kernel_usage.tools.inspecting.pressure_rows import Holder, holder_of
+from kernel_usage.tools.inspecting.source_text import SourceText
+from kernel_usage.tools.shared.arguments import SourceOptions
+from kernel_usage.tools.shared.sources import Loaded, load_source
+
+
+@dataclass(frozen=True)
+class EarlierBuild:
+    """What `against` names. Either its holders are known, or it has to be compiled."""
+
+    holders: list[Holder] | None = None
+    run: Run | None = None  # whose settings compile it
+    kernel: Kernel | None = None  # in that run
+    commit: str | None = None  # if set, the run and the kernel are the later ones
+    neighbours: tuple[Kernel, ...] = ()  # then also those of the kernel's unit, to pair it among
+
+    def compile_holders(self, job: Job) -> list[Holder]:
+        """The holders, after compiling if they are not known yet."""
+        if self.holders is not None:
+            return self.holders
+        assert self.run is not None
+        assert self.kernel is not None
+        with line_tables.recompiled(job, self.run, [self.kernel], self.commit) as compiled:
+            if self.commit:
+                if failure := compiled.variant.failure:
+                    raise UsageError(f"{self.commit[:12]} does not compile: {failure.message}")
+                earlier = _counterpart(self.kernel, compiled.variant.kernels, [*self.neighbours])
+            else:
+                earlier = compiled.counterpart(self.kernel)
+                is_of_the_checkout = self.run.arguments.commit is None
+                if is_of_the_checkout and line_tables.moved_figures(self.kernel, earlier):
+                    raise UsageError(
+                        f"The checkout has changed since {self.run.id}, and this kernel's source "
+                        "lines were not traced then. Give a git revision as `against`."
+                    )
+            return _holders(compiled.code_of(earlier), compiled.sources)
+
+
+def earlier_build(
+    caller: Caller, against: str, later: Loaded, kernel: Kernel, reading: SourceOptions
+) -> EarlierBuild:
+    """Does all that needs no compile. `against` is a revision unless it is a run id or a path."""
+    if not (RUN_ID.fullmatch(against) or os.path.isabs(against) or host_path(against).is_file()):
+        if later.run is None or not line_tables.can_recompile(later.run, kernel):
+            raise UsageError(
+                f"There is no file {against!r}, and a git revision as `against` needs the run_id "
+                "of a build as the source."
+            )
+        commit = resolve_revision(line_tables.setup_of(later.run, kernel).checkout.root, against)
+        neighbours = tuple(one for one in later.evidence.kernels if one.unit == kernel.unit)
+        return EarlierBuild(None, later.run, kernel, commit, neighbours)
+
+    loaded = load_source(caller, against, reading)
+    earlier = _counterpart(kernel, loaded.evidence.kernels, later.evidence.kernels)
+    if loaded.run and line_tables.can_recompile(loaded.run, earlier):
+        return EarlierBuild(remembered_holders(loaded.run, earlier), loaded.run, earlier)
+    return EarlierBuild(_holders(*code_with_lines(earlier, against, loaded, reading)))
+
+
+def _counterpart(kernel: Kernel, before: list[Kernel], after: list[Kernel]) -> Kernel:
+    for pair in pair_kernels(before, after):
+        if pair.after and pair.before and pair.after.label == kernel.label:
+            return pair.before
+    if len(before) == len(after) == 1:
+        return before[0]
+    raise UsageError(f"The build in `against` has no counterpart of {kernel.label}.")
+
+
+def _holders(functions: list[FunctionCode], sources: SourceText) -> list[Holder]:
+    if obstacle := why_not_countable(functions):
+        raise UsageError(f"The build in `against` cannot be compared. {obstacle}")
+    return [holder_of(holding, sources) for holding in highest_curve(functions).holdings()]

@@ -1,0 +1,95 @@
+"""Compiles units of a run again, with line tables."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from kernel_usage.analysis.kernel_code import FunctionCode, code_in
+from kernel_usage.building.options import BuildOptions, Setup, check_setup
+from kernel_usage.model.compiling import CompileSettings
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.kernel import FIGURES, Kernel
+from kernel_usage.model.protocol import Activity, ChooseUnits, CompileVariants, Variant
+from kernel_usage.model.symbols import stable_symbol
+from kernel_usage.runs.jobs import Job
+from kernel_usage.runs.run import Run
+from kernel_usage.tools.inspecting.source_text import SourceText
+
+# Without the second flag, code that has lost its line would seem to have that of its neighbour.
+_LINE_TABLES = ["-gline-tables-only", "-mllvm", "-use-unknown-locations=Enable"]
+
+
+@dataclass(frozen=True)
+class Recompiled:
+    """Some units with line tables. `sources` can be read only while the project is open."""
+
+    variant: Variant
+    root: str
+    sources: SourceText
+
+    def counterpart(self, kernel: Kernel) -> Kernel:
+        """What has become of a kernel of the run, under the same label."""
+        symbol = stable_symbol(kernel.kernel)
+        namesakes = [one for one in self.variant.kernels if stable_symbol(one.kernel) == symbol]
+        if not namesakes:
+            failure = self.variant.failure
+            cause = failure.message if failure else "the checkout has changed. Run analyze again."
+            raise UsageError(f"Compiling {kernel.unit} again did not give this kernel: {cause}")
+        again = max(namesakes, key=lambda one: one.unit == kernel.unit)
+        again.label = kernel.label
+        return again
+
+    def code_of(self, kernel: Kernel) -> list[FunctionCode]:
+        """For one of its own kernels. Paths in the checkout are relative to that."""
+        prefix = f"{self.root.rstrip('/')}/"
+        functions = code_in(self.variant.assembly, kernel, lambda path: path.removeprefix(prefix))
+        if not functions:
+            raise UsageError(f"Compiling {kernel.unit} again gave no assembly for this kernel.")
+        return functions
+
+
+def can_recompile(origin: Run | None, kernel: Kernel) -> bool:
+    """Whether the kernel is from a unit that a run has compiled."""
+    return bool(origin and origin.arguments.setup and kernel.unit)
+
+
+def setup_of(origin: Run, kernel: Kernel) -> Setup:
+    """The checkout and the place that the kernel was built in."""
+    has_one_arch = origin.arch and "," not in origin.arch
+    options = {
+        **(origin.arguments.setup or {}),
+        "arch": origin.arch if has_one_arch else kernel.arch,
+    }
+    return check_setup(BuildOptions(**options))
+
+
+@contextlib.contextmanager
+def recompiled(
+    job: Job, origin: Run, kernels: list[Kernel], commit: str | None = None
+) -> Iterator[Recompiled]:
+    """The kernels' units, compiled as the run did, or with `commit` as they were then."""
+    given = origin.arguments
+    settings = CompileSettings(None, given.extra_flags, given.unit_timeout)
+    units = list(dict.fromkeys(kernel.unit for kernel in kernels if kernel.unit))
+    with job.project(setup_of(origin, kernels[0]), commit or given.commit) as project:
+        project.worker.call(ChooseUnits(origin.target or "", only=units))
+        job.on_event(Activity("compiling with line tables"))
+        request = CompileVariants(
+            [_LINE_TABLES],
+            settings,
+            unit=units[0] if len(units) == 1 else None,
+            with_assembly=True,
+        )
+        variant = project.worker.call(request)[0]
+        job.on_event(Activity("tracing registers"))
+        yield Recompiled(variant, project.root, SourceText.of_project(project))
+
+
+def moved_figures(kernel: Kernel, again: Kernel) -> str | None:
+    """Such as "vgprs 60 to 64", if the compile with line tables gave other figures."""
+    moved = [
+        f"{name} {getattr(kernel, name)} to {getattr(again, name)}"
+        for name in FIGURES["amd"]
+        if getattr(kernel, name) not in (None, getattr(again, name))
+    ]
+    return ", ".join(moved) or None

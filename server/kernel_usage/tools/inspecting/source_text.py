@@ -1,0 +1,70 @@
+"""The text of the source lines that an answer names."""
+
+import contextlib
+import hashlib
+import io
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from kernel_usage.building.remote_project import RemoteProject
+from kernel_usage.model.errors import UsageError
+
+_LONGEST_TEXT = 100
+_LARGEST_FILE = 1 << 24
+_FILE_WITH_CHECKSUM = re.compile(r'\.file\s+(\d+)\s+"([^"\n]*)"\s+"([^"\n]*)"\s+md5 0x(\w{32})')
+
+
+class SourceText:
+    """Reads each file once. A line of a file that cannot be had just has no text."""
+
+    def __init__(self, read: Callable[[str], bytes] = lambda path: b"") -> None:
+        self._read = read
+        self._lines: dict[str, list[bytes]] = {}
+
+    @classmethod
+    def of_project(cls, project: RemoteProject) -> "SourceText":
+        """From the files that were just compiled, wherever those are."""
+
+        def read(path: str) -> bytes:
+            data = io.BytesIO()
+            project.worker.copy_file(os.path.join(project.root, path), data)
+            return data.getvalue()
+
+        return cls(read)
+
+    @classmethod
+    def of_listing(cls, assembly: str) -> "SourceText":
+        """From this machine's files, but only those that are as the compiler saw them."""
+        entries = _FILE_WITH_CHECKSUM.findall(assembly)
+        working_folder = next((folder for number, folder, _, _ in entries if number == "0"), "")
+        checksums = {os.path.normpath(os.path.join(d, name)): md5 for _, d, name, md5 in entries}
+
+        def read(path: str) -> bytes:
+            file = Path(working_folder, path)
+            if path not in checksums or not file.is_file() or file.stat().st_size > _LARGEST_FILE:
+                return b""
+            data = file.read_bytes()
+            is_same = hashlib.md5(data, usedforsecurity=False).hexdigest() == checksums[path]
+            return data if is_same else b""
+
+        return cls(read)
+
+    def at(self, location: str) -> str | None:
+        """The text at `file:line`, with single spaces."""
+        path, _, number = location.rpartition(":")
+        if not path or not number.isdecimal():
+            return None
+        if path not in self._lines:
+            self._lines[path] = []
+            with contextlib.suppress(UsageError, OSError, ValueError):
+                self._lines[path] = self._read(path).splitlines()
+        line = b"".join(self._lines[path][int(number) - 1 : int(number)])
+        text = " ".join(line.decode(errors="replace").split())
+        return f"{text[: _LONGEST_TEXT - 1]}…" if len(text) > _LONGEST_TEXT else text or None
+
+    def quote(self, location: str) -> str:
+        """For a sentence: the file's name and the line, and then the text."""
+        text = self.at(location)
+        return os.path.basename(location) + (f" (`{text}`)" if text else "")

@@ -1,0 +1,62 @@
+"""Disassembles one function of an AMD code object with LLVM's tools."""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+from pathlib import Path
+
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.protocol import Disassemble, Disassembly
+from kernel_usage.worker.processes import find_program, run
+from kernel_usage.worker.toolchains.discovery import installed
+
+_OBJDUMP, _SYMBOLIZER = "llvm-objdump", "llvm-symbolizer"
+_ADDRESS = re.compile(r"(?m)^\s+[a-z][^/\n]*// ([0-9A-F]{8,16}):")
+_NOT_DECODED = re.compile(r"(?m)^\s+(\.long|<unknown>)")
+_POSITION = re.compile(r"(.+:\d+):\d+")
+_TIME_LIMIT = 120
+
+
+def disassemble(request: Disassemble) -> Disassembly | None:
+    """None if no llvm-objdump is installed. One that is too old for the GPU is passed over."""
+    programs = [*_beside(request.compiler, _OBJDUMP), *installed(_OBJDUMP)]
+    if not programs:
+        return None
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "code.co")
+        path.write_bytes(request.code_object)
+        stretch = [f"--start-address={request.start}", f"--stop-address={request.stop}"]
+        for program in programs:
+            command = [program, "--disassemble", f"--section={request.section}", *stretch]
+            outcome = run([*command, str(path)], time_limit=_TIME_LIMIT)
+            addresses = _ADDRESS.findall(outcome.output)
+            if addresses and not outcome.status and not _NOT_DECODED.search(outcome.output):
+                frames = _frames(program, path, addresses) if request.with_lines else None
+                return Disassembly(outcome.output, frames)
+    raise UsageError(
+        f"{programs[0]} cannot decode its instructions. Install the llvm-objdump of the "
+        "toolchain that built it, or a newer one."
+    )
+
+
+def _frames(objdump: str, code_object: Path, addresses: list[str]) -> list[list[str]]:
+    programs = [*_beside(objdump, _SYMBOLIZER), *installed(_SYMBOLIZER)]
+    if not programs:
+        raise UsageError("`source_lines` of a binary needs llvm-symbolizer, which is part of LLVM.")
+    listed = code_object.with_name("addresses")
+    listed.write_text("".join(f"0x{address}\n" for address in addresses))
+    options = ["--inlines", "--functions=none", "--no-debuginfod", f"--obj={code_object}"]
+    outcome = run([programs[0], *options, f"@{listed}"], time_limit=_TIME_LIMIT)
+    answers = outcome.output.strip().split("\n\n")
+    if outcome.status or len(answers) != len(addresses):
+        raise UsageError(f"{programs[0]} could not read its line tables: {outcome.output[:200]}")
+    return [_POSITION.findall(answer) for answer in answers]
+
+
+def _beside(program: str | None, tool: str) -> list[str]:
+    """The tool of the same LLVM installation, if that has it."""
+    found = find_program(program) if program else None
+    path = os.path.join(os.path.dirname(os.path.realpath(found)), tool) if found else ""
+    return [path] if os.access(path, os.X_OK) else []
