@@ -7,6 +7,7 @@ import re
 from kernel_usage.render.html import to_html
 from support import call, cli, need, run
 from synthetic import write_log
+from tiles import build_listing, place_of
 
 PROBE = """<script>
 const rows = () => [...document.querySelectorAll("tr.kernel")];
@@ -78,3 +79,36 @@ def test_a_comparison_shows_before_and_after(built, log, tmp_path):
     page = cli("compare", built / "build.log", tmp_path / "log", "--format", "html").stdout
     steps = 'return document.querySelector("tr.regression").cells[2].textContent;'
     assert in_browser(page, steps, tmp_path) == "SGPR spill 0 → 7"
+
+
+def test_pointing_at_the_picture_of_a_kernel_shows_its_source_lines(tmp_path):
+    build_listing(tmp_path / "k.s")
+    answer = call("inspect_kernel", source=tmp_path / "k.s", match="crowded", source_lines=True)
+    pressure = answer["pressure"]
+    pressure["holders"][1]["text"] = hostile = "</script><img id=injected>"
+    steps = """
+        const picture = document.querySelector("#pressure svg");
+        const box = (part) => picture.querySelector(part).getBoundingClientRect();
+        const told = () => document.getElementById("pointed").textContent;
+        const pointAt = ({ x, y, width, height }) => {
+          const element = document.elementFromPoint(x + width / 2, y + height / 2);
+          element.dispatchEvent(new PointerEvent("pointerover", { bubbles: true }));
+          return told();
+        };
+        const seen = { loop: pointAt(box(".loop")) };
+        picture.onkeydown({ key: "ArrowRight" });
+        seen.moves = told() !== seen.loop;
+        seen.holders = [box(".holder rect"), box(".holder + .holder rect")].map(pointAt);
+        const registers = (y) => (box(".vgprs").bottom - y) / box(".spilled").height;
+        seen.limit = registers(box(".limit").y + box(".limit").height / 2);
+        seen.spills = box(".spill").width > 0;
+        seen.images = document.querySelectorAll("img").length;
+        return seen;"""
+    seen = in_browser(to_html(answer), steps, tmp_path)
+    assert f"{place_of('accumulate(')}\naccumulate(sum, q, a.in[step]);" in seen["loop"]
+    assert "at loop depth 1" in seen["loop"]
+    assert f"{place_of('auto sum')}\nauto sum = " in seen["holders"][0]
+    assert hostile in seen["holders"][1]
+    # Five waves have 96 registers each.
+    assert round(seen["limit"] * (pressure["peak"] + pressure["spilled"])) == 96
+    assert (seen["moves"], seen["spills"], seen["images"]) == (True, True, 0)

@@ -1,6 +1,5 @@
 """A kernel's functions in full, with what is worked out from each when it is first needed."""
 
-import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,8 +12,8 @@ from kernel_usage.isa.liveness import Liveness
 from kernel_usage.isa.origins import Origins
 from kernel_usage.isa.uses import Uses
 from kernel_usage.model.kernel import Kernel
-from kernel_usage.parse.assembly import amd_function, function_texts, source_files
-from kernel_usage.parse.inlining import InlinedCalls, Stack
+from kernel_usage.parse.assembly import amd_function, function_texts
+from kernel_usage.parse.inlining import InlinedCalls, Stack, numbered_files
 
 NO_LINE = "unknown"
 
@@ -69,6 +68,11 @@ class FunctionCode:
             return origin
         return self._uses.next_use(index, cell, self._is_real_use)
 
+    def made_by(self, index: int, cell: int) -> str:
+        """The kind of instruction that made that value, as in the instruction mix."""
+        origin = self._origins.of(index, cell)
+        return "caller" if origin is None else self.instructions[origin].kind
+
     def _is_real_use(self, index: int) -> bool:
         return bool(self.lines[index]) and not self.liveness.steps[index].is_copy
 
@@ -92,7 +96,7 @@ def code_in(
     for part in _PART_START.split(assembly):
         texts = function_texts(part) if kernel.kernel in part else {}
         if kernel.kernel in texts:
-            files = {n: shorten(os.path.normpath(path)) for n, path in source_files(part).items()}
+            files = {number: shorten(file.path) for number, file in numbered_files(part).items()}
             return _with_callees(kernel, texts, files, InlinedCalls(part, files))
     return []
 

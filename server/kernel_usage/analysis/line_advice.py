@@ -1,5 +1,6 @@
 """What to try on one kernel, put together from its own live registers and source lines."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from kernel_usage.analysis.private_memory import Site, cause_of_variables
 from kernel_usage.model.kernel import Kernel
 
 _HOLDERS_NAMED = 3
+_WORTH_NAMING = 0.2  # of the largest holder's size
 _IDLE_WORTH_NAMING = 4
 
 Quote = Callable[[str], str]  # a line as a sentence names it, with its text where that is known
@@ -28,6 +30,7 @@ def advise(
     kernel: Kernel, curve: Curve, holdings: Sequence[Holding], sites: Sequence[Site], quote: Quote
 ) -> list[Advice]:
     """The most pressing first."""
+    quote = _with_text_once(quote)
     advice = []
     if kernel.vgpr_spill:
         sentences = [
@@ -68,6 +71,11 @@ def on_variables(sites: Sequence[Site], quote: Quote) -> str | None:
         sentences.append(
             "The address is computed at run time. Index it with constants, or use LDS."
         )
+    elif last.uses_a_pointer:
+        sentences.append(
+            "It is reached through a generic pointer. Look for `volatile`, or for a pointer that "
+            "may be either this variable's or another's."
+        )
     elif any(site.callee for site in sites):
         sentences.append(
             "The address is fixed. If a call that was not inlined gets it, inline that."
@@ -90,6 +98,17 @@ def next_wave_limit(kernel: Kernel) -> int | None:
     return gpu.vgprs_for_waves(explained.occupancy + 1)
 
 
+def _with_text_once(quote: Quote) -> Quote:
+    named: set[str] = set()
+
+    def quote_once(location: str) -> str:
+        text = os.path.basename(location) if location in named else quote(location)
+        named.add(location)
+        return text
+
+    return quote_once
+
+
 def _shortage(kernel: Kernel, curve: Curve, sites: Sequence[Site]) -> str:
     registers, spilled = curve.registers[curve.peak], curve.spilled[curve.peak]
     text = f"At the peak, {registers} values are in registers"
@@ -106,9 +125,10 @@ def _on_holders(holdings: Sequence[Holding], quote: Quote) -> list[str]:
     known = [one for one in holdings if one.location != NO_LINE]
     if not known:
         return []
-    largest = sorted(known, key=lambda one: -one.registers - one.spilled)[:_HOLDERS_NAMED]
-    named = "; ".join(f"{one.registers + one.spilled} by {quote(one.location)}" for one in largest)
-    sentences = [f"Most are made in few places, so shrink these first: {named}."]
+    by_size = sorted(known, key=lambda one: -one.values)[:_HOLDERS_NAMED]
+    largest = [one for one in by_size if one.values >= by_size[0].values * _WORTH_NAMING]
+    named = "; ".join(f"{one.values} from {quote(one.location)}" for one in largest)
+    sentences = [f"Shrink the largest first: {named}."]
     idlest = max(known, key=lambda one: one.idle)
     if idlest.idle >= _IDLE_WORTH_NAMING:
         sentences.append(
@@ -135,8 +155,13 @@ def _on_fewer_waves(kernel: Kernel, curve: Curve) -> str | None:
     waves = gpu.waves_by_vgprs(values)
     if waves >= kernel.occupancy:
         return None
+    # All the waves of a workgroup are on one CU at the same time.
+    largest_workgroup = waves * gpu.simds * gpu.wave_size
+    how = "kBlockPerCu"
+    if (kernel.workgroup_size or 0) > largest_workgroup:
+        how = f"a workgroup of at most {largest_workgroup} threads"
     return (
-        f"Or ask for {plural(waves, 'wave')} in place of {kernel.occupancy} (kBlockPerCu), which "
+        f"Or ask for {plural(waves, 'wave')} in place of {kernel.occupancy} ({how}), which "
         f"allows {gpu.vgprs_for_waves(waves)} registers for these {values}, and time both."
     )
 
@@ -160,8 +185,9 @@ def _on_next_wave(
     kernel: Kernel, curve: Curve, holdings: Sequence[Holding], quote: Quote
 ) -> str | None:
     limit, peak = next_wave_limit(kernel), curve.registers[curve.peak]
-    if limit is None:
-        return None
+    explained = explain_kernel(kernel)
+    if limit is None or explained is None or explained.limiters != ["vgprs"]:
+        return None  # fewer registers alone would gain nothing
     if peak <= limit:
         return (
             f"Only {peak} of its {kernel.effective_vgprs} registers are ever live at once, and one "

@@ -14,6 +14,7 @@ from kernel_usage.isa.cells import (
     cells_in,
     whole_registers,
 )
+from kernel_usage.isa.duplicates import without_duplicates
 from kernel_usage.isa.instructions import UNDETERMINED
 from kernel_usage.parse.inlining import Stack
 
@@ -26,7 +27,13 @@ class Holding:
     registers: int
     spilled: int
     idle: int  # of both kinds: those that the loop around the peak never touches
+    made_by: dict[str, int]  # by the kind of instruction, which tells sums from loaded operands
     stack: Stack
+
+    @property
+    def values(self) -> int:
+        """Wherever they are kept."""
+        return self.registers + self.spilled
 
 
 class Curve:
@@ -34,7 +41,7 @@ class Curve:
 
     def __init__(self, code: FunctionCode) -> None:
         self.code = code
-        live = code.liveness.live
+        self._cells = live = without_duplicates(code.liveness)
         self.vgprs = [(mask & VGPRS).bit_count() for mask in live]
         self.agprs = [(mask & AGPRS).bit_count() for mask in live]
         self.sgprs = [(mask & SGPRS).bit_count() for mask in live]
@@ -71,7 +78,7 @@ class Curve:
         touched = self._touched_by_loop_around(index)
         cells_of: dict[str, list[int]] = defaultdict(list)
         stacks_of: dict[str, Counter[Stack]] = defaultdict(Counter)
-        for cell in cells_in(code.liveness.live[index] & (VGPRS | AGPRS | SLOTS)):
+        for cell in cells_in(self._cells[index] & (VGPRS | AGPRS | SLOTS)):
             place = code.placed_at(index, cell)
             line = NO_LINE if place is None else code.lines[place] or NO_LINE
             cells_of[line].append(cell)
@@ -82,6 +89,7 @@ class Curve:
                 registers=sum(cell < FIRST_SLOT for cell in cells),
                 spilled=sum(cell >= FIRST_SLOT for cell in cells),
                 idle=sum(not touched >> cell & 1 for cell in cells),
+                made_by=dict(Counter(code.made_by(index, cell) for cell in cells).most_common()),
                 stack=stacks_of[location].most_common(1)[0][0],
             )
             for location, cells in cells_of.items()

@@ -8,7 +8,8 @@ from typing import Any, Literal, NamedTuple
 from kernel_usage.analysis.kernel_code import NO_LINE, FunctionCode
 from kernel_usage.isa.instructions import UNDETERMINED, Instruction
 from kernel_usage.isa.operands import Registers
-from kernel_usage.isa.scratch import Address, address_of, scratch_accesses
+from kernel_usage.isa.private_pointers import makes_private_pointer, private_flat_accesses
+from kernel_usage.isa.scratch import POINTER, Address, address_of, scratch_accesses
 from kernel_usage.model.kernel import Kernel
 
 # VGPRs go to scratch or to AGPRs, and SGPRs to the lanes of a VGPR. A variable is no spill.
@@ -57,7 +58,12 @@ class Site:
     @property
     def is_indexed(self) -> bool:
         """Whether it reaches a variable at an address that is computed at run time."""
-        return not all(address.is_fixed for address in self.loaded | self.stored)
+        return not all(one.is_fixed for one in (self.loaded | self.stored) - {POINTER})
+
+    @property
+    def uses_a_pointer(self) -> bool:
+        """Whether it reaches a variable through a pointer that could point to any memory."""
+        return POINTER in self.loaded | self.stored
 
 
 def uses_private_memory(kernel: Kernel) -> bool:
@@ -147,6 +153,8 @@ def _kinds_of_accesses(kernel: Kernel, code: FunctionCode) -> dict[int, Kind]:
     kinds: dict[int, Kind] = {}
     if kernel.scratch_size != 0 or kernel.dynamic_stack:
         kinds = dict.fromkeys(scratch_accesses(instructions, code.is_kernel), "variable")
+        if makes_private_pointer(instructions):
+            kinds |= dict.fromkeys(private_flat_accesses(instructions, code.liveness), "variable")
     lanes = _spill_lanes(instructions) if kernel.sgpr_spill != 0 or not code.is_kernel else set()
     for index, instruction in enumerate(instructions):
         if instruction.spill in _KIND_OF_MARK:

@@ -54,6 +54,8 @@ _ACCUMULATES = re.compile(
     r"v_(dual_|pk_)?(f?mac_|dot\d(c|acc)_|smfmac|swmmac|cvt_pkaccum)|s_(addk|mulk|bitset|fmac)"
 )
 _SWAPS = re.compile(r"v_(swap|permlane\d+_swap)")
+_PACKS_TWO_FLOATS = re.compile(r"v_pk_(add|mul|fma)_f32")
+_SELECTION = re.compile(r"op_sel(_hi)?:\[([01,]+)\]")
 _WRITES_EXEC = re.compile(r"v_cmpx_|s_\w+_(save|wr)exec_")
 
 _WRITES_SOME_BITS = re.compile(
@@ -82,6 +84,8 @@ def _effects_of_operation(operation: Operation) -> Effects:
     count, results_are_read = _results(operation)
     writes = _registers(operands[:count])
     reads = _registers(operands if results_are_read else operands[count:])
+    if _PACKS_TWO_FLOATS.match(mnemonic):
+        reads = _selected_registers(operands)
     if writes and results_are_read and "cmpswap" in mnemonic:
         # It is given the new and the expected value, and returns only one.
         writes = (writes[0]._replace(size=max(writes[0].size // 2, 1)),)
@@ -94,6 +98,20 @@ def _effects_of_operation(operation: Operation) -> Effects:
 
 def _registers(operands: Sequence[Operand]) -> tuple[Registers, ...]:
     return tuple(run for operand in operands for run in operand.registers)
+
+
+def _selected_registers(operands: Sequence[Operand]) -> tuple[Registers, ...]:
+    """Each source is a pair, of which op_sel and op_sel_hi may both select the same register."""
+    choices = dict(_SELECTION.findall(" ".join(operand.text for operand in operands)))
+    low, high = choices.get("", "0,0,0")[::2], choices.get("_hi", "1,1,1")[::2]
+    reads = []
+    for place, operand in enumerate(operands[1:]):
+        selected = set(low[place : place + 1] + high[place : place + 1])
+        for run in operand.registers:
+            if run.size == 2 and len(selected) == 1:
+                run = Registers(run.file, run.first + (selected == {"1"}), 1)
+            reads.append(run)
+    return tuple(reads)
 
 
 def _results(operation: Operation) -> tuple[int, bool]:

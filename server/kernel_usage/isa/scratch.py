@@ -27,6 +27,9 @@ class Address(NamedTuple):
         return self.base.partition("+")[0] in _FIXED_BASES
 
 
+POINTER = Address("a flat pointer", 0)
+
+
 def scratch_accesses(instructions: Sequence[Instruction], is_kernel: bool) -> list[int]:
     """Their indices, in a function that is known to have scratch.
 
@@ -46,6 +49,8 @@ def scratch_accesses(instructions: Sequence[Instruction], is_kernel: bool) -> li
 def address_of(instructions: Sequence[Instruction], index: int) -> Address:
     """Of an access to scratch. An offset too large for the instruction is put into an SGPR."""
     access = instructions[index]
+    if access.text.startswith("flat_"):
+        return POINTER
     stated = _OFFSET.search(access.text)
     offset = int(stated[1]) if stated else 0
     runs = [run for operand in access.operations[0].operands for run in operand.registers]

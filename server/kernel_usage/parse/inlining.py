@@ -6,11 +6,13 @@ LLVM writes into the same file with a comment on every field.
 
 from __future__ import annotations
 
+import os
 import re
 from typing import Iterator, Mapping, NamedTuple
 
 from kernel_usage.isa.amd import Function
 
+_FILE = re.compile(r'\.file\s+(\d+)\s+(?:"([^"\n]*)"[ \t]+)?"([^"\n]*)"(?: md5 0x(\w+))?')
 _ENTRY = re.compile(r"; Abbrev \[\d+\] 0x(\w+):0x(\w+) DW_TAG_(\w+)")
 _FIELD = re.compile(r"\n\t\.\w+\t([^\n]*?) *; DW_AT_(high_pc|ranges|call_file|call_line)\b")
 _RANGE_LIST = re.compile(r"\n\.Ldebug_ranges(\d+):((?:\n\t\.(?!section|text).*)*)")
@@ -29,6 +31,23 @@ class Stack(NamedTuple):
     def frames(self) -> tuple[str, ...]:
         """The calls and then the line."""
         return (*self.calls, self.line) if self.line else self.calls
+
+
+class SourceFile(NamedTuple):
+    """A file that line tables refer to."""
+
+    path: str
+    md5: str  # empty before DWARF 5
+
+
+def numbered_files(assembly: str) -> dict[str, SourceFile]:
+    """Paths that the compiler gave from its working folder are made whole, if it names that."""
+    entries = _FILE.findall(assembly)
+    working_folder = next((folder for number, folder, _, _ in entries if number == "0"), "")
+    return {
+        number: SourceFile(os.path.normpath(os.path.join(working_folder, folder, name)), md5)
+        for number, folder, name, md5 in entries
+    }
 
 
 class InlinedCalls:

@@ -7,21 +7,26 @@ import jinja2
 
 from kernel_usage.model.gpus import amd_gpu
 from kernel_usage.model.kernel import FIGURES
-from kernel_usage.render.document import cell_text, is_numeric
+from kernel_usage.render.document import Document, Heading, Paragraph, Part, cell_text, is_numeric
 from kernel_usage.render.layout import Answer, layout, vendor_of
+from kernel_usage.render.pressure_chart import PressureChart
+from kernel_usage.render.source_lines import LIVE_REGISTERS
+
+_TITLE = "Kernel resource usage"
 
 
 def to_html(answer: Answer) -> str:
     """The page, with a report's kernels as charts and as a table that sorts and filters."""
     kernels = answer.get("kernels", [])
     drawn = ("kernels", "waves")  # these become the explorer and the charts
+    document = layout({key: value for key, value in answer.items() if key not in drawn})
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "page"), autoescape=True, trim_blocks=True
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment.get_template("page.html").render(
-        title=answer.get("target") or "Kernel resource usage",
-        document=layout({key: value for key, value in answer.items() if key not in drawn}),
+        title=answer.get("target") or answer.get("kernel", {}).get("label") or _TITLE,
+        document=_with_pressure_chart(document, answer.get("pressure", {})),
         kernels=kernels,
         columns=FIGURES[vendor_of(kernels[0])] if kernels else {},
         histogram=_histogram(answer),
@@ -29,6 +34,16 @@ def to_html(answer: Answer) -> str:
         cell_text=cell_text,
         is_numeric=is_numeric,
     )
+
+
+def _with_pressure_chart(document: Document, pressure: Answer) -> list[Part | PressureChart]:
+    """The picture comes right after the summary and the warnings, in place of its one line."""
+    if "profile" not in pressure:
+        return [*document]
+    parts: list[Part | PressureChart] = [*document]
+    del parts[parts.index(Heading(LIVE_REGISTERS)) + 1]
+    first = next(index for index, part in enumerate(parts) if not isinstance(part, Paragraph))
+    return [*parts[:first], PressureChart(pressure), *parts[first:]]
 
 
 def _histogram(answer: Answer) -> list[tuple[int, int]]:

@@ -34,8 +34,8 @@ def _pressure(answer: Answer) -> Document:
     ]
     holders = pressure.get("holders", [])
     counts = ["registers", *(n for n in ("spilled", "idle") if any(one[n] for one in holders))]
-    rows = [[*(one[name] for name in counts), _line_with_text(one)] for one in holders]
-    headings = [*map(str.capitalize, counts), "Made at"]
+    rows = [[*(one[n] for n in counts), _made_by(one), _line_with_text(one)] for one in holders]
+    headings = [*map(str.capitalize, counts), "Made by", "Made at"]
     return [*document, Table(headings, rows)] if rows else document
 
 
@@ -48,12 +48,17 @@ def _about_the_peak(pressure: Answer) -> str:
         text += f" of {pressure['function']}"
     text += ", in a loop" if pressure["in_loop"] else ", outside loops"
     if "location" in pressure:
-        text += f", at {pressure['location']}"
+        text += f", at {os.path.basename(pressure['location'])}"
     most = [f"{n} {file[:-1].upper()}s" for file, n in pressure["most"].items() if n]
     text += f". The most of each kind: {', '.join(most) or 'none'}."
     if "next_wave_limit" in pressure:
         text += f" One more wave allows {pressure['next_wave_limit']}."
     return text
+
+
+def _made_by(holder: Answer) -> str:
+    kinds = holder.get("made_by", {})
+    return ", ".join(f"{n} {kind}" if len(kinds) > 1 else kind for kind, n in kinds.items())
 
 
 def _line_with_text(row: Answer) -> str:

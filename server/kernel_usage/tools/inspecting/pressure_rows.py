@@ -27,6 +27,7 @@ class Holder(Model):
     registers: int
     spilled: int
     idle: int
+    made_by: Omittable[dict[str, int]] = None
     text: Omittable[str] = None
     stack: list[str]
 
@@ -94,6 +95,7 @@ def holder_of(holding: Holding, sources: SourceText) -> Holder:
         registers=holding.registers,
         spilled=holding.spilled,
         idle=holding.idle,
+        made_by=holding.made_by,
         text=sources.at(holding.location),
         stack=list(dict.fromkeys(reversed(holding.stack.frames))),
     )
@@ -105,7 +107,7 @@ def _listed_holders(
     """The small ones are summed up in one row, so that the rows still add up to the peak."""
     if caller.lists_everything:
         return [holder_of(holding, sources) for holding in holdings]
-    by_size = sorted(holdings, key=lambda one: -one.registers - one.spilled)
+    by_size = sorted(holdings, key=lambda one: -one.values)
     rest = [one for one in by_size[_MOST_HOLDERS:] if one.location != NO_LINE]
     rows = [holder_of(holding, sources) for holding in holdings if holding not in rest]
     for row in rows:

@@ -4,16 +4,16 @@ import contextlib
 import hashlib
 import io
 import os
-import re
 from collections.abc import Callable
 from pathlib import Path
 
 from kernel_usage.building.remote_project import RemoteProject
 from kernel_usage.model.errors import UsageError
+from kernel_usage.parse.inlining import numbered_files
 
 _LONGEST_TEXT = 100
 _LARGEST_FILE = 1 << 24
-_FILE_WITH_CHECKSUM = re.compile(r'\.file\s+(\d+)\s+"([^"\n]*)"\s+"([^"\n]*)"\s+md5 0x(\w{32})')
+_MOST_LINES = 6
 
 
 class SourceText:
@@ -37,13 +37,11 @@ class SourceText:
     @classmethod
     def of_listing(cls, assembly: str) -> "SourceText":
         """From this machine's files, but only those that are as the compiler saw them."""
-        entries = _FILE_WITH_CHECKSUM.findall(assembly)
-        working_folder = next((folder for number, folder, _, _ in entries if number == "0"), "")
-        checksums = {os.path.normpath(os.path.join(d, name)): md5 for _, d, name, md5 in entries}
+        checksums = dict(numbered_files(assembly).values())
 
         def read(path: str) -> bytes:
-            file = Path(working_folder, path)
-            if path not in checksums or not file.is_file() or file.stat().st_size > _LARGEST_FILE:
+            file = Path(path)
+            if not checksums.get(path) or not file.is_file() or file.stat().st_size > _LARGEST_FILE:
                 return b""
             data = file.read_bytes()
             is_same = hashlib.md5(data, usedforsecurity=False).hexdigest() == checksums[path]
@@ -52,7 +50,7 @@ class SourceText:
         return cls(read)
 
     def at(self, location: str) -> str | None:
-        """The text at `file:line`, with single spaces."""
+        """The text at `file:line`, with single spaces, and with the lines that continue it."""
         path, _, number = location.rpartition(":")
         if not path or not number.isdecimal():
             return None
@@ -60,8 +58,12 @@ class SourceText:
             self._lines[path] = []
             with contextlib.suppress(UsageError, OSError, ValueError):
                 self._lines[path] = self._read(path).splitlines()
-        line = b"".join(self._lines[path][int(number) - 1 : int(number)])
-        text = " ".join(line.decode(errors="replace").split())
+        text = ""
+        for line in self._lines[path][int(number) - 1 : int(number) - 1 + _MOST_LINES]:
+            words = " ".join(line.decode(errors="replace").split())
+            text += f" {words}" if text and not text.endswith("(") else words
+            if not text.endswith((",", "(", "=")):
+                break
         return f"{text[: _LONGEST_TEXT - 1]}…" if len(text) > _LONGEST_TEXT else text or None
 
     def quote(self, location: str) -> str:

@@ -17,6 +17,7 @@ from kernel_usage.analysis.private_memory import (
     sites_of,
     uses_private_memory,
 )
+from kernel_usage.isa.private_pointers import makes_private_pointer
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.runs.caller import Caller
 from kernel_usage.tools.inspecting.line_rows import SpillLine, line_rows
@@ -53,10 +54,10 @@ def trace_kernel(
         _add_lines(caller, trace, sites, sources)
         if not sites:
             trace.notes.append("No instruction of it spills or names scratch.")
-        if any("src_private_base" in one.text for code in functions for one in code.instructions):
+        if functions[1:] and any(makes_private_pointer(code.instructions) for code in functions):
             trace.notes.append(
-                "It makes a pointer to private memory. Accesses through that have no lines here, "
-                "because they look like those to global memory."
+                "It makes a pointer to private memory. What a function does with such an argument "
+                "has no lines here, because it looks like an access to global memory."
             )
     if obstacle := why_not_countable(functions):
         trace.notes.append(obstacle)
