@@ -19,17 +19,25 @@ def mask_of_names(names):
     return mask_of(Registers(file, int(number), 1) for file, number in found) & (VGPRS | AGPRS)
 
 
+def live_parts(names):
+    """In `$vgpr6_vgpr7:0x0C`, two bits for each register say whether it is live."""
+    parts = []
+    for registers, lanes in re.findall(r"\$(\w+)(?::0x(\w+))?", names):
+        live = int(lanes, 16) if lanes else -1
+        parts += [name for place, name in enumerate(registers.split("_")) if live >> 2 * place & 3]
+    return " ".join(parts)
+
+
 def live_ins_by_llvm(dump, symbol):
     """The vector registers that LLVM's last machine code lists as live into each block."""
     function = dump.partition(f"# Machine code for function {symbol}:")[2].partition("# End")[0]
     blocks = re.findall(r"(?m)^bb\.(\d+).*\n(?:[ ;].*(?:cessors).*\n)*\s*liveins: (.*)", function)
-    return {number: mask_of_names(names) for number, names in blocks}
+    return {number: mask_of_names(live_parts(names)) for number, names in blocks}
 
 
 @pytest.mark.parametrize("arch", ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"])
 def test_it_agrees_with_the_compiler(arch, tmp_path):
-    # LLVM lists a whole pair as live where a packed instruction reads one register of it.
-    dump = ["-mllvm", "-slp-threshold=1000", "-mllvm", "-print-after=branch-relaxation"]
+    dump = ["-mllvm", "-print-after=branch-relaxation"]
     log = compile_device(TILES / "tiles.hip", tmp_path / "k.s", INCLUDE, *dump, arch=arch)
     text, said, blocks_compared = (tmp_path / "k.s").read_text(), compiler_says(log), 0
     assert said["crowded"]["vgpr_spill"]

@@ -3,7 +3,7 @@
 import pytest
 
 from kernel_usage.model.errors import UsageError
-from support import call, need, run
+from support import DATA, call, compile_device, need, run
 from tiles import LINES, build_listing, build_object
 
 
@@ -26,6 +26,7 @@ def test_mix_loops_and_pressure(library, arch, tmp_path):
     for kernel, source in (("crowded", library), ("divergent", library.parent)):
         ours, theirs = inspected(source, kernel, arch=arch), inspected(tmp_path / "k.s", kernel)
         assert ours["instructions"] == theirs["instructions"]
+        assert ours["kernel"]["hazards"] == 0
         for field in ("peak", "in_loop"):
             assert ours["pressure"][field] == theirs["pressure"][field]
     assert "loop depth 1" in inspected(library, "roomy", arch=arch, excerpt="loop")["excerpt"]
@@ -46,6 +47,29 @@ def test_our_reading_of_inlined_calls_is_llvm_symbolizers(clang, tmp_path):
     )
     assert of_binary == of_listing
     assert len(of_binary[0][2]) == 4  # the lambda, static_for, the pipeline and the kernel
+
+
+def test_a_hazard_has_the_same_lines_in_a_binary_and_in_a_listing(tmp_path):
+    source, flags = DATA / "hazards.hip", ["-DALL_KERNELS", LINES]
+    compile_device(source, tmp_path / "k.s", *flags, compiler=[need("clang++-22")])
+    run(
+        "clang-22",
+        "--target=amdgcn-amd-amdhsa",
+        "-mcpu=gfx942",
+        "-nogpulib",
+        tmp_path / "k.s",
+        "-o",
+        tmp_path / "k.o",
+    )
+    answers = [
+        inspected(tmp_path / name, "never_waits", source_lines=True) for name in ("k.o", "k.s")
+    ]
+    assert [answer["kernel"]["certain_hazards"] for answer in answers] == [4, 4]
+    of_binary, of_listing = (answer["findings"][0]["examples"][0] for answer in answers)
+    assert of_binary["load_line"] == of_listing["load_line"] != of_listing["use_line"]
+    number = int(of_listing["load_line"].rpartition(":")[2])
+    assert "asm volatile(LOAD" in source.read_text().splitlines()[number - 1]
+    assert inspected(tmp_path / "k.o", "calls")["kernel"]["hazards"] is None
 
 
 def test_hand_written_code_is_not_cut_at_its_labels(tmp_path):

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
-from kernel_usage.analysis.kernel_code import NO_LINE, FunctionCode
+from kernel_usage.analysis.kernel_code import NO_LINE, FunctionCode, makes_calls
 from kernel_usage.isa.cells import (
     AGPRS,
     FIRST_SLOT,
@@ -134,7 +134,7 @@ def doubts_about(functions: list[FunctionCode]) -> list[str]:
     doubts = []
     if any(text.startswith(("v_movrel", "s_set_gpr_idx_on")) for text in texts):
         doubts.append("It indexes registers at run time, so more may be live than were counted.")
-    if any(text.startswith(("s_swappc", "s_swap_pc", "s_call")) for text in texts):
+    if any(map(makes_calls, functions)):
         doubts.append(
             "Live registers are counted in each function by itself, without what its callers keep."
             if len(functions) > 1

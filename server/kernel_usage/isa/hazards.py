@@ -29,6 +29,7 @@ from kernel_usage.isa.hazard_paths import (
     Paths,
 )
 from kernel_usage.isa.instructions import Instruction
+from kernel_usage.model.kernel import Kernel
 
 EXAMPLES_KEPT = 3
 _MEMORY_KINDS = ("global", "scratch", "lds", "other")
@@ -123,6 +124,12 @@ class HazardSearch:
         """The few that are most worth reading: the certain ones first, and of those the spills."""
         ranked = sorted(self.hazards, key=lambda h: (bool(h.doubt), not h.is_spill, h.use_at))
         return [hazard.as_record() for hazard in ranked[:EXAMPLES_KEPT]]
+
+    def record_in(self, kernel: Kernel) -> None:
+        """Sets its counts, and adds the examples to the summary of its code."""
+        kernel.hazards, kernel.certain_hazards = self.count(), self.count(only_certain=True)
+        if self.hazards and kernel.code is not None:
+            kernel.code["hazards"] = self.examples()
 
     def _hazards_of(self, paths: Paths, load: int, access: Access) -> Iterator[Hazard]:
         outcomes = [_follow(paths, load, access, counter) for counter in access.counters]

@@ -78,10 +78,7 @@ def parse_assembly(text: str, assumed_arch: str | None = None) -> list[Kernel]:
             reached = _with_callees(symbol, functions, kernel.vgpr_spill)
             kernel.code = summarise(one for part in reached.values() for one in part.instructions)
             kernel.code["bytes"] = info.values.get("codeLenInByte") if info else None
-            search = _search_for_hazards(reached, functions, kernel.arch)
-            kernel.hazards, kernel.certain_hazards = search.count(), search.count(only_certain=True)
-            if search.hazards:
-                kernel.code["hazards"] = search.examples()
+            _search_for_hazards(reached, functions, kernel.arch).record_in(kernel)
     return [kernel for _, kernel in kernels]
 
 

@@ -152,11 +152,16 @@ def _findings(answer: Answer) -> Document:
 def _hazard(hazard: Answer) -> str:
     where = f" in {hazard['callee']}" if "callee" in hazard else ""
     certainty = "certain" if hazard["certain"] else f"possible, as {hazard.get('doubt')}"
+    lines = [
+        f"\n  {part} at {hazard[key]}"
+        for part, key in (("load", "load_line"), ("use ", "use_line"))
+        if key in hazard
+    ]
     return (
         f"{hazard['registers']} {hazard['action']}{where}: {certainty}\n"
         f"  load {hazard['load_at']:6}  {hazard['load']}\n"
         f"  missing      {hazard['missing_wait']}\n"
-        f"  use  {hazard['use_at']:6}  {hazard['use']}"
+        f"  use  {hazard['use_at']:6}  {hazard['use']}{''.join(lines)}"
     )
 
 

@@ -11,7 +11,6 @@ from kernel_usage.analysis.overview import NO_KERNELS, caveats, plural
 from kernel_usage.analysis.parameters import listed_parameters
 from kernel_usage.analysis.private_memory import uses_private_memory
 from kernel_usage.analysis.selection import select, select_one
-from kernel_usage.isa.instructions import summarise
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import FIGURES, Kernel
 from kernel_usage.runs.caller import Caller
@@ -129,8 +128,6 @@ class _Call:
                 if excerpt:
                     raise
                 obstacle = str(error)
-        if functions and kernel.code is None:
-            kernel.code = summarise(functions[0].instructions)
 
         answer = _describe(kernel, self._caller.lists_everything)
         answer.warnings = self._caveats([kernel])
@@ -266,8 +263,10 @@ def _with_trace(answer: Inspection, trace: Trace, before: list[Holder] | None = 
     answer.pressure = trace.pressure
     answer.spill_lines, answer.scratch_lines = trace.spill_lines, trace.scratch_lines
     answer.advice = [advice.text for advice in trace.advice] or None
-    for advice in trace.advice:
-        for finding in answer.findings or []:
+    for finding in answer.findings or []:
+        if finding.examples and trace.hazards:
+            finding.examples = trace.hazards
+        for advice in trace.advice:
             if finding.kind in advice.findings:
                 finding.advice = advice.text
     return answer

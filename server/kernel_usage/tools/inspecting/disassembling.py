@@ -4,7 +4,9 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from kernel_usage.analysis.kernel_code import FunctionCode
+from kernel_usage.analysis.kernel_code import FunctionCode, makes_calls
+from kernel_usage.isa.hazards import HazardSearch
+from kernel_usage.isa.instructions import summarise
 from kernel_usage.machines.machine import LocalMachine, Machine
 from kernel_usage.machines.place import machine_for
 from kernel_usage.machines.worker_client import Worker
@@ -28,7 +30,10 @@ _NO_OBJDUMP = (
 def disassembled(
     kernel: Kernel, source: str, reading: SourceOptions, with_lines: bool
 ) -> list[FunctionCode]:
-    """The kernel's own code; nothing if the source has no code object with that kernel."""
+    """The kernel's own code; nothing if the source has no code object with that kernel.
+
+    The kernel's record gets what only instructions tell: their summary, and its hazards.
+    """
     if reading.container is None and is_stream(source):
         return []
     with local_copy(source, machine_for(reading.container)) as path:
@@ -43,7 +48,9 @@ def disassembled(
         try:
             with Worker(machine) as worker:
                 if disassembly := worker.call(request):
-                    return [_code(kernel, disassembly)]
+                    code = _code(kernel, disassembly)
+                    _complete(kernel, code)
+                    return [code]
         except UsageError as error:
             refusal = error
     raise refusal
@@ -83,6 +90,14 @@ def _code(kernel: Kernel, disassembly: Disassembly) -> FunctionCode:
         for one in function.instructions
     ]
     return FunctionCode(kernel.kernel, function, stacks)
+
+
+def _complete(kernel: Kernel, code: FunctionCode) -> None:
+    kernel.code = summarise(code.instructions)
+    # What it calls is not disassembled, so finding nothing would then prove nothing.
+    search = HazardSearch(is_complete=not makes_calls(code))
+    search.add_function(code.function, kernel.arch, every_load=True)
+    search.record_in(kernel)
 
 
 def _stack(innermost_first: list[str]) -> Stack:

@@ -20,9 +20,11 @@ from kernel_usage.analysis.private_memory import (
 from kernel_usage.isa.private_pointers import makes_private_pointer
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.runs.caller import Caller
+from kernel_usage.tools.inspecting.hazard_lines import hazards_with_lines
 from kernel_usage.tools.inspecting.line_rows import SpillLine, line_rows
 from kernel_usage.tools.inspecting.pressure_rows import Holder, Pressure, holder_of, pressure_of
 from kernel_usage.tools.inspecting.source_text import SourceText
+from kernel_usage.tools.shared.kernel_rows import HazardRow
 
 _KERNELS_SURVEYED = 4
 _SPILLS = {"vgpr": "VGPR spills", "sgpr": "SGPR spills", "agpr": "spills to AGPRs"}
@@ -37,6 +39,7 @@ class Trace:
     holders: list[Holder] = field(default_factory=list)  # all, though `pressure` may list fewer
     spill_lines: list[SpillLine] | None = None
     scratch_lines: list[SpillLine] | None = None
+    hazards: list[HazardRow] = field(default_factory=list)
     advice: list[Advice] = field(default_factory=list)
     conclusions: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -52,6 +55,7 @@ def trace_kernel(
     if sources:
         sites = sites_of(accesses_of(kernel, functions), SPILL_KINDS + SCRATCH_KINDS)
         _add_lines(caller, trace, sites, sources)
+        trace.hazards = hazards_with_lines(kernel, functions)
         if not sites:
             trace.notes.append("No instruction of it spills or names scratch.")
         if functions[1:] and any(makes_private_pointer(code.instructions) for code in functions):

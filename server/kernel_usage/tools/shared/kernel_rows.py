@@ -72,6 +72,8 @@ class HazardRow(Model):
     use_at: int
     missing_wait: str
     callee: Omittable[str] = None
+    load_line: Omittable[str] = None
+    use_line: Omittable[str] = None
 
 
 class Finding(Model):
