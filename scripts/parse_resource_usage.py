@@ -299,6 +299,14 @@ GENERIC_TARGETS = {
 AMD_CHIPS = {name: gpu for names, gpu in AMD_FAMILIES.items() for name in names.split()}
 AMD_GPUS = {**AMD_CHIPS, **{name: AMD_CHIPS[like] for name, like in GENERIC_TARGETS.items()}}
 NVIDIA_GPUS = {name: gpu for names, gpu in NVIDIA_FAMILIES.items() for name in names.split()}
+# People remember an Instinct GPU by these names.
+_PRODUCTS = {
+    "gfx906": "MI50, MI60",
+    "gfx908": "MI100",
+    "gfx90a": "MI200, MI210, MI250",
+    "gfx942": "MI300, MI308, MI325",
+    "gfx950": "MI350, MI355",
+}
 
 AMD_ARCH = r"gfx(?:\d+(?:-\d+)?-generic|\d[0-9a-f]{2,3}(?:-strict)?)"
 _ARCH = re.compile(rf"{AMD_ARCH}(?::(?:xnack|sramecc)[+-])*|sm_\d{{2,3}}[af]?")
@@ -321,6 +329,11 @@ def chip(arch: str) -> str:
 
 
 @lru_cache(maxsize=256)
+def products_of(archs: str) -> str | None:
+    """The products that have any architecture which the text names; None if we know of none."""
+    return ", ".join(names for arch, names in _PRODUCTS.items() if arch in archs) or None
+
+
 def amd_gpu(
     arch: str | None, wave_size: int | None = None, cu_mode: bool | None = None
 ) -> AmdGpu | None:
@@ -2494,7 +2507,7 @@ def _markdown_part(part: Part) -> str:
 # --------------------------------------------------------------------------------------------------
 # States what a report is about: its target, GPU, compiler, revision, options and date.
 
-_SHORT_REVISION = 12
+SHORT_REVISION = 12
 
 
 def provenance_of(evidence: Evidence) -> dict[str, Any]:
@@ -2529,7 +2542,7 @@ def _provenance_in_words(provenance: Mapping[str, Any]) -> dict[str, str | None]
         "Target": provenance["target"],
         "GPU": provenance["arch"],
         "Compiler": provenance["compiler"],
-        "Revision": revision and revision[:_SHORT_REVISION] + tree,
+        "Revision": revision and revision[:SHORT_REVISION] + tree,
         "Options": None if options is None else " ".join(options) or "none",
         "Date": date and date.replace("T", " ").replace("Z", " UTC"),
     }

@@ -25,7 +25,7 @@ LAYERS = [
     {"building", "readers"},
     {"runs"},
     {"tools"},
-    {"mcp_schemas", "api"},
+    {"mcp_schemas", "api", "detached"},
     {"mcp_server"},
     {"cli"},
     {"__main__"},

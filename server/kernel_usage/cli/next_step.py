@@ -19,6 +19,8 @@ def next_step(answer: Mapping[str, Any], arguments: Mapping[str, Any]) -> Call |
     source = answer["run_id"] if is_of_a_run else arguments.get("source", arguments.get("after"))
     if source in (None, "-"):
         return None
+    if answer.get("detached"):
+        return Call("wait_run", {"run_id": source}, {})
     reading = {} if is_of_a_run else {name: arguments.get(name) for name in _READING_OPTIONS}
     if "kernel" in answer:
         return _after_inspection(answer, source, reading)

@@ -44,6 +44,8 @@ def exit_status(answer: dict[str, Any]) -> int:
     """0 for an answer, 1 for a bad one such as a regression, and 2 for an incomplete one."""
     if "save_error" in answer:
         return 2
+    if answer.get("detached"):
+        return 0
     if "verdict" in answer:
         return _STATUS_OF_VERDICT[answer["verdict"]]
     if answer.get("complete") is False or answer.get("status") not in _GOOD_STATUSES:

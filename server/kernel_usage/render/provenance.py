@@ -6,7 +6,7 @@ from typing import Any, Mapping
 
 from kernel_usage.model.kernel import Evidence
 
-_SHORT_REVISION = 12
+SHORT_REVISION = 12
 
 
 def provenance_of(evidence: Evidence) -> dict[str, Any]:
@@ -41,7 +41,7 @@ def _provenance_in_words(provenance: Mapping[str, Any]) -> dict[str, str | None]
         "Target": provenance["target"],
         "GPU": provenance["arch"],
         "Compiler": provenance["compiler"],
-        "Revision": revision and revision[:_SHORT_REVISION] + tree,
+        "Revision": revision and revision[:SHORT_REVISION] + tree,
         "Options": None if options is None else " ".join(options) or "none",
         "Date": date and date.replace("T", " ").replace("Z", " UTC"),
     }

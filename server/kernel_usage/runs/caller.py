@@ -1,8 +1,9 @@
 """What a tool has to know about who called it."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 OnProgress = Callable[[str, float, float | None], None]  # a message, steps done, and their total
 
@@ -15,4 +16,6 @@ class Caller:
     on_run_started: Callable[[str], None] = lambda run_id: None
     is_command: bool = False  # its process ends with the answer, and has no context to fill
     lists_everything: bool = False
+    arguments: Mapping[str, Any] = field(default_factory=dict)  # of the call, before any checking
+    takes_over: str | None = None  # the id of the detached run that its process was started for
     gave_up: threading.Event = field(default_factory=threading.Event)  # it wants no answer any more

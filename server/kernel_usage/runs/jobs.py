@@ -72,7 +72,7 @@ class Job:
         self.stop_if_cancelled()
         run.arguments.choices = self.run.arguments.choices
         self._baseline = Job(run)
-        self.run.arguments.baseline = run.id
+        self.run.arguments.baseline, self._is_unsaved = run.id, True
         self._baseline._perform(work)
         self._baseline = None
 
@@ -100,8 +100,7 @@ class Job:
         baseline = self._baseline
         if baseline is None:
             return self.run.progress.model_copy()
-        progress = baseline.progress()
-        return progress.model_copy(update={"phase": f"baseline: {progress.phase}"})
+        return _of_baseline(baseline.progress())
 
     def copy_of_run(self) -> Run:
         """The run as it is at this moment, which the work will not change."""
@@ -145,7 +144,7 @@ class Job:
             run.progress.overdue = None
             run.status = "failed" if run.errors else "succeeded"
             if self._cancelled.is_set():
-                run.status = "cancelled"
+                run.mark_cancelled()
             with contextlib.suppress(OSError):  # with a full disk, this process still knows the run
                 run.save()
                 _jobs_of_this_process.pop(run.id, None)
@@ -184,6 +183,20 @@ def current_run(run_id: str) -> Run:
     """The run as it is now, whichever process does its work."""
     job = job_of(run_id)
     return job.copy_of_run() if job else load_run(run_id)
+
+
+def progress_of(run: Run) -> Progress:
+    """How far a running run is, or its baseline, whichever process does the work."""
+    if job := job_of(run.id):
+        return job.progress()
+    if run.arguments.baseline:
+        with contextlib.suppress(UsageError):
+            return _of_baseline(load_run(run.arguments.baseline).progress)
+    return run.progress
+
+
+def _of_baseline(progress: Progress) -> Progress:
+    return progress.model_copy(update={"phase": f"baseline: {progress.phase}"})
 
 
 def request_cancel(run_id: str) -> None:

@@ -45,6 +45,7 @@ class Progress(_Stored):
 class RunArguments(_Stored):
     """What it takes to give the run's answer again, or to compile one of its units again."""
 
+    call: dict[str, Any] | None = None  # the tool's arguments, to take the run up with
     setup: dict[str, Any] | None = None  # the fields of BuildOptions
     view: dict[str, Any] = Field(default_factory=dict)  # the fields of View
     extra_flags: list[str] = Field(default_factory=list)
@@ -104,6 +105,15 @@ class Run(_Stored):
             errors = self.errors[:_LIST_LENGTH_WHILE_RUNNING]
             saved = self.model_copy(update={"unit_seconds": slowest, "errors": errors})
         write_json(self.folder / "run.json", {"format": FORMAT, **saved.model_dump()})
+
+    def mark_cancelled(self, is_cut_off: bool = False) -> None:
+        """`is_cut_off` if its process ended before it did. A note says how to go on."""
+        self.status = "cancelled"
+        cause = "The process that ran it ended. " if is_cut_off else ""
+        if self.arguments.call is not None:
+            self.notes.append(f"{cause}To take it up, give {self.tool} {self.id} as its target.")
+        elif is_cut_off:
+            self.notes.append(f"{cause}Run it again: finished units are kept.")
 
     def slowest_units(self, count: int) -> list[tuple[str, float]]:
         """(unit, seconds), the slowest first."""

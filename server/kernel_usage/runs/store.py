@@ -23,10 +23,7 @@ def load_run(run_id: str) -> Run:
     if run.status == "running" and not (run.owner and is_alive(run.owner)):
         run = _read(run_id)  # its owner may have finished it between our two looks
         if run.status == "running":
-            run.status = "cancelled"
-            run.notes.append(
-                "The process that ran it ended. Run it again: finished units are kept."
-            )
+            run.mark_cancelled(is_cut_off=True)
     return run
 
 

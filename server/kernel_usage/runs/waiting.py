@@ -5,7 +5,8 @@ import time
 
 from kernel_usage.model.failures import BuildError
 from kernel_usage.runs.caller import Caller
-from kernel_usage.runs.jobs import POLL_SECONDS, Job, Work, current_run, job_of
+from kernel_usage.runs.detaching import start_detached
+from kernel_usage.runs.jobs import POLL_SECONDS, Job, Work, current_run, job_of, progress_of
 from kernel_usage.runs.run import Progress, Run
 from kernel_usage.runs.store import load_run
 
@@ -13,11 +14,15 @@ _SECONDS_BETWEEN_SIGNS_OF_LIFE = 10
 _SECONDS_TO_STOP = 5
 
 
-def run_job(caller: Caller, run: Run, work: Work, wait_seconds: float) -> Run:
+def run_job(caller: Caller, run: Run, work: Work, wait_seconds: float, detach: bool = False) -> Run:
     """Starts the work, and returns the run as it is when it ends or the time is up.
 
-    A command's runs end with its process, so a command always waits for the end.
+    A command's runs end with its process, so a command always waits for the end. With
+    `detach`, another process makes the run's call again and does the work, and nobody waits.
     """
+    if detach:
+        return start_detached(run)
+    run.id = caller.takes_over or run.id
     job = Job(run)
     caller.on_run_started(run.id)
     job.start(work)
@@ -42,7 +47,7 @@ def wait_for(caller: Caller, run_id: str, seconds: float) -> Run:
         now = time.monotonic()
         if run.status != "running" or now >= deadline or caller.gave_up.is_set():
             break
-        progress = job.progress() if job else run.progress
+        progress = progress_of(run)
         news = ". ".join(filter(None, [describe_progress(progress), progress.overdue]))
         if news != told or now > told_at + _SECONDS_BETWEEN_SIGNS_OF_LIFE:
             told, told_at = news, now

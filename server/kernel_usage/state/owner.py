@@ -1,7 +1,9 @@
 """Tells whether the process that owns an edit or a run still lives, also after a reboot."""
 
+import contextlib
 import secrets
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,6 +28,21 @@ def this_owner() -> str:
                 _held[folder] = name, file_lock(folder / name)
                 _held[folder][1].acquire()
         return _held[folder][0]
+
+
+@contextlib.contextmanager
+def inheritable_owner() -> Iterator[tuple[str, int]]:
+    """A new owner's name and descriptor. It lives on in any process that inherits that."""
+    import fcntl  # Windows has no such module
+
+    folder, name = state_folder() / "owners", secrets.token_hex(8)
+    folder.mkdir(parents=True, exist_ok=True)
+    with contextlib.ExitStack() as stack:
+        # A FileLock would not do: its release also frees the lock of the process that inherited it.
+        with file_lock(folder.with_suffix(".lock")):
+            file = stack.enter_context((folder / name).open("wb"))
+            fcntl.flock(file, fcntl.LOCK_EX)
+        yield name, file.fileno()
 
 
 def is_alive(owner: str) -> bool:

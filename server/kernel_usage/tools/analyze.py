@@ -7,6 +7,7 @@ from kernel_usage.building.options import BuildOptions
 from kernel_usage.building.revisions import resolve_revision
 from kernel_usage.runs.caller import Caller
 from kernel_usage.runs.jobs import Job
+from kernel_usage.runs.taking_up import keep_call
 from kernel_usage.runs.waiting import run_job
 from kernel_usage.tools.shared import arguments as arg
 from kernel_usage.tools.shared.build_answer import BuildAnswer, analysis_answer, save_analysis
@@ -21,6 +22,7 @@ from kernel_usage.tools.shared.saving import checked_paths
     rank=1,
     gives_verdict=True,
     stores_kernels=True,
+    takes_up_runs=True,
     answer_of_run=analysis_answer,
 )
 def analyze(
@@ -32,17 +34,19 @@ def analyze(
     against: Annotated[str | None, "Git revision to compare with, such as HEAD"] = None,
     mode: Mode = "device",
     save: arg.Save = None,
+    detach: arg.Detach = False,
     wait_seconds: arg.WaitSeconds = arg.WAIT_SECONDS,
 ) -> BuildAnswer:
     """Start here: compile a CK target and report its kernels' registers, spills, scratch, LDS and
     occupancy, with what to try. With `against`, says if a change made any worse. Only `mode` full
-    edits the checkout, while CMake runs."""
+    edits the checkout, while CMake runs. A run_id as `target` takes that run up again."""
     request = BuildRequest.checked(target, options, compiling, mode)
     commit = None if against is None else resolve_revision(request.setup.checkout.root, against)
     paths = checked_paths(save)
     run = request.new_run("analyze")
     run.arguments.view = asdict(view)
     run.arguments.choices = compiling.choices(mode)
+    keep_call(run, caller.arguments, against=commit, save=list(map(str, paths)) or None)
 
     def work(job: Job) -> dict[str, Any]:
         report_files = build_target(job, request, with_reports=True)
@@ -50,4 +54,4 @@ def analyze(
             build_baseline(job, request, commit)
         return report_files | save_analysis(caller, job, paths)
 
-    return analysis_answer(caller, run_job(caller, run, work, wait_seconds))
+    return analysis_answer(caller, run_job(caller, run, work, wait_seconds, detach))

@@ -4,6 +4,7 @@ from functools import partial
 
 from kernel_usage.building.options import BuildOptions
 from kernel_usage.runs.caller import Caller
+from kernel_usage.runs.taking_up import keep_call
 from kernel_usage.runs.waiting import run_job
 from kernel_usage.tools.shared import arguments as arg
 from kernel_usage.tools.shared.build_answer import BuildAnswer, build_answer
@@ -16,6 +17,7 @@ from kernel_usage.tools.shared.declaring import Group, tool
     Group.STEPS,
     rank=2,
     stores_kernels=True,
+    takes_up_runs=True,
     answer_of_run=build_answer,
 )
 def build(
@@ -24,6 +26,7 @@ def build(
     options: BuildOptions,
     compiling: arg.CompileOptions,
     mode: Mode = "device",
+    detach: arg.Detach = False,
     wait_seconds: arg.WaitSeconds = arg.WAIT_SECONDS,
 ) -> BuildAnswer:
     """Step by step: compile a target outside the checkout, for a run_id to report on. Needs no
@@ -32,4 +35,5 @@ def build(
     work = partial(build_target, request=request)
     run = request.new_run("build")
     run.arguments.choices = compiling.choices(mode)
-    return build_answer(caller, run_job(caller, run, work, wait_seconds))
+    keep_call(run, caller.arguments)
+    return build_answer(caller, run_job(caller, run, work, wait_seconds, detach))

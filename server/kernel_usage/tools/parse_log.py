@@ -77,6 +77,7 @@ def _store(evidence: Evidence) -> Run:
         status="succeeded",
         subset=evidence.subset,
         compiler=evidence.compiler,
+        arch=", ".join(evidence.archs) or None,
         read_origin=evidence.origin,
         gaps=evidence.gaps,
         notes=evidence.notes,

@@ -11,13 +11,15 @@ from kernel_usage.files import folder_bytes
 from kernel_usage.machines.place import choose_place, machine_for
 from kernel_usage.machines.worker_client import Worker
 from kernel_usage.model.errors import UsageError
+from kernel_usage.model.gpus import products_of
 from kernel_usage.model.protocol import ListStorage
 from kernel_usage.readers.listings import remove_listings
+from kernel_usage.render.provenance import SHORT_REVISION
 from kernel_usage.runs.caller import Caller
 from kernel_usage.runs.run import Run, runs_folder
 from kernel_usage.runs.store import load_run, remove_runs, run_folders
 from kernel_usage.tools.shared import arguments as arg
-from kernel_usage.tools.shared.answers import Answer, Model, Paged
+from kernel_usage.tools.shared.answers import Answer, Model, Omittable, Paged
 from kernel_usage.tools.shared.declaring import AtLeast, Group, tool
 from kernel_usage.tools.shared.paging import page
 
@@ -31,6 +33,12 @@ class RunRow(Model):
     status: str
     started: str
     kernels: int
+    arch: str | None
+    gpu: Omittable[str] = None  # the products that have this architecture
+    revision: str | None
+    dirty: bool | None
+    request: str | None  # the user's words
+    options: Omittable[str] = None
 
 
 class TreeRow(Model):
@@ -54,22 +62,27 @@ class StorageAnswer(Paged, Answer):
 def storage(
     caller: Caller,
     container: Container = None,
+    match: Annotated[str | None, "Only runs with these words, such as MI250 fmha"] = None,
     clean: Annotated[bool, "Delete runs and build trees that are not in use"] = False,
     older_than_days: Annotated[float, "Clean only what is older than this", AtLeast(0)] = 0,
     limit: arg.Limit = None,
     offset: arg.Offset = 0,
 ) -> StorageAnswer:
     """Find an earlier run_id, or free disk space: lists the kept runs and build trees."""
+    if clean and match:
+        raise UsageError("`match` only narrows the list, and `clean` would delete other runs too.")
     if clean:
         remove_runs(older_than_days)
         remove_listings(older_than_days)
     trees = _trees(container, ListStorage(remove_after_days=older_than_days if clean else None))
     runs = _readable_runs()
-    shown = page(caller, runs, _run_row, limit, offset)
+    rows = [row for row in map(_run_row, runs) if _has_words(row, match or "")]
+    shown = page(caller, rows, lambda row: row, limit, offset)
     size = folder_bytes(runs_folder()) + sum(tree.bytes for tree in trees)
     counted = f"{plural(len(runs), 'run')} and {plural(len(trees), 'tree')}"
+    matching = f" Found {plural(len(rows), 'run')} for `match`." if match else ""
     return StorageAnswer(
-        summary=f"{counted} take {size >> 20:,} MiB.",
+        summary=f"{counted} take {size >> 20:,} MiB.{matching}",
         warnings=[],
         runs=shown.rows,
         trees=trees,
@@ -97,6 +110,11 @@ def _readable_runs() -> list[Run]:
 
 
 def _run_row(run: Run) -> RunRow:
+    origin, against = run.origin(), (run.arguments.call or {}).get("against")
+    options = [
+        *(origin.options or []),
+        *([f"--against {against[:SHORT_REVISION]}"] if against else []),
+    ]
     return RunRow(
         run_id=run.id,
         tool=run.tool,
@@ -104,4 +122,17 @@ def _run_row(run: Run) -> RunRow:
         status=run.status,
         started=time.strftime("%Y-%m-%d %H:%M", time.localtime(run.started)),
         kernels=run.progress.kernels,
+        arch=run.arch,
+        gpu=products_of(run.arch or ""),
+        revision=origin.revision and origin.revision[:SHORT_REVISION],
+        dirty=origin.dirty,
+        request=run.arguments.view.get("request"),
+        options=" ".join(options) or None,
     )
+
+
+def _has_words(row: RunRow, words: str) -> bool:
+    """Each word is a piece of some text in the row, or a product's name, as MI300X is of MI300."""
+    text = " ".join(value for value in row.as_data().values() if isinstance(value, str)).lower()
+    products = tuple(row.gpu.lower().split(", ")) if row.gpu else ()
+    return all(word in text or word.startswith(products) for word in words.lower().split())

@@ -13,6 +13,7 @@ from kernel_usage.tools.shared.declaring import AtLeast
 
 WAIT_SECONDS = 45.0
 WaitSeconds = Annotated[float, "Then answer `running`", AtLeast(0)]
+Detach = Annotated[bool, "Answer at once; the run outlives this process"]
 RunId = Annotated[str, "From an earlier answer"]
 
 Target = Annotated[str, "CMake target"]

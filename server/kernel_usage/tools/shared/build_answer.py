@@ -41,6 +41,7 @@ class BuildAnswer(ReportFiles, Report, RunAnswer):
     baseline_run_id: Omittable[str] = None
     comparison: Omittable[ComparisonAnswer] = None
     save_error: Omittable[str] = None
+    detached: Omittable[bool] = None  # only in the answer that starts such a run
 
 
 def build_answer(caller: Caller, run: Run) -> BuildAnswer:
@@ -100,6 +101,9 @@ def save_analysis(caller: Caller, job: Job, paths: list[Path]) -> dict[str, Any]
 def _common_answer(caller: Caller, run: Run, slowest_shown: int) -> BuildAnswer:
     answer = run_answer(caller, run, BuildAnswer)
     answer.target, answer.arch, answer.log = run.target, run.arch, run.log
+    if caller.arguments.get("detach"):
+        answer.detached = True
+        answer.summary = f"Started {run.id}, which goes on by itself. wait_run gives its answer."
     if run.status == "running":
         return answer
     answer.units = {

@@ -16,6 +16,8 @@ from kernel_usage.edits.journal import damaged_edit_ids, open_edits
 from kernel_usage.model.errors import UsageError, explain_os_error
 from kernel_usage.runs.caller import Caller
 from kernel_usage.runs.run import Run
+from kernel_usage.runs.store import RUN_ID
+from kernel_usage.runs.taking_up import call_of_run
 from kernel_usage.tools.shared.answers import Answer
 
 REQUIRED = inspect.Parameter.empty
@@ -64,6 +66,7 @@ class Tool:
     uses_network: bool = False
     gives_verdict: bool = False  # the command then takes --bisect
     stores_kernels: bool = False  # the id of its run is a source for other tools
+    takes_up_runs: bool = False  # a run's id as its `target` stands for that run's arguments
     relays_runs: bool = False  # it answers as the tool that started the run did
     always_succeeds: bool = False  # its exit status does not follow its answer's `status`
     answer_of_run: Callable[[Caller, Run], Answer] | None = None  # if a stored result is not enough
@@ -99,6 +102,8 @@ class Tool:
             _check_value(parameter, arguments.get(parameter.name))
         repairs = _repair_abandoned_edits()
         try:
+            arguments = self._with_those_of_run(arguments)
+            caller = dataclasses.replace(caller, arguments=arguments)
             answer = self.function(caller, **self._grouped(arguments)).as_data()
         except OSError as error:
             raise UsageError(explain_os_error(error)) from None
@@ -113,6 +118,13 @@ class Tool:
     def _declared(self) -> list[inspect.Parameter]:
         """The function's parameters after the caller."""
         return list(self._signature.parameters.values())[1:]
+
+    def _with_those_of_run(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+        if not self.takes_up_runs or not RUN_ID.fullmatch(arguments.get("target") or ""):
+            return arguments
+        changes = dict(arguments)
+        call = call_of_run(changes.pop("target"), changes)
+        return {one.name: call[one.name] for one in self.parameters if one.name in call}
 
     def _grouped(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """The function's own arguments, with the fields of each dataclass gathered into one."""
@@ -133,6 +145,7 @@ class _Traits(TypedDict, total=False):
     uses_network: bool
     gives_verdict: bool
     stores_kernels: bool
+    takes_up_runs: bool
     relays_runs: bool
     always_succeeds: bool
     answer_of_run: Callable[[Caller, Run], Answer]

@@ -3,7 +3,7 @@
 from typing import Any, TypeVar
 
 from kernel_usage.runs.caller import Caller
-from kernel_usage.runs.jobs import job_of
+from kernel_usage.runs.jobs import progress_of
 from kernel_usage.runs.run import Run
 from kernel_usage.runs.waiting import describe_progress
 from kernel_usage.tools import TOOL_NAMES, load_tool
@@ -28,8 +28,7 @@ def run_answer(caller: Caller, run: Run, answer_type: type[AnswerType]) -> Answe
     }
     warnings = [*run.gaps, *run.notes, *run.result.get("warnings", [])]
     if run.status == "running":
-        job = job_of(run.id)
-        progress = fields["progress"] = job.progress() if job else run.progress
+        progress = fields["progress"] = progress_of(run)
         state = describe_progress(progress)
         fields["summary"] = f"Still running: {state}. Call wait_run with this run_id."
         warnings = [*filter(None, [progress.overdue]), *warnings]
