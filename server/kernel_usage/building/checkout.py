@@ -1,9 +1,12 @@
 """Finds the root of the project that a folder belongs to."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
+from kernel_usage.model.compiling import ListedCommand
 from kernel_usage.model.errors import UsageError
 from kernel_usage.state.folders import host_path
 
@@ -19,7 +22,14 @@ class Checkout:
     """The root folder of the user's project."""
 
     root: Path
-    is_ck: bool
+    kind: Literal["ck", "cmake", "database", "file"]
+    file: Path | None = None  # the database, or the lone source
+    commands: Sequence[ListedCommand] = ()  # what that file stands for
+
+    @property
+    def is_ck(self) -> bool:
+        """Whether it is Composable Kernel."""
+        return self.kind == "ck"
 
 
 def find_checkout(repo: str | None, any_project: bool = False) -> Checkout:
@@ -29,15 +39,23 @@ def find_checkout(repo: str | None, any_project: bool = False) -> Checkout:
         raise UsageError(f"{start} does not exist. Give `repo`, a folder in your CK checkout.")
     root = _ck_root(start)
     if root:
-        return Checkout(root, is_ck=True)
+        return Checkout(root, "ck")
     if any_project:
-        return Checkout(_cmake_root(start), is_ck=False)
+        return Checkout(_cmake_root(start), "cmake")
     monorepos = (folder / _IN_MONOREPO for folder in start.parents)
     where = next((str(path) for path in monorepos if _is_ck(path)), "a folder in your CK checkout")
     raise UsageError(
         f"{start} is not in a Composable Kernel checkout. Go to {where}, or give it as `repo`. "
         "For another CMake project with HIP code, set `any_project`."
     )
+
+
+def project_holding(folder: Path, any_project: bool) -> Path | None:
+    """The root that `find_checkout` would find, or None."""
+    try:
+        return find_checkout(str(folder), any_project).root
+    except UsageError:
+        return None
 
 
 def lies_in_checkout(path: Path) -> bool:

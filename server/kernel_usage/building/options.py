@@ -1,12 +1,20 @@
 """The arguments that say where and how a project is built, as given and after checking."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Annotated, Self
 
-from kernel_usage.building.checkout import Checkout, check_buildable_path, find_checkout
+from kernel_usage.building.checkout import (
+    Checkout,
+    check_buildable_path,
+    find_checkout,
+    project_holding,
+)
+from kernel_usage.building.listed_projects import database_checkout, is_database, lone_file_checkout
 from kernel_usage.building.settings import check_cmake_options
 from kernel_usage.machines.place import FoundArch, Place, choose_place, given_arch
 from kernel_usage.model.errors import UsageError
+from kernel_usage.parse.build_output import SOURCE_SUFFIXES
 from kernel_usage.state.folders import host_path
 
 # The texts are the help of both faces.
@@ -46,12 +54,19 @@ class Setup:
         """What comes to the same build tree again, from any folder, but for the GPU."""
         container = self.place.machine.container
         return BuildOptions(
-            repo=str(self.checkout.root),
+            repo=str(self.checkout.file or self.checkout.root),
             container=container,
             local=container is None,
             compiler=self.compiler,
-            any_project=not self.checkout.is_ck,
+            any_project=self.checkout.kind == "cmake",
             cmake_options=self.cmake_options,
+        )
+
+    def in_place(self, text: str) -> str:
+        """A path or a flag, with the checkout's folder as the machine of the build sees it."""
+        root = re.escape(str(self.checkout.root))
+        return re.sub(
+            rf"(^|^-[A-Za-z]+|[=@,]){root}(?=/|$)", lambda m: m[1] + self.place.root, text
         )
 
     def with_tests_off(self) -> Self:
@@ -67,12 +82,12 @@ def check_setup(options: BuildOptions, use_cache: bool = True) -> Setup:
         raise UsageError(
             "Builds are for AMD GPUs. For NVIDIA, give report a `ptxas -v` log, a cubin or PTX."
         )
-    checkout = find_checkout(options.repo, options.any_project)
+    checkout = _find_project(options)
     place = choose_place(checkout.root, options.container, options.local)
     compiler = options.compiler
     if compiler and "/" in compiler and place.machine.container is None:
         compiler = str(host_path(compiler))
-    for path in (place.root, place.machine.store or "", compiler or ""):
+    for path in () if checkout.file else (place.root, place.machine.store or "", compiler or ""):
         check_buildable_path(path)
     return Setup(
         checkout=checkout,
@@ -82,3 +97,15 @@ def check_setup(options: BuildOptions, use_cache: bool = True) -> Setup:
         cmake_options=cmake_options,
         use_cache=use_cache,
     )
+
+
+def _find_project(options: BuildOptions) -> Checkout:
+    """`repo` may also be a compilation database, or a source that lies in no project."""
+    given = host_path(options.repo)
+    path = given.parent.resolve() / given.name
+    if is_database(path):
+        return database_checkout(path)
+    is_source = path.name.endswith(SOURCE_SUFFIXES) and path.is_file()
+    if is_source and not project_holding(path.parent, options.any_project):
+        return lone_file_checkout(path)
+    return find_checkout(options.repo, options.any_project)

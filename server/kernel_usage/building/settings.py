@@ -25,9 +25,9 @@ _HAVE_OWN_ARGUMENT = {
 }
 
 
-def check_target(target: str) -> str:
+def check_target(target: str, may_be_glob: bool = False) -> str:
     """Refuses what cannot be the name of a CMake target."""
-    if not _TARGET.fullmatch(target):
+    if not _TARGET.fullmatch(re.sub("[*?]", "_", target) if may_be_glob else target):
         raise UsageError(
             f"{target!r} is not a CMake target name: those have letters, digits, _, ., + and -. "
             "list_targets shows them."

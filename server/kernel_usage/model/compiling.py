@@ -66,6 +66,15 @@ class Unit:
 
 
 @dataclass(frozen=True)
+class ListedCommand:
+    """One entry of a compilation database. Its paths are absolute."""
+
+    source: str
+    folder: str
+    words: Sequence[str]  # from the compiler on, without the source and the outputs
+
+
+@dataclass(frozen=True)
 class CompileRequest:
     """Asks for the device code of one unit."""
 

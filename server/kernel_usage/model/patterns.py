@@ -13,7 +13,7 @@ def matches(pattern: str, text: str | None) -> bool:
     """A glob has to fit the whole text. Nothing matches an unknown text."""
     if text is None:
         return False
-    return bool(_glob(pattern).match(text)) if _is_glob(pattern) else pattern in text
+    return bool(_glob(pattern).match(text)) if is_glob(pattern) else pattern in text
 
 
 def matches_unit(pattern: str, unit: str | None) -> bool:
@@ -39,7 +39,8 @@ def literal_pieces(pattern: str) -> list[str]:
     return [piece for piece in re.split(r"[*?]", pattern) if piece]
 
 
-def _is_glob(pattern: str) -> bool:
+def is_glob(pattern: str) -> bool:
+    """Whether it has a wildcard."""
     return "*" in pattern or "?" in pattern
 
 

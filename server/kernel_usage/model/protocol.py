@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Callable, Dict, Generic, List, Optional, Sequence, TypeVar
 
-from kernel_usage.model.compiling import CompileSettings
+from kernel_usage.model.compiling import CompileSettings, ListedCommand
 from kernel_usage.model.failures import Failure
 from kernel_usage.model.kernel import Kernel
 
@@ -107,6 +107,7 @@ class OpenProject(Request[None]):
     options: Sequence[str]
     use_cache: bool = True
     working_tree: str | None = None  # if `root` is a baseline: the checkout that it must not read
+    commands: Sequence[ListedCommand] = ()  # for a project without CMake
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ class ListTargets(Request[TargetList]):
 class ChooseUnits(Request[List[str]]):
     """Configures as much as the target needs. Replies with the names of the chosen units."""
 
-    target: str
+    target: str  # a name, a glob of names, or with a slash a path from the checkout's root
     only: Sequence[str] = ()
     sample: int | None = None
 
@@ -199,6 +200,7 @@ class FindDeclarations(Request[Dict[str, Any]]):
     functions: Sequence[str]
     telling_units: Sequence[str]  # between them, their kernels have all these names
     settings: CompileSettings
+    in_whole_checkout: bool = False  # after a full build, which does not tell what it read
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Puts the remark flag into the checkout, for a build of the user's own."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from kernel_usage.analysis.overview import plural
 from kernel_usage.building.flagging import Lifetime, add_flag
@@ -37,7 +37,7 @@ class InjectAnswer(RunAnswer):
 @tool("Add the remark flag to CMake, for your own build", Group.STEPS, rank=1)
 def inject_flag(
     caller: Caller,
-    target: arg.Target,
+    target: Annotated[str, "CMake target"],
     options: BuildOptions,
     wait_seconds: arg.WaitSeconds = arg.WAIT_SECONDS,
 ) -> InjectAnswer:

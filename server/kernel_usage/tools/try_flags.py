@@ -19,6 +19,7 @@ from kernel_usage.model.failures import FailureKind
 from kernel_usage.model.gpus import check_arch
 from kernel_usage.model.kernel import Evidence, Kernel
 from kernel_usage.model.protocol import Activity, Counted, Note, Variant
+from kernel_usage.parse.build_output import SOURCE_SUFFIXES
 from kernel_usage.parse.conditions import parse_condition
 from kernel_usage.readers.ir import IR_SUFFIXES
 from kernel_usage.readers.request import ReadOptions
@@ -88,7 +89,8 @@ def try_flags(
 ) -> FlagsAnswer:
     """Does a compiler option help? Which tile fits? Compiles the units once per candidate, or per
     combination of `vary` (64 at most). Pick few units with `only`."""
-    is_ir = "/" in target or target.endswith(IR_SUFFIXES)
+    is_built = target.endswith((*SOURCE_SUFFIXES, ".json"))
+    is_ir = ("/" in target and not is_built) or target.endswith(IR_SUFFIXES)
     if not candidates and not vary:
         raise UsageError("Give at least one of `candidates`, such as '-DNAME=1', or `vary`.")
     if vary and is_ir:

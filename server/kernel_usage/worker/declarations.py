@@ -60,7 +60,9 @@ class _Finder:
         """The files that the compiler read. A full build does not tell them, so there it is all."""
         request = self._workspace.task(unit, self._request.settings).request
         source, *headers = map(os.path.normpath, self._cache.inputs(request))
-        return [source, *(headers or self._whole_checkout(self._roots.checkout))]
+        if not headers and self._request.in_whole_checkout:
+            headers = self._whole_checkout(self._roots.checkout)
+        return [source, *headers]
 
     def _add_rows(self, found: Declarations) -> None:
         numbers: dict[str, int] = {}

@@ -19,6 +19,7 @@ from kernel_usage.worker.device_build import DeviceBuild
 from kernel_usage.worker.gpus import installed_gpus
 from kernel_usage.worker.program_link import require_whole_programs
 from kernel_usage.worker.projects import PROJECT_KINDS
+from kernel_usage.worker.projects.listed import listed_compiler
 from kernel_usage.worker.projects.project import ProjectSettings
 from kernel_usage.worker.store import Store
 from kernel_usage.worker.toolchains import find_toolchain, replay
@@ -69,7 +70,8 @@ class Service:
             baseline = BaselineFence(request.working_tree, request.root, self._store.folder)
             baseline.redirect_environment()
             options = baseline.redirected(options)
-        toolchain = find_toolchain(request.compiler, request.arch, self._store.folder)
+        compiler = request.compiler or listed_compiler(request.commands)
+        toolchain = find_toolchain(compiler, request.arch, self._store.folder)
         self._emit(protocol.CompilerChosen(str(toolchain.compiler)))
         for note in toolchain.notes:
             self._emit(protocol.Note(note))
@@ -87,6 +89,8 @@ class Service:
             store=self._store.folder,
             tree=self._store.claim_tree(about, self._emit),
             use_cache=request.use_cache,
+            commands=request.commands,
+            working_tree=request.working_tree,
         )
         project = PROJECT_KINDS[request.kind](settings, self._emit)
         self._workspace = Workspace(project, settings, self._emit, baseline)

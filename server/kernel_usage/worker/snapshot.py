@@ -27,9 +27,11 @@ def stamp_of(path: str) -> Stamp | None:
 class Snapshot:
     """Leaves out hidden files, documents, build folders, our store and our own saved reports."""
 
-    def __init__(self, root: str, store: Path) -> None:
+    def __init__(self, root: str | None, store: Path) -> None:
+        """Without a root it lists nothing, and tells a change only by the file's time."""
         self._taken_ns, self._store = time.time_ns(), str(store)
-        self.stamps = {path: stamp_of(path) for path in _walk(root, self._store, is_root=True)}
+        paths = _walk(root, self._store, is_root=True) if root else ()
+        self.stamps = {path: stamp_of(path) for path in paths}
 
     def first_changed(self, paths: Iterable[str]) -> str | None:
         """The first of these files, in the checkout or not, that has been written since."""

@@ -16,7 +16,7 @@ WaitSeconds = Annotated[float, "Then answer `running`", AtLeast(0)]
 Detach = Annotated[bool, "Answer at once; the run outlives this process"]
 RunId = Annotated[str, "From an earlier answer"]
 
-Target = Annotated[str, "CMake target"]
+Target = Annotated[str, "CMake target, glob of them, source file or compile_commands.json"]
 Only = Annotated[list[str] | None, "Only units whose file name has this text or glob"]
 ExtraFlags = Annotated[list[str] | None, "Compiler flags to add last"]
 UnitTimeout = Annotated[int | None, "Seconds a unit may take; 0: no limit", AtLeast(0)]

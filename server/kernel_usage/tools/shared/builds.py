@@ -1,6 +1,7 @@
 """The work of `analyze` and `build`: compiles a target's units into a run."""
 
 import os
+import re
 import tempfile
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -10,7 +11,7 @@ from kernel_usage.analysis.preparing import labelled
 from kernel_usage.building.flagging import configure_with_flag
 from kernel_usage.building.options import BuildOptions, Setup, check_setup
 from kernel_usage.building.remote_project import RemoteProject
-from kernel_usage.building.settings import check_target
+from kernel_usage.building.targets import locate_target, name_in_checkout
 from kernel_usage.model.compiling import CompileSettings
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.protocol import BuildDevice, BuildFull, ChooseUnits, Gap, Note
@@ -18,6 +19,7 @@ from kernel_usage.readers.by_content import read_file
 from kernel_usage.readers.request import ReadOptions
 from kernel_usage.runs.jobs import Job
 from kernel_usage.runs.run import Run, RunArguments
+from kernel_usage.state.folders import host_path
 from kernel_usage.tools.shared.arguments import CompileOptions
 from kernel_usage.tools.shared.declarations import keep_declarations
 from kernel_usage.tools.shared.report_files import write_reports
@@ -40,7 +42,7 @@ class BuildRequest:
         cls, target: str, options: BuildOptions, compiling: CompileOptions, mode: str = "device"
     ) -> Self:
         """Refuses bad arguments before a run is made for them."""
-        units = ChooseUnits(check_target(target), compiling.only or [], compiling.sample)
+        located, options = locate_target(target, options)
         settings = compiling.checked_settings()
         if mode == "full" and (settings.extra_flags or settings.unit_timeout):
             raise UsageError(
@@ -48,6 +50,14 @@ class BuildRequest:
                 "project's own commands as they are."
             )
         setup = check_setup(options, use_cache=not compiling.no_cache)
+        if setup.checkout.file:
+            if mode == "full":
+                raise UsageError("`mode` full needs a CMake project. Leave `mode` out.")
+            flags = [_with_absolute_folder(flag, setup) for flag in settings.extra_flags]
+            settings = replace(settings, extra_flags=flags)
+        if isinstance(located, Path):
+            target = name_in_checkout(located, setup.checkout.root)
+        units = ChooseUnits(target, compiling.only or [], compiling.sample)
         return cls(setup=setup, units=units, settings=settings, mode=mode)
 
     def new_run(self, tool: str) -> Run:
@@ -75,7 +85,7 @@ def build_target(job: Job, request: BuildRequest, with_reports: bool = False) ->
             linked_files = worker.call(BuildFull(log, request.settings.jobs))
         for path in [] if run.errors else linked_files:
             _add_kernels_of_linked_file(job, project, path)
-        keep_declarations(run, worker, request.settings)
+        keep_declarations(run, worker, request.settings, is_full=request.mode == "full")
         if not with_reports or not run.progress.kernels:
             return {}
         finished = run.model_copy(update={"status": "failed" if run.errors else "succeeded"})
@@ -93,8 +103,16 @@ def build_baseline(job: Job, request: BuildRequest, commit: str) -> None:
 def log_path(run: Run, prefix: str) -> str:
     """In the run's folder; in a container, where CK's engineers look for it."""
     if run.container:
-        return f"/tmp/{prefix}_{run.target}_{run.arch}.log"
+        name = re.sub(r"[^\w.+-]", "_", os.path.basename(run.target or "changed"))
+        return f"/tmp/{prefix}_{name}_{run.arch}.log"
     return str(run.folder / "build.log")
+
+
+def _with_absolute_folder(flag: str, setup: Setup) -> str:
+    """The user's -I starts from the current folder, as it would for the compiler itself."""
+    if flag.startswith("-I") and flag[2:] and host_path(flag[2:]).is_dir():
+        return setup.in_place(f"-I{host_path(flag[2:]).resolve()}")
+    return flag
 
 
 def _add_kernels_of_linked_file(job: Job, project: RemoteProject, path: str) -> None:

@@ -19,19 +19,25 @@ from kernel_usage.state.folders import cache_folder
 _MOST_SOURCES_TRIED = 20
 
 
-def keep_declarations(run: Run, worker: Worker, settings: CompileSettings) -> None:
+def keep_declarations(run: Run, worker: Worker, settings: CompileSettings, is_full: bool) -> None:
     """Stores them in the run, so that it keeps its names whatever becomes of the checkout."""
-    run.save_declarations(declarations_of_build(run, worker, run.evidence().kernels, settings))
+    kernels = run.evidence().kernels
+    run.save_declarations(declarations_of_build(run, worker, kernels, settings, is_full))
 
 
 def declarations_of_build(
-    run: Run, worker: Worker, kernels: Sequence[Kernel], settings: CompileSettings
+    run: Run,
+    worker: Worker,
+    kernels: Sequence[Kernel],
+    settings: CompileSettings,
+    is_full: bool = False,
 ) -> Declarations:
     """From the files that the worker's compiler read for these kernels."""
     found, declarations = NamesInSymbols(), Declarations()
     telling = [kernel.unit or "" for kernel in kernels if found.add(kernel.kernel)]
     if found.functions:
-        request = FindDeclarations(sorted(found.names), sorted(found.functions), telling, settings)
+        names, functions = sorted(found.names), sorted(found.functions)
+        request = FindDeclarations(names, functions, telling, settings, is_full)
         declarations = Declarations.from_data(worker.call(request)) or declarations
     if run.subset and kernels:
         labels = label_units(worker.call(ListUnits()))

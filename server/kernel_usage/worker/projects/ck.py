@@ -47,6 +47,7 @@ class CkHabits(Habits):
 
     can_leave_out_folders = True
     harmless_functions = ("enable_cppcheck", "enable_clang_tidy", "clang_tidy_check")
+    plain_target = "utility"
 
     def cache_settings(self, root: str, tree: Path) -> dict[str, str]:
         """A developer's build, without the targets of the static checkers."""

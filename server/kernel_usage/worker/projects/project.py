@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol, Sequence
 
-from kernel_usage.model.compiling import Roots, Unit
+from kernel_usage.model.compiling import ListedCommand, Roots, Unit
 from kernel_usage.model.protocol import FlagSite, TargetList
 from kernel_usage.worker.build_progress import BuildProgress
 from kernel_usage.worker.snapshot import Snapshot
@@ -24,6 +24,8 @@ class ProjectSettings:
     store: Path
     tree: Path  # the folder in the store that is this project's alone
     use_cache: bool
+    commands: Sequence[ListedCommand] = ()  # for a project without a build system that we run
+    working_tree: str | None = None  # if `root` is a baseline of it
 
 
 class Program(NamedTuple):
@@ -49,7 +51,10 @@ class Project(Protocol):
         """The targets with GPU code that the pattern matches."""
 
     def open_target(self, name: str) -> list[Unit]:
-        """The units of the target and of the libraries that it links, sorted by name."""
+        """The units of the target and of the libraries that it links, sorted by name.
+
+        The name may also be a glob of targets, or with a slash the path of one source.
+        """
 
     @property
     def roots(self) -> Roots:

@@ -13,6 +13,15 @@ from kernel_usage.worker.processes import run
 from kernel_usage.worker.toolchains import discovery
 from kernel_usage.worker.toolchains.toolchain import Compiler
 
+# What ROCm's headers would define, so that a self-contained kernel compiles without them.
+_KEYWORDS = (
+    *(
+        f"-D__{n}__=__attribute__(({n}))"
+        for n in ("global", "device", "host", "shared", "constant")
+    ),
+    "-D__forceinline__=inline __attribute__((always_inline))",
+)
+
 
 def choose_clang(wanted: str | None, arch: str, store: Path) -> tuple[Compiler, list[str]]:
     """The compiler, and what the user should know about that choice."""
@@ -26,6 +35,16 @@ def choose_clang(wanted: str | None, arch: str, store: Path) -> tuple[Compiler, 
         f"There is a second compiler, {second}, which AMD's `_develop` images build CK with. "
         f"Give it as `compiler` for its figures; these are from {compiler.path}."
     ]
+
+
+def plain_command(compiler: Compiler, arch: str) -> list[str]:
+    """An optimised build, with ROCm's headers and device libraries where the compiler has them."""
+    command = [compiler.path, "-O3", "-std=c++17"]
+    if _accepts(compiler, f"--offload-arch={arch}"):
+        return command
+    if _accepts(compiler, f"--offload-arch={arch}", "-nogpulib"):
+        return [*command, "-nogpulib"]
+    return [*command, "-nogpuinc", "-nogpulib", *_KEYWORDS]
 
 
 def _best_installed(store: Path) -> Compiler:

@@ -20,7 +20,7 @@ from kernel_usage.worker.processes import Outcome, run
 from kernel_usage.worker.toolchains import hip_command
 from kernel_usage.worker.toolchains.amd_kernels import kernels_of
 from kernel_usage.worker.toolchains.driver_jobs import Job, list_jobs, run_jobs
-from kernel_usage.worker.toolchains.hip_choice import choose_clang
+from kernel_usage.worker.toolchains.hip_choice import choose_clang, plain_command
 from kernel_usage.worker.toolchains.hip_command import for_front_end
 from kernel_usage.worker.toolchains.hip_invocation import examine_command
 from kernel_usage.worker.toolchains.toolchain import Compiler, Invocation, PrecompiledHeader
@@ -63,6 +63,10 @@ class HipClang:
     def is_gpu_command(self, command: str) -> bool:
         """See `hip_command.is_gpu_command`."""
         return hip_command.is_gpu_command(command)
+
+    def plain_command(self, arch: str) -> list[str]:
+        """See `hip_choice.plain_command`."""
+        return plain_command(self.compiler, arch)
 
     def archs_of(self, unit: Unit) -> list[str]:
         """Those of its --offload-arch flags."""

@@ -47,6 +47,9 @@ class Toolchain(Protocol):
     def is_gpu_command(self, command: str) -> bool:
         """Whether a project's compile command makes device code."""
 
+    def plain_command(self, arch: str) -> list[str]:
+        """A command, without its source, for a file that no project gives flags for."""
+
     def archs_of(self, unit: Unit) -> list[str]:
         """The GPUs for which the project itself compiles the unit."""
 

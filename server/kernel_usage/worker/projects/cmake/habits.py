@@ -17,6 +17,8 @@ class Habits:
     can_leave_out_folders = False
     # The project's own functions that are known to have no effect on what is compiled.
     harmless_functions: tuple[str, ...] = ()
+    # A small target with the project's usual flags, for a source that no target compiles.
+    plain_target: str | None = None
 
     def cache_settings(self, root: str, tree: Path) -> dict[str, str]:
         """The -D settings with which the project's own developers configure it."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from typing import Iterator
+from typing import Iterable, Iterator
 
 from kernel_usage.model.errors import did_you_mean
 from kernel_usage.worker.projects.cmake.configuration import Configuration
@@ -50,6 +50,22 @@ class MissingTarget:
         return " ".join(
             [start + did_you_mean(name, known), *reasons, "list_targets shows them all."]
         )
+
+    def explain_source(self, folders: Iterable[str]) -> str:
+        """The message where the name is a source's, which one of these folders would compile."""
+        configuration, name = self._configuration, os.path.basename(self._name)
+        reasons = []
+        for folder in sorted(folders):
+            if configuration.scope.blocks(folder):
+                reasons.append(
+                    f"It needs GoogleTest, whose download failed. {NO_GOOGLETEST_REMEDY}"
+                )
+            elif folder not in configuration.entered:
+                reasons += self._why_not_entered(folder)
+        reasons += [f"{need}." for need in self._habits.why_a_wrapper_skips([name], self._arch)]
+        start = f"No target compiles {os.path.normpath(self._name)} as HIP for {self._arch}."
+        remedy = "A .hip file that no CMake file names is compiled with a neighbour's flags."
+        return " ".join([start, *dict.fromkeys(reasons or [remedy])])
 
     def _reasons(self, folder: str, creation: Fact) -> list[str]:
         place = f"{os.path.normpath(os.path.join(folder, LIST_FILE))}:{creation.command.line}"

@@ -11,7 +11,7 @@ from kernel_usage.files import write_atomically
 from kernel_usage.model.compiling import Roots, Unit
 from kernel_usage.model.errors import UsageError, did_you_mean
 from kernel_usage.model.failures import BuildError, FailureKind
-from kernel_usage.model.patterns import matches
+from kernel_usage.model.patterns import is_glob, matches
 from kernel_usage.model.protocol import (
     CompilingStarted,
     Emit,
@@ -35,6 +35,11 @@ from kernel_usage.worker.projects.cmake.index import DamagedIndex, Details, Targ
 from kernel_usage.worker.projects.cmake.missing_target import NO_GOOGLETEST_REMEDY, MissingTarget
 from kernel_usage.worker.projects.cmake.outline import LIST_FILE
 from kernel_usage.worker.projects.cmake.resolving import Resolver
+from kernel_usage.worker.projects.cmake.sources import (
+    folders_naming,
+    nearest_folder,
+    with_borrowed_command,
+)
 from kernel_usage.worker.projects.project import HangRisk, Program, ProjectSettings
 from kernel_usage.worker.snapshot import Snapshot
 
@@ -51,7 +56,8 @@ class CMakeProject:
         self._settings, self._habits, self._emit = settings, habits, emit
         self._resolver = Resolver(settings, habits, emit)
         self._configuration: Configuration
-        self._target = ""
+        self._targets: list[str] = []
+        self._has_all_units = True  # and not just those of one source
         self._details: dict[str, Details] = {}  # of the target and its libraries
 
     @property
@@ -80,20 +86,14 @@ class CMakeProject:
 
     def open_target(self, name: str) -> list[Unit]:
         """Raises a BuildError that says why, if there is no such target."""
-        self._target, self._configuration = name, self._resolver.for_target(name)
-        if name not in self._configuration.index.targets:
-            configurer, arch = self._resolver.configurer, self._settings.arch
-            missing = MissingTarget(name, arch, self._configuration, configurer, self._habits)
-            raise BuildError(FailureKind.MISSING_TARGET, missing.explain())
-        try:
-            self._read_details()
-        except DamagedIndex:
-            self._configure_again("its index was damaged")
-        self._warn_of_missing_googletest(frozenset())
-        if self._configuration.index.missing_folders([name]):
+        self._has_all_units = "/" not in name
+        if not self._has_all_units:
+            return self._open_source(os.path.normpath(name))
+        self._targets = self._matching_targets(name) if is_glob(name) else [self._one_target(name)]
+        units = self._read_units()
+        if self._configuration.index.missing_folders(self._targets):
             gap = f"A part of {name} needs GoogleTest, whose download failed."
             self._emit(Gap(f"{gap} {NO_GOOGLETEST_REMEDY}"))
-        units = self._configuration.index.units(self._details)
         if not units and not self.prebuilt_files():
             raise UsageError(
                 f"{name} and the libraries that it links have no HIP sources. "
@@ -131,7 +131,7 @@ class CMakeProject:
     def programs(self) -> list[Program]:
         """The target itself if it is one, and the shared libraries or programs that it brings."""
         programs = []
-        for target in self._built():
+        for target in self._built() if self._has_all_units else ():
             link = self._details[target.name].link
             if link and target.kind in _PROGRAM_KINDS:
                 path = os.path.join(self.roots.build, link.output)
@@ -142,7 +142,7 @@ class CMakeProject:
 
     def prebuilt_files(self) -> list[str]:
         """Imported libraries, and objects that a custom command makes."""
-        links = filter(None, (details.link for details in self._details.values()))
+        links = [one.link for one in self._details.values() if one.link and self._has_all_units]
         paths = {os.path.join(self.roots.build, path) for link in links for path in link.prebuilt}
         return sorted(filter(_may_hold_users_kernels, paths))
 
@@ -152,14 +152,18 @@ class CMakeProject:
         """Ninja decides by the files' times what to compile."""
         jobs = jobs or default_jobs()
         self._emit(CompilingStarted(jobs))
-        goals = [self._target] if is_whole else [unit.object for unit in units]
+        goals = self._targets if is_whole and self._has_all_units else [u.object for u in units]
+        if not all(goals):
+            raise UsageError(
+                "The project's own build does not compile that file. Leave `mode` out."
+            )
         FullBuild(self._settings, self._configuration.build_folder, units, progress).run(
             goals, jobs
         )
 
     def flag_sites(self, with_earlier: bool) -> list[FlagSite]:
         """A full build follows, so this first mends a build folder that Ninja cannot load."""
-        query = [require_program("ninja"), "-t", "query", self._target]
+        query = [require_program("ninja"), "-t", "query", self._targets[0]]
         loaded = run(query, self.roots.build)
         if loaded.status:
             self._configure_again(f"it was broken ({last_words(loaded)[:160]})")
@@ -178,6 +182,54 @@ class CMakeProject:
                 write_atomically(path, edited)
         self._configure_again(None)
 
+    def _one_target(self, name: str) -> str:
+        self._configuration = self._resolver.for_target(name)
+        if name not in self._configuration.index.targets:
+            raise BuildError(FailureKind.MISSING_TARGET, self._missing(name).explain())
+        return name
+
+    def _matching_targets(self, pattern: str) -> list[str]:
+        listed = self.list_targets(pattern)
+        if not listed.matching:
+            start = f"No target with GPU code matches {pattern!r} for {self._settings.arch}."
+            message = f"{start}{listed.hint} list_targets shows them all."
+            raise BuildError(FailureKind.MISSING_TARGET, message)
+        return [target.name for target in listed.matching]
+
+    def _open_source(self, source: str) -> list[Unit]:
+        """One unit for each target that compiles it."""
+        self._configuration = self._resolver.for_source(source)
+        targets = self._configuration.index.targets.values()
+        self._targets = [target.name for target in targets if target.unit_count]
+        others = self._read_units()
+        units = [unit for unit in others if unit.source == f"<checkout>/{source}"]
+        units = units or [self._unit_of_stray_source(source, others)]
+        self._targets = sorted({unit.target for unit in units})
+        self._read_details()
+        return units
+
+    def _unit_of_stray_source(self, source: str, others: list[Unit]) -> Unit:
+        outline = self._resolver.configurer.outline
+        naming = folders_naming(outline, source)
+        if naming or not others or not source.endswith(".hip"):
+            why = self._missing(source).explain_source(naming or [nearest_folder(outline, source)])
+            raise BuildError(FailureKind.MISSING_TARGET, why)
+        unit, lender = with_borrowed_command(source, others)
+        self._emit(Note(f"No target compiles {source}, so it has the flags of {lender.name}."))
+        return unit
+
+    def _missing(self, name: str) -> MissingTarget:
+        configurer, arch = self._resolver.configurer, self._settings.arch
+        return MissingTarget(name, arch, self._configuration, configurer, self._habits)
+
+    def _read_units(self) -> list[Unit]:
+        try:
+            self._read_details()
+        except DamagedIndex:
+            self._configure_again("its index was damaged")
+        self._warn_of_missing_googletest(frozenset())
+        return self._configuration.index.units(self._details)
+
     def _configure_again(self, reason: str | None) -> None:
         self._configuration = self._resolver.again(self._configuration, reason)
         self._read_details()
@@ -186,7 +238,8 @@ class CMakeProject:
         self._details = self._configuration.index.details(one.name for one in self._built())
 
     def _built(self) -> list[Target]:
-        return self._configuration.index.built_with(self._target)
+        built = map(self._configuration.index.built_with, self._targets)
+        return list({target.name: target for targets in built for target in targets}.values())
 
     def _linked_into(self, program: Target) -> frozenset[str]:
         """A shared library has a device link of its own, so the walk stops at one."""

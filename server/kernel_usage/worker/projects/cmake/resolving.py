@@ -22,6 +22,7 @@ from kernel_usage.worker.projects.cmake.habits import Habits
 from kernel_usage.worker.projects.cmake.index import DamagedIndex
 from kernel_usage.worker.projects.cmake.outline import ROOT
 from kernel_usage.worker.projects.cmake.scope import Scope
+from kernel_usage.worker.projects.cmake.sources import folders_naming, nearest_folder
 from kernel_usage.worker.projects.project import ProjectSettings
 
 log = logging.getLogger(__name__)
@@ -78,6 +79,23 @@ class Resolver:
                 if matching(found):
                     return found
         return self._covering(Scope())
+
+    def for_source(self, source: str) -> Configuration:
+        """One with the folders that could compile this file, whose path is from the root."""
+        if not self._habits.can_leave_out_folders:
+            return self._covering(Scope())
+        outline, planner = self.configurer.outline, self.configurer.planner
+        folders = {nearest_folder(outline, source), *folders_naming(outline, source)}
+        wanted = set(folders)
+        if self._habits.plain_target:
+            folders |= planner.likeliest_creators(self._habits.plain_target, _NOTHING)
+
+        def missing(configuration: Configuration) -> set[str]:
+            targets = configuration.index.targets.values()
+            own = (one.name for one in targets if one.unit_count and one.folder in wanted)
+            return configuration.index.missing_folders(own)
+
+        return self._widen_until(planner.widened(_NOTHING, folders), missing)
 
     def again(self, configuration: Configuration, reason: str | None) -> Configuration:
         """The same scope, configured from the checkout as it is now."""

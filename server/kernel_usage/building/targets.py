@@ -1,0 +1,73 @@
+"""Tells what a `target` is: a name or a glob of names, a source file, or a compilation database."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from kernel_usage.building.checkout import project_holding
+from kernel_usage.building.listed_projects import database_listing, is_database
+from kernel_usage.building.options import BuildOptions
+from kernel_usage.building.settings import check_target
+from kernel_usage.model.errors import UsageError
+from kernel_usage.parse.build_output import SOURCE_SUFFIXES
+from kernel_usage.state.folders import host_path
+
+_HEADER_SUFFIXES = (".h", ".hpp", ".hh", ".hxx", ".cuh", ".inc", ".inl")
+
+
+def locate_target(target: str, options: BuildOptions) -> tuple[str | Path, BuildOptions]:
+    """A name or a glob as it is, or else a file; and options whose `repo` leads to its project."""
+    file = _named_file(target, options)
+    if file is None:
+        check_target(target, may_be_glob=True)
+        return target, options
+    if file.name.endswith(_HEADER_SUFFIXES):
+        raise UsageError(
+            f"{target} is a header. Give a source that includes it, or use `changed` to find "
+            "the units that an edit of it reaches."
+        )
+    if is_database(file):
+        return file, replace(options, repo=str(file))
+    if not file.name.endswith(SOURCE_SUFFIXES):
+        raise UsageError(
+            f"{target} is neither a source ({', '.join(SOURCE_SUFFIXES)}) nor a "
+            "compile_commands.json. For a log, a binary or assembly, use report."
+        )
+    return file, replace(options, repo=str(_project_of(file, options)))
+
+
+def name_in_checkout(file: Path, root: Path) -> str:
+    """It has a slash, which no target's name has, and is the same on every machine."""
+    relative = os.path.relpath(file, root)
+    return relative if "/" in relative else f"./{relative}"
+
+
+def _named_file(target: str, options: BuildOptions) -> Path | None:
+    """A relative path starts from `repo`, from the current folder, or from the checkout's root."""
+    if "/" not in target and not target.endswith((*SOURCE_SUFFIXES, *_HEADER_SUFFIXES, ".json")):
+        return None
+    repo = host_path(options.repo)
+    checkout = project_holding(repo.resolve(), options.any_project)
+    starts = [repo.parent if repo.is_file() else repo, host_path(None), *filter(None, [checkout])]
+    paths = [host_path(target)] if target.startswith("~") else [one / target for one in starts]
+    file = next(filter(os.path.isfile, paths), None)
+    if file:
+        return file.parent.resolve() / file.name  # a link keeps the name that the project knows
+    if "/" in target or checkout is None:
+        what = "is a folder" if any(map(os.path.isdir, paths)) else "does not exist"
+        raise UsageError(
+            f"{target!r} is not a CMake target name, and as a file it {what}. Give a target that "
+            "list_targets shows, a glob of targets, a source file or a compile_commands.json."
+        )
+    return None
+
+
+def _project_of(source: Path, options: BuildOptions) -> Path:
+    """What has the source's flags: a database or a CMake project. Or else the source itself."""
+    repo = host_path(options.repo)
+    if is_database(repo):
+        return repo
+    around_repo = project_holding(repo.resolve(), options.any_project) if options.repo else None
+    if around_repo and source.is_relative_to(around_repo):
+        return around_repo
+    return project_holding(source.parent, options.any_project) or database_listing(source) or source

@@ -1,0 +1,182 @@
+"""Projects whose compiles come as a list: a compilation database, and one file on its own."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import defaultdict
+from typing import Iterator, Sequence
+
+from kernel_usage.model.compiling import ListedCommand, Roots, Unit
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.patterns import matches
+from kernel_usage.model.protocol import Emit, FlagSite, Note, TargetList, TargetSize
+from kernel_usage.parse.build_output import SOURCE_SUFFIXES
+from kernel_usage.worker.build_progress import BuildProgress
+from kernel_usage.worker.processes import find_program
+from kernel_usage.worker.projects.project import HangRisk, Program, ProjectSettings
+from kernel_usage.worker.snapshot import Snapshot
+from kernel_usage.worker.toolchains.hip_command import is_gpu_command
+
+_TARGET = "compile_commands"
+_COMPILER_NAME = re.compile(r"hipcc|(amd)?clang(\+\+)?(-\d+)?")
+_OTHER_LANGUAGE = re.compile(r"-x ?(c|c\+\+|cuda)( |$)")
+_NEEDS_CMAKE = "That needs a CMake project. Use analyze in `mode` device, which needs no edit."
+
+
+def listed_compiler(commands: Sequence[ListedCommand]) -> str | None:
+    """The compiler that the list's HIP commands name, if this machine has it."""
+    programs = dict.fromkeys(one.words[0] for one in commands if _compiles_hip(one))
+    known = (one for one in programs if _COMPILER_NAME.fullmatch(os.path.basename(one)))
+    return next(filter(find_program, known), None)
+
+
+class DatabaseProject:
+    """A `Project` that has no targets: a name is that of the database, or of one of its sources."""
+
+    def __init__(self, settings: ProjectSettings, emit: Emit) -> None:
+        self._settings, self._emit = settings, emit
+        self.roots = Roots(settings.root, f"{settings.tree}/build", f"{settings.tree}/downloads")
+
+    def list_targets(self, pattern: str | None) -> TargetList:
+        """Each source stands for itself."""
+        names = [self._relative(source) for source in self._commands_by_source()]
+        sizes = [TargetSize(name, 1) for name in sorted(names) if matches(pattern or "", name)]
+        return TargetList(sizes, len(names))
+
+    def open_target(self, name: str) -> list[Unit]:
+        """All the listed HIP sources, or the one that the name gives, or those that it matches."""
+        units = sorted(self._units(), key=lambda unit: unit.name)
+        if not units:
+            raise UsageError(
+                f"None of the database's {len(self._settings.commands):,} compiles is of HIP code: "
+                "none uses hipcc, -x hip, --offload-arch or a .hip file."
+            )
+        if name.endswith(SOURCE_SUFFIXES) and "/" in name:
+            source = self.roots.portable(os.path.normpath(os.path.join(self.roots.checkout, name)))
+            units = [unit for unit in units if unit.source == source]
+        elif name and not name.endswith(".json"):
+            units = [unit for unit in units if matches(name, unit.name)]
+        if not units:
+            raise UsageError(f"The database compiles no {name} as HIP. list_targets shows its own.")
+        return units
+
+    def unreached_options(self, units: Sequence[Unit]) -> list[str]:
+        """All of CMake's."""
+        warning = "CMake does not run here, so `cmake_options` have no effect. Use `extra_flags`."
+        return [warning] if self._settings.options else []
+
+    def hang_risk(self, unit: Unit, extra_flags: Sequence[str]) -> HangRisk | None:
+        """Nothing is known of such a project."""
+        return None
+
+    def generate_sources(self, units: Sequence[Unit]) -> Snapshot:
+        """The list has no generators, so the project's own build must have run them."""
+        return Snapshot(None, self._settings.store)
+
+    def programs(self) -> list[Program]:
+        """The list has no links."""
+        return []
+
+    def prebuilt_files(self) -> list[str]:
+        """The list has no links."""
+        return []
+
+    def build_fully(
+        self, units: Sequence[Unit], is_whole: bool, progress: BuildProgress, jobs: int | None
+    ) -> None:
+        """Refused."""
+        raise UsageError(_NEEDS_CMAKE)
+
+    def flag_sites(self, with_earlier: bool) -> list[FlagSite]:
+        """Refused."""
+        raise UsageError(_NEEDS_CMAKE)
+
+    def configure_again(self, edit_in_place: bool) -> None:
+        """Refused."""
+        raise UsageError(_NEEDS_CMAKE)
+
+    def _units(self) -> Iterator[Unit]:
+        if self._settings.working_tree:
+            self._emit(Note("The baseline is compiled with the commands of today's database."))
+        for source, commands in self._commands_by_source().items():
+            name = self._relative(source)
+            for number, command in enumerate(commands, 1):
+                target = _TARGET if len(commands) == 1 else f"entry{number}"
+                words = self._with_our_compiler(command.words)
+                unit_name = name if len(commands) == 1 else f"{name}@{target}"
+                yield self._unit(unit_name, target, source, command.folder, words)
+
+    def _unit(self, name: str, target: str, source: str, folder: str, words: list[str]) -> Unit:
+        # A build folder may have been deleted since, and the commands seldom need it.
+        folder = folder if os.path.isdir(folder) else self.roots.checkout
+        portable = self.roots.portable
+        return Unit(name, target, portable(source), portable(folder), "", (*map(portable, words),))
+
+    def _commands_by_source(self) -> dict[str, list[ListedCommand]]:
+        """Without repeats, which a database gets when it is appended to."""
+        by_source: dict[str, list[ListedCommand]] = defaultdict(list)
+        for listed in filter(_compiles_hip, self._settings.commands):
+            command = self._in_baseline(listed) if self._settings.working_tree else listed
+            if command and command not in by_source[command.source]:
+                by_source[command.source].append(command)
+        return by_source
+
+    def _in_baseline(self, command: ListedCommand) -> ListedCommand | None:
+        """None for a source that is new. What git lacks, such as a build folder, stays in place."""
+        working_tree = self._settings.working_tree or ""
+
+        def moved(word: str) -> str:
+            start, found, rest = word.partition(working_tree)
+            is_there = (
+                found and rest[:1] in ("", "/") and os.path.exists(self._settings.root + rest)
+            )
+            return start + self._settings.root + rest if is_there else word
+
+        source, folder = command.source, os.path.dirname(command.source)
+        if moved(source) == source and moved(folder) != folder:
+            return None
+        return ListedCommand(moved(source), moved(command.folder), [*map(moved, command.words)])
+
+    def _with_our_compiler(self, words: Sequence[str]) -> list[str]:
+        compiler, theirs = self._settings.toolchain.compiler.path, words[0]
+        found = find_program(theirs)
+        if not found or os.path.realpath(found) != os.path.realpath(compiler):
+            self._emit(Note(f"The database names {theirs}, but these figures are {compiler}'s."))
+        # Unlike clang, hipcc optimises unless it is told not to.
+        was_hipcc = theirs.endswith("hipcc") and not compiler.endswith("hipcc")
+        return [compiler, *["-O3"] * was_hipcc, *words[1:]]
+
+    def _relative(self, source: str) -> str:
+        roots = filter(None, [self._settings.root, self._settings.working_tree])
+        return next((source[len(r) + 1 :] for r in roots if source.startswith(f"{r}/")), source)
+
+
+class LoneFileProject(DatabaseProject):
+    """One source, for which we choose the flags."""
+
+    def list_targets(self, pattern: str | None) -> TargetList:
+        """Just the file."""
+        return TargetList([TargetSize(self._relative(self._settings.commands[0].source), 1)], 1)
+
+    def _units(self) -> Iterator[Unit]:
+        root = self._settings.root
+        name = self._relative(self._settings.commands[0].source)
+        source = os.path.join(root, name)
+        command = self._settings.toolchain.plain_command(self._settings.arch)
+        shown = " ".join(word for word in command[1:] if not word.startswith("-D"))
+        advice = "Add your own with `extra_flags`"
+        if os.path.exists(os.path.join(root, "CMakeLists.txt")):
+            advice += ", or set `any_project` to take those of the CMake project around it"
+        self._emit(Note(f"No project gives its flags, so it is compiled with {shown}. {advice}."))
+        folder = os.path.dirname(source)
+        includes = dict.fromkeys([folder, f"{folder}/include", f"{root}/include", root])
+        command += [f"-I{one}" for one in includes]
+        yield self._unit(name, os.path.basename(name), source, folder, command)
+
+
+def _compiles_hip(command: ListedCommand) -> bool:
+    text = " ".join([*command.words, command.source])
+    is_plain_c = command.source.endswith(".c")
+    is_other = (is_plain_c or _OTHER_LANGUAGE.search(text)) and not re.search("-x ?hip", text)
+    return bool(command.words) and is_gpu_command(text) and not is_other
