@@ -348,6 +348,42 @@ def nvidia_gpu(arch: str | None) -> NvidiaGpu | None:
 
 
 # --------------------------------------------------------------------------------------------------
+# One of several parts into which a target's units are divided, for as many machines.
+
+_SHARD = re.compile(r"([0-9]{1,6})/([0-9]{1,6})")
+
+
+@dataclass(frozen=True)
+class Shard:
+    """The units whose names lie in one range. Only a worker can say which range that is."""
+
+    number: int  # from 1
+    count: int
+    arch: str | None = None  # a shard may hold no kernel that would tell it
+    division: str | None = None  # a digest of the names of all the units that were divided
+    is_of_subset: bool = False  # those were only some of the target's
+    start: str = ""
+    stop: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.number}/{self.count}"
+
+    def holds(self, name: str) -> bool:
+        """Whether the unit of this name belongs to it."""
+        return self.start <= name and (self.stop is None or name < self.stop)
+
+
+def parse_shard(text: str) -> Shard:
+    """From the form `3/8`."""
+    found = _SHARD.fullmatch(text.strip())
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise UsageError(
+            f"`shard` is {text[:40]!r}. For the third of eight, counted from 1, give 3/8."
+        )
+    return Shard(int(found[1]), int(found[2]))
+
+
+# --------------------------------------------------------------------------------------------------
 # The kernel record, and what a source says about its kernels.
 
 # Each vendor's figures: the name in CSV and JSON, and the heading in a table.
@@ -494,6 +530,12 @@ class Evidence:
     compiler: str | None = None
     declarations: Declarations | None = None  # they name the kernels' template parameters
     origin: Origin = Origin()
+    shard: Shard | None = None
+
+    @property
+    def is_complete(self) -> bool:
+        """No kernels at all are no answer, but a shard may well have none."""
+        return bool(self.kernels or self.shard) and not self.gaps
 
     @property
     def vendor(self) -> str:
@@ -1379,11 +1421,16 @@ def headline(evidence: Evidence) -> str:
         first_sentence = re.sub(r"(?<=\.) .*", "", evidence.gaps[0])
         return f"No kernels to report. {first_sentence}"
     if not kernels:
-        return "No kernels were found."
+        return (
+            f"Shard {evidence.shard} has no kernels."
+            if evidence.shard
+            else "No kernels were found."
+        )
     subject = plural(len(kernels), "kernel")
     if evidence.archs:
         subject += f" on {', '.join(evidence.archs)}"
     sentence = f"{subject}: {_troubles_in_words(evidence)}{_occupancy_in_words(kernels)}."
+    sentence = f"Shard {evidence.shard}: {sentence}" if evidence.shard else sentence
     return f"Partial: {sentence}" if evidence.gaps else sentence
 
 

@@ -115,11 +115,13 @@ class AnalyzeOptions(ViewOptions, total=False):
     cmake_options: Sequence[str]
     only: Sequence[str]
     sample: int | None
+    shard: str | None
     jobs: int | None
     extra_flags: Sequence[str]
     unit_timeout: int | None
     no_cache: bool
     against: str | None
+    save: Sequence[str]
     mode: Literal["device", "full"]
 
 
@@ -139,6 +141,10 @@ def read(
 def analyze(target: PathLike, **options: Unpack[AnalyzeOptions]) -> Report:
     """Compiles a target and waits for it. Units that fail make the report incomplete."""
     arguments = _checked("analyze", {"target": target, **options})
+    if arguments.get("detach"):
+        raise UsageError(
+            "A function waits for its run. For `detach`, use the command or the server."
+        )
     answer = load_tool("analyze").call(_CALLER, {**arguments, "limit": 0})
     loaded = _load(answer["run_id"])
     comparison = None

@@ -91,11 +91,16 @@ def headline(evidence: Evidence) -> str:
         first_sentence = re.sub(r"(?<=\.) .*", "", evidence.gaps[0])
         return f"No kernels to report. {first_sentence}"
     if not kernels:
-        return "No kernels were found."
+        return (
+            f"Shard {evidence.shard} has no kernels."
+            if evidence.shard
+            else "No kernels were found."
+        )
     subject = plural(len(kernels), "kernel")
     if evidence.archs:
         subject += f" on {', '.join(evidence.archs)}"
     sentence = f"{subject}: {_troubles_in_words(evidence)}{_occupancy_in_words(kernels)}."
+    sentence = f"Shard {evidence.shard}: {sentence}" if evidence.shard else sentence
     return f"Partial: {sentence}" if evidence.gaps else sentence
 
 

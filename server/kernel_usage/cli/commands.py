@@ -12,6 +12,7 @@ from kernel_usage.cli.next_step import next_step
 from kernel_usage.cli.output import Format, exit_status, in_command_words, print_answer
 from kernel_usage.cli.progress import progress_display
 from kernel_usage.model.errors import UsageError, explain_os_error
+from kernel_usage.readers.several import SEPARATOR
 from kernel_usage.render.document import printable
 from kernel_usage.runs.caller import Caller
 from kernel_usage.runs.store import run_folders
@@ -64,7 +65,7 @@ VERBOSE = click.Option(
 def command_for(tool: Tool) -> click.Command:
     """Its first arguments are positional. Where these are optional, they are options as well."""
     positional, named = tool.parameters[: tool.positional], tool.parameters[tool.positional :]
-    parameters: list[click.Parameter] = [_argument(parameter) for parameter in positional]
+    parameters: list[click.Parameter] = [_argument(tool, parameter) for parameter in positional]
     parameters += [_option(tool, p, p.name + _AS_OPTION) for p in positional if p.default is None]
     parameters += [_option(tool, parameter, parameter.name) for parameter in named]
     formats = click.Choice(get_args(Format))
@@ -89,9 +90,17 @@ def command_for(tool: Tool) -> click.Command:
     )
 
 
-def _argument(parameter: Parameter) -> click.Argument:
+def _argument(tool: Tool, parameter: Parameter) -> click.Argument:
     is_required = parameter.default is REQUIRED
     complete = _complete_source if parameter.name in _TAKE_A_RUN else None
+    if tool.reads_several:  # so that the shell may expand a glob
+        return click.Argument(
+            [parameter.name],
+            nargs=-1,
+            required=True,
+            shell_complete=complete,
+            callback=lambda context, argument, words: SEPARATOR.join(words),
+        )
     return click.Argument(
         [parameter.name], type=_value_type(parameter), required=is_required, shell_complete=complete
     )

@@ -10,6 +10,7 @@ from typing import Any, Sequence
 from kernel_usage.model.declarations import Declarations
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.gpus import amd_gpu
+from kernel_usage.model.shards import Shard
 
 # Each vendor's figures: the name in CSV and JSON, and the heading in a table.
 FIGURES = {
@@ -155,6 +156,12 @@ class Evidence:
     compiler: str | None = None
     declarations: Declarations | None = None  # they name the kernels' template parameters
     origin: Origin = Origin()
+    shard: Shard | None = None
+
+    @property
+    def is_complete(self) -> bool:
+        """No kernels at all are no answer, but a shard may well have none."""
+        return bool(self.kernels or self.shard) and not self.gaps
 
     @property
     def vendor(self) -> str:

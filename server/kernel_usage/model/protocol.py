@@ -12,6 +12,7 @@ from typing import Any, Callable, Dict, Generic, List, Optional, Sequence, TypeV
 from kernel_usage.model.compiling import CompileSettings, ListedCommand
 from kernel_usage.model.failures import Failure
 from kernel_usage.model.kernel import Kernel
+from kernel_usage.model.shards import Shard
 
 Result = TypeVar("Result")
 
@@ -124,6 +125,13 @@ class ChooseUnits(Request[List[str]]):
     target: str  # a name, a glob of names, or with a slash a path from the checkout's root
     only: Sequence[str] = ()
     sample: int | None = None
+
+
+@dataclass(frozen=True)
+class TakeShard(Request[Shard]):
+    """Keeps only this part of the chosen units. Replies with the shard, which then has a range."""
+
+    shard: Shard
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,12 @@
 import json
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from kernel_usage.model.errors import UsageError, check_format
 from kernel_usage.model.kernel import FIGURES, HAZARD_FIGURES, Evidence, Kernel, Origin
+from kernel_usage.model.shards import Shard, parse_shard
 from kernel_usage.readers.input_file import InputFile
 from kernel_usage.readers.request import NoKernelsError, ReadOptions
 from kernel_usage.readers.triton import is_triton_metadata
@@ -62,6 +64,7 @@ def _evidence_of(report: dict[str, Any]) -> Evidence:
     evidence.target = str(report.get("target") or "") or None
     evidence.compiler = str(report.get("compiler") or "") or None
     evidence.origin = _origin_of(report.get("provenance"))
+    evidence.shard = _shard_of(report.get("shard"))
     if report.get("complete") is not True:
         evidence.gaps.append("The saved report was itself incomplete.")
     if report.get("total") != len(kernels):
@@ -86,6 +89,18 @@ def _origin_of(stated: Any) -> Origin:
     return Origin(
         **{name: stated[name] for name, is_sound in checks.items() if is_sound(stated.get(name))}
     )
+
+
+def _shard_of(stated: Any) -> Shard | None:
+    if stated is None:
+        return None
+    stated = stated if isinstance(stated, dict) else {}
+    try:
+        shard = parse_shard(f"{stated.get('number')}/{stated.get('count')}")
+    except UsageError:
+        raise UsageError("Its `shard` is damaged. Save the report again.") from None
+    texts = {name: stated[name] for name in ("arch", "division") if _is_text(stated.get(name))}
+    return replace(shard, is_of_subset=stated.get("is_of_subset") is not False, **texts)
 
 
 def _kernel_of(entry: Any, number: int) -> Kernel:

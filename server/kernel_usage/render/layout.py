@@ -36,7 +36,7 @@ _SHOWN_ELSEWHERE = {
     *("before_seconds", "after_seconds", "median_change_percent", "p_value", "significant"),
     *("root", "is_ck", "source", "container", "container_path", "suggested_image"),
     *("occupancy", "limiters", "to_cut", "blocks_per_sm", "warps_per_sm", "percent"),
-    *("fits", "footprint", "budget", "capacity", "updated", "detached"),
+    *("fits", "footprint", "budget", "capacity", "updated", "detached", "shard"),
     *("provenance", "provenance_before"),
 }
 # A report is read for its kernels, so it gives these only when asked.

@@ -70,7 +70,7 @@ class Job:
     def perform_baseline(self, run: Run, work: Work) -> None:
         """Does a second run as a part of this one, and waits for it."""
         self.stop_if_cancelled()
-        run.arguments.choices = self.run.arguments.choices
+        run.arguments.choices, run.shard = self.run.arguments.choices, self.run.shard
         self._baseline = Job(run)
         self.run.arguments.baseline, self._is_unsaved = run.id, True
         self._baseline._perform(work)

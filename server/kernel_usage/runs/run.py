@@ -16,6 +16,7 @@ from kernel_usage.model.declarations import Declarations
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.failures import FailureKind
 from kernel_usage.model.kernel import Evidence, Kernel, Origin, date_text
+from kernel_usage.model.shards import Shard
 from kernel_usage.state.folders import state_folder
 
 FORMAT = 1
@@ -80,6 +81,7 @@ class Run(_Stored):
     read_origin: Origin | None = None  # if it compiled nothing, that of the source which it read
     log: str | None = None
     subset: bool = False
+    shard: Shard | None = None
     reused: int = 0
     failed: int = 0
     own_kernels: int | None = None  # those of the target itself, without its libraries'
@@ -145,7 +147,7 @@ class Run(_Stored):
             gaps.append(f"{path} has lost kernels. Build again: compiled units are kept.")
         found = Evidence(kernels, gaps, list(self.notes), self.target, self.subset, self.compiler)
         found.declarations = Declarations.from_data(read_json(self.folder / "declarations.json"))
-        found.origin = self.origin()
+        found.origin, found.shard = self.origin(), self.shard
         return found
 
     def origin(self) -> Origin:

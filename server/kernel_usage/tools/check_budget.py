@@ -52,7 +52,13 @@ class BudgetAnswer(Shareable, Paged, Answer):
     updated: Omittable[dict[str, int]] = None
 
 
-@tool("Check kernels against a budget file, for CI", Group.CHECKS, rank=1, gives_verdict=True)
+@tool(
+    "Check kernels against a budget file, for CI",
+    Group.CHECKS,
+    rank=1,
+    gives_verdict=True,
+    reads_several=True,
+)
 def check_budget(
     caller: Caller,
     source: arg.Source,

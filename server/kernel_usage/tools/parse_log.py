@@ -64,7 +64,7 @@ def parse_log(
         summary=headline(evidence),
         warnings=limited_warnings(caller, warnings),
         run_id=run.id,
-        complete=bool(evidence.kernels) and not evidence.gaps,
+        complete=evidence.is_complete,
         counts=count_troubles(evidence),
         **(files.given_fields() if files else {}),
     )
@@ -99,7 +99,7 @@ def _may_write_beside(log: str, container: str | None) -> bool:
     """Never in a checkout."""
     if container is None:
         path = host_path(log)
-        is_writable = os.access(path.parent, os.W_OK)
+        is_writable = path.exists() and os.access(path.parent, os.W_OK)
         return is_writable and not is_stream(log) and not lies_in_checkout(path)
     from kernel_usage.machines.containers import running_container  # Docker is slow to import
 

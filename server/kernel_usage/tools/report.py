@@ -11,7 +11,7 @@ from kernel_usage.tools.shared.saving import answer_and_save, checked_paths
 from kernel_usage.tools.shared.sources import load_source
 
 
-@tool("Report on a run, log, binary or listing", Group.USUAL, rank=3)
+@tool("Report on a run, log, binary or listing", Group.USUAL, rank=3, reads_several=True)
 def report(
     caller: Caller,
     source: arg.Source,

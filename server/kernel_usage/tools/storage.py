@@ -115,6 +115,7 @@ def _run_row(run: Run) -> RunRow:
         *(origin.options or []),
         *([f"--against {against[:SHORT_REVISION]}"] if against else []),
     ]
+    options += [f"--shard {run.shard}"] if run.shard else []
     return RunRow(
         run_id=run.id,
         tool=run.tool,

@@ -12,6 +12,7 @@ from kernel_usage.model import protocol
 from kernel_usage.model.compiling import CompileSettings
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.failures import Failure
+from kernel_usage.model.shards import Shard
 from kernel_usage.worker import trials
 from kernel_usage.worker.baseline_fence import BaselineFence
 from kernel_usage.worker.declarations import find_declarations
@@ -39,6 +40,7 @@ class Service:
             protocol.OpenProject: self._open_project,
             protocol.ListTargets: self._list_targets,
             protocol.ChooseUnits: self._choose_units,
+            protocol.TakeShard: self._take_shard,
             protocol.BuildDevice: self._build_device,
             protocol.BuildFull: self._build_full,
             protocol.ListFlagSites: self._list_flag_sites,
@@ -102,9 +104,14 @@ class Service:
         self._workspace.choose(request.target, request.only, request.sample)
         return [unit.name for unit in self._workspace.units]
 
+    def _take_shard(self, request: protocol.TakeShard) -> Shard:
+        return self._workspace.take_shard(request.shard)
+
     def _build_device(self, request: protocol.BuildDevice) -> list[str]:
         DeviceBuild(self._workspace, request.settings, request.log).run()
-        return self._workspace.project.prebuilt_files() if self._workspace.is_whole else []
+        return (
+            self._workspace.project.prebuilt_files() if self._workspace.reads_linked_files else []
+        )
 
     def _build_full(self, request: protocol.BuildFull) -> list[str]:
         workspace, project = self._workspace, self._workspace.project

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Iterable, Sequence
 
 from kernel_usage.model.compiling import DEFAULT_UNIT_TIMEOUT, CompileRequest, CompileSettings, Unit
 from kernel_usage.model.gpus import chip
 from kernel_usage.model.protocol import Emit, Gap, Note
+from kernel_usage.model.shards import Shard
 from kernel_usage.worker.baseline_fence import BaselineFence
 from kernel_usage.worker.build_progress import BuildProgress
 from kernel_usage.worker.local_executor import LocalExecutor
 from kernel_usage.worker.projects.project import Project, ProjectSettings
 from kernel_usage.worker.scheduler import Scheduler, Task
 from kernel_usage.worker.selection import choose_units
+from kernel_usage.worker.sharding import place_shard
 from kernel_usage.worker.toolchains.toolchain import Toolchain
 from kernel_usage.worker.unit_cache import UnitCache
 
@@ -30,6 +32,7 @@ class Workspace:
     fence: BaselineFence | None = None  # if the project is a baseline
     all_units: list[Unit] = field(default_factory=list)
     units: list[Unit] = field(default_factory=list)  # the chosen ones
+    shard: Shard | None = None
 
     @property
     def toolchain(self) -> Toolchain:
@@ -40,6 +43,12 @@ class Workspace:
     def is_whole(self) -> bool:
         """Whether all the target's units were chosen."""
         return len(self.units) == len(self.all_units)
+
+    @property
+    def reads_linked_files(self) -> bool:
+        """Whether the kernels of prebuilt libraries belong to it. Of shards, the first has them."""
+        shard = self.shard
+        return shard.number == 1 and not shard.is_of_subset if shard else self.is_whole
 
     def choose(self, target: str, only: Sequence[str], sample: int | None) -> None:
         """Finds the target's units, picks among them, and warns of settings that miss them."""
@@ -52,6 +61,14 @@ class Workspace:
                 break
         for warning in self.project.unreached_options(self.units):
             self.emit(Note(warning))
+
+    def take_shard(self, shard: Shard) -> Shard:
+        """A baseline is given the working tree's range, so that both sides have the same units."""
+        if shard.division is None:
+            names = (unit.name for unit in self.units)
+            shard = place_shard(replace(shard, arch=self.settings.arch), names, not self.is_whole)
+        self.shard, self.units = shard, [unit for unit in self.units if shard.holds(unit.name)]
+        return shard
 
     def task(self, unit: Unit, settings: CompileSettings, flags: Sequence[str] = ()) -> Task:
         """The unit's compile, with the user's extra flags and then these."""

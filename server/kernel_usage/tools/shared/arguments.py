@@ -37,6 +37,7 @@ class CompileOptions:
 
     only: Only = None
     sample: Annotated[int | None, "Only this many units, spread over the target", AtLeast(1)] = None
+    shard: Annotated[str | None, "Only this part of the units, such as 3/8"] = None
     jobs: Annotated[int | None, "Parallel compiles; default: what fits", AtLeast(1)] = None
     extra_flags: ExtraFlags = None
     unit_timeout: UnitTimeout = None

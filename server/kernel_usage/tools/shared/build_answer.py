@@ -51,7 +51,7 @@ def build_answer(caller: Caller, run: Run) -> BuildAnswer:
         evidence = load_run_kernels(run).evidence
         answer.summary = headline(evidence)
         answer.warnings = limited_warnings(caller, caveats(evidence))
-        answer.complete = bool(evidence.kernels) and not evidence.gaps
+        answer.complete = evidence.is_complete
         answer.counts = count_troubles(evidence)
         answer.provenance = Provenance(**provenance_of(evidence))
     return answer
@@ -128,7 +128,7 @@ def _add_comparison(
     comparison = make_comparison(caller, before, after, view, sources)
     answer.summary = f"Against {(baseline.arguments.commit or '')[:12]}: {comparison.summary}"
     answer.warnings, comparison.warnings = comparison.warnings, []
-    answer.complete = bool(after.evidence.kernels) and not after.evidence.gaps
+    answer.complete = after.evidence.is_complete
     answer.counts = count_troubles(after.evidence)
     answer.verdict, answer.comparison = comparison.verdict, comparison
     answer.baseline_run_id, answer.provenance = baseline.id, comparison.provenance

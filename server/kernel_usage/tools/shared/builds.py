@@ -14,7 +14,8 @@ from kernel_usage.building.remote_project import RemoteProject
 from kernel_usage.building.targets import locate_target, name_in_checkout
 from kernel_usage.model.compiling import CompileSettings
 from kernel_usage.model.errors import UsageError
-from kernel_usage.model.protocol import BuildDevice, BuildFull, ChooseUnits, Gap, Note
+from kernel_usage.model.protocol import BuildDevice, BuildFull, ChooseUnits, Gap, Note, TakeShard
+from kernel_usage.model.shards import Shard, parse_shard
 from kernel_usage.readers.by_content import read_file
 from kernel_usage.readers.request import ReadOptions
 from kernel_usage.runs.jobs import Job
@@ -35,6 +36,7 @@ class BuildRequest:
     units: ChooseUnits
     settings: CompileSettings
     mode: str = "device"
+    shard: Shard | None = None
     commit: str | None = None  # to build that revision in place of the working tree
 
     @classmethod
@@ -49,6 +51,9 @@ class BuildRequest:
                 "`extra_flags` and `unit_timeout` need `mode` device: a full build runs the "
                 "project's own commands as they are."
             )
+        shard = None if compiling.shard is None else parse_shard(compiling.shard)
+        if shard and mode == "full":
+            raise UsageError("`shard` needs `mode` device: a part of a target cannot be linked.")
         setup = check_setup(options, use_cache=not compiling.no_cache)
         if setup.checkout.file:
             if mode == "full":
@@ -58,7 +63,7 @@ class BuildRequest:
         if isinstance(located, Path):
             target = name_in_checkout(located, setup.checkout.root)
         units = ChooseUnits(target, compiling.only or [], compiling.sample)
-        return cls(setup=setup, units=units, settings=settings, mode=mode)
+        return cls(setup=setup, units=units, settings=settings, mode=mode, shard=shard)
 
     def new_run(self, tool: str) -> Run:
         """A run that knows how to compile one of its units again."""
@@ -68,7 +73,7 @@ class BuildRequest:
             unit_timeout=self.settings.unit_timeout,
             commit=self.commit,
         )
-        return Run(tool=tool, target=self.units.target, arguments=arguments)
+        return Run(tool=tool, target=self.units.target, arguments=arguments, shard=self.shard)
 
 
 def build_target(job: Job, request: BuildRequest, with_reports: bool = False) -> dict[str, Any]:
@@ -77,6 +82,8 @@ def build_target(job: Job, request: BuildRequest, with_reports: bool = False) ->
     with job.project(request.setup, request.commit) as project:
         worker = project.worker
         worker.call(request.units)
+        if run.shard:
+            run.shard = worker.call(TakeShard(run.shard))
         log = log_path(run, "ck_baseline" if request.commit else "ck_build")
         if request.mode == "device":
             linked_files = worker.call(BuildDevice(log, request.settings))

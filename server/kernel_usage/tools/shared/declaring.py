@@ -66,6 +66,7 @@ class Tool:
     uses_network: bool = False
     gives_verdict: bool = False  # the command then takes --bisect
     stores_kernels: bool = False  # the id of its run is a source for other tools
+    reads_several: bool = False  # the command takes several words as its one source
     takes_up_runs: bool = False  # a run's id as its `target` stands for that run's arguments
     relays_runs: bool = False  # it answers as the tool that started the run did
     always_succeeds: bool = False  # its exit status does not follow its answer's `status`
@@ -145,6 +146,7 @@ class _Traits(TypedDict, total=False):
     uses_network: bool
     gives_verdict: bool
     stores_kernels: bool
+    reads_several: bool
     takes_up_runs: bool
     relays_runs: bool
     always_succeeds: bool

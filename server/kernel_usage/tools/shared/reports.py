@@ -40,12 +40,23 @@ class SharedTraits(Model):
     others: int
 
 
+class ShardRow(Model):
+    """What it takes to tell whether saved reports are all the shards of one build."""
+
+    number: int
+    count: int
+    arch: str | None
+    division: str | None
+    is_of_subset: bool
+
+
 class Report(Shareable, Paged, Answer):
     """Saved as JSON, it is also a source."""
 
     format: Omittable[int] = None
     complete: Omittable[bool] = None
     subset: Omittable[bool] = None
+    shard: Omittable[ShardRow] = None
     target: str | None = None
     arch: str | None = None
     focus: str | None = None
@@ -66,7 +77,7 @@ def make_report(caller: Caller, evidence: Evidence, view: View, source: Call) ->
     """`source` is the call of `report` that reads the same kernels, to which the view is added."""
     total = len(evidence.kernels)
     narrowing = Narrowing(evidence.kernels, view)
-    focus, is_complete = narrowing.focus, bool(evidence.kernels) and not evidence.gaps
+    focus, is_complete = narrowing.focus, evidence.is_complete
     evidence = _narrowed(evidence, narrowing)
     is_emptied = total > 0 and not evidence.kernels  # that is an answer, and no fault of the source
     caveats = [*evidence.gaps, *evidence.notes] if is_emptied else overview.caveats(evidence)
@@ -86,6 +97,8 @@ def make_report(caller: Caller, evidence: Evidence, view: View, source: Call) ->
         undecided=narrowing.undecided,
         provenance=Provenance(**provenance_of(evidence)),
     )
+    if evidence.shard:
+        report.shard = ShardRow.model_validate(evidence.shard, from_attributes=True)
     if focus and evidence.kernels:
         listed = _add_focus(report, evidence, focus)
     else:

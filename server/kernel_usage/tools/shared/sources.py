@@ -3,12 +3,14 @@
 import contextlib
 import io
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from kernel_usage.analysis.joining import join
 from kernel_usage.analysis.preparing import labelled
 from kernel_usage.machines.machine import Machine
 from kernel_usage.machines.place import machine_for
@@ -21,7 +23,8 @@ from kernel_usage.parse.text import MAX_UNPACKED_BYTES, read_text, text_pieces
 from kernel_usage.readers.by_content import read_file
 from kernel_usage.readers.folder import may_hold_kernels, read_folder
 from kernel_usage.readers.listings import keep_listing
-from kernel_usage.readers.request import ReadOptions
+from kernel_usage.readers.request import OtherArchError, ReadOptions
+from kernel_usage.readers.several import named_files, saved_reports_in
 from kernel_usage.readers.triton import metadata_beside
 from kernel_usage.runs.caller import Caller
 from kernel_usage.runs.jobs import current_run
@@ -33,6 +36,7 @@ from kernel_usage.tools.shared.arguments import SourceOptions
 from kernel_usage.tools.shared.declarations import declarations_of_file, named_as_run
 
 _BLOCK_BYTES = 1 << 24
+_LIKE_A_RUN = re.compile(r"run-[^,*?]*")
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,9 @@ def load_source(caller: Caller, source: str, options: SourceOptions) -> Loaded:
     arch = None if options.arch is None else check_arch(options.arch)
     if not source:
         raise UsageError("The source is empty. Give a run id, or the path of a file or folder.")
-    is_run = RUN_ID.fullmatch(source) or (source.startswith("run-") and not os.path.exists(source))
+    is_run = RUN_ID.fullmatch(source) or (
+        _LIKE_A_RUN.fullmatch(source) and not os.path.exists(source)
+    )
     run = current_run(source) if is_run else None
     if run and not (run.tool in TOOL_NAMES and load_tool(run.tool).stores_kernels):
         raise UsageError(f"{source} is a run of {run.tool}, and has no kernels. Use wait_run.")
@@ -103,11 +109,13 @@ def is_stream(source: str) -> bool:
 
 
 def _read(caller: Caller, source: str, options: ReadOptions) -> Evidence:
+    if options.machine.container is None and (files := named_files(source)):
+        return _read_as_one(files, options)
     is_piped = options.machine.container is None and is_stream(source)
     if is_piped and not caller.is_command:
         raise UsageError("A server cannot read a pipe or a device. Give a file.")
     with _spooled(source) if is_piped else local_copy(source, options.machine) as path:
-        evidence = read_folder(path, options) if path.is_dir() else read_file(path, options)
+        evidence = _read_folder(path, options) if path.is_dir() else read_file(path, options)
         if is_piped or options.machine.container:
             _keep_listings_under(path, evidence)
         else:
@@ -115,6 +123,37 @@ def _read(caller: Caller, source: str, options: ReadOptions) -> Evidence:
             if evidence.origin.date is None and path.is_file():
                 evidence.origin = replace(evidence.origin, date=date_text(path.stat().st_mtime))
         return evidence
+
+
+def _read_folder(folder: Path, options: ReadOptions) -> Evidence:
+    """Saved reports count only in a folder that has no code, which they might repeat."""
+    try:
+        return read_folder(folder, options)
+    except UsageError:
+        if reports := saved_reports_in(folder):
+            return _read_as_one(reports, options)
+        raise
+
+
+def _read_as_one(files: list[Path], options: ReadOptions) -> Evidence:
+    folder, parts = os.path.commonpath([file.parent for file in files]), {}
+    other_gpus = None
+    for file in files:
+        name = os.path.relpath(file, folder)
+        try:
+            part = read_file(file, options)
+        except OtherArchError as error:
+            other_gpus = error
+        except UsageError as error:
+            raise UsageError(f"{name}: {error}") from None
+        else:
+            if part.shard is None or options.wants(part.shard.arch):
+                parts[name] = part
+    if other_gpus and not parts:
+        raise other_gpus
+    evidence = join(parts)
+    evidence.declarations = declarations_of_file(min(files, key=os.path.getmtime), evidence.kernels)
+    return evidence
 
 
 @contextlib.contextmanager
