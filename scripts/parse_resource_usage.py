@@ -119,6 +119,26 @@ class Declarations:
             return None
 
 
+def merged(first: Declarations | None, second: Declarations) -> Declarations:
+    """Those of two builds of one checkout, such as for two GPUs."""
+    if first is None:
+        return second
+    rows = {row.location: row for row in (*first.rows, *second.rows)}
+    numbers = {location: number for number, location in enumerate(rows)}
+    rows_of_unit: dict[str, list[int]] = {}
+    for part in (first, second):
+        for unit, indices in part.rows_of_unit.items():
+            own = {numbers[part.rows[index].location] for index in indices}
+            rows_of_unit[unit] = sorted(own.union(rows_of_unit.get(unit, ())))
+    return Declarations(
+        {**second.templates, **first.templates},
+        {**second.enumerations, **first.enumerations},
+        list(rows.values()),
+        rows_of_unit,
+        {**second.unit_labels, **first.unit_labels},
+    )
+
+
 def _template(data: Sequence[Any]) -> Template:
     scope, is_function, parameters = data
     return Template(scope, is_function, [TemplateParameter(*one) for one in parameters])
@@ -321,6 +341,14 @@ def check_arch(arch: str) -> str:
             "gfx950 (MI350), gfx90a:xnack- (MI200) or sm_90."
         )
     return name
+
+
+def check_archs(archs: str) -> list[str]:
+    """One architecture, or several with commas between them."""
+    names = list(dict.fromkeys(map(check_arch, archs.split(","))))
+    if len(set(map(chip, names))) < len(names):
+        raise UsageError(f"{archs!r} names one GPU twice. Build for each and use compare.")
+    return names
 
 
 def chip(arch: str) -> str:
@@ -2626,8 +2654,15 @@ def report_texts(evidence: Evidence) -> tuple[str, str]:
     if kernels:
         document += [Heading("Kernels, worst first"), kernel_table(kernels, evidence.vendor)]
     document.append(Listing("\n".join(provenance_lines(provenance_of(evidence)))))
-    columns = CSV_COLUMNS[evidence.vendor]
+    columns = csv_columns(evidence.vendor, kernels)
     return to_markdown(document), to_csv(columns, ([k[c] for c in columns] for k in kernels))
+
+
+def csv_columns(vendor: str, kernels: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The columns that scripts know. Only kernels of several AMD GPUs add one, at the end."""
+    columns = CSV_COLUMNS[vendor]
+    has_several_gpus = len({kernel["arch"] for kernel in kernels}) > 1
+    return [*columns, "arch"] if has_several_gpus and "arch" not in columns else columns
 
 
 def occupancy_tables(waves: Mapping[str, int], buckets: Sequence[tuple[str, int, int]]) -> Document:

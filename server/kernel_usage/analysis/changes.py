@@ -62,6 +62,23 @@ def describe_change(pair: Pair) -> Change:
     return Change(pair, old, "removed")
 
 
+def describe_difference(pair: Pair) -> Change:
+    """The same for two GPUs, of which neither is the better, and whose instructions must differ."""
+    old, new = pair.before, pair.after
+    if old is None or new is None:
+        change = describe_change(pair)
+        return Change(pair, change.kernel, "added" if new else "removed", change.figures)
+    figures = _moved_figures(old, new)
+    return Change(pair, new, "changed" if figures else "same", figures)
+
+
+def largest_first(change: Change) -> tuple[int, ...]:
+    """A sort key for differences between GPUs: by status, then by private memory and waves."""
+    names = ("scratch_size", "stack_frame", "vgpr_spill", "occupancy")
+    values = (change.figures.get(name, (0, 0)) for name in names)
+    return _ORDER.index(change.status), *(-abs((now or 0) - (then or 0)) for then, now in values)
+
+
 def has_unknowns(change: Change) -> bool:
     """Whether a regression could hide behind a figure that one side lacks."""
     old, new = change.pair.before, change.pair.after

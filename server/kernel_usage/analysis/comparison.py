@@ -9,7 +9,9 @@ from kernel_usage.analysis.changes import (
     Change,
     Status,
     describe_change,
+    describe_difference,
     has_unknowns,
+    largest_first,
     worst_first,
 )
 from kernel_usage.analysis.copies import is_shared, units_of
@@ -18,7 +20,7 @@ from kernel_usage.analysis.pairing import Pair, file_of, pair_kernels
 from kernel_usage.model.gpus import chip
 from kernel_usage.model.kernel import Evidence, Kernel
 
-__all__ = ["Change", "Comparison", "Status", "Verdict", "compare"]
+__all__ = ["Change", "Comparison", "Status", "Verdict", "compare", "two_gpus"]
 
 Verdict = Literal["ok", "regression", "inconclusive"]
 
@@ -39,6 +41,9 @@ def compare(before: Evidence, after: Evidence) -> Comparison:
     if before.kernels and after.kernels and before.vendor != after.vendor:
         return Comparison("inconclusive", [], [*doubts, "One is AMD and the other NVIDIA."], [])
 
+    if two_gpus(before, after):
+        return _across_gpus(before, after, doubts)
+
     pairs = pair_kernels(before.kernels, after.kernels)
     changes = list(map(describe_change, pairs))
     if before.gaps or before.subset:
@@ -50,6 +55,21 @@ def compare(before: Evidence, after: Evidence) -> Comparison:
     verdict: Verdict = "regression" if is_worse else "inconclusive" if doubts else "ok"
     notes = _notes_on_emptied_units(before, after, pairs) + _notes(before, after, changes)
     return Comparison(verdict, changes, doubts, notes)
+
+
+def two_gpus(before: Evidence, after: Evidence) -> tuple[str, str] | None:
+    """The two chips, if each source is for one, and they are not the same."""
+    old, new = _chips(before), _chips(after)
+    return (old[0], new[0]) if len(old) == len(new) == 1 and old != new else None
+
+
+def _across_gpus(before: Evidence, after: Evidence, doubts: list[str]) -> Comparison:
+    """Neither GPU is the better one, so a kernel only differs or does not."""
+    pairs = pair_kernels(before.kernels, after.kernels, across_gpus=True)
+    changes = sorted(map(describe_difference, pairs), key=largest_first)
+    doubts = doubts + _doubts_about_kernels(before, after, changes)
+    notes = list(dict.fromkeys([*_notes_on_compilers(before, after), *before.notes, *after.notes]))
+    return Comparison("inconclusive", changes, doubts, notes)
 
 
 def _chips(evidence: Evidence) -> list[str]:
@@ -107,9 +127,9 @@ def _proves_regression(
     regressions = [change for change in changes if change.status == "regression"]
     if not has_doubts:
         return bool(regressions)
-    if _chips_differ(before, after) or not any(change.is_paired for change in changes):
-        return False
-    return bool(regressions)
+    if _chips_differ(before, after):  # a kernel may seem new only because its GPU is
+        return any(change.is_paired for change in regressions)
+    return bool(regressions) and any(change.is_paired for change in changes)
 
 
 def _without_blame(change: Change) -> Change:
@@ -198,12 +218,14 @@ def _earlier(change: Change) -> Kernel:
     return change.pair.before
 
 
+def _notes_on_compilers(before: Evidence, after: Evidence) -> list[str]:
+    old, new = ((side.compiler or "").partition(" (")[0] for side in (before, after))
+    return [f"The compilers differ: {old}, then {new}."] if old and new and old != new else []
+
+
 def _notes(before: Evidence, after: Evidence, changes: list[Change]) -> list[str]:
     paired = [change for change in changes if change.is_paired]
-    notes = list(dict.fromkeys([*before.notes, *after.notes]))
-    old, new = ((side.compiler or "").partition(" (")[0] for side in (before, after))
-    if old and new and old != new:
-        notes.insert(0, f"The compilers differ: {old}, then {new}.")
+    notes = list(dict.fromkeys([*_notes_on_compilers(before, after), *before.notes, *after.notes]))
     if paired and not (before.archs and after.archs):
         notes.append("An architecture is unknown; both sides are taken to have the same.")
     if paired and all(change.kernel.dynamic_stack is None for change in paired):

@@ -39,12 +39,17 @@ def file_of(unit: str | None) -> str | None:
     return unit and unit.replace("\\", "/").rpartition("/")[2]
 
 
-def pair_kernels(before: list[Kernel], after: list[Kernel]) -> list[Pair]:
-    """Every kernel is in a pair. One whose copies fared differently is in several."""
-    archs_are_known = all(kernel.arch for kernel in (*before, *after))
+def pair_kernels(
+    before: list[Kernel], after: list[Kernel], across_gpus: bool = False
+) -> list[Pair]:
+    """Every kernel is in a pair. One whose copies fared differently is in several.
+
+    The two of a pair are for the same GPU, unless `across_gpus` is set.
+    """
+    gpu_counts = not across_gpus and all(kernel.arch for kernel in (*before, *after))
 
     def chip_of(kernel: Kernel) -> str:
-        return chip(kernel.arch) if archs_are_known and kernel.arch else ""
+        return chip(kernel.arch) if gpu_counts and kernel.arch else ""
 
     def symbol_and_chip(kernel: Kernel) -> Hashable:
         return stable_symbol(kernel.kernel), chip_of(kernel)

@@ -14,6 +14,7 @@ from kernel_usage.building.listed_projects import database_checkout, is_database
 from kernel_usage.building.settings import check_cmake_options
 from kernel_usage.machines.place import FoundArch, Place, choose_place, given_arch
 from kernel_usage.model.errors import UsageError
+from kernel_usage.model.gpus import check_archs
 from kernel_usage.parse.build_output import SOURCE_SUFFIXES
 from kernel_usage.state.folders import host_path
 
@@ -74,14 +75,25 @@ class Setup:
         return replace(self, cmake_options=sorted([*self.cmake_options, "BUILD_TESTING=OFF"]))
 
 
+def for_first_gpu(options: BuildOptions) -> tuple[BuildOptions, list[str]]:
+    """For the tools that take a list as `arch`: the options with its first GPU, and the list."""
+    archs = [] if options.arch is None else check_archs(options.arch)
+    _refuse_nvidia(archs)
+    return replace(options, arch=archs[0]) if archs else options, archs
+
+
+def _refuse_nvidia(archs: list[str]) -> None:
+    if any(arch.startswith("sm_") for arch in archs):
+        raise UsageError(
+            "Builds are for AMD GPUs. For NVIDIA, give report a `ptxas -v` log, a cubin or PTX."
+        )
+
+
 def check_setup(options: BuildOptions, use_cache: bool = True) -> Setup:
     """Finds the checkout and the machine, and refuses what cannot be built."""
     arch = given_arch(options.arch)
     cmake_options = check_cmake_options(options.cmake_options or [])
-    if arch and arch.arch.startswith("sm_"):
-        raise UsageError(
-            "Builds are for AMD GPUs. For NVIDIA, give report a `ptxas -v` log, a cubin or PTX."
-        )
+    _refuse_nvidia([arch.arch] if arch else [])
     checkout = _find_project(options)
     place = choose_place(checkout.root, options.container, options.local)
     compiler = options.compiler

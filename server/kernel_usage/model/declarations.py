@@ -76,6 +76,26 @@ class Declarations:
             return None
 
 
+def merged(first: Declarations | None, second: Declarations) -> Declarations:
+    """Those of two builds of one checkout, such as for two GPUs."""
+    if first is None:
+        return second
+    rows = {row.location: row for row in (*first.rows, *second.rows)}
+    numbers = {location: number for number, location in enumerate(rows)}
+    rows_of_unit: dict[str, list[int]] = {}
+    for part in (first, second):
+        for unit, indices in part.rows_of_unit.items():
+            own = {numbers[part.rows[index].location] for index in indices}
+            rows_of_unit[unit] = sorted(own.union(rows_of_unit.get(unit, ())))
+    return Declarations(
+        {**second.templates, **first.templates},
+        {**second.enumerations, **first.enumerations},
+        list(rows.values()),
+        rows_of_unit,
+        {**second.unit_labels, **first.unit_labels},
+    )
+
+
 def _template(data: Sequence[Any]) -> Template:
     scope, is_function, parameters = data
     return Template(scope, is_function, [TemplateParameter(*one) for one in parameters])

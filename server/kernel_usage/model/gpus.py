@@ -163,6 +163,14 @@ def check_arch(arch: str) -> str:
     return name
 
 
+def check_archs(archs: str) -> list[str]:
+    """One architecture, or several with commas between them."""
+    names = list(dict.fromkeys(map(check_arch, archs.split(","))))
+    if len(set(map(chip, names))) < len(names):
+        raise UsageError(f"{archs!r} names one GPU twice. Build for each and use compare.")
+    return names
+
+
 def chip(arch: str) -> str:
     """The architecture without its features: gfx90a for gfx90a:xnack-, sm_90 for sm_90a."""
     return arch.rstrip("af") if arch.startswith("sm_") else arch.partition(":")[0]

@@ -40,12 +40,21 @@ class TargetSize:
 
 
 @dataclass(frozen=True)
+class TargetElsewhere:
+    """A target that the project creates only for other GPUs, and what shows that."""
+
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True)
 class TargetList:
     """The targets with GPU code that match a pattern."""
 
     matching: Sequence[TargetSize]
     total: int | None  # with those that do not match; None if only a part was configured
     hint: str = ""  # near matches, if nothing matches
+    elsewhere: Sequence[TargetElsewhere] = ()
 
 
 @dataclass(frozen=True)

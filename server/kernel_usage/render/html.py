@@ -18,7 +18,8 @@ _TITLE = "Kernel resource usage"
 def to_html(answer: Answer) -> str:
     """The page, with a report's kernels as charts and as a table that sorts and filters."""
     kernels = answer.get("kernels", [])
-    drawn = ("kernels", "waves")  # these become the explorer and the charts
+    # These become the explorer and the charts. Several GPUs keep their table side by side too.
+    drawn = ("waves",) if "gpus" in answer else ("kernels", "waves")
     document = layout({key: value for key, value in answer.items() if key not in drawn})
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "page"), autoescape=True, trim_blocks=True

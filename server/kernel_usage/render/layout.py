@@ -11,6 +11,7 @@ from kernel_usage.render.document import Document, Heading, Listing, Paragraph, 
 from kernel_usage.render.parameters import parameter_section
 from kernel_usage.render.provenance import provenance_lines
 from kernel_usage.render.report_files import kernel_table, occupancy_tables
+from kernel_usage.render.side_by_side import side_by_side
 from kernel_usage.render.source_lines import SOURCE_LINE_SECTIONS, advice_section
 
 Answer = Mapping[str, Any]
@@ -30,7 +31,7 @@ _SHOWN_ELSEWHERE = {
     *("summary", "warnings", "errors", "status", "progress", "more", "left_out", "verdict"),
     *("run_id", "baseline_run_id", "place", "compiler", "slowest_units", "code", "controls"),
     *("format", "complete", "subset", "target", "arch", "focus", "total", "vgpr_buckets"),
-    *("meeting", "undecided", "sort"),
+    *("meeting", "undecided", "sort", "gpus"),
     *("name_tree", "notes", "instructions", "matrix_shapes", "code_bytes"),
     *("spills", "spills_in_loops", "restored"),
     *("before_seconds", "after_seconds", "median_change_percent", "p_value", "significant"),
@@ -128,6 +129,9 @@ def _counts(answer: Answer) -> Document:
     if "kernels" not in counts or not counts["kernels"]:
         return []
     headings = [_HEADINGS.get(name, name.capitalize()).removesuffix(" B") for name in counts]
+    if gpus := answer.get("gpus"):
+        rows = [[gpu["arch"], *(gpu["counts"].get(name, 0) for name in counts)] for gpu in gpus]
+        return [Table(["GPU", *headings], rows)]
     return [Table(headings, [list(counts.values())])]
 
 
@@ -179,6 +183,10 @@ def _kernels(answer: Answer) -> Document:
     vendor, figures = vendor_of(kernels[0]), []
     if focus and vendor == "amd":
         figures = [*_FOCUS_FIGURES[focus], "vgprs", "agprs", "effective_vgprs", "occupancy"]
+    heading = "Kernels, worst first" if focus else "Kernels, by their private memory"
+    heading = f"Kernels, by {answer['sort']}" if "sort" in answer else heading
+    if "gpus" in answer:
+        return [Heading(heading), side_by_side(kernels, vendor, figures)]
     table = kernel_table(kernels, vendor, figures)
     columns: dict[str, Callable[[Answer], object]] = {}
     if focus == "lds" and vendor == "amd":
@@ -196,8 +204,6 @@ def _kernels(answer: Answer) -> Document:
         [*row, *(cell(kernel) for cell in columns.values())]
         for row, kernel in zip(table.rows, kernels, strict=True)
     ]
-    heading = "Kernels, worst first" if focus else "Kernels, by their private memory"
-    heading = f"Kernels, by {answer['sort']}" if "sort" in answer else heading
     return [Heading(heading), Table([*table.headings, *columns], rows)]
 
 

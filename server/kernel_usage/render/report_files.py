@@ -39,8 +39,15 @@ def report_texts(evidence: Evidence) -> tuple[str, str]:
     if kernels:
         document += [Heading("Kernels, worst first"), kernel_table(kernels, evidence.vendor)]
     document.append(Listing("\n".join(provenance_lines(provenance_of(evidence)))))
-    columns = CSV_COLUMNS[evidence.vendor]
+    columns = csv_columns(evidence.vendor, kernels)
     return to_markdown(document), to_csv(columns, ([k[c] for c in columns] for k in kernels))
+
+
+def csv_columns(vendor: str, kernels: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The columns that scripts know. Only kernels of several AMD GPUs add one, at the end."""
+    columns = CSV_COLUMNS[vendor]
+    has_several_gpus = len({kernel["arch"] for kernel in kernels}) > 1
+    return [*columns, "arch"] if has_several_gpus and "arch" not in columns else columns
 
 
 def occupancy_tables(waves: Mapping[str, int], buckets: Sequence[tuple[str, int, int]]) -> Document:

@@ -1,13 +1,13 @@
 """An answer's main list as CSV."""
 
 from kernel_usage.render.layout import Answer, rows_table, vendor_of
-from kernel_usage.render.report_files import CSV_COLUMNS, to_csv
+from kernel_usage.render.report_files import csv_columns, to_csv
 
 # Scripts read these by column, so the columns are there whichever fields the rows happen to have.
 FIXED_COLUMNS = {
     "changes": (
         *("label", "status", "figures", "worse", "renamed_from", "same_code", "mix"),
-        *("attributes", "kernel", "note"),
+        *("attributes", "kernel", "note", "parameters", "arch"),
     ),
     "violations": ("label", "key", "limit", "value", "rule"),
     "candidates": ("candidate", "outcome", "no_effect", "detail", "verdict", "changes"),
@@ -20,7 +20,7 @@ def to_spreadsheet(answer: Answer) -> str:
     answer = answer.get("comparison", answer)
     if "kernels" in answer or "kernel" in answer:
         kernels = answer["kernels"] if "kernels" in answer else [answer["kernel"]]
-        columns = CSV_COLUMNS[vendor_of(kernels[0]) if kernels else "amd"]
+        columns = csv_columns(vendor_of(kernels[0]) if kernels else "amd", kernels)
         return to_csv(columns, ([kernel[name] for name in columns] for kernel in kernels))
     for key, fixed in FIXED_COLUMNS.items():
         if key in answer:

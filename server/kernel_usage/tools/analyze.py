@@ -14,6 +14,7 @@ from kernel_usage.tools.shared.build_answer import BuildAnswer, analysis_answer,
 from kernel_usage.tools.shared.builds import BuildRequest, Mode, build_baseline, build_target
 from kernel_usage.tools.shared.declaring import Group, tool
 from kernel_usage.tools.shared.saving import checked_paths
+from kernel_usage.tools.shared.several_gpus import for_each_gpu
 
 
 @tool(
@@ -39,7 +40,8 @@ def analyze(
 ) -> BuildAnswer:
     """Start here: compile a CK target and report its kernels' registers, spills, scratch, LDS and
     occupancy, with what to try. With `against`, says if a change made any worse. Only `mode` full
-    edits the checkout, while CMake runs. A run_id as `target` takes that run up again."""
+    edits the checkout, while CMake runs. `arch` may list several GPUs, with commas. A run_id as
+    `target` takes that run up again."""
     request = BuildRequest.checked(target, options, compiling, mode)
     commit = None if against is None else resolve_revision(request.setup.checkout.root, against)
     paths = checked_paths(save)
@@ -48,10 +50,13 @@ def analyze(
     run.arguments.choices = compiling.choices(mode)
     keep_call(run, caller.arguments, against=commit, save=list(map(str, paths)) or None)
 
-    def work(job: Job) -> dict[str, Any]:
+    def build_one(job: Job, request: BuildRequest) -> dict[str, Any]:
         report_files = build_target(job, request, with_reports=True)
         if commit:
             build_baseline(job, request, commit)
-        return report_files | save_analysis(caller, job, paths)
+        return report_files
+
+    def work(job: Job) -> dict[str, Any]:
+        return for_each_gpu(job, request, build_one) | save_analysis(caller, job, paths)
 
     return analysis_answer(caller, run_job(caller, run, work, wait_seconds, detach))

@@ -10,6 +10,7 @@ from kernel_usage.tools.shared import arguments as arg
 from kernel_usage.tools.shared.build_answer import BuildAnswer, build_answer
 from kernel_usage.tools.shared.builds import BuildRequest, Mode, build_target
 from kernel_usage.tools.shared.declaring import Group, tool
+from kernel_usage.tools.shared.several_gpus import for_each_gpu
 
 
 @tool(
@@ -32,7 +33,7 @@ def build(
     """Step by step: compile a target outside the checkout, for a run_id to report on. Needs no
     inject_flag."""
     request = BuildRequest.checked(target, options, compiling, mode)
-    work = partial(build_target, request=request)
+    work = partial(for_each_gpu, request=request, build=build_target)
     run = request.new_run("build")
     run.arguments.choices = compiling.choices(mode)
     keep_call(run, caller.arguments)

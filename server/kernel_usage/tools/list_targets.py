@@ -1,9 +1,12 @@
 """Lists a project's targets that have GPU code."""
 
+from collections import defaultdict
+from dataclasses import replace
 from typing import Annotated, Any
 
 from kernel_usage.analysis.overview import plural
-from kernel_usage.building.options import BuildOptions, check_setup
+from kernel_usage.building.options import BuildOptions, check_setup, for_first_gpu
+from kernel_usage.machines.place import FoundArch
 from kernel_usage.model.protocol import ListTargets, TargetList
 from kernel_usage.runs.caller import Caller
 from kernel_usage.runs.jobs import Job
@@ -16,6 +19,7 @@ from kernel_usage.tools.shared.paging import page
 from kernel_usage.tools.shared.run_answers import run_answer
 
 _DEFAULT_ROWS = 50
+_MOST_FOR_OTHER_GPUS = 10
 
 
 class TargetRow(Model):
@@ -23,12 +27,21 @@ class TargetRow(Model):
 
     name: str
     units: int
+    archs: Omittable[list[str]] = None  # if several GPUs were given, those that have it
+
+
+class OtherGpuRow(Model):
+    """A target that exists only for GPUs that were not asked for."""
+
+    name: str
+    reason: str
 
 
 class TargetsAnswer(Paged, RunAnswer):
     """`targets` comes when the run has ended."""
 
     targets: Omittable[list[TargetRow]] = None
+    for_other_gpus: Omittable[list[OtherGpuRow]] = None
     seconds: Omittable[dict[str, float]] = None
 
 
@@ -44,23 +57,30 @@ def list_targets(
 ) -> TargetsAnswer:
     """Find a target's name, and how many units it compiles, before a long build. Give `match`:
     configuring all of CK takes minutes."""
+    options, archs = for_first_gpu(options)
     setup = check_setup(options)
+    setups = [replace(setup, arch=FoundArch(arch, "argument")) for arch in archs] or [setup]
 
     def work(job: Job) -> dict[str, Any]:
-        with job.project(setup) as project:
-            found = project.worker.call(ListTargets(match))
-        shown = page(
-            caller,
-            found.matching,
-            lambda target: TargetRow(name=target.name, units=target.units),
-            limit,
-            offset,
-            default=_DEFAULT_ROWS,
-        )
+        lists: dict[str, TargetList] = {}
+        for one in setups:
+            with job.project(one) as project:
+                lists[project.arch] = project.worker.call(ListTargets(match))
+        rows = _rows(lists)
+        elsewhere = _for_other_gpus(lists, {row.name for row in rows})
+        sentences = [_summary(found, match, arch) for arch, found in lists.items()]
+        if elsewhere:
+            sentences.append(
+                f"Only for other GPUs: {plural(len(elsewhere), 'target')}, such as "
+                f"{elsewhere[0].name} ({elsewhere[0].reason})."
+            )
+        shown = page(caller, rows, lambda row: row, limit, offset, default=_DEFAULT_ROWS)
+        most = len(elsewhere) if caller.lists_everything else _MOST_FOR_OTHER_GPUS
         return TargetsAnswer(
-            summary=_summary(found, match, project.arch),
+            summary=" ".join(sentences),
             warnings=[],
             targets=shown.rows,
+            for_other_gpus=elsewhere[:most] or None,
             left_out=shown.left_out,
             more=shown.more(caller),
             seconds=job.run.seconds or None,
@@ -68,6 +88,23 @@ def list_targets(
 
     run = run_job(caller, Run(tool="list_targets", target=None), work, wait_seconds)
     return run_answer(caller, run, TargetsAnswer)
+
+
+def _rows(lists: dict[str, TargetList]) -> list[TargetRow]:
+    """A target of several GPUs has the most units that any of them gives it."""
+    sizes: dict[str, dict[str, int]] = defaultdict(dict)
+    for arch, found in lists.items():
+        for target in found.matching:
+            sizes[target.name][arch] = target.units
+    return [
+        TargetRow(name=name, units=max(of.values()), archs=list(of) if len(lists) > 1 else None)
+        for name, of in sorted(sizes.items())
+    ]
+
+
+def _for_other_gpus(lists: dict[str, TargetList], listed: set[str]) -> list[OtherGpuRow]:
+    reasons = {one.name: one.reason for found in lists.values() for one in found.elsewhere}
+    return [OtherGpuRow(name=n, reason=reason) for n, reason in reasons.items() if n not in listed]
 
 
 def _summary(found: TargetList, pattern: str | None, arch: str) -> str:

@@ -38,6 +38,7 @@ class BuildAnswer(ReportFiles, Report, RunAnswer):
     seconds: Omittable[dict[str, float]] = None
     slowest_units: Omittable[list[UnitTime]] = None
     verdict: Omittable[Verdict] = None
+    gpu_runs: Omittable[dict[str, str]] = None  # for several GPUs, the run of each
     baseline_run_id: Omittable[str] = None
     comparison: Omittable[ComparisonAnswer] = None
     save_error: Omittable[str] = None

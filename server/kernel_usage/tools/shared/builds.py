@@ -3,13 +3,14 @@
 import os
 import re
 import tempfile
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from kernel_usage.analysis.preparing import labelled
 from kernel_usage.building.flagging import configure_with_flag
-from kernel_usage.building.options import BuildOptions, Setup, check_setup
+from kernel_usage.building.options import BuildOptions, Setup, check_setup, for_first_gpu
 from kernel_usage.building.remote_project import RemoteProject
 from kernel_usage.building.targets import locate_target, name_in_checkout
 from kernel_usage.model.compiling import CompileSettings
@@ -38,6 +39,7 @@ class BuildRequest:
     mode: str = "device"
     shard: Shard | None = None
     commit: str | None = None  # to build that revision in place of the working tree
+    archs: Sequence[str] = ()  # if there are several, `setup` has the first
 
     @classmethod
     def checked(
@@ -54,6 +56,9 @@ class BuildRequest:
         shard = None if compiling.shard is None else parse_shard(compiling.shard)
         if shard and mode == "full":
             raise UsageError("`shard` needs `mode` device: a part of a target cannot be linked.")
+        options, archs = for_first_gpu(options)
+        if shard and archs[1:]:
+            raise UsageError("`shard` needs one `arch`. Make the shards of each GPU by themselves.")
         setup = check_setup(options, use_cache=not compiling.no_cache)
         if setup.checkout.file:
             if mode == "full":
@@ -63,7 +68,7 @@ class BuildRequest:
         if isinstance(located, Path):
             target = name_in_checkout(located, setup.checkout.root)
         units = ChooseUnits(target, compiling.only or [], compiling.sample)
-        return cls(setup=setup, units=units, settings=settings, mode=mode, shard=shard)
+        return cls(setup=setup, units=units, settings=settings, mode=mode, shard=shard, archs=archs)
 
     def new_run(self, tool: str) -> Run:
         """A run that knows how to compile one of its units again."""

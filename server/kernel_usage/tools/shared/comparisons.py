@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import asdict, replace
 from functools import partial
 
-from kernel_usage.analysis.comparison import Change, Status, Verdict, compare
+from kernel_usage.analysis.comparison import Change, Status, Verdict, compare, two_gpus
 from kernel_usage.analysis.focus import changes_in_focus
 from kernel_usage.analysis.overview import plural
 from kernel_usage.analysis.parameters import changed_parameters
@@ -24,6 +24,7 @@ class ChangeRow(Model):
 
     label: str
     status: Status
+    arch: Omittable[str] = None  # if the sources have several GPUs
     figures: dict[str, list[int | bool | None]]
     worse: Omittable[list[str]] = None
     renamed_from: Omittable[str] = None
@@ -54,6 +55,8 @@ def make_comparison(
     counts: dict[str, int] = dict(Counter(change.status for change in result.changes))
     parts = [f"{n:,} {_STATUS_IN_A_SUMMARY.get(status, status)}" for status, n in counts.items()]
     summary = f"{result.verdict.capitalize()}: {', '.join(parts) or 'nothing to compare'}."
+    if gpus := two_gpus(before.evidence, after.evidence):
+        summary = _summary_across_gpus(*gpus, counts)
     same_code = [change.same_code for change in result.changes if change.same_code is not None]
     if same_code:
         compared = plural(len(same_code), "kernel")
@@ -62,6 +65,9 @@ def make_comparison(
     to_row = partial(change_row, with_symbol=view.names or caller.lists_everything)
     listed, hidden = _listed(result.changes, view)
     shown = page(caller, listed, to_row, view.limit, view.offset)
+    if len(after.evidence.archs) > 1:
+        for row, change in zip(shown.rows, listed[view.offset :], strict=False):
+            row.arch = change.kernel.arch
     return ComparisonAnswer(
         summary=summary,
         warnings=limited_warnings(caller, result.doubts + hidden + result.notes),
@@ -74,6 +80,17 @@ def make_comparison(
         left_out=shown.left_out,
         more=shown.more(caller, replace(sources, options={**sources.options, **asdict(view)})),
     )
+
+
+def _summary_across_gpus(old: str, new: str, counts: dict[str, int]) -> str:
+    words = {
+        "changed": "with other figures",
+        "same": "with the same",
+        "added": f"only on {new}",
+        "removed": f"only on {old}",
+    }
+    parts = ", ".join(f"{count:,} {words[status]}" for status, count in counts.items())
+    return f"From {old} to {new}, with no verdict of better or worse: {parts}."
 
 
 def change_row(change: Change, with_symbol: bool = False) -> ChangeRow:

@@ -47,6 +47,7 @@ class KernelRow(TypedDict, total=False):
     dynamic_lds: bool
     dynamic_lds_bytes: int
     allocated_vgprs: int
+    other_gpus: dict[str, dict[str, int | bool | None]]
     copies: int
     copy_units: list[str]
     instance_rows: list[str]

@@ -7,6 +7,7 @@ from functools import partial
 from kernel_usage.analysis import overview
 from kernel_usage.analysis.amd_occupancy import gpu_of
 from kernel_usage.analysis.focus import FocusName, find_focus
+from kernel_usage.analysis.gpu_twins import Twins
 from kernel_usage.analysis.traits import shared_traits
 from kernel_usage.model.kernel import Evidence, Kernel
 from kernel_usage.readers.saved_report import REPORT_FORMAT
@@ -50,6 +51,13 @@ class ShardRow(Model):
     is_of_subset: bool
 
 
+class GpuCounts(Model):
+    """The counts of a report, for one of its GPUs."""
+
+    arch: str
+    counts: dict[str, int | None]
+
+
 class Report(Shareable, Paged, Answer):
     """Saved as JSON, it is also a source."""
 
@@ -66,6 +74,7 @@ class Report(Shareable, Paged, Answer):
     undecided: Omittable[int] = None  # and for how many that depends on something unknown
     sort: Omittable[str] = None
     counts: Omittable[dict[str, int | None]] = None
+    gpus: Omittable[list[GpuCounts]] = None  # if the source has several
     waves: Omittable[dict[str, int]] = None
     vgpr_buckets: Omittable[list[VgprBucket]] = None
     findings: Omittable[list[Finding]] = None
@@ -76,6 +85,7 @@ class Report(Shareable, Paged, Answer):
 def make_report(caller: Caller, evidence: Evidence, view: View, source: Call) -> Report:
     """`source` is the call of `report` that reads the same kernels, to which the view is added."""
     total = len(evidence.kernels)
+    twins = Twins(evidence.kernels) if len(archs := evidence.archs) > 1 else None
     narrowing = Narrowing(evidence.kernels, view)
     focus, is_complete = narrowing.focus, evidence.is_complete
     evidence = _narrowed(evidence, narrowing)
@@ -105,9 +115,12 @@ def make_report(caller: Caller, evidence: Evidence, view: View, source: Call) ->
         listed = _add_overview(report, evidence)
     if narrowing.outcome:
         report.summary = _after_outcome(narrowing.outcome, report.summary, evidence)
+    if twins:
+        report.gpus = [_gpu_counts(evidence, arch) for arch in archs]
+        report.summary = " ".join(filter(None, [report.summary, twins.widest_gap(listed)]))
     listed = narrowing.in_order(listed)
     in_full = view.names or caller.lists_everything
-    to_row = partial(_listed_row, narrowing=narrowing, in_full=in_full)
+    to_row = partial(_listed_row, narrowing=narrowing, twins=twins, in_full=in_full)
     shown = page(caller, listed, to_row, view.limit, view.offset, has_long_rows=view.names)
     report.kernels, report.left_out = shown.rows, shown.left_out
     same_view = asdict(replace(view, focus=focus, request=None))
@@ -120,6 +133,11 @@ def _narrowed(evidence: Evidence, narrowing: Narrowing) -> Evidence:
     notes = [f"Only {matching:,} of {total:,} kernels match."] if matching < total else []
     notes = [*narrowing.warnings, *evidence.notes, *notes]
     return replace(evidence, kernels=narrowing.kernels, notes=notes)
+
+
+def _gpu_counts(evidence: Evidence, arch: str) -> GpuCounts:
+    own = replace(evidence, kernels=[kernel for kernel in evidence.kernels if kernel.arch == arch])
+    return GpuCounts(arch=arch, counts=overview.count_troubles(own))
 
 
 def _after_outcome(outcome: str, headline: str, evidence: Evidence) -> str:
@@ -165,10 +183,14 @@ def _traits(kernels: list[Kernel], affected: list[Kernel], about: str) -> list[S
     return [SharedTraits(**asdict(pattern), about=about) for pattern in patterns] or None
 
 
-def _listed_row(kernel: Kernel, narrowing: Narrowing, in_full: bool) -> KernelRow:
+def _listed_row(
+    kernel: Kernel, narrowing: Narrowing, twins: Twins | None, in_full: bool
+) -> KernelRow:
     row, focus = kernel_row(kernel, in_full), narrowing.focus
     if parameters := narrowing.parameters(kernel):
         row["parameters"] = parameters
+    if twins:
+        row["other_gpus"] = twins.differences(kernel)
     if not in_full:
         # Folders repeat in every row, and cost an agent a tenth of the answer.
         row["unit"] = kernel.unit and os.path.basename(kernel.unit)

@@ -22,6 +22,16 @@ _FALSE = ("", "0", "OFF", "NO", "FALSE", "N")
 _MOST_MESSAGES = 2
 
 
+def is_wrapper(creation: Fact) -> bool:
+    """Whether a function of the project creates the target, which may decline to."""
+    return not creation.command.name.startswith(("add_executable", "add_library", "add_custom"))
+
+
+def sources_of(creation: Fact) -> list[str]:
+    """The wrapper's arguments after the name, as far as they are known."""
+    return [word for word in creation.command.arguments[1:] if "${" not in word]
+
+
 class MissingTarget:
     """Gathers what the project's files and CMake's own output say about one name."""
 
@@ -80,9 +90,10 @@ class MissingTarget:
             return [*reasons, *self._why_not_entered(folder)]
         reasons += self._switches(creation)
         reasons += [f'CMake said: "{said}".' for said in self._messages(folder, creation)]
-        if not creation.command.name.startswith(("add_executable", "add_library", "add_custom")):
-            sources = [word for word in creation.command.arguments[1:] if "${" not in word]
-            needs = self._habits.why_a_wrapper_skips(sources or [self._name], self._arch)
+        if is_wrapper(creation):
+            needs = self._habits.why_a_wrapper_skips(
+                sources_of(creation) or [self._name], self._arch
+            )
             reasons += [f"{need}." for need in needs]
         if not creation.is_literal:
             reasons += self._list_options(folder)

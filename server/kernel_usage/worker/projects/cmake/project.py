@@ -33,6 +33,7 @@ from kernel_usage.worker.projects.cmake.generators import GeneratorRun, needed_g
 from kernel_usage.worker.projects.cmake.habits import Habits
 from kernel_usage.worker.projects.cmake.index import DamagedIndex, Details, Target, split_command
 from kernel_usage.worker.projects.cmake.missing_target import NO_GOOGLETEST_REMEDY, MissingTarget
+from kernel_usage.worker.projects.cmake.other_gpus import targets_for_other_gpus
 from kernel_usage.worker.projects.cmake.outline import LIST_FILE
 from kernel_usage.worker.projects.cmake.resolving import Resolver
 from kernel_usage.worker.projects.cmake.sources import (
@@ -81,8 +82,16 @@ class CMakeProject:
         sizes = (TargetSize(name, index.unit_count(name)) for name in sorted(index.targets))
         with_gpu_code = [size for size in sizes if size.units]
         matching = [size for size in with_gpu_code if matches(pattern or "", size.name)]
-        hint = "" if matching else did_you_mean(pattern or "", (s.name for s in with_gpu_code))
-        return TargetList(matching, len(with_gpu_code) if is_whole else None, hint)
+        elsewhere = targets_for_other_gpus(
+            pattern or "",
+            self._settings.arch,
+            self._configuration,
+            self._resolver.configurer,
+            self._habits,
+        )
+        names = (size.name for size in with_gpu_code)
+        hint = "" if matching or elsewhere else did_you_mean(pattern or "", names)
+        return TargetList(matching, len(with_gpu_code) if is_whole else None, hint, elsewhere)
 
     def open_target(self, name: str) -> list[Unit]:
         """Raises a BuildError that says why, if there is no such target."""
