@@ -135,7 +135,8 @@ def test_a_wait_given_as_a_number_means_what_the_assembler_says(arch):
         ("gfx942", [LOAD, "flat_load_dword v9, v[2:3]", "s_waitcnt vmcnt(1)", USE], POSSIBLE),
         ("gfx942", ["flat_load_dword v1, v[2:3]", WAIT, USE], POSSIBLE),
         ("gfx942", ["flat_load_dword v1, v[2:3]", USE], CERTAIN),
-        ("gfx942", [LOAD, *[STORE] * 64, USE], POSSIBLE),
+        ("gfx942", [LOAD, *[STORE] * 62, USE], CERTAIN),
+        ("gfx942", [LOAD, *[STORE] * 63, USE], NONE),  # the counter holds no more
         # Two loads into one register land in order only if they take the same way.
         ("gfx942", [LOAD, LOAD, WAIT, USE], NONE),
         ("gfx1201", [LOAD, LOAD], POSSIBLE),

@@ -242,7 +242,7 @@ _DYNAMIC_STACK = Rule(
 )
 _MEND_HAZARD = (
     "Load with a builtin, which the compiler waits for, or wait before the use. If the use is a "
-    "spill or a copy, lower register pressure between the load and its wait removes it too."
+    "spill or a copy, it also helps to hold fewer registers between the load and its wait."
 )
 HAZARD_KINDS = ("hazard", "possible_hazard")
 _AT_CAP = "spills at a register cap"

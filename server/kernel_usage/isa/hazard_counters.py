@@ -82,7 +82,6 @@ def capacity(counter: str, generation: int) -> int:
 
 def wait_text(counts: dict[str, int], generation: int) -> str:
     """The instruction, or from gfx12 on the instructions, that wait for these counts."""
-    counts = {name: min(count, capacity(name, generation) - 1) for name, count in counts.items()}
     if generation < 12:
         names = {VECTOR: "vmcnt", LDS: "lgkmcnt", SCALAR: "lgkmcnt"}
         return "s_waitcnt " + " ".join(f"{names[name]}({n})" for name, n in counts.items())

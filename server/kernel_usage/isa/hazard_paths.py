@@ -15,7 +15,6 @@ from kernel_usage.isa.hazard_counters import Access, Step, capacity, register_se
 # Why a use is not certain to meet the load in flight. Each completes "possible, as ...".
 SOME_PATHS = "it depends on which branches are taken"
 ORDER = "it depends on the order in which the accesses finish"
-FULL_COUNTER = "more accesses follow the load than the counter holds, so it may have finished"
 OTHER_LANES = "the load and the use may be for different lanes"
 ADDRESS_SPACE = "it depends on whether the flat address is in memory or in LDS"
 CALLER = "it depends on what the caller does next"
@@ -170,7 +169,7 @@ class Paths:
             if named & registers:
                 used, replaced = self._contact(load, access, index, registers)
                 if used:
-                    why = doubt or _doubt_about(access, other, later >= most, in_other_lanes)
+                    why = doubt or _doubt_about(access, other, in_other_lanes)
                     outcome.add_use(index, EarlyUse(used, why, later))
                 if replaced:
                     outcome.add_landing(index, replaced)
@@ -178,10 +177,16 @@ class Paths:
                 if not registers:
                     return None, index
             if other:
-                if counter in other.counters and other.is_in_order and access.is_in_order:
-                    later = min(later + 1, most)
-                elif counter in other.counters:
+                if counter not in other.counters:
+                    continue
+                if other.is_in_order and access.is_in_order:
+                    later += 1
+                else:
                     perhaps_later = min(perhaps_later + 1, most)
+                # A wave stalls before its counter overflows, and LLVM's own waits rely on that.
+                if later == most:
+                    outcome.add_landing(index, registers)
+                    return None, index
             elif waits:
                 count = waits.get(counter)
                 if count is not None and count <= later + perhaps_later:
@@ -223,13 +228,9 @@ class Paths:
             outcome.spared |= flight.registers
 
 
-def _doubt_about(
-    load: Access, use: Access | None, is_counter_full: bool, in_other_lanes: bool
-) -> str | None:
+def _doubt_about(load: Access, use: Access | None, in_other_lanes: bool) -> str | None:
     if in_other_lanes:
         return OTHER_LANES
-    if is_counter_full:
-        return FULL_COUNTER
     loads_again = use and use.loads & load.loads and use.counters == load.counters
     return ORDER if loads_again and load.queue is None else None
 

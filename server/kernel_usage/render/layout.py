@@ -11,6 +11,7 @@ from kernel_usage.render.document import Document, Heading, Listing, Paragraph, 
 from kernel_usage.render.parameters import parameter_section
 from kernel_usage.render.provenance import provenance_lines
 from kernel_usage.render.report_files import kernel_table, occupancy_tables
+from kernel_usage.render.runs import run_table
 from kernel_usage.render.side_by_side import side_by_side
 from kernel_usage.render.source_lines import SOURCE_LINE_SECTIONS, advice_section
 
@@ -304,5 +305,6 @@ _SECTIONS: dict[str, Callable[[Answer], Document]] = {
     "changes": _changes,
     "candidates": _candidates,
     "functions": _trials,
+    "runs": lambda answer: run_table(answer["runs"]),
     "excerpt": lambda answer: [Heading("Assembly"), Listing(answer["excerpt"])],
 }
