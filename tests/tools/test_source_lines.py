@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -135,6 +136,10 @@ def test_a_comparison_names_the_holder_that_grew(checkout):
     traced(before, "roomy")
     edit(checkout / "tiles" / PIPELINE, "#define QUERY 24", "// moves every line\n#define QUERY 40")
     after = analyze(checkout, "tiles", against="HEAD")
+    compared = call("compare", before=before, after=after["run_id"], match="roomy")
+    assert re.search(
+        f"inspect.kernel.*{after['run_id']}.*roomy.*{before}", compared["holders_from"]
+    )
     for against in ("HEAD", before, after["baseline_run_id"]):
         answer = call("inspect_kernel", source=after["run_id"], match="roomy", against=against)
         grown = answer["holder_changes"][0]
@@ -152,6 +157,10 @@ def test_two_listings_compare_too(listing, tmp_path):
     shown = cli("inspect-kernel", tmp_path / "k.s", "--match", "roomy", "--against", listing).stdout
     assert re.search(r"-16 +24 +8 pipeline.hpp:\d+  auto q = ", shown)
     assert re.search(r"(?m)^[▁-█]{20,60}  peak \d+$", shown)
+    compared = call("compare", before=listing, after=tmp_path / "k.s", match="roomy")
+    shrunk = compared["holder_changes"][-1]
+    assert (shrunk["location"], shrunk["before"], shrunk["after"]) == (place_of("auto q"), 24, 8)
+    assert "holder_changes" not in call("compare", before=listing, after=tmp_path / "k.s")
 
 
 def test_the_text_of_a_file_that_has_changed_is_not_shown(listing, tmp_path):
@@ -169,9 +178,10 @@ def test_the_excerpt_of_the_peak(listing):
     assert "holders" not in answer["pressure"]
 
 
-def test_an_agent_gets_a_short_answer_that_still_adds_up(listing):
+def test_an_agent_gets_a_short_answer_that_still_adds_up(listing, tmp_path):
     asked = {"source": str(listing), "match": "crowded", "source_lines": True}
-    answer = load_tool("inspect_kernel").call(Caller(), asked)
+    answer = load_tool("inspect_kernel").call(Caller(), {**asked, "save": [f"{tmp_path}/k.html"]})
+    assert '<figure id="pressure">' in Path(answer["saved"][0]).read_text()
     pressure = answer["pressure"]
     assert sum(one["registers"] for one in pressure["holders"]) == pressure["peak"]
     assert len(json.dumps(answer)) < 12_000

@@ -12,7 +12,7 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 44, 800, 24, 264
 _HEADROOM = 1.04
 _MOST_TICKS = 8
 _LABEL_HEIGHT = 13
-_LONGEST_NAME = 40
+_LONGEST_NAME = 34
 # The layers from the top down, each as what it adds up; a later one is drawn over an earlier.
 _LAYERS = {
     "spilled": ("vgprs", "agprs", "spilled"),

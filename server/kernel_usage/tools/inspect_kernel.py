@@ -1,7 +1,9 @@
 """One kernel in depth, or the lines of private memory that several kernels share."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any
 
 from kernel_usage.analysis.code_notes import code_notes
@@ -13,6 +15,7 @@ from kernel_usage.analysis.private_memory import uses_private_memory
 from kernel_usage.analysis.selection import select, select_one
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import FIGURES, Kernel
+from kernel_usage.render.provenance import provenance_of
 from kernel_usage.runs.caller import Caller
 from kernel_usage.runs.jobs import Job, Work
 from kernel_usage.runs.run import Run
@@ -36,18 +39,19 @@ from kernel_usage.tools.inspecting.tracing import (
 )
 from kernel_usage.tools.shared import arguments as arg
 from kernel_usage.tools.shared import listings
-from kernel_usage.tools.shared.answers import Omittable, RunAnswer
+from kernel_usage.tools.shared.answers import Omittable, Provenance, RunAnswer, Shareable
 from kernel_usage.tools.shared.declaring import AtLeast, Group, tool
 from kernel_usage.tools.shared.kernel_rows import Finding, KernelRow, finding_rows, kernel_row
 from kernel_usage.tools.shared.listings import Excerpt
 from kernel_usage.tools.shared.paging import limited_warnings
 from kernel_usage.tools.shared.run_answers import run_answer
+from kernel_usage.tools.shared.saving import answer_and_save, checked_paths
 from kernel_usage.tools.shared.sources import Loaded, load_source
 
 _NO_ASSEMBLY = "This source has no assembly, so no instruction mix. analyze has."
 
 
-class Inspection(RunAnswer):
+class Inspection(Shareable, RunAnswer):
     """It has a `run_id` only if it had to compile. For several kernels it has no `kernel`."""
 
     kernel: Omittable[KernelRow] = None
@@ -80,15 +84,17 @@ def inspect_kernel(
     against: Annotated[str | None, "Git revision or run id: which lines grew"] = None,
     *,
     reading: arg.SourceOptions,
+    save: Annotated[list[str] | None, "Files for the answer; .html draws it"] = None,
     wait_seconds: arg.WaitSeconds = arg.WAIT_SECONDS,
 ) -> Inspection:
     """Why is this one kernel as it is? Gives its template arguments, limiter, instruction mix and
     live registers. With `source_lines` and several kernels, the lines of their scratch."""
+    paths = checked_paths(save)
     loaded = load_source(caller, source, reading)
     kernels = loaded.evidence.kernels
     if not kernels:
         raise UsageError(" ".join(loaded.evidence.gaps) or NO_KERNELS)
-    call = _Call(caller, source, loaded, reading, wait_seconds)
+    call = _Call(caller, source, loaded, reading, paths, wait_seconds)
     if source_lines and against is None and excerpt is None:
         exact = [kernel for kernel in kernels if match in (kernel.label, kernel.kernel)]
         matching = exact or (select(kernels, match) if match else kernels)
@@ -101,10 +107,16 @@ class _Call:
     """One call of the tool, on a source that has been read."""
 
     def __init__(
-        self, caller: Caller, source: str, loaded: Loaded, reading: arg.SourceOptions, wait: float
+        self,
+        caller: Caller,
+        source: str,
+        loaded: Loaded,
+        reading: arg.SourceOptions,
+        paths: list[Path],
+        wait: float,
     ) -> None:
         self._caller, self._loaded, self._reading, self._wait = caller, loaded, reading, wait
-        self._where = (source, loaded, reading)
+        self._where, self._paths = (source, loaded, reading), paths
 
     def inspect(
         self,
@@ -133,8 +145,12 @@ class _Call:
         answer.warnings = self._caveats([kernel])
         if obstacle and answer.notes is not None:
             answer.notes = [note for note in answer.notes if note != _NO_ASSEMBLY] + [obstacle]
-        trace = trace_kernel(self._caller, kernel, functions, sources) if functions else Trace()
+
+        def trace_for(reader: Caller) -> Trace:
+            return trace_kernel(reader, kernel, functions, sources) if functions else Trace()
+
         if excerpt:
+            trace = trace_for(self._caller)
             answer.excerpt = self._excerpt(kernel, functions, trace, excerpt, offset)
         earlier = None
         if against is not None:
@@ -143,9 +159,9 @@ class _Call:
             return self._in_a_run(partial(self._compile_and_trace, kernel, earlier, answer))
         if earlier and earlier.holders is None:
             return self._in_a_run(
-                lambda job: _with_trace(answer, trace, earlier.compile_holders(job)).as_data()
+                lambda job: self._finish(answer, trace_for, earlier.compile_holders(job)).as_data()
             )
-        return _with_trace(answer, trace, earlier.holders if earlier else None)
+        return self._finish(answer, trace_for, earlier.holders if earlier else None)
 
     def survey(self, kernels: list[Kernel]) -> Inspection:
         origin = self._loaded.run
@@ -161,14 +177,14 @@ class _Call:
         if not chosen:
             answer.summary += " So there are no lines to show, and nothing was compiled."
             answer.notes = ["For the lines that hold a kernel's registers, give its label."]
-            return answer
+            return self._finish(answer, lambda reader: Trace())
         if len(chosen) < affected:
             answer.warnings.append(f"Only {len(chosen)} of those {affected:,} kernels were traced.")
         if line_tables.can_recompile(origin, chosen[0]):
             return self._in_a_run(partial(self._compile_and_survey, chosen, answer))
         found = [code_with_lines(kernel, *self._where) for kernel in chosen]
         surveyed = [(kernel, code) for kernel, (code, _) in zip(chosen, found, strict=True)]
-        return _with_trace(answer, trace_several(self._caller, surveyed, found[0][1]))
+        return self._finish(answer, lambda reader: trace_several(reader, surveyed, found[0][1]))
 
     def _caveats(self, kernels: list[Kernel]) -> list[str]:
         evidence = replace(self._loaded.evidence, kernels=kernels)
@@ -202,14 +218,19 @@ class _Call:
         before = earlier.compile_holders(job) if earlier else None
         with line_tables.recompiled(job, origin, [kernel]) as compiled:
             again = compiled.counterpart(kernel)
-            trace = trace_kernel(self._caller, again, compiled.code_of(again), compiled.sources)
-        if moved := line_tables.moved_figures(kernel, again):
-            trace.warnings.append(f"Compiled again with line tables, it moved: {moved}.")
-        else:
-            trace.notes.append("Compiled again with line tables, its figures stayed the same.")
-            if trace.pressure:
-                remember_holders(origin, kernel, trace.holders)
-        return _with_trace(answer, trace, before).as_data()
+            functions, moved = compiled.code_of(again), line_tables.moved_figures(kernel, again)
+
+            def trace_for(reader: Caller) -> Trace:
+                trace = trace_kernel(reader, again, functions, compiled.sources)
+                if moved:
+                    trace.warnings.append(f"Compiled again with line tables, it moved: {moved}.")
+                    return trace
+                trace.notes.append("Compiled again with line tables, its figures stayed the same.")
+                if trace.pressure:
+                    remember_holders(origin, kernel, trace.holders)
+                return trace
+
+            return self._finish(answer, trace_for, before).as_data()
 
     def _compile_and_survey(
         self, kernels: list[Kernel], answer: Inspection, job: Job
@@ -219,11 +240,27 @@ class _Call:
         with line_tables.recompiled(job, origin, kernels) as compiled:
             counterparts = [compiled.counterpart(kernel) for kernel in kernels]
             surveyed = [(again, compiled.code_of(again)) for again in counterparts]
-            trace = trace_several(self._caller, surveyed, compiled.sources)
-        for kernel, again in zip(kernels, counterparts, strict=True):
-            if moved := line_tables.moved_figures(kernel, again):
-                trace.warnings.append(f"Compiled with line tables, {kernel.label} moved: {moved}.")
-        return _with_trace(answer, trace).as_data()
+            answer.warnings += [
+                f"Compiled with line tables, {kernel.label} moved: {moved}."
+                for kernel, again in zip(kernels, counterparts, strict=True)
+                if (moved := line_tables.moved_figures(kernel, again))
+            ]
+            trace_for = partial(trace_several, surveyed=surveyed, sources=compiled.sources)
+            return self._finish(answer, trace_for).as_data()
+
+    def _finish(
+        self,
+        answer: Inspection,
+        trace_for: Callable[[Caller], Trace],
+        before: list[Holder] | None = None,
+    ) -> Inspection:
+        """A file gets every row and the picture, of which an agent gets only a few."""
+
+        def whole(reader: Caller, _: arg.View) -> Inspection:
+            return _with_trace(answer.model_copy(deep=True), trace_for(reader), before)
+
+        answer.provenance = Provenance(**provenance_of(self._loaded.evidence))
+        return answer_and_save(self._caller, self._paths, arg.View(), whole)
 
 
 def _describe(kernel: Kernel, in_full: bool) -> Inspection:

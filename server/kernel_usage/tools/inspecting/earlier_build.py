@@ -1,5 +1,6 @@
 """Finds what held a kernel's registers in a git revision, an earlier run or an earlier listing."""
 
+import contextlib
 import os
 from dataclasses import dataclass
 
@@ -74,6 +75,25 @@ def earlier_build(
     if loaded.run and line_tables.can_recompile(loaded.run, earlier):
         return EarlierBuild(remembered_holders(loaded.run, earlier), loaded.run, earlier)
     return EarlierBuild(_holders(*code_with_lines(earlier, against, loaded, reading)))
+
+
+def counterpart_in(earlier: Loaded, kernel: Kernel, later: Loaded) -> Kernel | None:
+    """What a kernel of the later source was in the earlier one."""
+    with contextlib.suppress(UsageError):
+        return _counterpart(kernel, earlier.evidence.kernels, later.evidence.kernels)
+    return None
+
+
+def holders_at_hand(
+    kernel: Kernel, source: str, loaded: Loaded, reading: SourceOptions
+) -> list[Holder] | None:
+    """None if it would take a compile or a disassembler to know them."""
+    if loaded.run and line_tables.can_recompile(loaded.run, kernel):
+        return remembered_holders(loaded.run, kernel)
+    if kernel.code is not None:
+        with contextlib.suppress(UsageError):  # most listings have no line tables
+            return _holders(*code_with_lines(kernel, source, loaded, reading))
+    return None
 
 
 def _counterpart(kernel: Kernel, before: list[Kernel], after: list[Kernel]) -> Kernel:
