@@ -35,8 +35,10 @@ class MemoryWatch:
         self._ended.set()
 
     def _follow(self):
-        while not self._ended.wait(0.1):
+        pause = 0.05
+        while not self._ended.wait(pause):
             self.peak_bytes = max(self.peak_bytes, _resident_bytes(*self._watched))
+            pause = min(pause * 1.05, 1)  # looking often would slow a long build down
 
 
 def measure(command, container_id=None, statuses=(0,)):

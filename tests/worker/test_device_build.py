@@ -172,11 +172,11 @@ def test_a_failed_unit_gives_a_partial_report_and_no_old_figures(project):
 def test_a_unit_killed_for_memory_is_tried_again_alone(project, tmp_path):
     kill = 'case "$*" in *cuda-device-only*{}) mkdir {} 2>/dev/null && kill -9 $$;; esac'
     once = wrapper(tmp_path / "once", kill.format("d64.cpp", tmp_path / "killed"))
-    answer = analyze(project, compiler=once)
+    answer = analyze(project, compiler=once, no_batches=True)
     assert (answer["total"], answer["status"]) == (8, "succeeded")
     assert "tried again alone" in answer["warnings"][0]
     always = wrapper(tmp_path / "always", kill.format("d64.cpp", f"-p {tmp_path}"))
-    answer = analyze(project, compiler=always)
+    answer = analyze(project, compiler=always, no_batches=True)
     assert (answer["total"], "lack of memory" in answer["errors"][0]) == (7, True)
 
 
@@ -184,10 +184,10 @@ def test_the_slowest_unit_starts_first(project, tmp_path):
     order = tmp_path / "order"
     script = f'case "$*" in *cuda-device-only*.cpp) for a; do :; done; echo "$a" >>{order};; esac\n'
     compiler = wrapper(tmp_path / "clang++", script + 'case "$*" in *only*d64.cpp) sleep 3;; esac')
-    analyze(project, compiler=compiler)
+    analyze(project, compiler=compiler, no_batches=True)
     order.unlink()
     edit(project / HEADER, "#pragma once", "#pragma once\n")
-    analyze(project, compiler=compiler, jobs=1)
+    analyze(project, compiler=compiler, jobs=1, no_batches=True)
     assert order.read_text().splitlines()[0].endswith("attention_d64.cpp")
 
 
@@ -208,7 +208,7 @@ def test_the_shared_header_is_used_and_one_without_a_guard_counts_once(project, 
         source = f'#include "unguarded.hpp"\n{kernel_source(f"sized_{number}", "SIZE")}'
         write(project / f"library/sized_{number}.cpp", source)
     compiler = wrapper(tmp_path / "clang++", f'echo "$*" >> {tmp_path}/commands')
-    answer = analyze(project, "utility", compiler=compiler, only=["sized"])
+    answer = analyze(project, "utility", compiler=compiler, only=["sized"], no_batches=True)
     assert [kernel["lds_size"] for kernel in answer["kernels"]] == [4 * 64] * 4
     commands = (tmp_path / "commands").read_text().splitlines()
     compiles = [line for line in commands if "sized_" in line]

@@ -1,7 +1,7 @@
 import pytest
 
 from kernel_usage.model.errors import UsageError
-from support import TARGET, analyze, append, commit_all, contents, edit, figures
+from support import TARGET, analyze, append, commit_all, contents, edit, figures, write
 
 
 def test_both_modes_agree_and_a_repeat_reports_every_kernel(project, clang):
@@ -59,3 +59,15 @@ def test_a_tree_that_ninja_cannot_load_is_made_again(project, clang, home):
     append(ninja_file, "build twice twice: phony")
     answer = analyze(project, "utility", compiler=clang, mode="full")
     assert (answer["total"], "it was broken" in answer["warnings"][0]) == (2, True)
+
+
+def test_objects_survive_configuring_unless_they_would_be_stale(project, clang, tmp_path):
+    flags = write(tmp_path / "flags.rsp", "-DUNUSED=1")
+    append(project / "library/CMakeLists.txt", f"target_compile_options(utility PRIVATE @{flags})")
+    first = analyze(project, compiler=clang, mode="full")
+    append(project / "CMakeLists.txt", "# a comment")
+    again = analyze(project, compiler=clang, mode="full")
+    assert ("configure" in again["seconds"], again["units"]["compiled"]) == (True, 0)
+    assert figures(again["kernels"]) == figures(first["kernels"])
+    flags.write_text("-DUNUSED=2")
+    assert analyze(project, compiler=clang, mode="full")["units"]["compiled"] == 1

@@ -27,7 +27,7 @@ def progress_display(is_verbose: bool) -> Iterator[OnProgress]:
 
         def on_progress(message: str, done: float, total: float | None) -> None:
             nonlocal warned_of
-            # A warning about an overdue unit follows the progress, and must stay on the screen.
+            # A regression or an overdue unit follows the progress, and must stay on the screen.
             state, _, warning = printable(message).partition(". ")
             if warning and warning != warned_of:
                 warned_of = warning

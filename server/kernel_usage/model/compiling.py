@@ -96,6 +96,7 @@ class CompileResult:
     inputs: Sequence[str] = ()  # every file that the compiler read
     seconds: float = 0.0
     peak_bytes: int = 0
+    is_batched: bool = False  # it shared the front end, and `seconds` has its part of that
 
 
 @dataclass(frozen=True)
@@ -105,3 +106,4 @@ class CompileSettings:
     jobs: int | None = None
     extra_flags: Sequence[str] = ()
     unit_timeout: int | None = None  # None is the default limit, and 0 is no limit
+    use_batches: bool = True

@@ -152,6 +152,13 @@ class BuildDevice(Request[List[str]]):
 
 
 @dataclass(frozen=True)
+class FindCached(Request[List[Kernel]]):
+    """Replies with the kernels of those chosen units that need no compile."""
+
+    settings: CompileSettings
+
+
+@dataclass(frozen=True)
 class BuildFull(Request[List[str]]):
     """Runs the project's own build. Replies as `BuildDevice` does."""
 
@@ -178,13 +185,13 @@ class ConfigureAgain(Request[None]):
 
 @dataclass(frozen=True)
 class CompileVariants(Request[List[Variant]]):
-    """Compiles the chosen units, or just `unit`, once for each list of flags, without the cache."""
+    """Compiles the chosen units, or just `unit`, once for each list of flags."""
 
     flag_lists: Sequence[Sequence[str]]
     settings: CompileSettings
     unit: str | None = None
     with_assembly: bool = False
-    is_timed: bool = False  # each unit then does all its own work, with no shared header
+    is_timed: bool = False  # each unit then does all its own work, and none comes from the cache
 
 
 @dataclass(frozen=True)
@@ -384,6 +391,13 @@ class SlowUnit(Event):
 
 
 @dataclass(frozen=True)
+class RegressionFound(Event):
+    """Describes a kernel that is worse than the baseline's, before the run has ended."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class UnitFinished(Event):
     """A unit was compiled, was taken from the cache, or failed."""
 
@@ -393,6 +407,13 @@ class UnitFinished(Event):
     reused: bool = False
     failure: Failure | None = None
     target: str | None = None  # the one that compiles it, which may be a library
+
+
+@dataclass(frozen=True)
+class UnitsWithdrawn(Event):
+    """Their kernels are not to be trusted after all. A new `UnitFinished` will follow for each."""
+
+    units: Sequence[str]
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from kernel_usage.machines.place import probed_arch
 from kernel_usage.machines.worker_client import Worker
 from kernel_usage.model.errors import UsageError, explain_os_error
 from kernel_usage.model.failures import BuildError
-from kernel_usage.model.protocol import Event, Note
+from kernel_usage.model.protocol import Emit, Event, Note
 from kernel_usage.runs.recording import Recorder
 from kernel_usage.runs.run import Progress, Run
 from kernel_usage.runs.store import load_run, store_new_run
@@ -43,6 +43,7 @@ class Job:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.finished = threading.Event()
+        self.listeners: list[Emit] = []  # each gets every event, once it is recorded
         self._cancelled = threading.Event()
         self._recorder = Recorder(run)
         self._lock = threading.Lock()  # held while the run changes, is copied or is saved
@@ -94,13 +95,15 @@ class Job:
         with self._lock:
             self._recorder.record(event)
             self._is_unsaved = True
+        for listener in self.listeners:
+            listener(event)
 
     def progress(self) -> Progress:
         """That of the baseline, while that is being built."""
         baseline = self._baseline
         if baseline is None:
             return self.run.progress.model_copy()
-        return _of_baseline(baseline.progress())
+        return _of_baseline(baseline.progress(), self.run)
 
     def copy_of_run(self) -> Run:
         """The run as it is at this moment, which the work will not change."""
@@ -108,9 +111,9 @@ class Job:
             return self.run.model_copy(deep=True)
 
     @contextlib.contextmanager
-    def worker(self, machine: Machine) -> Iterator[Worker]:
-        """A worker whose events go into the run, and which a cancel stops."""
-        with Worker(machine, self.on_event) as worker:
+    def worker(self, machine: Machine, is_recorded: bool = True) -> Iterator[Worker]:
+        """A worker that a cancel stops. Its events go into the run, if it is recorded."""
+        with Worker(machine, self.on_event if is_recorded else lambda event: None) as worker:
             self._workers.append(worker)
             self.stop_if_cancelled()
             yield worker
@@ -191,12 +194,13 @@ def progress_of(run: Run) -> Progress:
         return job.progress()
     if run.arguments.baseline:
         with contextlib.suppress(UsageError):
-            return _of_baseline(load_run(run.arguments.baseline).progress)
+            return _of_baseline(load_run(run.arguments.baseline).progress, run)
     return run.progress
 
 
-def _of_baseline(progress: Progress) -> Progress:
-    return progress.model_copy(update={"phase": f"baseline: {progress.phase}"})
+def _of_baseline(progress: Progress, run: Run) -> Progress:
+    phase = f"baseline: {progress.phase}"
+    return progress.model_copy(update={"phase": phase, "regression": run.progress.regression})
 
 
 def request_cancel(run_id: str) -> None:

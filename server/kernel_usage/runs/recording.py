@@ -22,6 +22,9 @@ class Recorder:
         match event:
             case protocol.UnitFinished():
                 self._record_unit(event)
+            case protocol.UnitsWithdrawn(units):
+                run.remove_kernels_of(set(units))
+                progress.done -= len(units)
             case protocol.Activity(phase, detail):
                 progress.phase, progress.detail = phase, detail
             case protocol.Counted(done, total):
@@ -34,6 +37,8 @@ class Recorder:
                 self._say_once(run.errors, failure.message)
             case protocol.SlowUnit(text):
                 progress.overdue = text
+            case protocol.RegressionFound(text):
+                progress.regression = text
             case protocol.CompilerChosen(description):
                 run.compiler = description
             case protocol.Configured(seconds, index_seconds):

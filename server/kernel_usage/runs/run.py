@@ -41,6 +41,7 @@ class Progress(_Stored):
     seconds_left: int | None
     detail: str | None = None  # where in the phase it is, such as the folder that CMake is in
     overdue: str | None = None  # names a unit that takes far longer than it should
+    regression: str | None = None  # with `against`: the first kernel that is certainly worse
 
 
 class RunArguments(_Stored):
@@ -131,6 +132,13 @@ class Run(_Stored):
     def save_declarations(self, declarations: Declarations) -> None:
         """Stores what names its kernels' parameters."""
         write_json(self.folder / "declarations.json", declarations.to_data())
+
+    def remove_kernels_of(self, units: set[str]) -> None:
+        """Rewrites the stored kernels without those of these units."""
+        kept = [kernel for kernel in self.evidence().kernels if kernel.unit not in units]
+        self.progress.kernels = self.progress.spills = 0
+        (self.folder / "kernels.jsonl").unlink(missing_ok=True)
+        self.add_kernels(kept)
 
     def evidence(self) -> Evidence:
         """The kernels that it has so far, with all that makes them incomplete."""

@@ -48,7 +48,8 @@ def wait_for(caller: Caller, run_id: str, seconds: float) -> Run:
         if run.status != "running" or now >= deadline or caller.gave_up.is_set():
             break
         progress = progress_of(run)
-        news = ". ".join(filter(None, [describe_progress(progress), progress.overdue]))
+        warning = " ".join(filter(None, [progress.regression, progress.overdue]))
+        news = ". ".join(filter(None, [describe_progress(progress), warning]))
         if news != told or now > told_at + _SECONDS_BETWEEN_SIGNS_OF_LIFE:
             told, told_at = news, now
             caller.on_progress(news, progress.done, progress.total)

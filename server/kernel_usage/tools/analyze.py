@@ -11,7 +11,7 @@ from kernel_usage.runs.taking_up import keep_call
 from kernel_usage.runs.waiting import run_job
 from kernel_usage.tools.shared import arguments as arg
 from kernel_usage.tools.shared.build_answer import BuildAnswer, analysis_answer, save_analysis
-from kernel_usage.tools.shared.builds import BuildRequest, Mode, build_baseline, build_target
+from kernel_usage.tools.shared.builds import BuildRequest, Mode, build_target, build_with_baseline
 from kernel_usage.tools.shared.declaring import Group, tool
 from kernel_usage.tools.shared.saving import checked_paths
 from kernel_usage.tools.shared.several_gpus import for_each_gpu
@@ -51,10 +51,9 @@ def analyze(
     keep_call(run, caller.arguments, against=commit, save=list(map(str, paths)) or None)
 
     def build_one(job: Job, request: BuildRequest) -> dict[str, Any]:
-        report_files = build_target(job, request, with_reports=True)
         if commit:
-            build_baseline(job, request, commit)
-        return report_files
+            return build_with_baseline(job, request, commit)
+        return build_target(job, request, with_reports=True)
 
     def work(job: Job) -> dict[str, Any]:
         return for_each_gpu(job, request, build_one) | save_analysis(caller, job, paths)

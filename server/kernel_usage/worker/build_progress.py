@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 import os
+import re
 from typing import Sequence
 
 from kernel_usage.model.compiling import Unit
 from kernel_usage.model.failures import Failure
 from kernel_usage.model.kernel import Kernel
-from kernel_usage.model.protocol import BuildStarted, Emit, Note, StepFailed, UnitFinished
+from kernel_usage.model.protocol import (
+    BuildStarted,
+    Emit,
+    Note,
+    StepFailed,
+    UnitFinished,
+    UnitsWithdrawn,
+)
 from kernel_usage.parse.build_output import NOTE_PREFIX
+
+_STEP = re.compile(r"^\[\d+/\d+\] Building HIP code (.*)\n", re.MULTILINE)
 
 
 class BuildProgress:
@@ -51,6 +61,17 @@ class BuildProgress:
         named = Failure(failure.kind, f"{unit.short_name}: {failure.message}")
         self._emit(UnitFinished(unit.name, failure=named))
 
+    def withdraw(self, units: Sequence[str]) -> None:
+        """Takes back what was reported of these units, in the log too."""
+        withdrawn = self.finished.intersection(units)
+        self.finished -= withdrawn
+        with open(self._log, encoding="utf-8") as file:
+            start, *steps = _STEP.split(file.read())
+        kept = [pair for pair in zip(steps[::2], steps[1::2]) if pair[0] not in withdrawn]
+        numbered = (self._step_text(n, *pair) for n, pair in enumerate(kept, start=1))
+        self._write("".join([start, *numbered]), mode="w")
+        self._emit(UnitsWithdrawn(sorted(withdrawn)))
+
     def step_failed(self, output: str, failure: Failure) -> None:
         """Reports the failure of something that is no unit, such as a link."""
         self._write(f"{output}\n")
@@ -58,8 +79,10 @@ class BuildProgress:
 
     def _write_step(self, unit: Unit, output: str) -> None:
         self.finished.add(unit.name)
-        step = f"[{len(self.finished)}/{self._total}] Building HIP code {unit.name}"
-        self._write(f"{step}\n{output.rstrip()}\n")
+        self._write(self._step_text(len(self.finished), unit.name, output))
+
+    def _step_text(self, number: int, unit: str, output: str) -> str:
+        return f"[{number}/{self._total}] Building HIP code {unit}\n{output.rstrip()}\n"
 
     def _write(self, text: str, mode: str = "a") -> None:
         with open(self._log, mode, encoding="utf-8", errors="replace") as file:

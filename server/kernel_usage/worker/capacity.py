@@ -12,7 +12,7 @@ ASSUMED_UNIT_BYTES = 2 << 30
 
 def default_jobs(unit_bytes: int = ASSUMED_UNIT_BYTES) -> int:
     """How many compilers of this size can run at once; at least one."""
-    memory = _free_memory()
+    memory = free_memory()
     fitting = usable_cores() if memory is None else memory // unit_bytes
     return max(1, min(usable_cores(), fitting))
 
@@ -27,7 +27,8 @@ def usable_cores() -> int:
     return cores or 1
 
 
-def _free_memory() -> int | None:
+def free_memory() -> int | None:
+    """In bytes; None on a system that does not tell."""
     free = [int(kib) * 1024 for kib in re.findall(r"MemAvailable: +(\d+)", _text("/proc/meminfo"))]
     limit = _cgroup("memory.max") or _cgroup("memory/memory.limit_in_bytes")
     if limit:

@@ -1,15 +1,15 @@
-"""The device-only build: takes what it can from the cache, and compiles the rest."""
+"""The device-only build: reports each chosen unit, from the cache or from the compiler."""
 
 from __future__ import annotations
 
 import logging
-import os
-from dataclasses import replace
+from typing import Sequence
 
-from kernel_usage.model.compiling import CompileRequest, CompileResult, CompileSettings, Unit
-from kernel_usage.model.protocol import Gap
+from kernel_usage.model.compiling import CompileResult, CompileSettings, Unit
+from kernel_usage.model.kernel import Kernel
+from kernel_usage.worker.cached_compiles import CachedCompiles
 from kernel_usage.worker.program_link import CompiledObject, link_programs, require_whole_programs
-from kernel_usage.worker.scheduler import Task
+from kernel_usage.worker.task import Task
 from kernel_usage.worker.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -22,52 +22,52 @@ class DeviceBuild:
         if any(workspace.links_whole_program(unit, settings) for unit in workspace.units):
             require_whole_programs(workspace)
         self._workspace, self._settings = workspace, settings
-        self._snapshot = workspace.project.generate_sources(workspace.units)
+        self._compiles = CachedCompiles(workspace, workspace.units, self)
         self._roots = workspace.project.roots
-        self._cache = workspace.cache()
         self._progress = workspace.start_progress(log_path)
         self._awaiting_link: list[CompiledObject] = []
+        self._next_round: list[Unit] = []
 
     def run(self) -> None:
         """Reports every unit, as reused, compiled or failed."""
-        pending = [task for task in map(self._reuse_or_plan, self._workspace.units) if task]
-        for task, result in self._workspace.scheduler(self._settings.jobs).compile_all(pending):
-            unit = task.request.unit
-            if result.failure:
-                self._progress.failed(unit, self._roots.local(result.output), result.failure)
-            else:
-                self._keep(task.request, result)
-                self._report(unit, result, reused=False)
+        self._compile(self._compiles, self._workspace.units)
+        while self._next_round:
+            units, self._next_round = self._next_round, []
+            self._compile(CachedCompiles(self._workspace, units, self), units)
         if self._awaiting_link:
             link_programs(self._workspace, self._awaiting_link, self._progress)
 
-    def _reuse_or_plan(self, unit: Unit) -> Task | None:
-        """Reports the unit if the cache has it, and otherwise returns its compile."""
-        task = self._workspace.task(unit, self._settings)
-        if not self._workspace.settings.use_cache:
-            log.debug("%s is not reused: the cache is ignored", unit.name)
-            return task
-        current, latest = self._cache.find(task.request)
-        if current:
-            self._report(unit, current, reused=True)
-            return None
-        if latest:
-            return replace(task, last_seconds=latest.seconds, last_peak_bytes=latest.peak_bytes)
-        return task
-
-    def _keep(self, request: CompileRequest, result: CompileResult) -> None:
-        inputs = [os.path.normpath(self._roots.local(path)) for path in result.inputs]
-        changed = self._snapshot.first_changed(inputs)
-        if changed:
-            self._workspace.emit(Gap(f"{changed} changed during the build. Run it again."))
-        elif self._workspace.keeps_to_baseline(inputs):
-            self._cache.keep(request, result)
-
-    def _report(self, unit: Unit, result: CompileResult, reused: bool) -> None:
-        if result.object_code:
+    def finished(self, task: Task, result: CompileResult, reused: bool) -> None:
+        """See `Listener`."""
+        unit, output = task.request.unit, self._roots.local(result.output)
+        if result.failure:
+            self._progress.failed(unit, output, result.failure)
+        elif result.object_code:
             self._awaiting_link.append(CompiledObject(unit, result, reused))
-            return
-        for kernel in result.kernels:
-            kernel.source = kernel.source and self._roots.local(kernel.source)
-        output = self._roots.local(result.output)
-        self._progress.succeeded(unit, output, result.kernels, result.seconds, reused)
+        elif not result.kernels and (reserve := self._workspace.replace_by_reserve(unit)):
+            log.debug("%s holds no kernel, so the sample takes %s", unit.name, reserve.name)
+            self._next_round.append(reserve)
+        else:
+            for kernel in result.kernels:
+                kernel.source = kernel.source and self._roots.local(kernel.source)
+            self._progress.succeeded(unit, output, result.kernels, result.seconds, reused)
+
+    def withdrawn(self, tasks: Sequence[Task]) -> None:
+        """See `Listener`."""
+        self._progress.withdraw([task.name for task in tasks])
+
+    def _compile(self, compiles: CachedCompiles, units: Sequence[Unit]) -> None:
+        tasks = [self._workspace.task(unit, self._settings) for unit in units]
+        compiles.run(tasks, self._settings.jobs)
+
+
+def cached_kernels(workspace: Workspace, settings: CompileSettings) -> list[Kernel]:
+    """Those of the chosen units that the cache has. It compiles nothing."""
+    workspace.project.generate_sources(workspace.units)
+    cache, kernels = workspace.cache(), []
+    for unit in workspace.units if workspace.settings.use_cache else ():
+        result = cache.find(workspace.task(unit, settings).request).current
+        for kernel in result.kernels if result else ():
+            kernel.unit = unit.name
+            kernels.append(kernel)
+    return kernels

@@ -1,108 +1,45 @@
-"""Runs compiles on the worker's own machine, and parses the includes that they share only once."""
+"""Runs compiles on the worker's own machine: in batches where that pays, and else one by one."""
 
 from __future__ import annotations
 
-import os
-import threading
-from collections import defaultdict
-from concurrent.futures import Future, ThreadPoolExecutor
+import asyncio
 from functools import partial
-from pathlib import Path
 from typing import Sequence
 
-from kernel_usage.model.compiling import CompileRequest, CompileResult, Roots
-from kernel_usage.model.failures import FailureKind
-from kernel_usage.parse.includes import leading_includes
+from kernel_usage.model.compiling import Roots
+from kernel_usage.worker.batching.group import Group
+from kernel_usage.worker.batching.grouping import find_groups
 from kernel_usage.worker.capacity import default_jobs
-from kernel_usage.worker.toolchains.toolchain import PrecompiledHeader, Toolchain
-
-_FEWEST_SHARING_UNITS = 4
-_MOST_THREADS = 4096  # threads start only as needed, and the scheduler sets the real limit
-_NOT_THE_HEADERS_FAULT = (FailureKind.OUT_OF_MEMORY, FailureKind.TIMED_OUT)
+from kernel_usage.worker.scheduler import Priority, Scheduler
+from kernel_usage.worker.shared_headers import SharedHeaders
+from kernel_usage.worker.task import Task
+from kernel_usage.worker.toolchains.toolchain import Toolchain
 
 
 class LocalExecutor:
-    """An `Executor`. With `shares_headers` off, each compile does all its own work."""
+    """An `Executor`. With `shares_work` off, each compile does all its own work."""
 
-    def __init__(self, toolchain: Toolchain, roots: Roots, shares_headers: bool = True) -> None:
-        self._toolchain, self._roots, self._shares_headers = toolchain, roots, shares_headers
-        self._threads = ThreadPoolExecutor(_MOST_THREADS)
-        self._headers: dict[int, _SharedHeader] = {}  # by the id of the request
+    def __init__(self, toolchain: Toolchain, roots: Roots, shares_work: bool = True) -> None:
+        self._toolchain, self._roots, self._shares_work = toolchain, roots, shares_work
 
     def capacity(self, bytes_each: int) -> int:
         """By this machine's cores and free memory."""
         return default_jobs(bytes_each)
 
-    def prepare(self, requests: Sequence[CompileRequest]) -> None:
-        """Groups the requests that have one command and begin with the same include."""
-        self._headers = {}
-        groups = defaultdict(list)
-        for request in requests if self._shares_headers else ():
-            if includes := self._shareable_includes(request):
-                key = (*request.unit.command, *request.extra_flags, includes[0])
-                groups[key].append((request, includes))
-        for group in groups.values():
-            if len(group) >= _FEWEST_SHARING_UNITS:
-                shared = _common_start([includes for _, includes in group])
-                header = _SharedHeader(self._toolchain, self._roots, group[0][0], shared)
-                self._headers.update((id(request), header) for request, _ in group)
+    async def compile_all(self, tasks: Sequence[Task], scheduler: Scheduler) -> None:
+        """If every unit can have a core to itself, a batch would only make them wait."""
+        toolchain, roots = self._toolchain, self._roots
+        sharing = tasks if self._shares_work else []
+        headers = SharedHeaders(toolchain, roots, [task.request for task in sharing])
+        groups = find_groups(sharing, toolchain, roots) if len(tasks) > scheduler.jobs else []
+        grouped = {task for _, members in groups for task in members}
 
-    def submit(self, request: CompileRequest) -> Future[CompileResult]:
-        """Compiles in a thread, which only waits for the compiler."""
-        return self._threads.submit(self._compile, request)
+        async def compile_alone(task: Task) -> None:
+            work = partial(headers.compile, task.request)
+            scheduler.finish(task, await scheduler.compile_step(task, Priority.ORDINARY, work))
 
-    def _compile(self, request: CompileRequest) -> CompileResult:
-        shared = self._headers.get(id(request))
-        header = shared.get() if shared else None
-        if header:
-            result = self._toolchain.compile(request, self._roots, header)
-            # An error is checked by a plain compile, so that the user never sees one of ours.
-            if result.failure is None or result.failure.kind in _NOT_THE_HEADERS_FAULT:
-                return result
-        return self._toolchain.compile(request, self._roots)
-
-    def _shareable_includes(self, request: CompileRequest) -> list[str]:
-        """The unit's leading includes, spelt so that they mean the same in another folder."""
-        # A forced include would come before the shared header in one compile, and after in another.
-        if any(word.startswith("-include") for word in request.unit.command):
-            return []
-        if self._toolchain.examine(request, self._roots).links_whole_program:
-            return []
-        source = self._roots.local(request.unit.source)
-        try:
-            includes = leading_includes(Path(source).read_bytes())
-        except OSError:
-            return []
-        return [_spelt_from_anywhere(name, os.path.dirname(source)) for name in includes]
-
-
-class _SharedHeader:
-    """A precompiled header, built by the first compile that wants it."""
-
-    def __init__(
-        self, toolchain: Toolchain, roots: Roots, request: CompileRequest, includes: list[str]
-    ) -> None:
-        self._build = partial(toolchain.precompile, request, roots, includes)
-        self._lock = threading.Lock()
-        self._is_tried = False
-        self._header: PrecompiledHeader | None = None
-
-    def get(self) -> PrecompiledHeader | None:
-        with self._lock:
-            if not self._is_tried:
-                self._is_tried, self._header = True, self._build()
-        return self._header
-
-
-def _spelt_from_anywhere(name: str, source_folder: str) -> str:
-    beside = os.path.join(source_folder, name[1:-1])
-    return f'"{beside}"' if name.startswith('"') and os.path.exists(beside) else name
-
-
-def _common_start(lists: list[list[str]]) -> list[str]:
-    common = []
-    for names in zip(*lists):
-        if len(set(names)) > 1:
-            break
-        common.append(names[0])
-    return common
+        compile_plainly = partial(toolchain.compile, roots=roots)
+        await asyncio.gather(
+            *(Group(*group, scheduler, compile_plainly, headers.compile).run() for group in groups),
+            *(compile_alone(task) for task in tasks if task not in grouped),
+        )

@@ -30,6 +30,7 @@ def serve(store: str | None, is_verbose: bool) -> None:
     _prepare_environment()
     if is_verbose:
         logging.basicConfig(level=logging.DEBUG, handlers=[_LogToCaller()], format="%(message)s")
+        logging.getLogger("asyncio").setLevel(logging.WARNING)
     requests: queue.Queue[bytes] = queue.Queue()
     threading.Thread(target=_read_until_closed, args=(requests, Janitor(store_folder))).start()
     service = Service(Store(store_folder), _send)

@@ -12,12 +12,17 @@ import subprocess
 import sys
 import threading
 import time
-from typing import Callable, Mapping, NamedTuple, Sequence
+from typing import Callable, Mapping, NamedTuple, Optional, Sequence, Union
 
 from kernel_usage.model.errors import UsageError
 from kernel_usage.parse.text import plain_text
 
 log = logging.getLogger(__name__)
+
+# In seconds. A function is asked again and again, for a limit that is not known at the start.
+TimeLimit = Union[float, None, Callable[[], Optional[float]]]
+
+_WATCH_SECONDS = 0.5
 
 
 class Outcome(NamedTuple):
@@ -48,7 +53,7 @@ def run(
     command: Sequence[str],
     folder: str | None = None,
     *,
-    time_limit: float | None = None,
+    time_limit: TimeLimit = None,
     environment: Mapping[str, str] | None = None,
     on_line: Callable[[str], None] | None = None,
 ) -> Outcome:
@@ -63,23 +68,27 @@ def run(
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
     )
-    timed_out = threading.Event()
+    ended, timed_out = threading.Event(), threading.Event()
 
-    def stop() -> None:
-        timed_out.set()
-        _kill_with_descendants(process.pid)
+    def stop_at_the_limit() -> None:
+        while not ended.wait(_WATCH_SECONDS):
+            limit = time_limit() if callable(time_limit) else time_limit
+            if limit and time.monotonic() - began >= limit:
+                timed_out.set()
+                _kill_with_descendants(process.pid)
 
-    timer = threading.Timer(time_limit or 0, stop)
     if time_limit:
-        timer.start()
+        threading.Thread(target=stop_at_the_limit, daemon=True).start()
     with process:
         output = _read_output(process, on_line)
         # Popen.wait would not tell how much memory the program took.
         _, status, usage = os.wait4(process.pid, 0)
-        timer.cancel()
+        ended.set()
         has_exited = os.WIFEXITED(status)
         process.returncode = os.WEXITSTATUS(status) if has_exited else -os.WTERMSIG(status)
     seconds, peak_bytes = time.monotonic() - began, usage.ru_maxrss * 1024
+    cost = f"{usage.ru_utime + usage.ru_stime:.1f} s of processor time and {peak_bytes >> 20} MiB"
+    log.debug("%s ... %s took %s", *map(os.path.basename, (command[0], command[-1])), cost)
     was_stopped = timed_out.is_set() and process.returncode != 0
     return Outcome(process.returncode, output, seconds, peak_bytes, was_stopped)
 

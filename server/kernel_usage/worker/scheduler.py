@@ -2,138 +2,155 @@
 
 from __future__ import annotations
 
-import time
-from collections import deque
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass, replace
-from statistics import median
-from typing import Iterator, Protocol, Sequence
+import asyncio
+from dataclasses import replace
+from enum import IntEnum
+from typing import Callable, Protocol, Sequence
 
-from kernel_usage.model.compiling import CompileRequest, CompileResult
+from kernel_usage.model.compiling import CompileResult
 from kernel_usage.model.failures import Failure, FailureKind
-from kernel_usage.model.protocol import CompilingStarted, Emit, Note, SlowUnit
+from kernel_usage.model.protocol import CompilingStarted, Emit, Note
 from kernel_usage.worker.capacity import ASSUMED_UNIT_BYTES
+from kernel_usage.worker.overdue import WHOLE_COMPILE, OverdueWatch
+from kernel_usage.worker.slots import Slots, Value
+from kernel_usage.worker.task import Task
 
-_TIMES_SLOWER = 5  # than its peers, before a unit is called overdue
-_NEVER_OVERDUE_SECONDS = 10
-_OVERDUE_WITHOUT_PEERS_SECONDS = 600
-_PEERS_CONSIDERED = 100
 _WATCH_SECONDS = 1
 
 
+class Priority(IntEnum):
+    """Among steps of one priority, that of the task which comes first goes first."""
+
+    CHECK = 0  # a whole batch is held back until it has ended
+    SHARED = 1  # other steps follow from it, so the cores would else run out of work
+    ORDINARY = 2
+
+
 class Executor(Protocol):
-    """Runs compiles somewhere. It knows nothing of their order."""
+    """Turns compiles into steps that run somewhere. It knows nothing of their order."""
 
     def capacity(self, bytes_each: int) -> int:
         """How many compiles of this size it can run at once."""
 
-    def prepare(self, requests: Sequence[CompileRequest]) -> None:
-        """Announces the compiles to come, so that it can share work between them."""
-
-    def submit(self, request: CompileRequest) -> Future[CompileResult]:
-        """Starts a compile at once."""
+    async def compile_all(self, tasks: Sequence[Task], scheduler: Scheduler) -> None:
+        """Gives its steps to the scheduler, and calls `scheduler.finish` for each task."""
 
 
-@dataclass(frozen=True, eq=False)
-class Task:
-    """A compile, with what is known of it beforehand."""
+class Receiver(Protocol):
+    """Takes the results, always in the thread that called `Scheduler.compile_all`."""
 
-    request: CompileRequest
-    last_seconds: float | None = None
-    last_peak_bytes: int | None = None
-    hang_advice: str = ""  # what to try if it does not end
-    is_known_to_hang: bool = False
+    def finished(self, task: Task, result: CompileResult) -> None:
+        """Once for each task, and once more if it was withdrawn."""
+
+    def withdrawn(self, tasks: Sequence[Task]) -> None:
+        """Their results can no longer be trusted, and they will be compiled again."""
 
 
 class Scheduler:
-    """Starts the slowest compiles first, and as many at once as `jobs` or the memory allows."""
+    """Runs as many steps at once as `jobs` or the memory allows.
 
-    def __init__(self, executor: Executor, jobs: int | None, emit: Emit) -> None:
-        self._executor, self._jobs, self._emit = executor, jobs, emit
-        self._peer_seconds: deque[float] = deque(maxlen=_PEERS_CONSIDERED)
-        self._known_hang_ends: bool | None = None  # until the first such compile has shown it
-        self._told_overdue: Task | None = None
+    The units that an edit has most likely changed start first. Among equals the slowest do, so
+    that the last to end are short.
+    """
 
-    def compile_all(self, tasks: Sequence[Task]) -> Iterator[tuple[Task, CompileResult]]:
-        """Yields each task as it ends. One that is killed for memory is tried again alone."""
-        largest = max((task.last_peak_bytes or ASSUMED_UNIT_BYTES for task in tasks), default=1)
-        jobs = self._jobs or self._executor.capacity(largest)
-        self._emit(CompilingStarted(jobs))
-        self._executor.prepare([task.request for task in tasks])
-        slowest_first = sorted(tasks, key=lambda task: -(task.last_seconds or float("inf")))
-        starved = []
-        for task, result in self._run(slowest_first, jobs):
-            if result.failure and result.failure.kind is FailureKind.OUT_OF_MEMORY:
-                starved.append(task)
-            else:
-                yield task, result
+    def __init__(self, executor: Executor, receiver: Receiver, emit: Emit) -> None:
+        self._executor, self._receiver, self.emit = executor, receiver, emit
+        self._watch = OverdueWatch(emit)
+        self._slots = Slots(1)
+        self._places: dict[Task, int] = {}
+        self._starved: list[Task] | None = []  # None while they have their second try
+
+    @property
+    def jobs(self) -> int:
+        """How many steps run at once."""
+        return self._slots.count
+
+    def compile_all(self, tasks: Sequence[Task], jobs: int | None) -> None:
+        """A compile that is killed for lack of memory is tried again when all others have ended."""
+        self._slots.count = jobs or self._executor.capacity(max(map(_bytes, tasks), default=1))
+        self.emit(CompilingStarted(self.jobs))
+        self._places = {task: place for place, task in enumerate(sorted(tasks, key=_order))}
+        if tasks:
+            asyncio.run(self._compile_watched(list(self._places)))
+
+    def place_of(self, task: Task) -> int:
+        """Where the task comes in the order."""
+        return self._places[task]
+
+    async def step(self, task: Task, priority: Priority, work: Callable[[], Value]) -> Value:
+        """Does some work on behalf of the task, when its turn has come."""
+        return await self._slots.run((priority, self._places[task]), work)
+
+    async def compile_step(
+        self,
+        task: Task,
+        priority: Priority,
+        work: Callable[[], CompileResult],
+        stage: str = WHOLE_COMPILE,
+    ) -> CompileResult:
+        """A step that gives the task's kernels. The user is told if it takes too long."""
+
+        def watched() -> CompileResult:
+            if task.is_known_to_hang and self._watch.known_hang_ends is False:
+                return _not_tried()
+            with self._watch.watching(task, stage):
+                result = work()
+            self._learn_from(task, result, stage)
+            return result
+
+        return await self.step(task, priority, watched)
+
+    def finish(self, task: Task, result: CompileResult) -> None:
+        """Hands the task's result on."""
+        failure = result.failure
+        if failure and failure.kind is FailureKind.OUT_OF_MEMORY and self._starved is not None:
+            self._starved.append(task)
+            return
+        if failure and failure.kind is FailureKind.TIMED_OUT:
+            message = f"{failure.message} {task.hang_advice}".strip()
+            result = replace(result, failure=replace(failure, message=message))
+        self._receiver.finished(task, result)
+
+    def withdraw(self, tasks: Sequence[Task]) -> None:
+        """Takes back finished tasks, which the executor will then finish again."""
+        self._receiver.withdrawn(tasks)
+
+    async def _compile_watched(self, tasks: list[Task]) -> None:
+        work = asyncio.ensure_future(self._compile(tasks))
+        while not work.done():
+            await asyncio.wait([work], timeout=_WATCH_SECONDS)
+            self._watch.look()
+        work.result()
+
+    async def _compile(self, tasks: list[Task]) -> None:
+        await self._executor.compile_all(tasks, self)
+        starved, self._starved = self._starved, None
         if starved:
             count = len(starved)
-            self._emit(Note(f"Units killed for lack of memory were tried again alone: {count}."))
-            yield from self._run(starved, jobs=1)
+            self.emit(Note(f"Units killed for lack of memory were tried again alone: {count}."))
+            for task in starved:
+                await self._executor.compile_all([task], self)
 
-    def _run(self, tasks: Sequence[Task], jobs: int) -> Iterator[tuple[Task, CompileResult]]:
-        waiting = deque(tasks)
-        running: dict[Future[CompileResult], tuple[Task, float]] = {}
-        while waiting or running:
-            while waiting and len(running) < jobs:
-                task = waiting.popleft()
-                if task.is_known_to_hang and self._known_hang_ends is False:
-                    yield task, _not_tried(task)
-                else:
-                    running[self._executor.submit(task.request)] = task, time.monotonic()
-            self._tell_overdue(list(running.values()))
-            for future in wait(running, _WATCH_SECONDS, FIRST_COMPLETED).done:
-                task, _ = running.pop(future)
-                yield task, self._finish(task, future.result())
-        self._tell_overdue([])
-
-    def _finish(self, task: Task, result: CompileResult) -> CompileResult:
-        failure = result.failure
-        if failure and failure.kind is FailureKind.TIMED_OUT:
-            if task.is_known_to_hang and self._known_hang_ends is None:
-                self._known_hang_ends = False
-            message = f"{failure.message} {task.hang_advice}".strip()
-            return replace(result, failure=replace(failure, message=message))
+    def _learn_from(self, task: Task, result: CompileResult, stage: str) -> None:
+        has_timed_out = result.failure and result.failure.kind is FailureKind.TIMED_OUT
+        if task.is_known_to_hang and has_timed_out and self._watch.known_hang_ends is None:
+            self._watch.known_hang_ends = False
         if result.kernels:  # a unit without any is quick, and no measure for the others
             if task.is_known_to_hang:
-                self._known_hang_ends = True
-            self._peer_seconds.append(result.seconds)
-        return result
-
-    def _tell_overdue(self, running: list[tuple[Task, float]]) -> None:
-        now = time.monotonic()
-        reasons = ((task, self._why_overdue(task, now - began)) for task, began in running)
-        task, reason = next((pair for pair in reasons if pair[1]), (None, None))
-        if task is not self._told_overdue:
-            self._told_overdue = task
-            self._emit(SlowUnit(_overdue_text(task, reason) if task else None))
-
-    def _why_overdue(self, task: Task, seconds: float) -> str | None:
-        if task.is_known_to_hang and not self._known_hang_ends:
-            return "is not likely to finish"
-        if seconds < _NEVER_OVERDUE_SECONDS:
-            return None
-        if task.last_seconds:
-            usual, comparison = task.last_seconds, "it took {} s last time"
-        elif self._peer_seconds:
-            usual, comparison = median(self._peer_seconds), "the other units take about {} s"
-        elif seconds > _OVERDUE_WITHOUT_PEERS_SECONDS:
-            return f"has been compiling for over {seconds:,.0f} s"
-        else:
-            return None
-        if seconds < _TIMES_SLOWER * usual:
-            return None
-        comparison = comparison.format(f"{usual:,.1f}")
-        return f"has been compiling for over {seconds:,.0f} s, and {comparison}"
+                self._watch.known_hang_ends = True
+            self._watch.add_peer(stage, result.seconds)
 
 
-def _overdue_text(task: Task, reason: str | None) -> str:
-    limit = task.request.time_limit
-    stop = f" It will be stopped after {limit:,.0f} s (`unit_timeout`)." if limit else ""
-    return f"{task.request.unit.short_name} {reason}.{stop} {task.hang_advice}".strip()
+def _order(task: Task) -> tuple[float, float]:
+    seconds = task.earlier.seconds if task.earlier else None
+    return -task.urgency, -(seconds or float("inf"))
 
 
-def _not_tried(task: Task) -> CompileResult:
-    message = f"it was not tried, because a unit like it ran out of time. {task.hang_advice}"
+def _bytes(task: Task) -> int:
+    is_measured = task.earlier and not task.earlier.is_batched
+    return (task.earlier.peak_bytes if task.earlier and is_measured else 0) or ASSUMED_UNIT_BYTES
+
+
+def _not_tried() -> CompileResult:
+    message = "it was not tried, because a unit like it ran out of time."
     return CompileResult(Failure(FailureKind.TIMED_OUT, message))

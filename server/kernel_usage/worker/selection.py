@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Sequence
+from typing import NamedTuple, Sequence
 
 from kernel_usage.files import digest_of
 from kernel_usage.model.compiling import Unit
@@ -10,9 +10,17 @@ from kernel_usage.model.errors import UsageError
 from kernel_usage.model.patterns import matches_unit
 
 _EXAMPLES_SHOWN = 3
+_MOST_RESERVES = 7
 
 
-def choose_units(units: list[Unit], only: Sequence[str], sample: int | None) -> list[Unit]:
+class Selection(NamedTuple):
+    """The chosen units. In a sample, one that holds no kernel gives way to a reserve."""
+
+    units: list[Unit]
+    reserves: dict[str, list[Unit]]  # by the name of the unit, in the order in which to try them
+
+
+def choose_units(units: list[Unit], only: Sequence[str], sample: int | None) -> Selection:
     """`units` are sorted by name, so that neighbours are alike."""
     for pattern in only:
         if not any(matches_unit(pattern, unit.name) for unit in units):
@@ -23,11 +31,13 @@ def choose_units(units: list[Unit], only: Sequence[str], sample: int | None) -> 
             )
     if only:
         units = [unit for unit in units if any(matches_unit(p, unit.name) for p in only)]
-    return _spread_sample(units, sample) if sample and sample < len(units) else units
+    return _spread_sample(units, sample) if sample and sample < len(units) else Selection(units, {})
 
 
-def _spread_sample(units: list[Unit], size: int) -> list[Unit]:
+def _spread_sample(units: list[Unit], size: int) -> Selection:
     """One unit from each stretch, picked by hash: a fixed stride would keep hitting one variant."""
     bounds = [len(units) * part // size for part in range(size + 1)]
     stretches = (units[low:high] for low, high in zip(bounds, bounds[1:]))
-    return [min(stretch, key=lambda unit: digest_of(unit.name)) for stretch in stretches]
+    ranked = [sorted(stretch, key=lambda unit: digest_of(unit.name)) for stretch in stretches]
+    reserves = {first.name: others[:_MOST_RESERVES] for first, *others in ranked}
+    return Selection([stretch[0] for stretch in ranked], reserves)

@@ -12,11 +12,12 @@ from kernel_usage.model import protocol
 from kernel_usage.model.compiling import CompileSettings
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.failures import Failure
+from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.shards import Shard
 from kernel_usage.worker import trials
 from kernel_usage.worker.baseline_fence import BaselineFence
 from kernel_usage.worker.declarations import find_declarations
-from kernel_usage.worker.device_build import DeviceBuild
+from kernel_usage.worker.device_build import DeviceBuild, cached_kernels
 from kernel_usage.worker.gpus import installed_gpus
 from kernel_usage.worker.program_link import require_whole_programs
 from kernel_usage.worker.projects import PROJECT_KINDS
@@ -42,6 +43,7 @@ class Service:
             protocol.ChooseUnits: self._choose_units,
             protocol.TakeShard: self._take_shard,
             protocol.BuildDevice: self._build_device,
+            protocol.FindCached: self._find_cached,
             protocol.BuildFull: self._build_full,
             protocol.ListFlagSites: self._list_flag_sites,
             protocol.ConfigureAgain: self._configure_again,
@@ -95,7 +97,8 @@ class Service:
             working_tree=request.working_tree,
         )
         project = PROJECT_KINDS[request.kind](settings, self._emit)
-        self._workspace = Workspace(project, settings, self._emit, baseline)
+        results = self._store.share_results(toolchain.compiler.path, request.arch, self._emit)
+        self._workspace = Workspace(project, settings, results, self._emit, baseline)
 
     def _list_targets(self, request: protocol.ListTargets) -> protocol.TargetList:
         return self._workspace.project.list_targets(request.pattern)
@@ -112,6 +115,9 @@ class Service:
         return (
             self._workspace.project.prebuilt_files() if self._workspace.reads_linked_files else []
         )
+
+    def _find_cached(self, request: protocol.FindCached) -> list[Kernel]:
+        return cached_kernels(self._workspace, request.settings)
 
     def _build_full(self, request: protocol.BuildFull) -> list[str]:
         workspace, project = self._workspace, self._workspace.project

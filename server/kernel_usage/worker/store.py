@@ -1,4 +1,4 @@
-"""The folder that holds build trees and baseline checkouts, and keeps them few."""
+"""The folder that holds build trees, baseline checkouts and compiled units, and keeps them few."""
 
 from __future__ import annotations
 
@@ -16,8 +16,9 @@ from kernel_usage.model.protocol import Activity, Emit, StoredFolder
 
 MOST_KEPT = 12
 DAYS_KEPT = 30
-_KINDS = ("trees", "baselines")
-_LAYOUT = 2  # raise it when what a folder holds changes: these are caches, and are made again
+_DAYS_BETWEEN_SWEEPS = 7
+_KINDS = ("trees", "baselines", "results")
+_LAYOUT = 3  # raise it when what a folder holds changes: these are caches, and are made again
 
 
 class Store:
@@ -30,6 +31,13 @@ class Store:
     def claim_tree(self, about: dict[str, str], emit: Emit) -> Path:
         """The build tree for what `about` describes. Two builds that want it take turns."""
         return self._claim("trees", about, emit)
+
+    def share_results(self, compiler: str, arch: str, emit: Emit) -> Path:
+        """The folder for compiled units, which any number of builds use at once."""
+        about = {"what": "units compiled by", "compiler": compiler, "arch": arch}
+        folder = self._claim("results", about, emit, fcntl.LOCK_SH)
+        _remove_old_files(folder)
+        return folder
 
     def baseline(self, revision: str, archive: bytes | None, emit: Emit) -> str | None:
         """The folder with this revision's files, which an archive supplies the first time."""
@@ -69,14 +77,16 @@ class Store:
             if _days_unused(folder) >= max(days, 1):
                 shutil.rmtree(folder, ignore_errors=True)
 
-    def _claim(self, kind: str, about: dict[str, str], emit: Emit) -> Path:
+    def _claim(
+        self, kind: str, about: dict[str, str], emit: Emit, mode: int = fcntl.LOCK_EX
+    ) -> Path:
         folder = self.folder / kind / digest_of([_LAYOUT, about])
         if folder not in self._held:
             folder.parent.mkdir(parents=True, exist_ok=True)
             lock = self._held[folder] = _lock_file(folder)
-            if not _try_lock(lock):
+            if not _try_lock(lock, mode):
                 emit(Activity("waiting for another build in this tree"))
-                fcntl.flock(lock, fcntl.LOCK_EX)
+                fcntl.flock(lock, mode)
         write_json(folder / "about.json", about)
         self.remove_unused(DAYS_KEPT)
         return folder
@@ -85,6 +95,18 @@ class Store:
 def newest_first(parent: Path) -> list[Path]:
     """The folders in a folder, by when each was last changed or touched."""
     return sorted((path for path in parent.glob("*") if path.is_dir()), key=_days_unused)
+
+
+def _remove_old_files(folder: Path) -> None:
+    """A folder that is in daily use would else grow for ever. This looks once a week."""
+    stamp = folder / "last-swept"
+    if stamp.exists() and _days_unused(stamp) < _DAYS_BETWEEN_SWEEPS:
+        return
+    stamp.touch()
+    for parent, _, names in os.walk(folder):
+        for path in (Path(parent, name) for name in names):
+            if _days_unused(path) >= DAYS_KEPT:
+                path.unlink(missing_ok=True)
 
 
 def _days_unused(folder: Path) -> float:
@@ -99,9 +121,9 @@ def _lock_file(folder: Path) -> IO[bytes]:
     return folder.with_suffix(".lock").open("ab")
 
 
-def _try_lock(file: IO[bytes]) -> bool:
+def _try_lock(file: IO[bytes], mode: int = fcntl.LOCK_EX) -> bool:
     try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(file, mode | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True

@@ -1,4 +1,4 @@
-"""Compiles that are experiments, with other flags or against the clock. None of them is cached."""
+"""Compiles that are experiments, with other flags or against the clock."""
 
 from __future__ import annotations
 
@@ -11,6 +11,9 @@ from typing import Sequence
 from kernel_usage.model.compiling import CompileResult, CompileSettings, Roots
 from kernel_usage.model.failures import Failure, FailureKind
 from kernel_usage.model.protocol import CompileVariants, Variant
+from kernel_usage.worker.cached_compiles import CachedCompiles
+from kernel_usage.worker.task import Task
+from kernel_usage.worker.unit_cache import stored_assembly
 from kernel_usage.worker.workspace import Workspace
 
 _NEEDS_PROGRAM_LINK = Failure(
@@ -23,17 +26,38 @@ _NEEDS_PROGRAM_LINK = Failure(
 def compile_variants(workspace: Workspace, request: CompileVariants) -> list[Variant]:
     """One variant for each list of flags, in their order."""
     units = [unit for unit in workspace.units if request.unit in (None, unit.name)]
-    workspace.project.generate_sources(units)
     rounds = [
         [workspace.task(unit, request.settings, flags) for unit in units]
         for flags in request.flag_lists
     ]
-    scheduler = workspace.scheduler(request.settings.jobs, shares_headers=not request.is_timed)
-    results = {}
-    for task, result in scheduler.compile_all([task for tasks in rounds for task in tasks]):
-        results[task] = result if request.with_assembly else replace(result, assembly="")
+    tasks, results = [task for tasks in rounds for task in tasks], _Results(request.with_assembly)
+    if request.is_timed:
+        workspace.project.generate_sources(units)
+        workspace.scheduler(results, shares_work=False).compile_all(tasks, request.settings.jobs)
+    else:
+        CachedCompiles(workspace, units, results).run(tasks, request.settings.jobs)
     roots = workspace.project.roots
-    return [_combined([results[task] for task in tasks], roots) for tasks in rounds]
+    return [_combined([results.of(task) for task in tasks], roots) for tasks in rounds]
+
+
+class _Results:
+    """Collects them, for a scheduler or for `CachedCompiles`."""
+
+    def __init__(self, with_assembly: bool) -> None:
+        self._with_assembly = with_assembly
+        self._by_request: dict[int, CompileResult] = {}
+
+    def finished(self, task: Task, result: CompileResult, reused: bool = False) -> None:
+        for kernel in result.kernels:
+            kernel.unit = task.name
+        assembly = (result.assembly or stored_assembly(result)) if self._with_assembly else ""
+        self._by_request[id(task.request)] = replace(result, assembly=assembly, inputs=())
+
+    def withdrawn(self, tasks: Sequence[Task]) -> None:
+        """Their next results take the place of these."""
+
+    def of(self, task: Task) -> CompileResult:
+        return self._by_request[id(task.request)]
 
 
 def probe_flags(workspace: Workspace, flags: Sequence[str]) -> Failure | None:

@@ -1,7 +1,8 @@
 """Compiled units, kept by the content of all that went into them, never by modification time.
 
 A result is reused only if the compiler, the command, what the driver makes of that command, the
-source, and every file that was read or looked for are all as they were.
+source, and every file that was read or looked for are all as they were. Nothing in an entry names
+a checkout, a build tree or a target, so it serves a baseline or a second worktree just as well.
 """
 
 from __future__ import annotations
@@ -14,17 +15,18 @@ import os
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Sequence
 
 from kernel_usage.files import digest_of, read_checked, write_atomically, write_checked
 from kernel_usage.model import wire
 from kernel_usage.model.compiling import CompileRequest, CompileResult, Roots
+from kernel_usage.worker.baseline_fence import BaselineFence
 from kernel_usage.worker.input_digests import InputDigests
 from kernel_usage.worker.toolchains.toolchain import Toolchain
 
 log = logging.getLogger(__name__)
 
-_VERSIONS_KEPT = 4  # so that undoing an edit, or going back to a branch, compiles nothing
+_VERSIONS_KEPT = 8  # so that undoing an edit, or going back to a branch, compiles nothing
 
 
 class _Entry(NamedTuple):
@@ -40,29 +42,35 @@ class Lookup(NamedTuple):
 
     current: CompileResult | None  # without its assembly and its inputs
     latest: CompileResult | None  # may be stale, but tells what the compile costs
+    changed_files: Sequence[str] = ()  # local paths of the inputs that differ from `latest`'s
 
 
 class UnitCache:
     """Serves one build: it looks at each file only once."""
 
-    def __init__(self, folder: Path, toolchain: Toolchain, roots: Roots) -> None:
-        self._folder, self._toolchain, self._roots = folder, toolchain, roots
+    def __init__(
+        self, folder: Path, toolchain: Toolchain, roots: Roots, fence: BaselineFence | None = None
+    ) -> None:
+        self._folder, self._toolchain, self._roots, self._fence = folder, toolchain, roots, fence
         self._inputs = InputDigests(roots)
-        self._changed_header = lru_cache(maxsize=None)(self._first_changed_header)
+        self._kept: dict[int, Path] = {}  # by the id of the request
+        self._changed_headers = lru_cache(maxsize=None)(self._find_changed_headers)
 
     def find(self, request: CompileRequest) -> Lookup:
         """Logs why a unit has to be compiled."""
-        latest, reason = None, "it has not been compiled here before"
+        stale, reason = Lookup(None, None), "it has not been compiled with this command before"
         for path in self._versions(request):
             entry = _read_entry(path)
             change = self._change(request, entry) if entry else "its cached result is damaged"
             if entry and change is None and self._add_payload(entry.result, path, request):
-                os.utime(path)
+                _mark_as_used(path, path.with_suffix(".gz"), path.with_suffix(".object"))
                 return Lookup(entry.result, entry.result)
-            if latest is None:
-                latest, reason = entry and entry.result, change or "its cached code is gone"
+            if stale.latest is None:
+                reason = change or "its cached code is gone"
+                if entry:
+                    stale = Lookup(None, entry.result, self._changed_files(request, entry))
         log.debug("%s is not reused: %s", request.unit.name, reason)
-        return Lookup(None, latest)
+        return stale
 
     def keep(self, request: CompileRequest, result: CompileResult) -> None:
         """Stores a result, and points its kernels at their stored assembly."""
@@ -72,8 +80,9 @@ class UnitCache:
         entry = _Entry(self._key(request), digest_of(digests), _without_payload(result))
         if read_checked(self._headers_path(entry.headers)) is None:
             write_checked(self._headers_path(entry.headers), digests)
-            self._changed_header.cache_clear()  # it may remember that file as damaged
+            self._changed_headers.cache_clear()  # it may remember that file as damaged
         path = self._unit_folder(request) / f"{digest_of([entry.key, entry.headers])}.entry"
+        self._kept[id(request)] = path
         if result.object_code:
             write_checked(path.with_suffix(".object"), result.object_code)
         elif result.kernels:
@@ -85,6 +94,11 @@ class UnitCache:
             for suffix in (".entry", ".gz", ".object"):
                 old.with_suffix(suffix).unlink(missing_ok=True)
 
+    def forget(self, request: CompileRequest) -> None:
+        """Removes what `keep` stored for this very request."""
+        if path := self._kept.pop(id(request), None):
+            path.unlink(missing_ok=True)
+
     def inputs(self, request: CompileRequest) -> list[str]:
         """The local paths of the files that the unit read when it was last used."""
         entry = next(filter(None, map(_read_entry, self._versions(request))), None)
@@ -94,10 +108,8 @@ class UnitCache:
     def _key(self, request: CompileRequest) -> dict[str, str]:
         """Each part is named as the log speaks of it."""
         invocation = self._toolchain.examine(request, self._roots)
-        command = map(self._roots.portable, self._toolchain.command_for(request, self._roots))
         return {
             "the compiler": self._toolchain.compiler.identity,
-            "its command": digest_of([*command]),
             "what the compiler makes of its command": invocation.fingerprint,
             "its source": self._inputs.digest(request.unit.source, invocation.include_folders),
         }
@@ -106,16 +118,32 @@ class UnitCache:
         for part, digest in self._key(request).items():
             if entry.key.get(part) != digest:
                 return f"{part} changed"
-        return self._changed_header(entry.headers, self._include_folders(request))
+        if self._is_fenced_off(request.unit.source):
+            return "its source is the working tree's"
+        changed = self._changed_headers(entry.headers, self._include_folders(request))
+        if changed is None:
+            return "its cached list of headers is damaged"
+        return f"{changed[0]}, or where its includes are found, changed" if changed else None
 
-    def _first_changed_header(self, name: str, folders: tuple[str, ...]) -> str | None:
+    def _changed_files(self, request: CompileRequest, entry: _Entry) -> list[str]:
+        headers = self._changed_headers(entry.headers, self._include_folders(request)) or []
+        is_source_changed = entry.key.get("its source") != self._key(request)["its source"]
+        return [self._roots.local(request.unit.source)] * is_source_changed + headers
+
+    def _find_changed_headers(self, name: str, folders: tuple[str, ...]) -> list[str] | None:
         headers = self._read_headers(name)
         if headers is None:
-            return "its cached list of headers is damaged"
-        for path, digest in headers.items():
-            if self._inputs.digest(path, folders) != digest:
-                return f"{self._roots.local(path)}, or where its includes are found, changed"
-        return None
+            return None
+        _mark_as_used(self._headers_path(name))
+        return [
+            self._roots.local(path)
+            for path, digest in headers.items()
+            if self._inputs.digest(path, folders) != digest or self._is_fenced_off(path)
+        ]
+
+    def _is_fenced_off(self, path: str) -> bool:
+        """A link in a baseline may lead into the working tree. A compile will then say so."""
+        return bool(self._fence and self._fence.first_stray([self._roots.local(path)]))
 
     def _add_payload(self, result: CompileResult, path: Path, request: CompileRequest) -> bool:
         """False if the assembly or the object that belongs to the entry is gone."""
@@ -138,13 +166,34 @@ class UnitCache:
         return _spread(self._folder / "headers", name)
 
     def _unit_folder(self, request: CompileRequest) -> Path:
-        name = digest_of([request.unit.target, request.unit.source])
+        command = map(self._roots.portable, self._toolchain.command_for(request, self._roots))
+        name = digest_of([request.unit.source, request.unit.folder, *command])
         return _spread(self._folder / "units", name)
 
     def _versions(self, request: CompileRequest) -> list[Path]:
         """The most recently used first."""
-        paths = self._unit_folder(request).glob("*.entry")
-        return sorted(paths, key=lambda path: path.stat().st_mtime_ns, reverse=True)
+        return sorted(self._unit_folder(request).glob("*.entry"), key=_last_used, reverse=True)
+
+
+def stored_assembly(result: CompileResult) -> str:
+    """The assembly of a result that came from the cache; empty if it has no kernels."""
+    files = (kernel.code.get("file") for kernel in result.kernels if kernel.code)
+    path = next(filter(None, files), None)
+    return gzip.decompress(Path(path).read_bytes()).decode() if path else ""
+
+
+def _last_used(path: Path) -> int:
+    try:
+        return path.stat().st_mtime_ns
+    except FileNotFoundError:  # another build has just removed it
+        return 0
+
+
+def _mark_as_used(*paths: Path) -> None:
+    """The store removes the files that have not been touched for long."""
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):
+            os.utime(path)
 
 
 def _spread(folder: Path, digest: str) -> Path:

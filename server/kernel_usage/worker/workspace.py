@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Iterable, Sequence
 
 from kernel_usage.model.compiling import DEFAULT_UNIT_TIMEOUT, CompileRequest, CompileSettings, Unit
@@ -13,9 +14,10 @@ from kernel_usage.worker.baseline_fence import BaselineFence
 from kernel_usage.worker.build_progress import BuildProgress
 from kernel_usage.worker.local_executor import LocalExecutor
 from kernel_usage.worker.projects.project import Project, ProjectSettings
-from kernel_usage.worker.scheduler import Scheduler, Task
+from kernel_usage.worker.scheduler import Receiver, Scheduler
 from kernel_usage.worker.selection import choose_units
 from kernel_usage.worker.sharding import place_shard
+from kernel_usage.worker.task import Task
 from kernel_usage.worker.toolchains.toolchain import Toolchain
 from kernel_usage.worker.unit_cache import UnitCache
 
@@ -28,11 +30,13 @@ class Workspace:
 
     project: Project
     settings: ProjectSettings
+    results: Path  # the folder of the cache
     emit: Emit
     fence: BaselineFence | None = None  # if the project is a baseline
     all_units: list[Unit] = field(default_factory=list)
     units: list[Unit] = field(default_factory=list)  # the chosen ones
     shard: Shard | None = None
+    reserves: dict[str, list[Unit]] = field(default_factory=dict)  # see `Selection`
 
     @property
     def toolchain(self) -> Toolchain:
@@ -53,7 +57,7 @@ class Workspace:
     def choose(self, target: str, only: Sequence[str], sample: int | None) -> None:
         """Finds the target's units, picks among them, and warns of settings that miss them."""
         self.all_units = self.project.open_target(target)
-        self.units = choose_units(self.all_units, only, sample)
+        self.units, self.reserves = choose_units(self.all_units, only, sample)
         for unit in self.units:
             archs = self.toolchain.archs_of(unit)
             if archs and chip(self.settings.arch) not in map(chip, archs):
@@ -70,6 +74,16 @@ class Workspace:
         self.shard, self.units = shard, [unit for unit in self.units if shard.holds(unit.name)]
         return shard
 
+    def replace_by_reserve(self, unit: Unit) -> Unit | None:
+        """Gives a sampled unit's place to the next of its reserves, if it has one left."""
+        reserves = self.reserves.pop(unit.name, None)
+        if not reserves:
+            return None
+        reserve, *others = reserves
+        self.reserves[reserve.name] = others
+        self.units = [reserve if one is unit else one for one in self.units]
+        return reserve
+
     def task(self, unit: Unit, settings: CompileSettings, flags: Sequence[str] = ()) -> Task:
         """The unit's compile, with the user's extra flags and then these."""
         extra_flags = [*settings.extra_flags, *flags]
@@ -81,16 +95,22 @@ class Workspace:
         if limit is None:
             limit = _KNOWN_HANG_TIMEOUT if is_known_to_hang else DEFAULT_UNIT_TIMEOUT
         request = CompileRequest(unit, self.settings.arch, extra_flags, limit or None)
-        return Task(request, None, None, risk.advice if risk else "", is_known_to_hang)
+        gains = not is_known_to_hang and self.project.gains_from_a_batch(unit)
+        return Task(
+            request,
+            may_be_batched=settings.use_batches and gains,
+            hang_advice=risk.advice if risk else "",
+            is_known_to_hang=is_known_to_hang,
+        )
 
-    def scheduler(self, jobs: int | None, shares_headers: bool = True) -> Scheduler:
+    def scheduler(self, receiver: Receiver, shares_work: bool = True) -> Scheduler:
         """A scheduler whose compiles run on this machine."""
-        executor = LocalExecutor(self.toolchain, self.project.roots, shares_headers)
-        return Scheduler(executor, jobs, self.emit)
+        executor = LocalExecutor(self.toolchain, self.project.roots, shares_work)
+        return Scheduler(executor, receiver, self.emit)
 
     def cache(self) -> UnitCache:
         """A new view of the cache, which sees the files as they are now."""
-        return UnitCache(self.settings.tree, self.toolchain, self.project.roots)
+        return UnitCache(self.results, self.toolchain, self.project.roots, self.fence)
 
     def start_progress(self, log: str) -> BuildProgress:
         """Announces the build of the chosen units, and begins its log."""

@@ -42,11 +42,12 @@ class CompileOptions:
     extra_flags: ExtraFlags = None
     unit_timeout: UnitTimeout = None
     no_cache: Annotated[bool, "Configure and compile afresh"] = False
+    no_batches: Annotated[bool, "Compile each unit by itself (slower)"] = False
 
     def checked_settings(self) -> CompileSettings:
         """The part that the worker needs for each compile."""
         flags = check_extra_flags(self.extra_flags or [])
-        return CompileSettings(self.jobs, flags, self.unit_timeout)
+        return CompileSettings(self.jobs, flags, self.unit_timeout, not self.no_batches)
 
     def choices(self, mode: str) -> list[str]:
         """Those that decide which kernels a build gives, as on the command line."""

@@ -11,11 +11,20 @@ from typing import Annotated, Any, Literal, Self
 from kernel_usage.analysis.preparing import labelled
 from kernel_usage.building.flagging import configure_with_flag
 from kernel_usage.building.options import BuildOptions, Setup, check_setup, for_first_gpu
-from kernel_usage.building.remote_project import RemoteProject
+from kernel_usage.building.remote_project import RemoteProject, open_project
 from kernel_usage.building.targets import locate_target, name_in_checkout
 from kernel_usage.model.compiling import CompileSettings
 from kernel_usage.model.errors import UsageError
-from kernel_usage.model.protocol import BuildDevice, BuildFull, ChooseUnits, Gap, Note, TakeShard
+from kernel_usage.model.kernel import Kernel
+from kernel_usage.model.protocol import (
+    BuildDevice,
+    BuildFull,
+    ChooseUnits,
+    FindCached,
+    Gap,
+    Note,
+    TakeShard,
+)
 from kernel_usage.model.shards import Shard, parse_shard
 from kernel_usage.readers.by_content import read_file
 from kernel_usage.readers.request import ReadOptions
@@ -24,6 +33,7 @@ from kernel_usage.runs.run import Run, RunArguments
 from kernel_usage.state.folders import host_path
 from kernel_usage.tools.shared.arguments import CompileOptions
 from kernel_usage.tools.shared.declarations import keep_declarations
+from kernel_usage.tools.shared.early_regression import RegressionWatch
 from kernel_usage.tools.shared.report_files import write_reports
 
 Mode = Annotated[Literal["device", "full"], "full really builds and links, which takes longer"]
@@ -105,11 +115,31 @@ def build_target(job: Job, request: BuildRequest, with_reports: bool = False) ->
         return files.as_data() if files else {}
 
 
-def build_baseline(job: Job, request: BuildRequest, commit: str) -> None:
-    """Builds the same units of a revision, as a run of its own that the job's run points to."""
-    setup = request.setup.with_tests_off() if job.tests_were_turned_off else request.setup
-    baseline = replace(request, setup=setup, commit=commit)
-    job.perform_baseline(baseline.new_run("build"), lambda own_job: build_target(own_job, baseline))
+def build_with_baseline(job: Job, request: BuildRequest, commit: str) -> dict[str, Any]:
+    """Builds the working tree, and then the same units of a revision as a run of its own."""
+    watch = RegressionWatch(job)
+
+    def baseline_request() -> BuildRequest:
+        setup = request.setup.with_tests_off() if job.tests_were_turned_off else request.setup
+        return replace(request, setup=setup, commit=commit)
+
+    def build_baseline(own_job: Job) -> dict[str, Any]:
+        own_job.listeners.append(watch.on_baseline_event)
+        return build_target(own_job, baseline_request())
+
+    with watch.during_the_build(lambda: _cached_kernels(job, baseline_request())):
+        report_files = build_target(job, request, with_reports=True)
+    job.perform_baseline(baseline_request().new_run("build"), build_baseline)
+    return report_files
+
+
+def _cached_kernels(job: Job, request: BuildRequest) -> list[Kernel]:
+    if request.mode != "device" or not request.setup.use_cache or job.run.arch is None:
+        return []
+    with job.worker(request.setup.place.machine, is_recorded=False) as worker:
+        open_project(worker, request.setup, job.run.arch, request.commit)
+        worker.call(request.units)
+        return worker.call(FindCached(request.settings))
 
 
 def log_path(run: Run, prefix: str) -> str:

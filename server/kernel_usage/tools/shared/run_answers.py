@@ -31,7 +31,7 @@ def run_answer(caller: Caller, run: Run, answer_type: type[AnswerType]) -> Answe
         progress = fields["progress"] = progress_of(run)
         state = describe_progress(progress)
         fields["summary"] = f"Still running: {state}. Call wait_run with this run_id."
-        warnings = [*filter(None, [progress.overdue]), *warnings]
+        warnings = [*filter(None, [progress.regression, progress.overdue]), *warnings]
     fields["warnings"] = limited_warnings(caller, list(dict.fromkeys(warnings)))
     return answer_type(**fields)
 

@@ -9,7 +9,7 @@ from kernel_usage.analysis.preparing import labelled
 from kernel_usage.machines.place import FoundArch
 from kernel_usage.model.declarations import merged
 from kernel_usage.model.failures import BuildError, FailureKind
-from kernel_usage.model.protocol import Activity, Counted, Gap, Note, SlowUnit
+from kernel_usage.model.protocol import Activity, Counted, Gap, Note, RegressionFound, SlowUnit
 from kernel_usage.runs.jobs import POLL_SECONDS, Job
 from kernel_usage.runs.run import Run
 from kernel_usage.runs.store import load_run
@@ -62,6 +62,8 @@ def _perform_part(job: Job, request: BuildRequest, arch: str, build: Build) -> R
             job.on_event(Activity(f"{arch}: {progress.phase}", progress.detail))
             job.on_event(Counted(progress.done, progress.total))
             job.on_event(SlowUnit(progress.overdue))
+            if progress.regression:
+                job.on_event(RegressionFound(f"{arch}: {progress.regression}"))
     return run
 
 

@@ -82,6 +82,10 @@ class CkHabits(Habits):
         is_attention_kernel = bool(re.match(r"fmha_(fwd|bwd)_d\d", unit.short_name))
         return HangRisk(_HANG_ADVICE, is_known=is_upstream and is_new and is_attention_kernel)
 
+    def gains_from_a_batch(self, unit: Unit) -> bool:
+        """A unit of an instance library has up to hundreds of kernels, and takes gigabytes."""
+        return "tensor_operation_instance/" not in unit.name
+
     def why_a_wrapper_skips(self, words: Sequence[str], arch: str) -> list[str]:
         """They drop the sources whose names do not suit the GPU."""
         return [

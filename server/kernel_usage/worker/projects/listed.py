@@ -70,6 +70,10 @@ class DatabaseProject:
         """Nothing is known of such a project."""
         return None
 
+    def gains_from_a_batch(self, unit: Unit) -> bool:
+        """Nothing speaks against it."""
+        return True
+
     def generate_sources(self, units: Sequence[Unit]) -> Snapshot:
         """The list has no generators, so the project's own build must have run them."""
         return Snapshot(None, self._settings.store)

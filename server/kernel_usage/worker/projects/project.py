@@ -66,6 +66,9 @@ class Project(Protocol):
     def hang_risk(self, unit: Unit, extra_flags: Sequence[str]) -> HangRisk | None:
         """What is known of compiles like this one that do not end."""
 
+    def gains_from_a_batch(self, unit: Unit) -> bool:
+        """False for a unit that is known to hold so many kernels that it is a batch in itself."""
+
     def generate_sources(self, units: Sequence[Unit]) -> Snapshot:
         """Writes the generated files that these units need. Returns the checkout as it then is."""
 

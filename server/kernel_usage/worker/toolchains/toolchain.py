@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol, Sequence
 
 from kernel_usage.model.compiling import CompileRequest, CompileResult, Roots, Unit
+from kernel_usage.worker.toolchains.stages import Stages
 
 
 class Compiler(NamedTuple):
@@ -68,6 +69,12 @@ class Toolchain(Protocol):
         self, request: CompileRequest, roots: Roots, includes: Sequence[str]
     ) -> PrecompiledHeader | None:
         """Parses the includes with which several units begin. None if that does not work."""
+
+    def command_without_macros(self, request: CompileRequest, roots: Roots) -> tuple[str, ...]:
+        """Equal for two requests that compile alike once they are preprocessed."""
+
+    def stages(self, request: CompileRequest, roots: Roots) -> Stages | str:
+        """The request's compile in parts, or why that cannot be, in words about the unit."""
 
     def link(
         self, command: Sequence[str], objects: Sequence[bytes], arch: str, roots: Roots

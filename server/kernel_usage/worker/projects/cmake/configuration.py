@@ -12,6 +12,7 @@ from kernel_usage.files import digest_of, read_checked, write_checked
 from kernel_usage.model.compiling import Roots
 from kernel_usage.worker.projects.cmake.freshness import Inputs
 from kernel_usage.worker.projects.cmake.index import DamagedIndex, TargetIndex
+from kernel_usage.worker.projects.cmake.kept_objects import KeptObjects
 from kernel_usage.worker.projects.cmake.scope import Scope
 from kernel_usage.worker.projects.project import ProjectSettings
 from kernel_usage.worker.store import newest_first
@@ -28,6 +29,7 @@ class Configuration:
         self.build_folder = self.folder / "cmake"
         self.log = self.folder / "configure.log"
         self.roots = Roots(settings.root, str(self.build_folder), str(settings.tree / "downloads"))
+        self.kept_objects = KeptObjects(self.build_folder, settings.tree / "earlier-build")
 
     @cached_property
     def index(self) -> TargetIndex:
@@ -54,6 +56,7 @@ class Configuration:
     def remove(self) -> None:
         """Deletes it. Compiled units lie elsewhere, and are not lost."""
         (self.folder / "finished").unlink(missing_ok=True)
+        self.kept_objects.set_aside()
         shutil.rmtree(self.folder, ignore_errors=True)
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from pathlib import Path
 from typing import Sequence
 
 from kernel_usage.files import write_atomically
-from kernel_usage.model.compiling import Unit
+from kernel_usage.model.compiling import CompileRequest, Roots, Unit
 from kernel_usage.model.failures import Failure
 from kernel_usage.parse.remarks import parse_remarks
 from kernel_usage.worker.build_progress import BuildProgress
@@ -28,11 +29,12 @@ class FullBuild:
     def __init__(
         self,
         settings: ProjectSettings,
-        folder: Path,
+        roots: Roots,
         units: Sequence[Unit],
         progress: BuildProgress,
     ) -> None:
-        self._settings, self._folder, self._progress = settings, folder, progress
+        self._settings, self._roots, self._progress = settings, roots, progress
+        self._folder = Path(roots.build)
         self._units = {unit.object: unit for unit in units}
         self._step = ""
         self._output: list[str] = []
@@ -41,7 +43,7 @@ class FullBuild:
     def run(self, goals: Sequence[str], jobs: int) -> None:
         """Builds the goals, going on after failures, and reports every unit that has an object."""
         for unit in self._units.values():
-            self._drop_object_without_remarks(unit)
+            self._drop_doubtful_object(unit)
         outcome = run(
             [require_program("ninja"), "-j", str(jobs), "-k", "0", *goals],
             str(self._folder),
@@ -76,6 +78,7 @@ class FullBuild:
             self._progress.step_failed(output, Failure(failure.kind, message))
         elif unit:
             write_atomically(self._remarks_file(unit), output.encode())
+            write_atomically(self._invocation_file(unit), self._invocation(unit))
             self._report(unit, output, reused=False)
 
     def _up_to_date(self, units: list[Unit]) -> list[Unit]:
@@ -99,13 +102,25 @@ class FullBuild:
     def _remarks_file(self, unit: Unit) -> Path:
         return self._folder / f"{unit.object}.remarks"
 
-    def _drop_object_without_remarks(self, unit: Unit) -> None:
+    def _invocation_file(self, unit: Unit) -> Path:
+        return self._folder / f"{unit.object}.invocation"
+
+    def _invocation(self, unit: Unit) -> bytes:
+        """What Ninja cannot see in the command: the compiler itself, and its response files."""
+        toolchain = self._settings.toolchain
+        examined = toolchain.examine(CompileRequest(unit, self._settings.arch), self._roots)
+        return f"{toolchain.compiler.identity} {examined.fingerprint}".encode()
+
+    def _drop_doubtful_object(self, unit: Unit) -> None:
         """After an interruption an object can be newer than its remarks, yet Ninja keeps it."""
-        built, remarks = self._folder / unit.object, self._remarks_file(unit)
+        built = self._folder / unit.object
         if not built.exists():
             return
-        if not remarks.exists() or remarks.stat().st_mtime_ns < built.stat().st_mtime_ns:
-            built.unlink()
+        with contextlib.suppress(FileNotFoundError):
+            has_remarks = self._remarks_file(unit).stat().st_mtime_ns >= built.stat().st_mtime_ns
+            if has_remarks and self._invocation_file(unit).read_bytes() == self._invocation(unit):
+                return
+        built.unlink()
 
 
 def _failure_in(output: str) -> Failure | None:

@@ -36,6 +36,10 @@ class Habits:
         """`flags` are all those of the compile, in their order."""
         return None
 
+    def gains_from_a_batch(self, unit: Unit) -> bool:
+        """See `Project`."""
+        return True
+
     def why_a_wrapper_skips(self, words: Sequence[str], arch: str) -> list[str]:
         """Why the project's own functions would make no target from a call with these words."""
         return []

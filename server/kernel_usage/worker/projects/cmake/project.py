@@ -123,6 +123,10 @@ class CMakeProject:
         compiler = self._settings.toolchain.compiler
         return self._habits.hang_risk(unit, [*unit.command, *extra_flags], compiler)
 
+    def gains_from_a_batch(self, unit: Unit) -> bool:
+        """See `Project`."""
+        return self._habits.gains_from_a_batch(unit)
+
     def generate_sources(self, units: Sequence[Unit]) -> Snapshot:
         """Runs only the generators of these units' targets, and of those only what they need."""
         chosen = {self.roots.local(unit.source) for unit in units}
@@ -159,6 +163,11 @@ class CMakeProject:
         self, units: Sequence[Unit], is_whole: bool, progress: BuildProgress, jobs: int | None
     ) -> None:
         """Ninja decides by the files' times what to compile."""
+        kept = self._configuration.kept_objects
+        if kept.are_waiting and self._settings.use_cache:
+            self.generate_sources(units)
+            kept.take_back()
+        kept.mark_as_built()
         jobs = jobs or default_jobs()
         self._emit(CompilingStarted(jobs))
         goals = self._targets if is_whole and self._has_all_units else [u.object for u in units]
@@ -166,9 +175,7 @@ class CMakeProject:
             raise UsageError(
                 "The project's own build does not compile that file. Leave `mode` out."
             )
-        FullBuild(self._settings, self._configuration.build_folder, units, progress).run(
-            goals, jobs
-        )
+        FullBuild(self._settings, self.roots, units, progress).run(goals, jobs)
 
     def flag_sites(self, with_earlier: bool) -> list[FlagSite]:
         """A full build follows, so this first mends a build folder that Ninja cannot load."""

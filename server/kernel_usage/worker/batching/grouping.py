@@ -1,0 +1,39 @@
+"""Finds, without compiling, the units that might share a batch."""
+
+from __future__ import annotations
+
+import logging
+from collections import defaultdict
+from typing import Sequence
+
+from kernel_usage.model.compiling import Roots
+from kernel_usage.worker.batching.sizing import FEWEST_IN_A_BATCH
+from kernel_usage.worker.shared_headers import includes_at_the_start
+from kernel_usage.worker.task import Task
+from kernel_usage.worker.toolchains.stages import Stages
+from kernel_usage.worker.toolchains.toolchain import Toolchain
+
+log = logging.getLogger(__name__)
+
+
+def find_groups(
+    tasks: Sequence[Task], toolchain: Toolchain, roots: Roots
+) -> list[tuple[Stages, list[Task]]]:
+    """A group's units have one command, but for macros, and begin with the same includes."""
+    alike = defaultdict(list)
+    for task in tasks:
+        request = task.request
+        if task.may_be_batched:
+            command = toolchain.command_without_macros(request, roots)
+            includes = tuple(includes_at_the_start(roots.local(request.unit.source)))
+            alike[command, request.unit.folder, tuple(request.extra_flags), includes].append(task)
+    groups = []
+    for (*_, includes), members in alike.items():
+        if len(members) < FEWEST_IN_A_BATCH or not includes:
+            continue
+        stages = toolchain.stages(members[0].request, roots)
+        if isinstance(stages, str):
+            log.debug("%s and the units like it are not batched: %s", members[0].name, stages)
+        else:
+            groups.append((stages, members))
+    return groups

@@ -1,0 +1,24 @@
+"""A compile as the scheduler sees it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from kernel_usage.model.compiling import CompileRequest, CompileResult
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """A compile, with what is known of it beforehand."""
+
+    request: CompileRequest
+    earlier: CompileResult | None = None  # from before an edit; without its assembly
+    urgency: int = 0  # how likely it is that the edit has changed its kernels
+    may_be_batched: bool = False
+    hang_advice: str = ""  # what to try if it does not end
+    is_known_to_hang: bool = False
+
+    @property
+    def name(self) -> str:
+        """The unit's."""
+        return self.request.unit.name

@@ -1,0 +1,138 @@
+"""Runs the one step that clang's driver has for a device-only compile as several smaller ones."""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+from pathlib import Path
+from typing import Collection, Mapping, Sequence
+
+from kernel_usage.model.compiling import CompileRequest, CompileResult, Roots
+from kernel_usage.parse.remarks import REMARK_FLAG
+from kernel_usage.worker.failures import compiler_failure
+from kernel_usage.worker.processes import Outcome, TimeLimit, run
+from kernel_usage.worker.toolchains.hip_compile import HipCompile, result_of
+from kernel_usage.worker.toolchains.ir_text import kernel_locations, module_wanting
+from kernel_usage.worker.toolchains.stages import Made, StageFailed
+
+_OF_THE_PREPROCESSOR = ("-D", "-U", "-include", "-imacros", "-dependency-file", "-MT")
+_DEVICE_LIBRARIES = ("-mlink-builtin-bitcode", "-mlink-bitcode-file")
+_NO_PASSES = "-disable-llvm-passes"
+# With one of these, the code depends on more of the module than its kernels reach, or on files
+# that a stage would not see.
+_NEEDS_ONE_STEP = re.compile(
+    r"-debug-info-kind=|-fsanitize=|-fprofile-|-fcoverage-mapping|-fopenmp|-fplugin|-fpass-plugin|-load$"
+    r"|-fmodules$|-include-pch$|-opt-record-file$|-mlink-bitcode-file$|.*builtin-bitcode-postop"
+)
+_FIRST_REMARK = re.compile(r"remark: Function Name: (\S+)")
+
+
+def find_stages(request: CompileRequest, roots: Roots) -> HipStages | str:
+    """The stages of the request's command, or why it has none."""
+    with tempfile.TemporaryDirectory() as temporary:
+        jobs = HipCompile(request, roots, temporary).device_jobs()
+    if len(jobs) != 1 or not jobs[0].is_device_compile:
+        return "its device side is not compiled in one step"
+    words = jobs[0].words
+    if obstacle := next(filter(_NEEDS_ONE_STEP.match, words), None):
+        return f"it is compiled with {obstacle}"
+    linker = Path(words[0]).resolve().with_name("llvm-link")
+    if not linker.exists():
+        return "llvm-link is not installed beside the compiler"
+    return HipStages(words, str(linker), request, roots)
+
+
+class HipStages:
+    """A `Stages`. All of them have the language and code options of the compile in one step."""
+
+    def __init__(
+        self, words: list[str], linker: str, request: CompileRequest, roots: Roots
+    ) -> None:
+        self._linker, self._roots = linker, roots
+        self._folder, self._time_limit = roots.local(request.unit.folder), request.time_limit
+        words = _without(words[:-1], (*_OF_THE_PREPROCESSOR, "-o", "-x"))  # the last is the source
+        self._with_libraries = [word for word in words if word not in ("-S", "-sys-header-deps")]
+        self._clang = _without(self._with_libraries, _DEVICE_LIBRARIES)
+        self._target_lines = ""
+
+    def preprocess(self, request: CompileRequest, folder: Path) -> tuple[Made, Sequence[str]]:
+        """With the unit's own command, so that no macro of another unit can reach it."""
+        compile, output = HipCompile(request, self._roots, str(folder)), folder / "unit.hipi"
+        return _made(compile.run_device_side(str(output), "-E"), output), compile.inputs()
+
+    def precompile(self, headers: str, folder: Path) -> Made:
+        """Instantiates what the headers themselves need, which each listing would else repeat."""
+        command = [*self._clang, "-emit-pch", "-fpch-instantiate-templates"]
+        return self._run_clang(command, headers, folder / "headers.pch", self._time_limit)
+
+    def list_kernels(self, own_code: str, headers: Path, folder: Path) -> dict[str, str | None]:
+        """The remark flag makes clang note in the IR where each function is."""
+        command = [*self._clang, "-emit-llvm", _NO_PASSES, "-include-pch", str(headers)]
+        listing = self._run_clang(command, own_code, folder / "listing.ll", self._time_limit)
+        ir = listing.path.read_text(encoding="utf-8", errors="replace")
+        self._target_lines = "".join(re.findall(r"(?m)^target .*\n", ir))
+        return kernel_locations(ir)
+
+    def front_end(self, text: str, folder: Path, time_limit: TimeLimit) -> Made:
+        """Without the remark flag, whose line information would tie all the units together.
+
+        The optimiser's choices can depend on the order of a value's uses, so that is kept.
+        """
+        command = [word for word in self._with_libraries if word != REMARK_FLAG]
+        command += ["-emit-llvm-bc", "-emit-llvm-uselists", _NO_PASSES]
+        return self._run_clang(command, text, folder / "batch.bc", time_limit)
+
+    def extract(self, module: Path, symbols: Sequence[str], folder: Path) -> Made:
+        """llvm-extract would do it too, but it changes the linkage on which inlining depends."""
+        wanted, output = folder / "wanted.ll", folder / "unit.bc"
+        wanted.write_text(self._target_lines + module_wanting(symbols), encoding="utf-8")
+        command = [self._linker, "--only-needed", "--disable-verify", str(wanted), str(module)]
+        return _made(run([*command, "-o", str(output)], time_limit=self._time_limit), output)
+
+    def back_end(
+        self, module: Path, locations: Mapping[str, str | None], request: CompileRequest
+    ) -> CompileResult:
+        """The module is linked into an empty source: read as IR, it would lose HIP's options."""
+        output = module.with_suffix(".s")
+        command = [word for word in self._clang if not word.startswith("-cuid=")]
+        command += ["-S", "-mlink-bitcode-file", str(module), "-o", str(output)]
+        command += ["-x", "hip-cpp-output", os.devnull]
+        outcome = run(command, self._folder, time_limit=request.time_limit)
+        assembly = _made(outcome, output).path.read_text(errors="replace")
+        outcome = outcome._replace(output=_with_locations(outcome.output, locations))
+        return result_of(outcome, assembly, request.arch, self._roots)
+
+    def _run_clang(self, command: list[str], text: str, output: Path, limit: TimeLimit) -> Made:
+        source = output.with_suffix(".hipi")
+        source.write_bytes(os.fsencode(text))
+        command = [*command, "-o", str(output), "-x", "hip-cpp-output", str(source)]
+        return _made(run(command, self._folder, time_limit=limit), output)
+
+
+def _made(outcome: Outcome, output: Path) -> Made:
+    if outcome.status:
+        raise StageFailed(compiler_failure(outcome))
+    return Made(output, outcome.seconds, outcome.peak_bytes)
+
+
+def _without(words: Sequence[str], flags: Collection[str]) -> list[str]:
+    """Each of these flags has its value in the next word."""
+    kept, rest = [], iter(words)
+    for word in rest:
+        if word in flags:
+            next(rest, None)
+        else:
+            kept.append(word)
+    return kept
+
+
+def _with_locations(remarks: str, locations: Mapping[str, str | None]) -> str:
+    """Gives each remark the place of its kernel, which the back end did not know."""
+    lines, place = [], ""
+    for line in remarks.splitlines(keepends=True):
+        if first := _FIRST_REMARK.search(line):
+            place = f"{locations.get(first[1]) or '<unknown>:0:0'}: "
+        _, is_remark, text = line.partition("remark: ")
+        lines.append(f"{place}remark: {text}" if is_remark else line)
+    return "".join(lines)

@@ -1,0 +1,43 @@
+"""The little that batches need to read and write of LLVM's textual IR."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Sequence
+
+_KERNEL = re.compile(r'^define [^@\n]*amdgpu_kernel [^@\n]*@"?([^"(\n]+)"?\((.*)', re.MULTILINE)
+_DEBUG_NODE = re.compile(r"^(!\d+) = (?:distinct )?!DI(?:Subprogram|File)\((.*)", re.MULTILINE)
+_FIELD = re.compile(r'(\w+): (?:"([^"]*)"|([!\w]+))')
+
+
+def kernel_locations(ir: str) -> dict[str, str | None]:
+    """Each kernel's place by its symbol, as clang's remarks give it: the line of its `{`."""
+    nodes = {
+        name: {field: text or word for field, text, word in _FIELD.findall(fields)}
+        for name, fields in _DEBUG_NODE.findall(ir)
+    }
+    locations: dict[str, str | None] = {}
+    for symbol, rest in _KERNEL.findall(ir):
+        attached = re.search(r"!dbg (!\d+)", rest)
+        function = nodes.get(attached[1], {}) if attached else {}
+        file = nodes.get(function.get("file", ""), {})
+        path = _unescaped(os.path.join(file.get("directory", ""), file.get("filename", "")))
+        line = function.get("scopeLine")
+        locations[symbol] = f"{path}:{line}:1" if path and line else None
+    return locations
+
+
+def module_wanting(symbols: Sequence[str]) -> str:
+    """A module for which a linker must fetch these functions. The optimiser drops its variables."""
+    return "".join(
+        f'declare void @"{symbol}"()\n'
+        f'@wanted{number} = weak_odr addrspace(1) global ptr @"{symbol}"\n'
+        for number, symbol in enumerate(symbols)
+    )
+
+
+def _unescaped(text: str) -> str:
+    escape = re.compile(rb"\\([0-9A-F]{2}|\\)")
+    data = escape.sub(lambda m: m[1] if m[1] == b"\\" else bytes([int(m[1], 16)]), text.encode())
+    return data.decode(errors="replace")

@@ -1,0 +1,50 @@
+"""A compile taken apart into stages, so that several units can share the first of them."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Mapping, NamedTuple, Protocol, Sequence
+
+from kernel_usage.model.compiling import CompileRequest, CompileResult
+from kernel_usage.model.failures import Failure
+from kernel_usage.worker.processes import TimeLimit
+
+
+class Made(NamedTuple):
+    """The file that a stage wrote, and what that cost."""
+
+    path: Path
+    seconds: float
+    peak_bytes: int
+
+
+class StageFailed(Exception):
+    """The user never sees this: the units are compiled in smaller batches, and at last alone."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+
+class Stages(Protocol):
+    """For all the units whose commands differ only in macros. Each stage writes into `folder`."""
+
+    def preprocess(self, request: CompileRequest, folder: Path) -> tuple[Made, Sequence[str]]:
+        """The unit as one text with line markers, and the portable paths of what it read."""
+
+    def precompile(self, headers: str, folder: Path) -> Made:
+        """Parses preprocessed headers for `list_kernels`."""
+
+    def list_kernels(self, own_code: str, headers: Path, folder: Path) -> dict[str, str | None]:
+        """The symbol and the location of each kernel that the code makes, in their order."""
+
+    def front_end(self, text: str, folder: Path, time_limit: TimeLimit) -> Made:
+        """Turns preprocessed code into a module of IR that is not optimised at all."""
+
+    def extract(self, module: Path, symbols: Sequence[str], folder: Path) -> Made:
+        """A module with only these kernels and all that they reach."""
+
+    def back_end(
+        self, module: Path, locations: Mapping[str, str | None], request: CompileRequest
+    ) -> CompileResult:
+        """Optimises the module and generates its code, as the unit's own command would."""

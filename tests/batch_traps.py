@@ -1,0 +1,134 @@
+"""Groups of units in which one could change another, if they were simply included into one file."""
+
+from typing import NamedTuple
+
+from support import append, write
+
+UNITS = 6
+
+# Each unit's kernel has `Size<N>::value` floats of LDS, so the figures show what the compiler saw.
+HEADER = """#pragma once
+#include "mini_tile/launch.hpp"
+namespace {name} {{
+{shared}
+template <int N, typename Tag = void> struct Kernel {{
+    __device__ static void run(mini_tile::Arguments a) {{
+        __shared__ float tile[{size}];
+        tile[mini_tile::lane()] = a.in[N];
+        __builtin_amdgcn_s_barrier();
+        a.out[0] = tile[a.count] + {extra};
+    }}
+}};
+template <typename K> const void* launch() {{ return (const void*)mini_tile::kentry<64, 1, K>; }}
+}}
+"""
+LAUNCH = "template const void* {name}::launch<{name}::Kernel<{number}>>();\n"
+
+
+class Trap(NamedTuple):
+    """`first` is code of the first unit alone, and `each` of every unit."""
+
+    shared: str = ""
+    size: str = "8"
+    extra: str = "0"
+    before_include: str = ""
+    first: str = ""
+    each: str = LAUNCH
+    alone: int = 0  # how many of the units cannot be in a batch
+
+
+LONG_SUM = "".join(f"sum = sum * p[{n}] + p[{n} * count];" for n in range(120))
+TRAPS = {
+    "aliases": Trap(
+        each="using K = {name}::Kernel<{number}>;\ntemplate const void* {name}::launch<K>();\n"
+    ),
+    "leaked_macro": Trap(
+        first="#define OFFSET 100\n",
+        each="#ifndef OFFSET\n#define OFFSET 0\n#endif\n"
+        "template const void* {name}::launch<{name}::Kernel<{number} + OFFSET>>();\n",
+    ),
+    "macro_before_include": Trap(
+        shared="#ifndef SIZE\n#define SIZE 8\n#endif",
+        size="SIZE",
+        before_include="#define SIZE 64\n",
+        alone=1,
+    ),
+    "pragma": Trap(
+        size="sizeof(Tag)",
+        first="#pragma pack(1)\n",
+        each="struct Pair{number} {{ char c; double d; }};\n"
+        "template const void* {name}::launch<{name}::Kernel<{number}, Pair{number}>>();\n",
+        alone=1,
+    ),
+    "specialisation": Trap(
+        shared="template <typename> struct Size { static constexpr int value = 8; };",
+        size="Size<Tag>::value",
+        first="template <> struct {name}::Size<void> {{ static constexpr int value = 64; }};\n",
+        alone=1,
+    ),
+    "overload": Trap(
+        shared="template <int> struct Key {};\n"
+        "template <typename T> constexpr int size(T) { return 8; }",
+        size="size(Key<N>{})",
+        first="namespace {name} {{\n"
+        "template <int N> constexpr int size(Key<N>) {{ return 64; }} }}\n",
+        alone=1,
+    ),
+    "anonymous_names": Trap(
+        size="Tag::value",
+        each="namespace {{ struct Own {{ static constexpr int value = 8 + {number}; }}; }}\n"
+        "const void* use{number}() {{ return {name}::launch<{name}::Kernel<0, Own>>(); }}\n",
+        alone=UNITS,
+    ),
+    "static_names": Trap(
+        each="static constexpr int n = {number};\n"
+        "template const void* {name}::launch<{name}::Kernel<n>>();\n"
+    ),
+    # Too long to be inlined into several callers, but always inlined into its only one.
+    "inlining": Trap(
+        shared="__device__ static float sum_of(const float* p, int count)\n"
+        f"{{ float sum = 0; {LONG_SUM} return sum; }}",
+        extra="sum_of(a.in, a.count)",
+    ),
+    # LDS of a function that several kernels call is placed for the module as a whole.
+    "lds_layout": Trap(
+        shared="template <int N> __device__ __attribute__((noinline)) float swap(float x) {"
+        "__shared__ float slots[N]; slots[mini_tile::lane()] = x; return slots[int(x)]; }",
+        extra="(N % 2 ? swap<64>(a.in[1]) : swap<256>(a.in[1])) + swap<16>(a.in[2])",
+    ),
+    "same_kernel": Trap(
+        each=LAUNCH
+        + "const void* common{number}() {{ return {name}::launch<{name}::Kernel<99>>(); }}\n"
+    ),
+    "no_kernel": Trap(each="#if {number} % 2\n" + LAUNCH + "#endif\n"),
+}
+
+# A header that counts its own instantiations, which no look at a unit's own code can reveal.
+COUNTER = Trap(
+    shared="""
+template <int I> struct Slot { friend constexpr auto taken(Slot); };
+template <int I> struct Take { friend constexpr auto taken(Slot<I>) { return I; } };
+template <int N, int I = 0> constexpr int count(long) { return sizeof(Take<I + 0 * N>) * 0 + I; }
+template <int N, int I = 0, int = taken(Slot<I + 0 * N>{})>
+constexpr int count(int) { return count<N, I + 1>(0); }
+""",
+    size="8 + count<N>(0)",
+)
+
+
+def add_group(project, name, trap, units=UNITS):
+    """Adds the trap's header and units to the target `traps`, and returns the sources."""
+    folder = project / "traps"
+    if not folder.exists():
+        cmake = "file(GLOB sources *.cpp)\nadd_library(traps OBJECT ${sources})\n"
+        write(folder / "CMakeLists.txt", cmake + "compile_for_gpu(traps ${sources})\n")
+        append(project / "CMakeLists.txt", "add_subdirectory(traps)")
+    header = HEADER.format(name=name, shared=trap.shared, size=trap.size, extra=trap.extra)
+    write(folder / f"{name}.hpp", header)
+    sources = []
+    for number in range(units):
+        start, first = ("", "") if number else (trap.before_include, trap.first)
+        own = (first + trap.each).format(name=name, number=number)
+        text = f'{start}#include "{name}.hpp"\n{own}'
+        sources.append(write(folder / f"{name}_{number:02}.cpp", text))
+    return sources

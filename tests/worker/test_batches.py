@@ -1,0 +1,208 @@
+"""A batch must give each unit exactly what the compiler gives it alone."""
+
+import gzip
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from batch_traps import COUNTER, LAUNCH, TRAPS, UNITS, Trap, add_group
+from support import (
+    SAMPLE,
+    analyze,
+    append,
+    call,
+    cli,
+    compile_device,
+    compiler_says,
+    figures,
+    need,
+    script,
+    write,
+)
+
+
+def build(project, *arguments, compiler=None, env=None):
+    """The answer, the log, and the stored kernels of each unit, for the target `traps`."""
+    place = ["--repo", project, "--local", "--arch=gfx942", "--jobs=2"]
+    place += ["--compiler", compiler or need("clang++-22")]
+    done = cli("analyze", "traps", *place, "--format=json", "--verbose", *arguments, env=env)
+    answer, by_unit = json.loads(done.stdout), {}
+    stored = Path((env or os.environ)["KERNEL_USAGE_HOME"], "runs", answer["run_id"])
+    for kernel in map(json.loads, (stored / "kernels.jsonl").read_text().splitlines()):
+        by_unit.setdefault(Path(kernel["unit"]).name, []).append(kernel)
+    return SimpleNamespace(answer=answer, log=done.stderr, by_unit=by_unit)
+
+
+def instructions(assembly):
+    lines = re.findall(r"(?m)^\t((?:[sv]|ds|global|flat|buffer|scratch)_[^;\n]*)", assembly)
+    return [re.sub(r"\.LBB\d+", "", line).strip() for line in lines]
+
+
+def alone(source, compiler="clang++-22"):
+    """The remarks and the assembly of a plain compile."""
+    remarks = compile_device(source, source.with_suffix(".s"), compiler=[need(compiler)])
+    return remarks, source.with_suffix(".s").read_text()
+
+
+def assert_as_alone(built, sources, compiler="clang++-22"):
+    for source in sources:
+        remarks, assembly = alone(source, compiler)
+        kernels = built.by_unit.get(source.name, [])
+        if not remarks:
+            assert not kernels
+            continue
+        expected = compiler_says(remarks)
+        got = {k["kernel"]: {n: k[n] for n in expected[k["kernel"]]} for k in kernels}
+        assert (got, len(kernels)) == (expected, len(expected))
+        stored = gzip.decompress(Path(kernels[0]["code"]["file"]).read_bytes()).decode()
+        assert sorted(instructions(stored)) == sorted(instructions(assembly))
+        places = dict(map(reversed, re.findall(r"(\S+): remark: Function Name: (\S+)", remarks)))
+        for kernel in kernels:
+            assert Path(kernel["source"]).name == Path(places[kernel["kernel"]]).name
+
+
+def batch_sizes(log):
+    return [int(size) for size in re.findall(r"a batch of (\d+) units:", log)]
+
+
+@pytest.fixture(scope="module")
+def trapped(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("traps")
+    project = shutil.copytree(SAMPLE, folder / "project")
+    sources = {name: add_group(project, name, trap) for name, trap in TRAPS.items()}
+    built = build(project, env={**os.environ, "KERNEL_USAGE_HOME": str(folder / "home")})
+    built.sources = sources
+    return built
+
+
+@pytest.mark.parametrize("name", TRAPS)
+def test_no_unit_changes_another(name, trapped):
+    assert_as_alone(trapped, trapped.sources[name])
+    # It is the look at each unit that has to find these, and not the check by a witness.
+    assert trapped.answer["complete"]
+    assert "other code in a batch" not in str(trapped.answer["warnings"])
+    refused = set(re.findall(rf"/({name}_\d+)\.cpp is not batched", trapped.log))
+    batched = set(re.findall(rf"/({name}_\d+)", "".join(re.findall("a batch of.*", trapped.log))))
+    is_witness_too = TRAPS[name].alone == UNITS
+    assert len(batched - refused) == UNITS - TRAPS[name].alone + is_witness_too
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "leaked_macro",
+        "macro_before_include",
+        "pragma",
+        "specialisation",
+        "overload",
+        "inlining",
+        "lds_layout",
+    ],
+)
+def test_the_trap_is_real(name, trapped, tmp_path):
+    """Included into one file, these units compile without an error, but to other code."""
+    sources = trapped.sources[name]
+    together = write(tmp_path / "all.cpp", "".join(f'#include "{path}"\n' for path in sources))
+    remarks, assembly = alone(together)
+    each = [alone(source) for source in sources]
+    expected = compiler_says("".join(remarks for remarks, _ in each))
+    their_instructions = set(instructions("".join(assembly for _, assembly in each)))
+    assert (compiler_says(remarks), set(instructions(assembly))) != (expected, their_instructions)
+
+
+def test_an_older_clang_and_the_cache_of_each_unit(project):
+    sources = add_group(project, "plain", TRAPS["same_kernel"])
+    built = build(project, compiler=need("clang++-19"))
+    assert (batch_sizes(built.log), "is not batched" in built.log) == ([UNITS], False)
+    assert_as_alone(built, sources, "clang++-19")
+    from_the_log = call("report", source=built.answer["log"], arch="gfx942")
+    assert figures(from_the_log["kernels"]) == figures(built.answer["kernels"])
+    append(sources[3], LAUNCH.format(name="plain", number=50))
+    units = build(project, compiler=need("clang++-19")).answer["units"]
+    assert (units["compiled"], units["reused"]) == (1, UNITS - 1)
+
+
+def test_the_switch_turns_batches_off(project):
+    add_group(project, "plain", Trap())
+    built = build(project, "--no-batches")
+    assert (batch_sizes(built.log), built.answer["total"]) == ([], UNITS)
+
+
+def test_a_witness_finds_what_no_rule_does(project):
+    sources = add_group(project, "counted", COUNTER)
+    built = build(project)
+    assert_as_alone(built, sources)
+    assert "compiled to other code in a batch than alone" in built.answer["warnings"][0]
+
+
+def test_a_later_mismatch_takes_back_the_earlier_batches(project, clang):
+    """Only the units from the 20th on use the counter, so the first batch's witness agrees."""
+    shared = COUNTER.shared + (
+        "template <int N> constexpr int late() { if constexpr(N < 20) return 0; "
+        "else return count<N>(0); }"
+    )
+    sources = add_group(project, "late", Trap(shared=shared, size="8 + late<N>()"), units=40)
+    built = build(project, "--jobs=1")
+    assert "other code in a batch" in built.answer["warnings"][0]
+    assert [len(built.by_unit[source.name]) for source in sources] == [1] * 40
+    assert {kernel["lds_size"] for kernel in built.answer["kernels"]} == {4 * 8}
+    assert built.answer["units"] == {"total": 40, "compiled": 40, "reused": 0, "failed": 0}
+    assert batch_sizes(built.log) == [20, 20]
+    plain_compiles = set(re.findall(r"running .*unit\.s \S+/(late_\d+)\.cpp", built.log))
+    assert len(plain_compiles) == 40
+    assert len(call("report", source=built.answer["log"], arch="gfx942")["kernels"]) == 40
+
+
+def test_a_batch_that_fails_is_split_until_the_cause_stands_alone(project):
+    trap = Trap(size="N == 13 ? -1 : 8")
+    sources = add_group(project, "split", trap, units=18)
+    built = build(project)
+    assert (built.answer["total"], built.answer["units"]["failed"]) == (17, 1)
+    assert built.answer["errors"][0].startswith("split_13.cpp: ")
+    assert "batch.hipi" not in built.answer["errors"][0]
+    assert batch_sizes(built.log)[:3] == [18, 8, 10]
+    assert_as_alone(built, sources[:2])
+
+
+@pytest.mark.parametrize("end", ["kill -9 $$", "sleep 600"])
+def test_a_batch_that_is_killed_or_runs_too_long_is_split(end, project, tmp_path, clang):
+    """The front end, which the driver names, is a script that gives up on large batches."""
+    real = Path(clang).resolve()
+    (tmp_path / "llvm-link").symlink_to(real.with_name("llvm-link"))
+    is_large = 'for last; do :; done; [ "$(grep -c "^template const" "$last")" -gt 6 ]'
+    front_end = script(
+        tmp_path / "front-end",
+        f'case "$*" in *batch.hipi) {is_large} && {end};; esac\nexec {real} "$@"',
+    )
+    listing = f'{clang} "$@" 2>&1 | sed \'s|^ "[^"]*" "-cc1"| "{front_end}" "-cc1"|\'; exit'
+    driver = script(
+        tmp_path / "clang++", f'case "$*" in *-###) {listing};; esac\nexec {clang} "$@"'
+    )
+    add_group(project, "large", Trap(), units=10)
+    built = build(project, "--unit-timeout=3", compiler=driver)
+    assert (built.answer["total"], built.answer["complete"]) == (10, True)
+    assert batch_sizes(built.log) == [10, 4, 6]
+
+
+def test_a_flag_trial_is_batched_and_kept(project, clang):
+    add_group(project, "plain", Trap(shared="#ifndef SIZE\n#define SIZE 8\n#endif", size="SIZE"))
+    place = ["--repo", project, "--local", "--arch=gfx942", "--jobs=2", "--compiler", clang]
+    tried = cli("try-flags", "traps", *place, "--candidate=-DSIZE=16", "--verbose")
+    assert batch_sizes(tried.stderr) == [UNITS, UNITS]
+    again = cli("try-flags", "traps", *place, "--candidate=-DSIZE=16", "--verbose")
+    assert (batch_sizes(again.stderr), "lds" in again.stdout.lower()) == ([], True)
+
+
+def test_a_sample_spends_no_slot_on_a_unit_without_kernels(project):
+    add_group(project, "few", Trap(each="#if {number} % 6 == 2\n" + LAUNCH + "#endif\n"), units=12)
+    cold, warm = (analyze(project, "traps", sample=2) for _ in range(2))
+    assert sorted(Path(kernel["unit"]).name for kernel in cold["kernels"]) == [
+        "few_02.cpp",
+        "few_08.cpp",
+    ]
+    assert (warm["kernels"], warm["units"]["compiled"]) == (cold["kernels"], 0)
