@@ -121,6 +121,7 @@ class AnalyzeOptions(ViewOptions, total=False):
     unit_timeout: int | None
     no_cache: bool
     against: str | None
+    changed: bool
     save: Sequence[str]
     mode: Literal["device", "full"]
 
@@ -138,18 +139,20 @@ def read(
     return _report(_load(source, arch, container, compiler), chosen)
 
 
-def analyze(target: PathLike, **options: Unpack[AnalyzeOptions]) -> Report:
+def analyze(target: PathLike | None = None, **options: Unpack[AnalyzeOptions]) -> Report:
     """Compiles a target and waits for it. Units that fail make the report incomplete."""
     arguments = _checked("analyze", {"target": target, **options})
-    if arguments.get("detach"):
+    for name in filter(arguments.get, ("detach", "dry_run")):
         raise UsageError(
-            "A function waits for its run. For `detach`, use the command or the server."
+            f"A function returns kernels. For `{name}`, use the command or the server."
         )
     answer = load_tool("analyze").call(_CALLER, {**arguments, "limit": 0})
     loaded = _load(answer["run_id"])
     comparison = None
-    if baseline := answer.get("baseline_run_id"):
-        comparison = _compared(_load(baseline), loaded, _view(arguments))
+    if "comparison" in answer:  # a change that reaches nothing has no baseline
+        comparison = _compared(
+            _load(answer.get("baseline_run_id", answer["run_id"])), loaded, _view(arguments)
+        )
     return _report(loaded, _view(arguments), comparison, answer["warnings"])
 
 

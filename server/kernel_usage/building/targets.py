@@ -15,8 +15,10 @@ from kernel_usage.state.folders import host_path
 _HEADER_SUFFIXES = (".h", ".hpp", ".hh", ".hxx", ".cuh", ".inc", ".inl")
 
 
-def locate_target(target: str, options: BuildOptions) -> tuple[str | Path, BuildOptions]:
+def locate_target(target: str | None, options: BuildOptions) -> tuple[str | Path, BuildOptions]:
     """A name or a glob as it is, or else a file; and options whose `repo` leads to its project."""
+    if target is None:
+        return "", options
     file = _named_file(target, options)
     if file is None:
         check_target(target, may_be_glob=True)

@@ -60,6 +60,11 @@ class Unit:
     command: Sequence[str]  # the project's own, without the source and the output
 
     @property
+    def key(self) -> str:
+        """The same in every revision that has the unit, which its name need not be."""
+        return f"{self.target}\t{self.source}"
+
+    @property
     def short_name(self) -> str:
         """The name without its folders, for messages."""
         return os.path.basename(self.name)

@@ -157,11 +157,12 @@ class Evidence:
     declarations: Declarations | None = None  # they name the kernels' template parameters
     origin: Origin = Origin()
     shard: Shard | None = None
+    may_be_empty: bool = False  # it is all that a difference reaches on one side
 
     @property
     def is_complete(self) -> bool:
         """No kernels at all are no answer, but a shard may well have none."""
-        return bool(self.kernels or self.shard) and not self.gaps
+        return bool(self.kernels or self.shard or self.may_be_empty) and not self.gaps
 
     @property
     def vendor(self) -> str:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Callable, Dict, Generic, List, Optional, Sequence, TypeVar
 
-from kernel_usage.model.compiling import CompileSettings, ListedCommand
+from kernel_usage.model.compiling import CompileSettings, ListedCommand, Roots
 from kernel_usage.model.failures import Failure
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.shards import Shard
@@ -103,6 +103,44 @@ class StoredFolder:
     days_unused: int
 
 
+@dataclass(frozen=True)
+class Survey:
+    """One side of a difference, with all its generated files written."""
+
+    roots: Roots | None  # None if it lacks the target
+    units: dict[str, list[str]]  # by their key: the name, and a digest of the command
+    shared_folders: Sequence[str]  # of the working tree, which a baseline reads for lack of its own
+
+
+@dataclass(frozen=True)
+class Reach:
+    """The units that a difference reaches on either side, by their keys."""
+
+    reached: Sequence[str]
+    chosen: Sequence[str]  # fewer, if they are a sample
+    checked: int  # with those that it does not reach
+
+
+@dataclass(frozen=True)
+class PlannedUnit:
+    """What a build would do with a unit."""
+
+    name: str
+    target: str
+    is_cached: bool
+    seconds: float
+    is_guess: bool  # no unit of its target has been timed
+
+
+@dataclass(frozen=True)
+class UnitPlan:
+    """The chosen units, how many there were to choose from, and how many would compile at once."""
+
+    units: Sequence[PlannedUnit]
+    available: int
+    jobs: int
+
+
 # Requests about a project. `OpenProject` comes first, and `ChooseUnits` before any that compiles.
 
 
@@ -134,6 +172,38 @@ class ChooseUnits(Request[List[str]]):
     target: str  # a name, a glob of names, or with a slash a path from the checkout's root
     only: Sequence[str] = ()
     sample: int | None = None
+    reach: Reach | None = None  # in place of `only` and `sample`; the target may then be empty
+
+
+@dataclass(frozen=True)
+class PlanUnits(Request[UnitPlan]):
+    """Tells what `BuildDevice` would do."""
+
+    settings: CompileSettings
+
+
+@dataclass(frozen=True)
+class ListDifferences(Request[List[str]]):
+    """The files in which the checkout differs from a baseline's folder, relative to either."""
+
+    baseline: str
+
+
+@dataclass(frozen=True)
+class SurveyUnits(Request[Survey]):
+    """Configures and generates all that a target needs. An empty name stands for every target."""
+
+    target: str
+
+
+@dataclass(frozen=True)
+class FindReached(Request[Reach]):
+    """Compares the units of the last `SurveyUnits` with those of a baseline on this machine."""
+
+    baseline: Survey
+    settings: CompileSettings
+    only: Sequence[str]
+    sample: int | None
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from kernel_usage.model.kernel import FIGURES, HAZARD_FIGURES
 from kernel_usage.render.candidates import candidate_table
 from kernel_usage.render.document import Document, Heading, Listing, Paragraph, Table, cell_text
 from kernel_usage.render.parameters import parameter_section
+from kernel_usage.render.plans import plan_section
 from kernel_usage.render.provenance import provenance_lines
 from kernel_usage.render.report_files import kernel_table, occupancy_tables
 from kernel_usage.render.runs import run_table
@@ -32,7 +33,7 @@ _SHOWN_ELSEWHERE = {
     *("summary", "warnings", "errors", "status", "progress", "more", "left_out", "verdict"),
     *("run_id", "baseline_run_id", "place", "compiler", "slowest_units", "code", "controls"),
     *("format", "complete", "subset", "target", "arch", "focus", "total", "vgpr_buckets"),
-    *("meeting", "undecided", "sort", "gpus"),
+    *("meeting", "undecided", "sort", "changed", "gpus"),
     *("name_tree", "notes", "instructions", "matrix_shapes", "code_bytes"),
     *("spills", "spills_in_loops", "restored"),
     *("before_seconds", "after_seconds", "median_change_percent", "p_value", "significant"),
@@ -55,7 +56,13 @@ def layout(answer: Answer, next_command: str | None = None, in_detail: bool = Fa
     for key, section in _SECTIONS.items():
         if answer.get(key):
             document += section(answer)
-    in_detail = in_detail or not answer.keys() & {"kernels", "comparison", "targets", "total"}
+    in_detail = in_detail or not answer.keys() & {
+        "kernels",
+        "comparison",
+        "targets",
+        "total",
+        "plan",
+    }
     lines = []
     for key, value in answer.items():
         is_wanted = key not in _SECTIONS and key not in _SHOWN_ELSEWHERE
@@ -293,6 +300,7 @@ def _trials(answer: Answer) -> Document:
 
 _SECTIONS: dict[str, Callable[[Answer], Document]] = {
     "counts": _counts,
+    "plan": lambda answer: plan_section(answer["plan"]),
     "kernel": _one_kernel,
     "parameters": lambda answer: parameter_section(answer["parameters"]),
     **SOURCE_LINE_SECTIONS,

@@ -1,5 +1,7 @@
 """An answer's main list as CSV."""
 
+from collections.abc import Sequence
+
 from kernel_usage.render.layout import Answer, rows_table, vendor_of
 from kernel_usage.render.report_files import csv_columns, to_csv
 
@@ -17,6 +19,9 @@ _OTHER_LISTS = ("targets", "edits", "restored", "runs")
 
 def to_spreadsheet(answer: Answer) -> str:
     """An answer without any list becomes one row of its own fields."""
+    if "plan" in answer:
+        columns: Sequence[str] = ("unit", "target", "cached", "seconds")
+        return to_csv(columns, ([row[name] for name in columns] for row in answer["plan"]["units"]))
     answer = answer.get("comparison", answer)
     if "kernels" in answer or "kernel" in answer:
         kernels = answer["kernels"] if "kernels" in answer else [answer["kernel"]]

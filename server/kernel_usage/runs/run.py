@@ -54,6 +54,8 @@ class RunArguments(_Stored):
     unit_timeout: int | None = None
     choices: list[str] = Field(default_factory=list)  # of units and mode, as on the command line
     commit: str | None = None  # if the run is a baseline
+    is_of_change: bool = False  # it has only the units that a difference reaches
+    is_dry: bool = False
     baseline: str | None = None  # the run that this one is compared with
 
 
@@ -156,6 +158,7 @@ class Run(_Stored):
         found = Evidence(kernels, gaps, list(self.notes), self.target, self.subset, self.compiler)
         found.declarations = Declarations.from_data(read_json(self.folder / "declarations.json"))
         found.origin, found.shard = self.origin(), self.shard
+        found.may_be_empty = self.arguments.is_of_change and not self.subset
         return found
 
     def origin(self) -> Origin:
@@ -174,6 +177,8 @@ class Run(_Stored):
         return [*defined, *(flags if given.extra_flags else []), *given.choices]
 
     def _why_unfinished(self) -> str | None:
+        if self.arguments.is_dry:
+            return f"This was a dry run. To compile, give {self.id} to analyze as `target`."
         if self.status == "succeeded":
             return None
         text = f"The build {_HOW_IT_ENDED[self.status]}"

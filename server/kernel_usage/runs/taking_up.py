@@ -3,7 +3,6 @@
 The new run needs nothing else of the old one, because the finished units are in the cache.
 """
 
-import os
 import shlex
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +10,6 @@ from typing import Any
 from kernel_usage.model.errors import UsageError
 from kernel_usage.runs.jobs import current_run
 from kernel_usage.runs.run import Run
-from kernel_usage.state.folders import host_path
 
 _PLACE = ("container", "local")
 _OF_THE_CALLER = ("detach", "wait_seconds")
@@ -25,8 +23,6 @@ def keep_call(run: Run, given: Mapping[str, Any], **resolved: Any) -> None:
     setup, flags = run.arguments.setup or {}, run.arguments.extra_flags
     call = {**given, **resolved, "extra_flags": [shlex.join(flags)] if flags else None}
     call |= {name: setup.get(name) for name in ("repo", "compiler", *_PLACE)}
-    if os.path.splitext(call.get("target") or "")[1] and host_path(call["target"]).is_file():
-        call["target"] = str(host_path(call["target"]))
     run.arguments.call = {
         name: value
         for name, value in call.items()
@@ -47,6 +43,7 @@ def call_of_run(run_id: str, changes: Mapping[str, Any]) -> dict[str, Any]:
     call = {"arch": run.arch, **run.arguments.call}
     changes = {name: value for name, value in changes.items() if value is not False}
     replaced = _PLACE if changes.keys() & _PLACE else ()
-    for name in ("no_cache", *replaced):  # `no_cache` would compile the finished units again
+    # `no_cache` would compile the finished units again, and a plan is taken up to carry it out.
+    for name in ("no_cache", "dry_run", *replaced):
         call.pop(name, None)
     return call | changes

@@ -4,17 +4,16 @@ from dataclasses import asdict
 from typing import Annotated, Any
 
 from kernel_usage.building.options import BuildOptions
-from kernel_usage.building.revisions import resolve_revision
 from kernel_usage.runs.caller import Caller
 from kernel_usage.runs.jobs import Job
 from kernel_usage.runs.taking_up import keep_call
 from kernel_usage.runs.waiting import run_job
 from kernel_usage.tools.shared import arguments as arg
 from kernel_usage.tools.shared.build_answer import BuildAnswer, analysis_answer, save_analysis
-from kernel_usage.tools.shared.builds import BuildRequest, Mode, build_target, build_with_baseline
+from kernel_usage.tools.shared.build_work import BuildWork
+from kernel_usage.tools.shared.builds import Mode
 from kernel_usage.tools.shared.declaring import Group, tool
 from kernel_usage.tools.shared.saving import checked_paths
-from kernel_usage.tools.shared.several_gpus import for_each_gpu
 
 
 @tool(
@@ -28,11 +27,14 @@ from kernel_usage.tools.shared.several_gpus import for_each_gpu
 )
 def analyze(
     caller: Caller,
-    target: arg.Target,
+    target: arg.OptionalTarget = None,
+    *,
     options: BuildOptions,
     compiling: arg.CompileOptions,
     view: arg.View,
     against: Annotated[str | None, "Git revision to compare with, such as HEAD"] = None,
+    changed: arg.Changed = False,
+    dry_run: arg.DryRun = False,
     mode: Mode = "device",
     save: arg.Save = None,
     detach: arg.Detach = False,
@@ -42,20 +44,15 @@ def analyze(
     occupancy, with what to try. With `against`, says if a change made any worse. Only `mode` full
     edits the checkout, while CMake runs. `arch` may list several GPUs, with commas. A run_id as
     `target` takes that run up again."""
-    request = BuildRequest.checked(target, options, compiling, mode)
-    commit = None if against is None else resolve_revision(request.setup.checkout.root, against)
+    work = BuildWork.checked(target, options, compiling, mode, against, changed, dry_run)
     paths = checked_paths(save)
-    run = request.new_run("analyze")
+    run = work.new_run("analyze")
     run.arguments.view = asdict(view)
-    run.arguments.choices = compiling.choices(mode)
-    keep_call(run, caller.arguments, against=commit, save=list(map(str, paths)) or None)
+    resolved = {"target": work.request.lasting_target, "against": work.commit}
+    keep_call(run, caller.arguments, **resolved, save=list(map(str, paths)) or None)
 
-    def build_one(job: Job, request: BuildRequest) -> dict[str, Any]:
-        if commit:
-            return build_with_baseline(job, request, commit)
-        return build_target(job, request, with_reports=True)
+    def perform(job: Job) -> dict[str, Any]:
+        job.run.result = work.perform(job, with_reports=True)  # which a saved answer needs
+        return job.run.result | save_analysis(caller, job, paths)
 
-    def work(job: Job) -> dict[str, Any]:
-        return for_each_gpu(job, request, build_one) | save_analysis(caller, job, paths)
-
-    return analysis_answer(caller, run_job(caller, run, work, wait_seconds, detach))
+    return analysis_answer(caller, run_job(caller, run, perform, wait_seconds, detach))

@@ -8,9 +8,9 @@ from kernel_usage.runs.taking_up import keep_call
 from kernel_usage.runs.waiting import run_job
 from kernel_usage.tools.shared import arguments as arg
 from kernel_usage.tools.shared.build_answer import BuildAnswer, build_answer
-from kernel_usage.tools.shared.builds import BuildRequest, Mode, build_target
+from kernel_usage.tools.shared.build_work import BuildWork
+from kernel_usage.tools.shared.builds import Mode
 from kernel_usage.tools.shared.declaring import Group, tool
-from kernel_usage.tools.shared.several_gpus import for_each_gpu
 
 
 @tool(
@@ -23,18 +23,20 @@ from kernel_usage.tools.shared.several_gpus import for_each_gpu
 )
 def build(
     caller: Caller,
-    target: arg.Target,
+    target: arg.OptionalTarget = None,
+    *,
     options: BuildOptions,
     compiling: arg.CompileOptions,
+    changed: arg.Changed = False,
+    dry_run: arg.DryRun = False,
     mode: Mode = "device",
     detach: arg.Detach = False,
     wait_seconds: arg.WaitSeconds = arg.WAIT_SECONDS,
 ) -> BuildAnswer:
     """Step by step: compile a target outside the checkout, for a run_id to report on. Needs no
     inject_flag."""
-    request = BuildRequest.checked(target, options, compiling, mode)
-    work = partial(for_each_gpu, request=request, build=build_target)
-    run = request.new_run("build")
-    run.arguments.choices = compiling.choices(mode)
-    keep_call(run, caller.arguments)
-    return build_answer(caller, run_job(caller, run, work, wait_seconds, detach))
+    work = BuildWork.checked(target, options, compiling, mode, None, changed, dry_run)
+    run = work.new_run("build")
+    keep_call(run, caller.arguments, target=work.request.lasting_target)
+    perform = partial(work.perform, with_reports=False)
+    return build_answer(caller, run_job(caller, run, perform, wait_seconds, detach))

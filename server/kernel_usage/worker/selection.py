@@ -22,6 +22,12 @@ class Selection(NamedTuple):
 
 def choose_units(units: list[Unit], only: Sequence[str], sample: int | None) -> Selection:
     """`units` are sorted by name, so that neighbours are alike."""
+    units = matching_units(units, only)
+    return _spread_sample(units, sample) if sample and sample < len(units) else Selection(units, {})
+
+
+def matching_units(units: list[Unit], only: Sequence[str]) -> list[Unit]:
+    """Refuses a pattern that matches none."""
     for pattern in only:
         if not any(matches_unit(pattern, unit.name) for unit in units):
             examples = [unit.short_name for unit in units[:: len(units) // _EXAMPLES_SHOWN + 1]]
@@ -31,7 +37,7 @@ def choose_units(units: list[Unit], only: Sequence[str], sample: int | None) -> 
             )
     if only:
         units = [unit for unit in units if any(matches_unit(p, unit.name) for p in only)]
-    return _spread_sample(units, sample) if sample and sample < len(units) else Selection(units, {})
+    return units
 
 
 def _spread_sample(units: list[Unit], size: int) -> Selection:

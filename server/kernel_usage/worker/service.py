@@ -16,9 +16,12 @@ from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.shards import Shard
 from kernel_usage.worker import trials
 from kernel_usage.worker.baseline_fence import BaselineFence
+from kernel_usage.worker.changes import reach
+from kernel_usage.worker.changes.differences import differing_files
 from kernel_usage.worker.declarations import find_declarations
 from kernel_usage.worker.device_build import DeviceBuild, cached_kernels
 from kernel_usage.worker.gpus import installed_gpus
+from kernel_usage.worker.planning import plan_units
 from kernel_usage.worker.program_link import require_whole_programs
 from kernel_usage.worker.projects import PROJECT_KINDS
 from kernel_usage.worker.projects.listed import listed_compiler
@@ -37,11 +40,16 @@ class Service:
     def __init__(self, store: Store, emit: protocol.Emit) -> None:
         self._store, self._emit = store, emit
         self._workspace: Workspace
+        self._survey: protocol.Survey
         self._handlers: dict[type, Callable[[Any], object]] = {
             protocol.OpenProject: self._open_project,
             protocol.ListTargets: self._list_targets,
             protocol.ChooseUnits: self._choose_units,
             protocol.TakeShard: self._take_shard,
+            protocol.PlanUnits: self._plan_units,
+            protocol.ListDifferences: self._list_differences,
+            protocol.SurveyUnits: self._survey_units,
+            protocol.FindReached: self._find_reached,
             protocol.BuildDevice: self._build_device,
             protocol.FindCached: self._find_cached,
             protocol.BuildFull: self._build_full,
@@ -104,11 +112,27 @@ class Service:
         return self._workspace.project.list_targets(request.pattern)
 
     def _choose_units(self, request: protocol.ChooseUnits) -> list[str]:
-        self._workspace.choose(request.target, request.only, request.sample)
+        if request.reach:
+            self._workspace.choose_reached(request.target, request.reach)
+        else:
+            self._workspace.choose(request.target, request.only, request.sample)
         return [unit.name for unit in self._workspace.units]
 
     def _take_shard(self, request: protocol.TakeShard) -> Shard:
         return self._workspace.take_shard(request.shard)
+
+    def _plan_units(self, request: protocol.PlanUnits) -> protocol.UnitPlan:
+        return plan_units(self._workspace, request.settings)
+
+    def _list_differences(self, request: protocol.ListDifferences) -> list[str]:
+        return differing_files(self._workspace.settings.root, request.baseline, self._store.folder)
+
+    def _survey_units(self, request: protocol.SurveyUnits) -> protocol.Survey:
+        self._survey = reach.survey(self._workspace, request.target)
+        return self._survey
+
+    def _find_reached(self, request: protocol.FindReached) -> protocol.Reach:
+        return reach.find_reached(self._workspace, self._survey, request)
 
     def _build_device(self, request: protocol.BuildDevice) -> list[str]:
         DeviceBuild(self._workspace, request.settings, request.log).run()

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Iterable, Sequence
 
 from kernel_usage.model.compiling import DEFAULT_UNIT_TIMEOUT, CompileRequest, CompileSettings, Unit
+from kernel_usage.model.failures import BuildError, FailureKind
 from kernel_usage.model.gpus import chip
-from kernel_usage.model.protocol import Emit, Gap, Note
+from kernel_usage.model.protocol import Emit, Gap, Note, Reach
 from kernel_usage.model.shards import Shard
 from kernel_usage.worker.baseline_fence import BaselineFence
 from kernel_usage.worker.build_progress import BuildProgress
@@ -37,6 +38,7 @@ class Workspace:
     units: list[Unit] = field(default_factory=list)  # the chosen ones
     shard: Shard | None = None
     reserves: dict[str, list[Unit]] = field(default_factory=dict)  # see `Selection`
+    is_of_change: bool = False  # `all_units` are only those that a difference reaches
 
     @property
     def toolchain(self) -> Toolchain:
@@ -51,6 +53,8 @@ class Workspace:
     @property
     def reads_linked_files(self) -> bool:
         """Whether the kernels of prebuilt libraries belong to it. Of shards, the first has them."""
+        if self.is_of_change:
+            return False
         shard = self.shard
         return shard.number == 1 and not shard.is_of_subset if shard else self.is_whole
 
@@ -58,6 +62,27 @@ class Workspace:
         """Finds the target's units, picks among them, and warns of settings that miss them."""
         self.all_units = self.project.open_target(target)
         self.units, self.reserves = choose_units(self.all_units, only, sample)
+        self._warn_of_missed_settings()
+
+    def choose_reached(self, target: str, reach: Reach) -> None:
+        """Those of the units that this side has."""
+        units = self.open_target(target, may_be_missing=self.fence is not None)
+        reached, chosen = set(reach.reached), set(reach.chosen)
+        self.all_units = [unit for unit in units if unit.key in reached]
+        self.units = [unit for unit in units if unit.key in chosen]
+        self.is_of_change = True
+        self._warn_of_missed_settings()
+
+    def open_target(self, name: str, may_be_missing: bool) -> list[Unit]:
+        """A baseline may lack a target that the difference has added."""
+        try:
+            return self.project.open_target(name)
+        except BuildError as error:
+            if may_be_missing and error.kind is FailureKind.MISSING_TARGET:
+                return []
+            raise
+
+    def _warn_of_missed_settings(self) -> None:
         for unit in self.units:
             archs = self.toolchain.archs_of(unit)
             if archs and chip(self.settings.arch) not in map(chip, archs):

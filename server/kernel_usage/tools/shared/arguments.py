@@ -17,6 +17,11 @@ Detach = Annotated[bool, "Answer at once; the run outlives this process"]
 RunId = Annotated[str, "From an earlier answer"]
 
 Target = Annotated[str, "CMake target, glob of them, source file or compile_commands.json"]
+OptionalTarget = Annotated[
+    str | None, "CMake target, glob of them, source or compile_commands.json"
+]
+Changed = Annotated[bool, "Compare every unit that the edits reach; needs no target"]
+DryRun = Annotated[bool, "Compile nothing: list units, cache hits and likely time"]
 Only = Annotated[list[str] | None, "Only units whose file name has this text or glob"]
 ExtraFlags = Annotated[list[str] | None, "Compiler flags to add last"]
 UnitTimeout = Annotated[int | None, "Seconds a unit may take; 0: no limit", AtLeast(0)]

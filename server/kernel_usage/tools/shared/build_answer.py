@@ -14,8 +14,10 @@ from kernel_usage.runs.jobs import Job, current_run
 from kernel_usage.runs.run import Run
 from kernel_usage.tools.shared.answers import Model, Omittable, Provenance, RunAnswer
 from kernel_usage.tools.shared.arguments import View
+from kernel_usage.tools.shared.changes import Changed
 from kernel_usage.tools.shared.comparisons import ComparisonAnswer, make_comparison
 from kernel_usage.tools.shared.paging import Call, limited_warnings
+from kernel_usage.tools.shared.plans import Plan, describe_plan, paged_plan
 from kernel_usage.tools.shared.report_files import ReportFiles
 from kernel_usage.tools.shared.reports import Report, make_report
 from kernel_usage.tools.shared.run_answers import run_answer
@@ -39,6 +41,8 @@ class BuildAnswer(ReportFiles, Report, RunAnswer):
     slowest_units: Omittable[list[UnitTime]] = None
     verdict: Omittable[Verdict] = None
     gpu_runs: Omittable[dict[str, str]] = None  # for several GPUs, the run of each
+    changed: Omittable[Changed] = None
+    plan: Omittable[Plan] = None
     baseline_run_id: Omittable[str] = None
     comparison: Omittable[ComparisonAnswer] = None
     save_error: Omittable[str] = None
@@ -47,6 +51,8 @@ class BuildAnswer(ReportFiles, Report, RunAnswer):
 
 def build_answer(caller: Caller, run: Run) -> BuildAnswer:
     """For `build`."""
+    if run.result.keys() & {"plan", "changed"}:
+        return analysis_answer(caller, run)
     answer = _common_answer(caller, run, slowest_shown=5)
     if run.status != "running":
         evidence = load_run_kernels(run).evidence
@@ -64,9 +70,16 @@ def analysis_answer(caller: Caller, run: Run) -> BuildAnswer:
     if run.status == "running":
         return answer
     view = View(**run.arguments.view)
+    if answer.plan:
+        return _plan_answer(caller, answer, answer.plan, view)
+    if answer.changed and not answer.changed.units_reached:
+        _add_empty_comparison(answer, answer.changed, run)
+        return answer
     try:
         if run.arguments.baseline:
             _add_comparison(caller, answer, run, current_run(run.arguments.baseline), view)
+            if answer.changed:
+                answer.summary += f" {answer.changed.sentence()}"
             return answer
         source = Call("report", {"source": run.id}, {})
         report = make_report(caller, load_run_kernels(run).evidence, view, source)
@@ -119,6 +132,26 @@ def _common_answer(caller: Caller, run: Run, slowest_shown: int) -> BuildAnswer:
         UnitTime(unit=os.path.basename(unit), seconds=seconds) for unit, seconds in slowest
     ]
     return answer
+
+
+def _plan_answer(caller: Caller, answer: BuildAnswer, plan: Plan, view: View) -> BuildAnswer:
+    reach = f" {answer.changed.sentence()}" if answer.changed else ""
+    answer.summary = describe_plan(plan) + reach
+    answer.units = answer.slowest_units = None
+    shown = paged_plan(caller, plan, view.limit, view.offset)
+    return BuildAnswer(**{**answer.given_fields(), **shown})
+
+
+def _add_empty_comparison(answer: BuildAnswer, changed: Changed, run: Run) -> None:
+    """A difference that reaches no unit cannot make a kernel worse."""
+    verdict: Verdict = "inconclusive" if run.gaps else "ok"
+    summary = f"{verdict.capitalize()}: nothing to compile. {changed.sentence()}"
+    answer.summary = f"Against {changed.against[:12]}: {summary}"
+    answer.verdict, answer.complete = verdict, not run.gaps
+    answer.provenance = Provenance(**provenance_of(run.evidence()))
+    answer.comparison = ComparisonAnswer(
+        summary=summary, warnings=[], verdict=verdict, counts={}, changes=[]
+    )
 
 
 def _add_comparison(

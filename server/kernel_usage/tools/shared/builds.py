@@ -13,6 +13,7 @@ from kernel_usage.building.flagging import configure_with_flag
 from kernel_usage.building.options import BuildOptions, Setup, check_setup, for_first_gpu
 from kernel_usage.building.remote_project import RemoteProject, open_project
 from kernel_usage.building.targets import locate_target, name_in_checkout
+from kernel_usage.machines.worker_client import Worker
 from kernel_usage.model.compiling import CompileSettings
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import Kernel
@@ -53,9 +54,13 @@ class BuildRequest:
 
     @classmethod
     def checked(
-        cls, target: str, options: BuildOptions, compiling: CompileOptions, mode: str = "device"
+        cls,
+        target: str | None,
+        options: BuildOptions,
+        compiling: CompileOptions,
+        mode: str = "device",
     ) -> Self:
-        """Refuses bad arguments before a run is made for them."""
+        """Refuses bad arguments before a run is made for them. No target means every one."""
         located, options = locate_target(target, options)
         settings = compiling.checked_settings()
         if mode == "full" and (settings.extra_flags or settings.unit_timeout):
@@ -76,9 +81,15 @@ class BuildRequest:
             flags = [_with_absolute_folder(flag, setup) for flag in settings.extra_flags]
             settings = replace(settings, extra_flags=flags)
         if isinstance(located, Path):
-            target = name_in_checkout(located, setup.checkout.root)
-        units = ChooseUnits(target, compiling.only or [], compiling.sample)
+            located = name_in_checkout(located, setup.checkout.root)
+        units = ChooseUnits(located, compiling.only or [], compiling.sample)
         return cls(setup=setup, units=units, settings=settings, mode=mode, shard=shard, archs=archs)
+
+    @property
+    def lasting_target(self) -> str | None:
+        """The target in a form that means the same in any folder."""
+        name = self.units.target
+        return os.path.normpath(self.setup.checkout.root / name) if "/" in name else name or None
 
     def new_run(self, tool: str) -> Run:
         """A run that knows how to compile one of its units again."""
@@ -87,8 +98,17 @@ class BuildRequest:
             extra_flags=list(self.settings.extra_flags),
             unit_timeout=self.settings.unit_timeout,
             commit=self.commit,
+            is_of_change=self.units.reach is not None,
         )
-        return Run(tool=tool, target=self.units.target, arguments=arguments, shard=self.shard)
+        return Run(
+            tool=tool, target=self.units.target or None, arguments=arguments, shard=self.shard
+        )
+
+
+def choose_units(worker: Worker, units: ChooseUnits, shard: Shard | None) -> Shard | None:
+    """Returns the shard with the range of units that it got."""
+    worker.call(units)
+    return worker.call(TakeShard(shard)) if shard else None
 
 
 def build_target(job: Job, request: BuildRequest, with_reports: bool = False) -> dict[str, Any]:
@@ -96,9 +116,7 @@ def build_target(job: Job, request: BuildRequest, with_reports: bool = False) ->
     run, target = job.run, request.units.target
     with job.project(request.setup, request.commit) as project:
         worker = project.worker
-        worker.call(request.units)
-        if run.shard:
-            run.shard = worker.call(TakeShard(run.shard))
+        run.shard = choose_units(worker, request.units, run.shard)
         log = log_path(run, "ck_baseline" if request.commit else "ck_build")
         if request.mode == "device":
             linked_files = worker.call(BuildDevice(log, request.settings))

@@ -131,6 +131,9 @@ def _listed(changes: list[Change], view: View) -> tuple[list[Change], list[str]]
 def _lost_own_kernels(before: Loaded, after: Loaded) -> list[str]:
     """The kernels of a library that both link must not make that look like a pass."""
     then, now = before.run, after.run
+    has_units = now and now.progress.total and after.evidence.may_be_empty
+    if has_units and before.evidence.kernels and not after.evidence.kernels:
+        return ["None of the kernels is left in the units that the change reaches."]
     if then and now and then.target == now.target and then.own_kernels and now.own_kernels == 0:
         return [f"None of the kernels of {now.target} itself is left, only its libraries' are."]
     return []

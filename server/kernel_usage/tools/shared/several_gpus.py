@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from kernel_usage.analysis.preparing import labelled
 from kernel_usage.machines.place import FoundArch
@@ -17,6 +17,7 @@ from kernel_usage.tools.shared.builds import BuildRequest, log_path
 from kernel_usage.tools.shared.report_files import write_reports
 
 Build = Callable[[Job, BuildRequest], dict[str, Any]]
+Found = TypeVar("Found")
 
 _SAME_FOR_ALL_GPUS = ("place", "container", "compiler", "revision", "dirty")
 
@@ -45,6 +46,26 @@ def for_each_gpu(job: Job, request: BuildRequest, build: Build) -> dict[str, Any
         job.perform_baseline(whole, partial(_gather_baselines, parts=baselines))
     has_reports = any("markdown" in part.result for part in built)
     return {"gpu_runs": _ids(built), **(_write_reports(job, request) if has_reports else {})}
+
+
+def ask_each_gpu(
+    job: Job, request: BuildRequest, ask: Callable[[BuildRequest], Found]
+) -> dict[str | None, Found]:
+    """For work that stores no kernels, in the job itself. The key is None if there is one GPU."""
+    if len(request.archs) < 2:
+        return {None: ask(request)}
+    found: dict[str | None, Found] = {}
+    for arch in request.archs:
+        setup = replace(request.setup, arch=FoundArch(arch, "argument"))
+        try:
+            found[arch] = ask(replace(request, setup=setup, archs=()))
+        except BuildError as error:
+            is_last_hope = not found and arch == request.archs[-1]
+            if error.kind != FailureKind.MISSING_TARGET or is_last_hope:
+                raise
+            job.on_event(Note(f"There is nothing to build for {arch}. {error}"))
+    job.run.arch = ",".join(request.archs)
+    return found
 
 
 def _perform_part(job: Job, request: BuildRequest, arch: str, build: Build) -> Run:

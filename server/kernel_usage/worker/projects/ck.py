@@ -72,6 +72,15 @@ class CkHabits(Habits):
                 settings[variable] = fitting[0]
         return settings
 
+    def costly_folders(self, options: Mapping[str, str]) -> list[str]:
+        """tile_engine has three quarters of all targets, and a generator's run for each."""
+        is_asked_for = options.get("BUILD_CK_TILE_ENGINE", "").upper() in ("ON", "1", "TRUE", "YES")
+        return [] if is_asked_for else ["tile_engine"]
+
+    def guess_seconds(self, unit: Unit) -> float:
+        """A unit of an instance library holds up to hundreds of kernels."""
+        return 300.0 if "tensor_operation_instance/" in unit.name else 30.0
+
     def hang_risk(self, unit: Unit, flags: Sequence[str], compiler: Compiler) -> HangRisk | None:
         """Inlining everything before the optimiser runs can take it for ever."""
         given = [_EARLY_INLINE.fullmatch(flag) for flag in flags if "early-inline" in flag]

@@ -9,12 +9,18 @@ from typing import Iterator, Sequence
 
 from kernel_usage.model.compiling import ListedCommand, Roots, Unit
 from kernel_usage.model.errors import UsageError
+from kernel_usage.model.failures import BuildError, FailureKind
 from kernel_usage.model.patterns import matches
 from kernel_usage.model.protocol import Emit, FlagSite, Note, TargetList, TargetSize
 from kernel_usage.parse.build_output import SOURCE_SUFFIXES
 from kernel_usage.worker.build_progress import BuildProgress
 from kernel_usage.worker.processes import find_program
-from kernel_usage.worker.projects.project import HangRisk, Program, ProjectSettings
+from kernel_usage.worker.projects.project import (
+    USUAL_UNIT_SECONDS,
+    HangRisk,
+    Program,
+    ProjectSettings,
+)
 from kernel_usage.worker.snapshot import Snapshot
 from kernel_usage.worker.toolchains.hip_command import is_gpu_command
 
@@ -58,13 +64,18 @@ class DatabaseProject:
         elif name and not name.endswith(".json"):
             units = [unit for unit in units if matches(name, unit.name)]
         if not units:
-            raise UsageError(f"The database compiles no {name} as HIP. list_targets shows its own.")
+            message = f"The database compiles no {name} as HIP. list_targets shows its sources."
+            raise BuildError(FailureKind.MISSING_TARGET, message)
         return units
 
     def unreached_options(self, units: Sequence[Unit]) -> list[str]:
         """All of CMake's."""
         warning = "CMake does not run here, so `cmake_options` have no effect. Use `extra_flags`."
         return [warning] if self._settings.options else []
+
+    def guess_seconds(self, unit: Unit) -> float:
+        """That of a small kernel."""
+        return USUAL_UNIT_SECONDS
 
     def hang_risk(self, unit: Unit, extra_flags: Sequence[str]) -> HangRisk | None:
         """Nothing is known of such a project."""

@@ -12,6 +12,8 @@ from kernel_usage.worker.build_progress import BuildProgress
 from kernel_usage.worker.snapshot import Snapshot
 from kernel_usage.worker.toolchains.toolchain import Toolchain
 
+USUAL_UNIT_SECONDS = 5.0  # HIP's own headers take most of that
+
 
 @dataclass(frozen=True)
 class ProjectSettings:
@@ -54,6 +56,7 @@ class Project(Protocol):
         """The units of the target and of the libraries that it links, sorted by name.
 
         The name may also be a glob of targets, or with a slash the path of one source.
+        An empty one stands for every target.
         """
 
     @property
@@ -62,6 +65,9 @@ class Project(Protocol):
 
     def unreached_options(self, units: Sequence[Unit]) -> list[str]:
         """A warning for each of the user's options that does not reach these units."""
+
+    def guess_seconds(self, unit: Unit) -> float:
+        """How long such a unit takes to compile, for a plan that has nothing better to go by."""
 
     def hang_risk(self, unit: Unit, extra_flags: Sequence[str]) -> HangRisk | None:
         """What is known of compiles like this one that do not end."""

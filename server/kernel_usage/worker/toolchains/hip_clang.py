@@ -98,6 +98,13 @@ class HipClang:
                 return compile.through_device_link()
             return compile.to_assembly()
 
+    def files_read(self, request: CompileRequest, roots: Roots) -> list[str] | None:
+        """Those of the device side."""
+        with tempfile.TemporaryDirectory() as temporary:
+            compile = HipCompile(request, roots, temporary)
+            outcome = compile.run_device_side(os.devnull, "-E", *for_front_end("-Eonly"))
+            return None if outcome.status else compile.inputs()
+
     def precompile(
         self, request: CompileRequest, roots: Roots, includes: Sequence[str]
     ) -> PrecompiledHeader | None:

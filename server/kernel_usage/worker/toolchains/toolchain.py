@@ -65,6 +65,9 @@ class Toolchain(Protocol):
     ) -> CompileResult:
         """Compiles the device side. A failure is part of the result, and is not raised."""
 
+    def files_read(self, request: CompileRequest, roots: Roots) -> list[str] | None:
+        """The portable paths of a compile's inputs, by preprocessing alone. None if that fails."""
+
     def precompile(
         self, request: CompileRequest, roots: Roots, includes: Sequence[str]
     ) -> PrecompiledHeader | None:

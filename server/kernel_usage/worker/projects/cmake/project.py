@@ -34,7 +34,7 @@ from kernel_usage.worker.projects.cmake.habits import Habits
 from kernel_usage.worker.projects.cmake.index import DamagedIndex, Details, Target, split_command
 from kernel_usage.worker.projects.cmake.missing_target import NO_GOOGLETEST_REMEDY, MissingTarget
 from kernel_usage.worker.projects.cmake.other_gpus import targets_for_other_gpus
-from kernel_usage.worker.projects.cmake.outline import LIST_FILE
+from kernel_usage.worker.projects.cmake.outline import LIST_FILE, is_within
 from kernel_usage.worker.projects.cmake.resolving import Resolver
 from kernel_usage.worker.projects.cmake.sources import (
     folders_naming,
@@ -96,6 +96,8 @@ class CMakeProject:
     def open_target(self, name: str) -> list[Unit]:
         """Raises a BuildError that says why, if there is no such target."""
         self._has_all_units = "/" not in name
+        if not name:
+            return self._open_every_target()
         if not self._has_all_units:
             return self._open_source(os.path.normpath(name))
         self._targets = self._matching_targets(name) if is_glob(name) else [self._one_target(name)]
@@ -117,6 +119,10 @@ class CMakeProject:
         missed = sum(not portable.issubset(unit.command) for unit in units) if flags else 0
         warning = f"CMAKE_CXX_FLAGS misses {missed} units of LANGUAGE HIP: set CMAKE_HIP_FLAGS too."
         return [warning] if missed else []
+
+    def guess_seconds(self, unit: Unit) -> float:
+        """The project's habits may know."""
+        return self._habits.guess_seconds(unit)
 
     def hang_risk(self, unit: Unit, extra_flags: Sequence[str]) -> HangRisk | None:
         """Only a project whose habits we know has any."""
@@ -211,6 +217,23 @@ class CMakeProject:
             message = f"{start}{listed.hint} list_targets shows them all."
             raise BuildError(FailureKind.MISSING_TARGET, message)
         return [target.name for target in listed.matching]
+
+    def _open_every_target(self) -> list[Unit]:
+        costly = self._habits.costly_folders(self._resolver.configurer.options)
+        left_out = [one for one in costly if os.path.isdir(os.path.join(self._settings.root, one))]
+        self._configuration = self._resolver.for_all_but(left_out)
+        for folder in left_out:
+            remedy = "give a `target` or a glob of targets in it"
+            self._emit(Note(f"The targets in {folder} are left out. To check them, {remedy}."))
+        self._warn_of_missing_googletest(self._configuration.scope.blocked)
+        index = self._configuration.index
+        self._targets = [
+            one.name
+            for one in index.targets.values()
+            if one.unit_count or (one.kind in _PROGRAM_KINDS and index.unit_count(one.name))
+            if not any(is_within(one.folder, folder) for folder in left_out)
+        ]
+        return self._read_units()
 
     def _open_source(self, source: str) -> list[Unit]:
         """One unit for each target that compiles it."""

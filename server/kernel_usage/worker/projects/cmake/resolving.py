@@ -11,7 +11,7 @@ import os
 import re
 import shutil
 from dataclasses import replace
-from typing import Callable, Iterable
+from typing import Callable, Iterable, Sequence
 
 from kernel_usage.model.failures import FailureKind
 from kernel_usage.model.patterns import matches
@@ -20,7 +20,7 @@ from kernel_usage.worker.projects.cmake.configuration import Configuration, fini
 from kernel_usage.worker.projects.cmake.configuring import ConfigureError, Configurer
 from kernel_usage.worker.projects.cmake.habits import Habits
 from kernel_usage.worker.projects.cmake.index import DamagedIndex
-from kernel_usage.worker.projects.cmake.outline import ROOT
+from kernel_usage.worker.projects.cmake.outline import LIST_FILE, ROOT, is_within
 from kernel_usage.worker.projects.cmake.scope import Scope
 from kernel_usage.worker.projects.cmake.sources import folders_naming, nearest_folder
 from kernel_usage.worker.projects.project import ProjectSettings
@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 _GOOGLETEST_FAILED = re.compile(r"(?i)(step for|clone).{0,80}(gtest|googletest)")
 _LIST_FILE_IN_ERROR = re.compile(r"(?:^  |Error at )(?:(.+)/)?CMakeLists\.txt:\d+", re.MULTILINE)
 _NAME_IN_ERROR = re.compile(r'"([\w.+:-]+)"')
+_MANY_FOLDERS = 100
 _NOTHING = Scope(frozenset())
 
 
@@ -79,6 +80,24 @@ class Resolver:
                 if matching(found):
                     return found
         return self._covering(Scope())
+
+    def for_all_but(self, left_out: Sequence[str]) -> Configuration:
+        """One with every target that lies outside these folders."""
+
+        def is_wanted(folder: str) -> bool:
+            return not any(is_within(folder, top) for top in left_out)
+
+        if not left_out:
+            return self._covering(Scope())
+        lists = (path for path in self.configurer.snapshot.stamps if path.endswith(f"/{LIST_FILE}"))
+        folders = (os.path.relpath(os.path.dirname(path), self._settings.root) for path in lists)
+
+        def missing(configuration: Configuration) -> set[str]:
+            targets = configuration.index.targets.values()
+            own = (one for one in targets if one.kind != "UTILITY" and is_wanted(one.folder))
+            return {folder for target in own for folder in target.missing_folders}
+
+        return self._widen_until(Scope(frozenset(filter(is_wanted, folders))), missing)
 
     def for_source(self, source: str) -> Configuration:
         """One with the folders that could compile this file, whose path is from the root."""
@@ -168,9 +187,10 @@ class Resolver:
 
     def _after_trying_downloads(self, scope: Scope) -> Scope:
         """A download that fails at the end of a whole configure would waste minutes."""
-        if scope.folders is not None or not self._habits.can_leave_out_folders:
+        is_large = scope.folders is None or len(scope.folders) > _MANY_FOLDERS
+        if not is_large or not self._habits.can_leave_out_folders:
             return scope
-        folders = self.configurer.planner.downloading_folders()
+        folders = set(filter(scope.admits, self.configurer.planner.downloading_folders()))
         if not folders or "BUILD_TESTING" in self.configurer.options:
             return scope
         trial = self._configure(self.configurer.planner.widened(_NOTHING, folders))

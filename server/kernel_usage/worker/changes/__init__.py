@@ -1,0 +1,1 @@
+"""Finds the units that a difference from a revision reaches, without compiling any."""

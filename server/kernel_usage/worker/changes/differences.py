@@ -1,0 +1,63 @@
+"""Tells which files differ between the working tree and a baseline, by their content."""
+
+from __future__ import annotations
+
+import os
+from functools import lru_cache
+from pathlib import Path
+from typing import Sequence
+
+from kernel_usage.model.compiling import Roots
+from kernel_usage.worker.snapshot import Snapshot
+
+
+def differing_files(root: str, baseline: str, store: Path) -> list[str]:
+    """Those that were edited, added or removed, relative to the checkout."""
+    names = {path[len(root) + 1 :] for path in Snapshot(root, store).stamps}
+    for folder, _, files in os.walk(baseline):
+        names.update(f"{folder}/{name}"[len(baseline) + 1 :] for name in files)
+    return sorted(n for n in names if content_of(f"{root}/{n}") != content_of(f"{baseline}/{n}"))
+
+
+class Differences:
+    """Covers generated files too. It takes the working tree's local paths."""
+
+    def __init__(self, now: Roots, then: Roots, shared_folders: Sequence[str]) -> None:
+        """Both sides read `shared_folders` from the working tree, so nothing in them differs."""
+        self._now, self._then = now, then
+        self._shared = tuple(f"{folder}/" for folder in shared_folders)
+        self._real_folder = lru_cache(maxsize=None)(os.path.realpath)
+        self._known: dict[str, bool] = {}
+
+    def in_baseline(self, path: str) -> str | None:
+        """The path's counterpart. None for one that both sides share, such as ROCm's."""
+        portable = self._now.portable(path)
+        is_own = portable.startswith("<") and not path.startswith(self._shared)
+        return self._then.local(portable) if is_own else None
+
+    def differs(self, path: str, content: bytes | None = None) -> bool:
+        """Give its `content` if that has been read already."""
+        if path not in self._known:
+            # A baseline's link may lead into the working tree, where all looks unchanged.
+            real = os.path.join(self._real_folder(os.path.dirname(path)), os.path.basename(path))
+            real = os.path.realpath(real) if os.path.islink(real) else real
+            content = content_of(path) if content is None else content
+            self._known[path] = any(self._is_other(one, content) for one in {path, real})
+        return self._known[path]
+
+    def _is_other(self, path: str, content: bytes | None) -> bool:
+        counterpart = self.in_baseline(path)
+        earlier = content_of(counterpart) if counterpart else content
+        if earlier is None or content is None or earlier == content:
+            return earlier != content
+        # A generated file may spell out the folders of its own side.
+        return self._then.portable(os.fsdecode(earlier)) != self._now.portable(os.fsdecode(content))
+
+
+def content_of(path: str) -> bytes | None:
+    """None if there is no such file."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
+    except OSError:
+        return None

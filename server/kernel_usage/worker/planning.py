@@ -1,0 +1,41 @@
+"""What a build of the chosen units would do, found out without compiling any."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from statistics import median
+
+from kernel_usage.model.compiling import CompileResult, CompileSettings
+from kernel_usage.model.protocol import Activity, Note, PlannedUnit, UnitPlan
+from kernel_usage.worker.capacity import default_jobs
+from kernel_usage.worker.workspace import Workspace
+
+
+def plan_units(workspace: Workspace, settings: CompileSettings) -> UnitPlan:
+    """It runs the generators, because the cache goes by the content of a source."""
+    units, jobs = workspace.units, settings.jobs or default_jobs()
+    if not units:
+        return UnitPlan([], len(workspace.all_units), jobs)
+    workspace.project.generate_sources(units)
+    workspace.emit(Activity("looking in the cache"))
+    cache, cached = workspace.cache(), set()
+    earlier: dict[str, CompileResult] = {}
+    times: dict[str, list[float]] = defaultdict(list)
+    for unit in units:
+        task = workspace.task(unit, settings)
+        found = cache.find(task.request)
+        if found.current and workspace.settings.use_cache:
+            cached.add(unit.key)
+        elif task.is_known_to_hang:
+            workspace.emit(Note(task.hang_advice))
+        if found.latest:
+            earlier[unit.key] = found.latest
+            times[unit.target].append(found.latest.seconds)
+    typical = {target: median(seconds) for target, seconds in times.items()}
+    planned = []
+    for unit in units:
+        seconds = earlier[unit.key].seconds if unit.key in earlier else typical.get(unit.target)
+        is_guess = seconds is None
+        seconds = workspace.project.guess_seconds(unit) if seconds is None else seconds
+        planned.append(PlannedUnit(unit.name, unit.target, unit.key in cached, seconds, is_guess))
+    return UnitPlan(planned, len(workspace.all_units), jobs)
