@@ -4,7 +4,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from support import ROOT, call, compiler_says, oldest_python
+from support import ROOT, call, compiler_says, oldest_python, write
 
 SCRIPT = ROOT / "scripts/parse_resource_usage.py"
 COLUMNS = (
@@ -19,8 +19,10 @@ def script(*arguments):
     return subprocess.run(command, input=SCRIPT.read_text(), **options)
 
 
-def test_it_writes_the_same_files_as_parse_log(built, log, tmp_path):
-    ours, theirs = (shutil.copy2(built / "build.log", tmp_path / n) for n in ("a.log", "b.log"))
+def test_it_writes_the_same_files_as_parse_log(log, tmp_path):
+    # Away from its checkout, whose declarations only parse_log would use to name parameters.
+    ours = write(tmp_path / "a.log", log.replace(str(ROOT), "/elsewhere"))
+    theirs = shutil.copy2(ours, tmp_path / "b.log")
     done = script(ours, "--target", "t", "--arch", "gfx942")
     answer = call("parse_log", source=theirs, target="t", arch="gfx942")
     assert done.returncode == 0

@@ -103,6 +103,7 @@ def test_an_empty_shard_is_no_error_and_a_baseline_takes_the_same_range(project,
         answer = analyze(project, "probe", shard=f"{number}/2", save=[f"{tmp_path}/{number}.json"])
         assert (answer["complete"], answer["total"]) == (True, number - 1)
     assert call("report", source=tmp_path / "?.json")["complete"]
+    assert analyze(project, "probe", shard="1/2", against="HEAD")["verdict"] == "ok"
 
     # Divided by itself, the baseline would have probe.cpp in its second shard.
     write(folder / "second.cpp", kernel_source("second"))

@@ -88,7 +88,9 @@ def _units(evidence: Evidence) -> set[str]:
 def _doubts_about_sources(before: Evidence, after: Evidence) -> list[str]:
     sides = {"before": before, "after": after}
     doubts = [f"{side}: {gap}" for side, evidence in sides.items() for gap in evidence.gaps]
-    empty = (side for side, one in sides.items() if not one.kernels and not one.may_be_empty)
+    empty = (
+        side for side, one in sides.items() if not (one.kernels or one.may_be_empty or one.shard)
+    )
     doubts += [f"{side}: no kernels." for side in empty]
     if _chips_differ(before, after):
         old, new = ", ".join(_chips(before)), ", ".join(_chips(after))
