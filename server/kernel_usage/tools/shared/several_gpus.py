@@ -80,6 +80,7 @@ def _perform_part(job: Job, request: BuildRequest, arch: str, build: Build) -> R
         if (progress := part.progress()) != shown:
             shown = progress
             job.run.progress.seconds_left = progress.seconds_left
+            job.run.progress.regression = progress.regression or job.run.progress.regression
             job.on_event(Activity(f"{arch}: {progress.phase}", progress.detail))
             job.on_event(Counted(progress.done, progress.total))
             job.on_event(SlowUnit(progress.overdue))
@@ -113,9 +114,18 @@ def _gather(job: Job, parts: Sequence[Run]) -> None:
     }
     for gap in evidence.gaps if part.status == "cancelled" else part.gaps:
         job.on_event(Gap(f"{part.arch}: {gap}"))
-    for note in part.notes:
-        job.on_event(Note(note))
+    run.notes = _notes(built)
     job.on_event(Activity("compiling"))
+
+
+def _notes(parts: Sequence[Run]) -> list[str]:
+    """A note names its GPU, unless it holds for all."""
+    notes = (
+        note if all(note in other.notes for other in parts) else f"{part.arch}: {note}"
+        for part in parts
+        for note in part.notes
+    )
+    return list(dict.fromkeys(notes))
 
 
 def _tell_of_refusals(job: Job, parts: Sequence[Run], is_compared: bool) -> None:
