@@ -17,6 +17,8 @@ from kernel_usage.tools.inspecting.source_text import SourceText
 
 # Without the second flag, code that has lost its line would seem to have that of its neighbour.
 _LINE_TABLES = ["-gline-tables-only", "-mllvm", "-use-unknown-locations=Enable"]
+# A cached compile also serves a baseline or a second checkout, so it must name no folder of one.
+_ANY_CHECKOUT = "/.checkout/"
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,6 @@ class Recompiled:
     """Some units with line tables. `sources` can be read only while the project is open."""
 
     variant: Variant
-    root: str
     sources: SourceText
 
     def counterpart(self, kernel: Kernel) -> Kernel:
@@ -41,8 +42,9 @@ class Recompiled:
 
     def code_of(self, kernel: Kernel) -> list[FunctionCode]:
         """For one of its own kernels. Paths in the checkout are relative to that."""
-        prefix = f"{self.root.rstrip('/')}/"
-        functions = code_in(self.variant.assembly, kernel, lambda path: path.removeprefix(prefix))
+        functions = code_in(
+            self.variant.assembly, kernel, lambda path: path.removeprefix(_ANY_CHECKOUT)
+        )
         if not functions:
             raise UsageError(f"Compiling {kernel.unit} again gave no assembly for this kernel.")
         return functions
@@ -75,14 +77,14 @@ def recompiled(
         project.worker.call(ChooseUnits(origin.target or "", only=units))
         job.on_event(Activity("compiling with line tables"))
         request = CompileVariants(
-            [_LINE_TABLES],
+            [[*_LINE_TABLES, f"-fdebug-prefix-map={project.root.rstrip('/')}/={_ANY_CHECKOUT}"]],
             settings,
             unit=units[0] if len(units) == 1 else None,
             with_assembly=True,
         )
         variant = project.worker.call(request)[0]
         job.on_event(Activity("tracing registers"))
-        yield Recompiled(variant, project.root, SourceText.of_project(project))
+        yield Recompiled(variant, SourceText.of_project(project))
 
 
 def moved_figures(kernel: Kernel, again: Kernel) -> str | None:
