@@ -61,6 +61,8 @@ def test_the_worker_runs_on_the_oldest_python(project, clang, monkeypatch):
     monkeypatch.setattr(sys, "executable", oldest_python())
     commit_all(project)
     assert analyze(project, compiler=clang, against="HEAD")["comparison"]["counts"] == {"same": 8}
+    edit(project / "include/mini_tile/attention.hpp", "#pragma once", "#pragma once\n")
+    assert analyze(project, compiler=clang, changed=True, dry_run=True)["plan"]["unit_count"] == 6
 
 
 def test_generated_files_are_up_to_date():

@@ -142,8 +142,9 @@ def test_a_generator_and_a_cmake_file_reach_what_they_change(checkout):
     assert compiled == {"attention_d128.cpp", "attention_d128_dropout.cpp", "direct.cpp"}
     assert answer["verdict"] == "regression"
     worst = next(one for one in answer["comparison"]["changes"] if "vgpr_spill" in one["figures"])
+    assert "d128" in worst["label"]  # though that is no difference among the reached units
     seen = call("inspect_kernel", source=answer["run_id"], match=worst["label"], source_lines=True)
-    assert "attention.hpp" in seen["pressure"]["holders"][0]["location"], (worst, seen)
+    assert "attention.hpp" in seen["pressure"]["holders"][0]["location"]
 
 
 def test_units_that_are_added_or_removed_get_a_verdict(checkout):

@@ -11,6 +11,7 @@ from support import (
     append,
     by_label,
     call,
+    commit_all,
     edit,
     figures,
     need,
@@ -107,6 +108,14 @@ def test_relocatable_code_is_linked_without_the_host_side(
     assert (edited["units"]["compiled"], again["units"]["compiled"]) == (1, 0)
     assert reported(edited) == reported(again)
     assert reported(edited)["caller"]["scratch_size"] >= 800
+
+
+def test_a_change_of_a_callee_reaches_the_kernel_of_another_unit(relocatable, project, clang):
+    commit_all(project)
+    edit(relocatable / "callee.cpp", "[100]", "[200]")
+    answer = analyze(project, "program", compiler=clang, changed=True)
+    (change,) = answer["comparison"]["changes"]
+    assert (answer["verdict"], change["label"]) == ("regression", "caller")
 
 
 def test_a_part_of_a_relocatable_program_is_refused(relocatable, project, clang):

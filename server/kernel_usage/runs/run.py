@@ -158,6 +158,8 @@ class Run(_Stored):
         found = Evidence(kernels, gaps, list(self.notes), self.target, self.subset, self.compiler)
         found.declarations = Declarations.from_data(read_json(self.folder / "declarations.json"))
         found.origin, found.shard = self.origin(), self.shard
+        if self.arguments.is_of_change:
+            found.target = self.target or "every target"
         found.may_be_empty = self.arguments.is_of_change and not self.subset
         return found
 

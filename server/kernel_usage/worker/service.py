@@ -182,7 +182,7 @@ class Service:
         return find_declarations(self._workspace, request)
 
     def _list_units(self, request: protocol.ListUnits) -> list[str]:
-        return [unit.name for unit in self._workspace.all_units]
+        return [unit.name for unit in (*self._workspace.all_units, *self._workspace.unreached)]
 
     def _list_gpus(self, request: protocol.ListGpus) -> list[str]:
         return installed_gpus()

@@ -39,6 +39,7 @@ class Workspace:
     shard: Shard | None = None
     reserves: dict[str, list[Unit]] = field(default_factory=dict)  # see `Selection`
     is_of_change: bool = False  # `all_units` are only those that a difference reaches
+    unreached: list[Unit] = field(default_factory=list)  # the others of their targets
 
     @property
     def toolchain(self) -> Toolchain:
@@ -70,6 +71,8 @@ class Workspace:
         reached, chosen = set(reach.reached), set(reach.chosen)
         self.all_units = [unit for unit in units if unit.key in reached]
         self.units = [unit for unit in units if unit.key in chosen]
+        targets = {unit.target for unit in self.all_units}
+        self.unreached = [u for u in units if u.target in targets and u.key not in reached]
         self.is_of_change = True
         self._warn_of_missed_settings()
 
