@@ -22,7 +22,7 @@ template <int N, typename Tag = void> struct Kernel {{
 template <typename K> const void* launch() {{ return (const void*)mini_tile::kentry<64, 1, K>; }}
 }}
 """
-LAUNCH = "template const void* {name}::launch<{name}::Kernel<{number}>>();\n"
+LAUNCH = "template const void* {name}::launch<{name}::Kernel<{n}>>();\n"
 
 
 class Trap(NamedTuple):
@@ -40,12 +40,12 @@ class Trap(NamedTuple):
 LONG_SUM = "".join(f"sum = sum * p[{n}] + p[{n} * count];" for n in range(120))
 TRAPS = {
     "aliases": Trap(
-        each="using K = {name}::Kernel<{number}>;\ntemplate const void* {name}::launch<K>();\n"
+        each="using K = {name}::Kernel<{n}>;\ntemplate const void* {name}::launch<K>();\n"
     ),
     "leaked_macro": Trap(
         first="#define OFFSET 100\n",
         each="#ifndef OFFSET\n#define OFFSET 0\n#endif\n"
-        "template const void* {name}::launch<{name}::Kernel<{number} + OFFSET>>();\n",
+        "template const void* {name}::launch<{name}::Kernel<{n} + OFFSET>>();\n",
     ),
     "macro_before_include": Trap(
         shared="#ifndef SIZE\n#define SIZE 8\n#endif",
@@ -57,7 +57,7 @@ TRAPS = {
         size="sizeof(Tag)",
         first="#pragma pack(1)\n",
         each="struct Pair{number} {{ char c; double d; }};\n"
-        "template const void* {name}::launch<{name}::Kernel<{number}, Pair{number}>>();\n",
+        "template const void* {name}::launch<{name}::Kernel<{n}, Pair{number}>>();\n",
         alone=1,
     ),
     "specialisation": Trap(
@@ -76,12 +76,12 @@ TRAPS = {
     ),
     "anonymous_names": Trap(
         size="Tag::value",
-        each="namespace {{ struct Own {{ static constexpr int value = 8 + {number}; }}; }}\n"
+        each="namespace {{ struct Own {{ static constexpr int value = 8 + {n}; }}; }}\n"
         "const void* use{number}() {{ return {name}::launch<{name}::Kernel<0, Own>>(); }}\n",
         alone=UNITS,
     ),
     "static_names": Trap(
-        each="static constexpr int n = {number};\n"
+        each="#pragma clang diagnostic push\nstatic constexpr int n = {n};\n"
         "template const void* {name}::launch<{name}::Kernel<n>>();\n"
     ),
     # Too long to be inlined into several callers, but always inlined into its only one.
@@ -116,6 +116,11 @@ constexpr int count(int) { return count<N, I + 1>(0); }
 )
 
 
+def own_code(text, name, number):
+    """`{n}` is the number without digits, because units count as alike by their digits."""
+    return text.format(name=name, number=number, n=f'(sizeof("{"." * number}") - 1)')
+
+
 def add_group(project, name, trap, units=UNITS):
     """Adds the trap's header and units to the target `traps`, and returns the sources."""
     folder = project / "traps"
@@ -128,7 +133,7 @@ def add_group(project, name, trap, units=UNITS):
     sources = []
     for number in range(units):
         start, first = ("", "") if number else (trap.before_include, trap.first)
-        own = (first + trap.each).format(name=name, number=number)
+        own = own_code(first + trap.each, name, number)
         text = f'{start}#include "{name}.hpp"\n{own}'
         sources.append(write(folder / f"{name}_{number:02}.cpp", text))
     return sources

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from batch_traps import COUNTER, LAUNCH, TRAPS, UNITS, Trap, add_group
+from batch_traps import COUNTER, LAUNCH, TRAPS, UNITS, Trap, add_group, own_code
 from support import (
     SAMPLE,
     analyze,
@@ -122,9 +122,15 @@ def test_an_older_clang_and_the_cache_of_each_unit(project):
     assert_as_alone(built, sources, "clang++-19")
     from_the_log = call("report", source=built.answer["log"], arch="gfx942")
     assert figures(from_the_log["kernels"]) == figures(built.answer["kernels"])
-    append(sources[3], LAUNCH.format(name="plain", number=50))
+    append(sources[3], own_code(LAUNCH, "plain", 50))
     units = build(project, compiler=need("clang++-19")).answer["units"]
     assert (units["compiled"], units["reused"]) == (1, UNITS - 1)
+
+
+def test_units_of_different_shapes_are_not_worth_a_batch(project):
+    add_group(project, "shapes", Trap(each=LAUNCH.replace("{n}", "{number}")))
+    built = build(project)
+    assert (batch_sizes(built.log), built.answer["total"]) == ([], UNITS)
 
 
 def test_the_switch_turns_batches_off(project):

@@ -9,18 +9,27 @@ from typing import Sequence
 from kernel_usage.model.compiling import Roots
 from kernel_usage.worker.batching.group import Group
 from kernel_usage.worker.batching.grouping import find_groups
-from kernel_usage.worker.capacity import default_jobs
+from kernel_usage.worker.capacity import ASSUMED_UNIT_BYTES, default_jobs, free_memory
 from kernel_usage.worker.scheduler import Priority, Scheduler
 from kernel_usage.worker.shared_headers import SharedHeaders
 from kernel_usage.worker.task import Task
+from kernel_usage.worker.toolchains.stages import Stages
 from kernel_usage.worker.toolchains.toolchain import Toolchain
 
 
 class LocalExecutor:
     """An `Executor`. With `shares_work` off, each compile does all its own work."""
 
-    def __init__(self, toolchain: Toolchain, roots: Roots, shares_work: bool = True) -> None:
+    def __init__(
+        self,
+        toolchain: Toolchain,
+        roots: Roots,
+        shares_work: bool = True,
+        memory: int | None = None,
+    ) -> None:
+        """`memory` is what it may use in all, in bytes; by default what the machine has free."""
         self._toolchain, self._roots, self._shares_work = toolchain, roots, shares_work
+        self._memory = memory
 
     def capacity(self, bytes_each: int) -> int:
         """By this machine's cores and free memory."""
@@ -38,8 +47,14 @@ class LocalExecutor:
             work = partial(headers.compile, task.request)
             scheduler.finish(task, await scheduler.compile_step(task, Priority.ORDINARY, work))
 
-        compile_plainly = partial(toolchain.compile, roots=roots)
+        def group(stages: Stages, members: list[Task]) -> Group:
+            plainly = partial(toolchain.compile, roots=roots)
+            memory = self._memory or free_memory() or ASSUMED_UNIT_BYTES * scheduler.jobs
+            return Group(
+                stages, members, scheduler, plainly, headers.compile, memory / scheduler.jobs
+            )
+
         await asyncio.gather(
-            *(Group(*group, scheduler, compile_plainly, headers.compile).run() for group in groups),
+            *(group(*found).run() for found in groups),
             *(compile_alone(task) for task in tasks if task not in grouped),
         )

@@ -18,7 +18,7 @@ from kernel_usage.worker.batching.checking import is_same_code
 from kernel_usage.worker.batching.listing import Lister
 from kernel_usage.worker.batching.members import Member, Preprocessor
 from kernel_usage.worker.batching.own_code import NotIsolated
-from kernel_usage.worker.batching.sizing import FEWEST_IN_A_BATCH, Sizer
+from kernel_usage.worker.batching.sizing import Sizer, is_worth_a_batch
 from kernel_usage.worker.scheduler import Priority, Scheduler
 from kernel_usage.worker.task import Task
 from kernel_usage.worker.toolchains.stages import StageFailed, Stages
@@ -44,11 +44,12 @@ class Group:
         scheduler: Scheduler,
         compile_plainly: Compile,
         compile_alone: Compile,
+        bytes_for_each_job: float,
     ) -> None:
         self._stages, self._scheduler = stages, scheduler
         self._compile_plainly, self._compile_alone = compile_plainly, compile_alone
         self._waiting = sorted(tasks, key=lambda task: task.name)  # so that neighbours are alike
-        self._sizer = Sizer(len(tasks), scheduler.jobs)
+        self._sizer = Sizer(len(tasks), scheduler.jobs, bytes_for_each_job)
         self._folder = tempfile.TemporaryDirectory()
         self._preprocessor = Preprocessor(stages, Path(self._folder.name))
         self._lister = Lister(stages, scheduler)
@@ -77,12 +78,12 @@ class Group:
 
     def _next_neighbours(self) -> list[Task]:
         """The stretch of waiting units that holds the one which the scheduler wants first."""
-        size = self._sizer.next_size(len(self._waiting))
+        size = self._sizer.next_count(len(self._waiting))
         first = self._waiting.index(min(self._waiting, key=self._scheduler.place_of))
         start = min(first - first % size, len(self._waiting) - size)
         taken = self._waiting[start : start + size]
         del self._waiting[start : start + size]
-        return sorted(taken, key=self._scheduler.place_of)
+        return taken
 
     async def _start(self, tasks: list[Task]) -> list[asyncio.Future[None]]:
         """Returns when the front ends have run, with what is left to do."""
@@ -90,7 +91,8 @@ class Group:
         for member in await asyncio.gather(*map(self._preprocess, tasks)):
             if member:
                 by_headers[member.headers].append(member)
-        started = await asyncio.gather(*map(self._start_batch, by_headers.values()))
+        batches = (batch for alike in by_headers.values() for batch in self._sizer.divide(alike))
+        started = await asyncio.gather(*map(self._start_batch, batches))
         return [rest for batch in started for rest in batch]
 
     async def _preprocess(self, task: Task) -> Member | None:
@@ -102,12 +104,13 @@ class Group:
             return None
 
     async def _start_batch(self, members: list[Member]) -> list[asyncio.Future[None]]:
-        if len(members) < FEWEST_IN_A_BATCH or self._has_differed:
+        if not is_worth_a_batch(members) or self._has_differed:
             for member in members:
-                self._alone(member.task, "too few units have the same headers")
+                self._alone(member.task, "too few units are like it")
             return []
         # The witness comes last, where all the others could have changed it.
-        witness = next((one for one in members if one.task in self._witnesses), members[0])
+        first = min(members, key=lambda member: self._scheduler.place_of(member.task))
+        witness = next((one for one in members if one.task in self._witnesses), first)
         members = [*(one for one in members if one is not witness), witness]
         self._witness(witness.task)
         log.debug("a batch of %d units: %s", len(members), " ".join(m.task.name for m in members))
@@ -116,7 +119,7 @@ class Group:
         front_end = asyncio.ensure_future(batch.run_front_end(partial(self._time_limit, members)))
         await self._lister.list_all(members)
         try:
-            self._sizer.measured(len(members), (await front_end).peak_bytes)
+            self._sizer.measured(members, (await front_end).peak_bytes)
         except StageFailed as error:
             folder.cleanup()
             return await self._split(members, error)
@@ -134,7 +137,7 @@ class Group:
     async def _split(self, members: list[Member], error: StageFailed) -> list[asyncio.Future[None]]:
         log.debug("a batch of %d units is split: %s", len(members), error)
         if error.failure.kind is FailureKind.OUT_OF_MEMORY:
-            self._sizer.ran_out_of_memory(len(members))
+            self._sizer.ran_out_of_memory(members)
         *others, witness = members
         if (await self._witness(witness.task)).failure:  # the fault may be in all of them
             for member in others:

@@ -8,13 +8,16 @@ unit has been preprocessed by itself.
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import AbstractSet, Iterator, Sequence
 
 from kernel_usage.worker.batching.tokens import Token, tokens_of
 
 PRIVATE_SUFFIX = "__of_unit_"
 
+_HARMLESS_PRAGMA = re.compile(r"\s*#\s*pragma\s+(?:(?:clang|GCC)\s+diagnostic|unroll)\b")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _CLASS_KEYS = ("struct", "class", "union")
 _TAKE_PARENTHESES = ("__attribute__", "alignas", "decltype")
@@ -47,6 +50,11 @@ class OwnCode:
         """Every identifier and keyword in it."""
         return {token.text for token in self.tokens if token.kind == "word"}
 
+    @cached_property
+    def numbers(self) -> tuple[str, ...]:
+        """Its numeric literals, in their order."""
+        return tuple(token.text for token in self.tokens if token.text[0].isdigit())
+
     def made_private(
         self, number: int, of_headers: AbstractSet[str], shared: AbstractSet[str]
     ) -> str:
@@ -65,7 +73,9 @@ class OwnCode:
 
 def read_own_code(text: str, of_headers: AbstractSet[str]) -> OwnCode:
     """Raises NotIsolated unless the code is safe. `of_headers` are the headers' identifiers."""
-    code = OwnCode(text, list(tokens_of(text)))
+    code = OwnCode(
+        text, [token for token in tokens_of(text) if not _HARMLESS_PRAGMA.match(token.text)]
+    )
     for token in code.tokens:
         if token.kind == "directive":
             raise NotIsolated(f"has `{token.text.strip()[:60]}`")
