@@ -72,6 +72,18 @@ def digest_of(value: Any) -> str:
     return hashlib.sha256(data).hexdigest()[:20]
 
 
+def digest_of_file(path: str) -> str:
+    """The same for a file's content, which may be large. Empty if it cannot be read."""
+    digest = hashlib.sha256()
+    try:
+        with open(path, "rb") as file:
+            while block := file.read(1 << 20):
+                digest.update(block)
+    except OSError:
+        return ""
+    return digest.hexdigest()[:20]
+
+
 def folder_bytes(folder: Path) -> int:
     """The size of all the files below a folder."""
     total = 0

@@ -19,6 +19,7 @@ from support import (
     cli,
     compile_device,
     compiler_says,
+    edit,
     figures,
     need,
     script,
@@ -131,6 +132,21 @@ def test_units_of_different_shapes_are_not_worth_a_batch(project):
     add_group(project, "shapes", Trap(each=LAUNCH.replace("{n}", "{number}")))
     built = build(project)
     assert (batch_sizes(built.log), built.answer["total"]) == ([], UNITS)
+
+
+def test_only_the_units_whose_ir_changed_are_generated_again(project):
+    shared = """template <int N> __device__ int extra()
+        { asm volatile("s_nop 1"); if constexpr(N == 4) return 111; return 0; }"""
+    sources = add_group(project, "edited", Trap(shared=shared, extra="extra<N>()"))
+    build(project)
+    header = project / "traps/edited.hpp"
+    edit(header, "111", "22222")
+    edit(header, "#pragma once\n", "#pragma once\nstruct Unused;\n")
+    edit(project / "include/mini_tile/launch.hpp", "#pragma once\n", "#pragma once\n\n")
+    built = build(project)
+    skipped = re.findall(r"edited_(\d+)\.cpp has the same IR", built.log)
+    assert sorted(skipped) == ["01", "02", "03", "05"]  # 00 was the witness, and has no digest
+    assert_as_alone(built, sources)
 
 
 def test_the_switch_turns_batches_off(project):

@@ -12,6 +12,7 @@ from kernel_usage.building.checkout import (
 )
 from kernel_usage.building.listed_projects import database_checkout, is_database, lone_file_checkout
 from kernel_usage.building.settings import check_cmake_options
+from kernel_usage.machines.cluster.address import ClusterAddress
 from kernel_usage.machines.place import FoundArch, Place, choose_place, given_arch
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.gpus import check_archs
@@ -50,6 +51,7 @@ class Setup:
     compiler: str | None
     cmake_options: list[str]
     use_cache: bool = True
+    cluster: ClusterAddress | None = None
 
     def as_options(self) -> BuildOptions:
         """What comes to the same build tree again, from any folder, but for the GPU."""

@@ -8,6 +8,7 @@ closes, however this process ends.
 import contextlib
 import json
 import logging
+import threading
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -15,6 +16,7 @@ from typing import IO, Self, TypeVar, cast
 
 from kernel_usage.machines.machine import Machine
 from kernel_usage.model import wire
+from kernel_usage.model.cluster import Notice
 from kernel_usage.model.failures import BuildError, Failure, FailureKind
 from kernel_usage.model.protocol import Emit, FileData, Logged, ReadFile, Reply, Request
 
@@ -49,9 +51,10 @@ class Worker:
     def __init__(self, machine: Machine, on_event: Emit = lambda event: None) -> None:
         self.machine, self._on_event = machine, on_event
         self._pipe = machine.start_python(_BOOTSTRAP)
+        self._sending = threading.Lock()
         self._lines = _lines(self._pipe.receive())
         is_verbose = log.isEnabledFor(logging.DEBUG)
-        self._send(json.dumps([_sources(), machine.store, is_verbose]).encode())
+        self._send(json.dumps([worker_sources(), machine.store, is_verbose]).encode())
 
     def __enter__(self) -> Self:
         return self
@@ -89,13 +92,17 @@ class Worker:
         said = stray_output.decode(errors="replace").strip()[-_LONGEST_STRAY_OUTPUT:]
         raise BuildError(FailureKind.WORKER_LOST, f"{self._pipe.why_it_ended()} {said}".strip())
 
+    def notify(self, notice: Notice) -> None:
+        """Sends news while a request is at work. Any thread may call this."""
+        self._send(wire.encode(notice))
+
     def copy_file(self, path: str, into: IO[bytes]) -> None:
         """Writes a file of the worker's machine into a stream here."""
         self.call(ReadFile(path), lambda event: into.writelines([cast(FileData, event).data]))
 
     def _send(self, line: bytes) -> None:
         # If the worker is gone, the read that follows says why.
-        with contextlib.suppress(OSError, ValueError):
+        with self._sending, contextlib.suppress(OSError, ValueError):
             self._pipe.send(line + b"\n")
 
 
@@ -111,7 +118,7 @@ def _lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 @cache
-def _sources() -> dict[str, str]:
+def worker_sources() -> dict[str, str]:
     """The text of each module that the worker may import, by its name."""
     package = Path(__file__).parent.parent
     sources = {"kernel_usage": ""}

@@ -101,6 +101,7 @@ class CompileResult:
     inputs: Sequence[str] = ()  # every file that the compiler read
     seconds: float = 0.0
     peak_bytes: int = 0
+    ir_digest: str = ""  # of the unoptimised IR, if the compile was in stages
     is_batched: bool = False  # it shared the front end, and `seconds` has its part of that
 
 

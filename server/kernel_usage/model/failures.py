@@ -20,6 +20,7 @@ class FailureKind(str, Enum):
     UNSUPPORTED_GPU = "unsupported_gpu"
     UNKNOWN_OPTION = "unknown_option"
     COMPILE_ERROR = "compile_error"
+    MISSING_FILE = "missing_file"  # a compile error: the source or an include was not found
     COMPILER_CRASH = "compiler_crash"
     OUT_OF_MEMORY = "out_of_memory"
     TIMED_OUT = "timed_out"

@@ -454,6 +454,13 @@ class CompilingStarted(Event):
 
 
 @dataclass(frozen=True)
+class JobsChanged(Event):
+    """From now on this many compile at a time, as when workers have joined a cluster."""
+
+    jobs: int
+
+
+@dataclass(frozen=True)
 class SlowUnit(Event):
     """Names the unit that is overdue now. None says that no unit is any more."""
 

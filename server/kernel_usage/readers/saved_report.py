@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from kernel_usage.model.errors import UsageError, check_format
-from kernel_usage.model.kernel import FIGURES, HAZARD_FIGURES, Evidence, Kernel, Origin
+from kernel_usage.model.kernel import Evidence, Kernel, Origin
+from kernel_usage.model.kernel_checks import FIELD_CHECKS, is_list_of_texts, is_text
 from kernel_usage.model.shards import Shard, parse_shard
 from kernel_usage.readers.input_file import InputFile
 from kernel_usage.readers.request import NoKernelsError, ReadOptions
@@ -81,10 +82,10 @@ def _origin_of(stated: Any) -> Origin:
     """What a report does not state, or not soundly, is unknown."""
     stated = stated if isinstance(stated, dict) else {}
     checks: dict[str, Callable[[Any], bool]] = {
-        "revision": _is_text,
+        "revision": is_text,
         "dirty": lambda value: isinstance(value, bool),
-        "options": _is_list_of_texts,
-        "date": _is_text,
+        "options": is_list_of_texts,
+        "date": is_text,
     }
     return Origin(
         **{name: stated[name] for name, is_sound in checks.items() if is_sound(stated.get(name))}
@@ -99,65 +100,17 @@ def _shard_of(stated: Any) -> Shard | None:
         shard = parse_shard(f"{stated.get('number')}/{stated.get('count')}")
     except UsageError:
         raise UsageError("Its `shard` is damaged. Save the report again.") from None
-    texts = {name: stated[name] for name in ("arch", "division") if _is_text(stated.get(name))}
+    texts = {name: stated[name] for name in ("arch", "division") if is_text(stated.get(name))}
     return replace(shard, is_of_subset=stated.get("is_of_subset") is not False, **texts)
 
 
 def _kernel_of(entry: Any, number: int) -> Kernel:
     if not isinstance(entry, dict) or not isinstance(entry.get("kernel"), str):
         raise UsageError(f"Kernel {number} has no symbol. Save the report with `names`.")
-    fields = {name: entry[name] for name in _FIELD_CHECKS if entry.get(name) is not None}
+    fields = {name: entry[name] for name in FIELD_CHECKS if entry.get(name) is not None}
     for name, value in fields.items():
-        if not _FIELD_CHECKS[name](value):
+        if not FIELD_CHECKS[name](value):
             raise UsageError(
                 f"Kernel {number} has {value!r:.60} for {name}. Save the report again."
             )
     return Kernel(**fields, vendor="nvidia" if "registers" in entry else "amd")
-
-
-def _is_text(value: Any) -> bool:
-    # JSON can spell half of a UTF-16 pair, which no output could print.
-    return isinstance(value, str) and (value.isascii() or not re.search("[\ud800-\udfff]", value))
-
-
-def _is_count(value: Any) -> bool:
-    return isinstance(value, int) and 0 <= value < 1 << 63
-
-
-def _is_list_of_texts(value: Any) -> bool:
-    return isinstance(value, list) and all(map(_is_text, value))
-
-
-def _is_table_of(value: Any, is_item: Callable[[Any], bool]) -> bool:
-    return isinstance(value, dict) and all(map(is_item, value.values()))
-
-
-def _is_code(value: Any) -> bool:
-    if not isinstance(value, dict) or not _is_text(value.get("digest")):
-        return False
-    counts = (value.get(name) for name in ("mix", "matrix", "spills", "spills_in_loops"))
-    hazards = value.get("hazards", [])
-    has_sound_hazards = isinstance(hazards, list) and all(map(_is_hazard, hazards))
-    return has_sound_hazards and all(_is_table_of(count, _is_count) for count in counts)
-
-
-def _is_hazard(value: Any) -> bool:
-    if not isinstance(value, dict):
-        return False
-    texts = [value.get(name) for name in ("registers", "action", "load", "use", "missing_wait")]
-    texts += [value.get(name, "") for name in ("doubt", "callee")]
-    counts = (value.get(name) for name in ("load_at", "use_at"))
-    has_verdict = isinstance(value.get("certain"), bool)
-    return has_verdict and all(map(_is_text, texts)) and all(map(_is_count, counts))
-
-
-# The fields of `Kernel` that a saved report restores.
-_FIELD_CHECKS: dict[str, Callable[[Any], bool]] = {
-    **dict.fromkeys(("kernel", "source", "unit", "arch"), _is_text),
-    **dict.fromkeys((*FIGURES["amd"], *FIGURES["nvidia"], *HAZARD_FIGURES), _is_count),
-    **dict.fromkeys(("workgroup_size", "wavefront_size", "cu_mode", "copies"), _is_count),
-    **dict.fromkeys(("dynamic_lds", "dynamic_lds_bytes", "allocated_vgprs"), _is_count),
-    **dict.fromkeys(("derived", "approximate", "copy_units"), _is_list_of_texts),
-    "attributes": lambda value: _is_table_of(value, _is_text),
-    "code": _is_code,
-}

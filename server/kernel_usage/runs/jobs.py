@@ -10,6 +10,7 @@ from typing import Any
 from kernel_usage.building.options import Setup
 from kernel_usage.building.remote_project import RemoteProject, open_project
 from kernel_usage.building.revisions import checkout_state
+from kernel_usage.machines.cluster.address import ClusterAddress
 from kernel_usage.machines.machine import Machine
 from kernel_usage.machines.place import probed_arch
 from kernel_usage.machines.worker_client import Worker
@@ -129,7 +130,27 @@ class Job:
             run.arch = found.arch
             for warning in filter(None, (found.warning, setup.place.warning)):
                 self.on_event(Note(warning))
-            yield open_project(worker, setup, found.arch, commit)
+            project = open_project(worker, setup, found.arch, commit)
+            with (
+                self._on_cluster(setup.cluster, worker)
+                if setup.cluster
+                else contextlib.nullcontext()
+            ):
+                yield project
+
+    @contextlib.contextmanager
+    def _on_cluster(self, address: ClusterAddress, worker: Worker) -> Iterator[None]:
+        from kernel_usage.machines.cluster.relay import (
+            relayed,
+        )  # Dask is optional, and slow to load
+
+        self.run.place = f"{self.run.place}, with the cluster at {address.url}"
+        with relayed(address, worker, self.on_event, lambda: self.is_cancelled) as listener:
+            self.listeners.append(listener)
+            try:
+                yield
+            finally:
+                self.listeners.remove(listener)
 
     def _perform(self, work: Work) -> None:
         run = self.run

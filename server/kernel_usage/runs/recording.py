@@ -50,6 +50,8 @@ class Recorder:
                 run.subset, run.log, run.own_kernels = is_subset, log, 0
                 progress.phase, progress.detail = "compiling", None
                 progress.done, progress.total = 0, total
+            case protocol.JobsChanged(jobs):
+                self._jobs = jobs
             case protocol.CompilingStarted(jobs):
                 self._jobs, self._compiling_since = jobs, time.monotonic()
 

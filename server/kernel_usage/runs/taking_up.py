@@ -10,6 +10,7 @@ from typing import Any
 from kernel_usage.model.errors import UsageError
 from kernel_usage.runs.jobs import current_run
 from kernel_usage.runs.run import Run
+from kernel_usage.state.folders import host_path
 
 _PLACE = ("container", "local")
 _OF_THE_CALLER = ("detach", "wait_seconds")
@@ -23,6 +24,8 @@ def keep_call(run: Run, given: Mapping[str, Any], **resolved: Any) -> None:
     setup, flags = run.arguments.setup or {}, run.arguments.extra_flags
     call = {**given, **resolved, "extra_flags": [shlex.join(flags)] if flags else None}
     call |= {name: setup.get(name) for name in ("repo", "compiler", *_PLACE)}
+    if call.get("cluster") and host_path(call["cluster"]).is_file():
+        call["cluster"] = str(host_path(call["cluster"]))
     run.arguments.call = {
         name: value
         for name, value in call.items()

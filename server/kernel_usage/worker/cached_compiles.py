@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from dataclasses import replace
+from functools import partial
 from typing import Protocol, Sequence
 
 from kernel_usage.model.compiling import CompileResult, Unit
@@ -60,7 +61,7 @@ class CachedCompiles:
         if not self._workspace.settings.use_cache:
             log.debug("%s is not reused: the cache is ignored", task.name)
             return task
-        current, latest, changed_files = self._cache.find(task.request)
+        current, latest, changed_files = self._cache.find(task.request, task.needs_assembly)
         if current:
             self._listener.finished(task, current, reused=True)
             return None
@@ -68,4 +69,9 @@ class CachedCompiles:
             return task
         source = self._roots.local(task.request.unit.source)
         urgency = likelihood_of_change(source, latest.kernels, changed_files)
-        return replace(task, earlier=replace(latest, kernels=[], output=""), urgency=urgency)
+        return replace(
+            task,
+            earlier=replace(latest, kernels=[], output=""),
+            urgency=urgency,
+            result_for_ir=partial(self._cache.result_for_ir, task.request),
+        )

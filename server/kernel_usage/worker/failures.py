@@ -29,6 +29,7 @@ _ALLOCATION_FAILED = re.compile(
     r"^(LLVM ERROR: out of memory|terminate called after throwing an instance of 'std::bad_alloc')",
     re.MULTILINE,
 )
+_NOT_FOUND = re.compile(r"'.*' file not found|no such file or directory: '.*'")
 _CHILD_KILLED = "unable to execute command: Killed"
 _DRIVER_REJECTION = re.compile(r"unknown argument|unsupported (option|argument)")
 # LLVM's own option parser, which reads what follows -mllvm, does not write diagnostics.
@@ -50,6 +51,8 @@ def compiler_failure(outcome: Outcome) -> Failure:
     if outcome.status in _KILLED:
         return _OUT_OF_MEMORY
     error = next(errors_in(outcome.output), None)
+    if error and _NOT_FOUND.fullmatch(error.message):
+        return Failure(FailureKind.MISSING_FILE, error.line[:_LONGEST_MESSAGE])
     if error and error.location:
         remedy = " (-D BUILD_DEV=OFF lifts CK's -Werror)" if "[-Werror" in error.message else ""
         return Failure(FailureKind.COMPILE_ERROR, error.line[:_LONGEST_MESSAGE] + remedy)

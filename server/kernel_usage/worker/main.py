@@ -18,8 +18,18 @@ from kernel_usage.model.failures import BuildError, Failure, FailureKind
 from kernel_usage.model.git import GIT_LOCATION_VARIABLES
 from kernel_usage.model.protocol import Logged, Reply
 from kernel_usage.worker.janitor import Janitor
+from kernel_usage.worker.remote.link import ClusterLink
 from kernel_usage.worker.service import Service
 from kernel_usage.worker.store import Store
+
+# These spare clang some page faults and system calls, and change nothing else.
+_MALLOC_SETTINGS = {
+    "hugetlb": 1,
+    "top_pad": 16 << 20,
+    "trim_threshold": 1 << 30,
+    "mmap_threshold": 32 << 20,
+    "tcache_count": 4096,
+}
 
 _output_lock = threading.Lock()
 
@@ -32,8 +42,9 @@ def serve(store: str | None, is_verbose: bool) -> None:
         logging.basicConfig(level=logging.DEBUG, handlers=[_LogToCaller()], format="%(message)s")
         logging.getLogger("asyncio").setLevel(logging.WARNING)
     requests: queue.Queue[bytes] = queue.Queue()
-    threading.Thread(target=_read_until_closed, args=(requests, Janitor(store_folder))).start()
     service = Service(Store(store_folder), _send)
+    reading = (requests, service.cluster, Janitor(store_folder))
+    threading.Thread(target=_read_until_closed, args=reading).start()
     while True:
         line = requests.get()
         try:
@@ -48,8 +59,8 @@ def _prepare_environment() -> None:
     # Inside a git hook, these would point CMake's own git commands at the user's repository.
     for name in GIT_LOCATION_VARIABLES:
         os.environ.pop(name, None)
-    # Huge pages spare clang some page faults, and change nothing else.
-    os.environ.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
+    tunables = (f"glibc.malloc.{name}={value}" for name, value in _MALLOC_SETTINGS.items())
+    os.environ.setdefault("GLIBC_TUNABLES", ":".join(tunables))
 
 
 def _failure_of(error: Exception) -> Failure:
@@ -75,11 +86,17 @@ class _LogToCaller(logging.Handler):
         _send(Logged(self.format(record)))
 
 
-def _read_until_closed(requests: queue.Queue[bytes], janitor: Janitor) -> None:
+def _read_until_closed(
+    requests: queue.Queue[bytes], cluster: ClusterLink, janitor: Janitor
+) -> None:
     """Reads in a thread of its own, so that a closed pipe is noticed during a long request."""
     with contextlib.suppress(OSError):
         for line in sys.stdin.buffer:
-            if line.endswith(b"\n"):
+            if not line.endswith(b"\n"):
+                break
+            if line.startswith(wire.NOTICE_START):
+                cluster.take(wire.decode(line))
+            else:
                 requests.put(line)
     # With this lock held, the compilers about to be killed cannot be reported as failures.
     _output_lock.acquire(timeout=0.5)

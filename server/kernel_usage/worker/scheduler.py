@@ -9,7 +9,7 @@ from typing import Callable, Protocol, Sequence
 
 from kernel_usage.model.compiling import CompileResult
 from kernel_usage.model.failures import Failure, FailureKind
-from kernel_usage.model.protocol import CompilingStarted, Emit, Note
+from kernel_usage.model.protocol import CompilingStarted, Emit, JobsChanged, Note
 from kernel_usage.worker.capacity import ASSUMED_UNIT_BYTES
 from kernel_usage.worker.overdue import WHOLE_COMPILE, OverdueWatch
 from kernel_usage.worker.slots import Slots, Value
@@ -57,6 +57,7 @@ class Scheduler:
         self._executor, self._receiver, self.emit = executor, receiver, emit
         self._watch = OverdueWatch(emit)
         self._slots = Slots(1)
+        self.most_jobs: int | None = None  # if the user has set that
         self._places: dict[Task, int] = {}
         self._starved: list[Task] | None = []  # None while they have their second try
 
@@ -67,11 +68,18 @@ class Scheduler:
 
     def compile_all(self, tasks: Sequence[Task], jobs: int | None) -> None:
         """A compile that is killed for lack of memory is tried again when all others have ended."""
-        self._slots.count = jobs or self._executor.capacity(max(map(_bytes, tasks), default=1))
+        capacity = self._executor.capacity(max(map(_bytes, tasks), default=1))
+        self.most_jobs, self._slots.count = jobs, jobs or capacity
         self.emit(CompilingStarted(self.jobs))
         self._places = {task: place for place, task in enumerate(sorted(tasks, key=_order))}
         if tasks:
             asyncio.run(self._compile_watched(list(self._places)))
+
+    def set_jobs(self, jobs: int) -> None:
+        """For an executor whose capacity changes while it works."""
+        self._slots.count = jobs
+        self._slots.fill_soon()
+        self.emit(JobsChanged(jobs))
 
     def place_of(self, task: Task) -> int:
         """Where the task comes in the order."""

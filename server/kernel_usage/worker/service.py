@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Callable
 
 from kernel_usage.files import write_atomically
-from kernel_usage.model import protocol
+from kernel_usage.model import cluster, protocol
 from kernel_usage.model.compiling import CompileSettings
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.failures import Failure
@@ -26,6 +26,8 @@ from kernel_usage.worker.program_link import require_whole_programs
 from kernel_usage.worker.projects import PROJECT_KINDS
 from kernel_usage.worker.projects.listed import listed_compiler
 from kernel_usage.worker.projects.project import ProjectSettings
+from kernel_usage.worker.remote import node
+from kernel_usage.worker.remote.link import ClusterLink
 from kernel_usage.worker.store import Store
 from kernel_usage.worker.toolchains import find_toolchain, replay
 from kernel_usage.worker.toolchains.disassembler import disassemble
@@ -41,6 +43,7 @@ class Service:
         self._store, self._emit = store, emit
         self._workspace: Workspace
         self._survey: protocol.Survey
+        self.cluster = ClusterLink(emit)
         self._handlers: dict[type, Callable[[Any], object]] = {
             protocol.OpenProject: self._open_project,
             protocol.ListTargets: self._list_targets,
@@ -61,6 +64,9 @@ class Service:
             protocol.CountFunctions: self._count_functions,
             protocol.FindDeclarations: self._find_declarations,
             protocol.ListUnits: self._list_units,
+            cluster.UseCluster: self._use_cluster,
+            cluster.CheckNode: lambda request: node.check_node(request, os.getcwd()),
+            cluster.CompileParcel: lambda request: node.compile_parcel(request, os.getcwd()),
             protocol.ListGpus: self._list_gpus,
             protocol.ReplayIr: self._replay_ir,
             protocol.BitcodeToText: self._bitcode_to_text,
@@ -183,6 +189,9 @@ class Service:
 
     def _list_units(self, request: protocol.ListUnits) -> list[str]:
         return [unit.name for unit in (*self._workspace.all_units, *self._workspace.unreached)]
+
+    def _use_cluster(self, request: cluster.UseCluster) -> None:
+        self._workspace.cluster = self.cluster
 
     def _list_gpus(self, request: protocol.ListGpus) -> list[str]:
         return installed_gpus()

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Callable
 
 from kernel_usage.model.compiling import CompileRequest, CompileResult
 
@@ -14,7 +15,10 @@ class Task:
     request: CompileRequest
     earlier: CompileResult | None = None  # from before an edit; without its assembly
     urgency: int = 0  # how likely it is that the edit has changed its kernels
+    # What the unit has compiled to from the IR with this digest, with the assembly.
+    result_for_ir: Callable[[str], CompileResult | None] = field(default=lambda digest: None)
     may_be_batched: bool = False
+    needs_assembly: bool = False  # else a result from another machine comes without it
     hang_advice: str = ""  # what to try if it does not end
     is_known_to_hang: bool = False
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Sequence
 
-from kernel_usage.model.compiling import CompileResult, CompileSettings, Roots
+from kernel_usage.model.compiling import CompileResult, CompileSettings, Roots, Unit
 from kernel_usage.model.failures import Failure, FailureKind
 from kernel_usage.model.protocol import CompileVariants, Variant
 from kernel_usage.worker.cached_compiles import CachedCompiles
@@ -26,10 +26,12 @@ _NEEDS_PROGRAM_LINK = Failure(
 def compile_variants(workspace: Workspace, request: CompileVariants) -> list[Variant]:
     """One variant for each list of flags, in their order."""
     units = [unit for unit in workspace.units if request.unit in (None, unit.name)]
-    rounds = [
-        [workspace.task(unit, request.settings, flags) for unit in units]
-        for flags in request.flag_lists
-    ]
+
+    def task_of(unit: Unit, flags: Sequence[str]) -> Task:
+        task = workspace.task(unit, request.settings, flags)
+        return replace(task, needs_assembly=request.with_assembly)
+
+    rounds = [[task_of(unit, flags) for unit in units] for flags in request.flag_lists]
     tasks, results = [task for tasks in rounds for task in tasks], _Results(request.with_assembly)
     if request.is_timed:
         workspace.project.generate_sources(units)

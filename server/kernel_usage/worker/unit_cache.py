@@ -12,6 +12,7 @@ import gzip
 import json
 import logging
 import os
+import zlib
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -35,6 +36,7 @@ class _Entry(NamedTuple):
     key: dict[str, str]
     headers: str  # names the file with each header's digest, which many units share
     result: CompileResult
+    is_summary: bool  # it has kernels, but their assembly stayed on another machine
 
 
 class Lookup(NamedTuple):
@@ -56,13 +58,15 @@ class UnitCache:
         self._kept: dict[int, Path] = {}  # by the id of the request
         self._changed_headers = lru_cache(maxsize=None)(self._find_changed_headers)
 
-    def find(self, request: CompileRequest) -> Lookup:
+    def find(self, request: CompileRequest, needs_assembly: bool = False) -> Lookup:
         """Logs why a unit has to be compiled."""
         stale, reason = Lookup(None, None), "it has not been compiled with this command before"
         for path in self._versions(request):
             entry = _read_entry(path)
             change = self._change(request, entry) if entry else "its cached result is damaged"
-            if entry and change is None and self._add_payload(entry.result, path, request):
+            if entry and change is None and needs_assembly and entry.is_summary:
+                change = "only its figures came back from a cluster"
+            if entry and change is None and self._add_payload(entry.result, entry, path, request):
                 _mark_as_used(path, path.with_suffix(".gz"), path.with_suffix(".object"))
                 return Lookup(entry.result, entry.result)
             if stale.latest is None:
@@ -72,12 +76,24 @@ class UnitCache:
         log.debug("%s is not reused: %s", request.unit.name, reason)
         return stale
 
+    def result_for_ir(self, request: CompileRequest, ir_digest: str) -> CompileResult | None:
+        """A version of the unit whose sources gave this IR, with its assembly. For any thread."""
+        key = self._key_of_the_command(request)
+        for path in self._versions(request):
+            entry = _read_entry(path)
+            if entry and entry.result.ir_digest == ir_digest and key.items() <= entry.key.items():
+                with contextlib.suppress(OSError, EOFError, zlib.error):
+                    assembly = gzip.decompress(path.with_suffix(".gz").read_bytes()).decode()
+                    return replace(entry.result, assembly=assembly)
+        return None
+
     def keep(self, request: CompileRequest, result: CompileResult) -> None:
         """Stores a result, and points its kernels at their stored assembly."""
         folders = self._include_folders(request)
         paths = sorted(set(result.inputs) - {request.unit.source})
         digests = json.dumps({path: self._inputs.digest(path, folders) for path in paths}).encode()
-        entry = _Entry(self._key(request), digest_of(digests), _without_payload(result))
+        is_summary = bool(result.kernels) and not result.assembly
+        entry = _Entry(self._key(request), digest_of(digests), _without_payload(result), is_summary)
         if read_checked(self._headers_path(entry.headers)) is None:
             write_checked(self._headers_path(entry.headers), digests)
             self._changed_headers.cache_clear()  # it may remember that file as damaged
@@ -85,11 +101,11 @@ class UnitCache:
         self._kept[id(request)] = path
         if result.object_code:
             write_checked(path.with_suffix(".object"), result.object_code)
-        elif result.kernels:
+        elif result.kernels and not is_summary:
             listing = gzip.compress(result.assembly.encode(), compresslevel=3)
             write_atomically(path.with_suffix(".gz"), listing)
         write_checked(path, wire.encode(entry))
-        self._add_payload(result, path, request)
+        self._add_payload(result, entry, path, request)
         for old in self._versions(request)[_VERSIONS_KEPT:]:
             for suffix in (".entry", ".gz", ".object"):
                 old.with_suffix(suffix).unlink(missing_ok=True)
@@ -107,11 +123,14 @@ class UnitCache:
 
     def _key(self, request: CompileRequest) -> dict[str, str]:
         """Each part is named as the log speaks of it."""
+        source = self._inputs.digest(request.unit.source, self._include_folders(request))
+        return {**self._key_of_the_command(request), "its source": source}
+
+    def _key_of_the_command(self, request: CompileRequest) -> dict[str, str]:
         invocation = self._toolchain.examine(request, self._roots)
         return {
             "the compiler": self._toolchain.compiler.identity,
             "what the compiler makes of its command": invocation.fingerprint,
-            "its source": self._inputs.digest(request.unit.source, invocation.include_folders),
         }
 
     def _change(self, request: CompileRequest, entry: _Entry) -> str | None:
@@ -145,11 +164,15 @@ class UnitCache:
         """A link in a baseline may lead into the working tree. A compile will then say so."""
         return bool(self._fence and self._fence.first_stray([self._roots.local(path)]))
 
-    def _add_payload(self, result: CompileResult, path: Path, request: CompileRequest) -> bool:
+    def _add_payload(
+        self, result: CompileResult, entry: _Entry, path: Path, request: CompileRequest
+    ) -> bool:
         """False if the assembly or the object that belongs to the entry is gone."""
         if self._toolchain.examine(request, self._roots).links_whole_program:
             result.object_code = read_checked(path.with_suffix(".object")) or b""
             return bool(result.object_code)
+        if entry.is_summary:
+            return True
         for kernel in result.kernels:
             if kernel.code:
                 kernel.code["file"] = str(path.with_suffix(".gz"))

@@ -15,7 +15,9 @@ from kernel_usage.worker.baseline_fence import BaselineFence
 from kernel_usage.worker.build_progress import BuildProgress
 from kernel_usage.worker.local_executor import LocalExecutor
 from kernel_usage.worker.projects.project import Project, ProjectSettings
-from kernel_usage.worker.scheduler import Receiver, Scheduler
+from kernel_usage.worker.remote.executor import RemoteExecutor
+from kernel_usage.worker.remote.link import ClusterLink
+from kernel_usage.worker.scheduler import Executor, Receiver, Scheduler
 from kernel_usage.worker.selection import choose_units
 from kernel_usage.worker.sharding import place_shard
 from kernel_usage.worker.task import Task
@@ -34,6 +36,7 @@ class Workspace:
     results: Path  # the folder of the cache
     emit: Emit
     fence: BaselineFence | None = None  # if the project is a baseline
+    cluster: ClusterLink | None = None  # if the compiles go there
     all_units: list[Unit] = field(default_factory=list)
     units: list[Unit] = field(default_factory=list)  # the chosen ones
     shard: Shard | None = None
@@ -132,8 +135,14 @@ class Workspace:
         )
 
     def scheduler(self, receiver: Receiver, shares_work: bool = True) -> Scheduler:
-        """A scheduler whose compiles run on this machine."""
-        executor = LocalExecutor(self.toolchain, self.project.roots, shares_work)
+        """Its compiles go to the cluster if there is one, unless they are to be timed."""
+        toolchain, roots = self.toolchain, self.project.roots
+        executor: Executor = LocalExecutor(toolchain, roots, shares_work)
+        if self.cluster and shares_work:
+            store = self.settings.store
+            executor = RemoteExecutor(
+                self.cluster, toolchain, roots, store, self.all_units, self.emit
+            )
         return Scheduler(executor, receiver, self.emit)
 
     def cache(self) -> UnitCache:

@@ -48,6 +48,7 @@ class CompileOptions:
     unit_timeout: UnitTimeout = None
     no_cache: Annotated[bool, "Configure and compile afresh"] = False
     no_batches: Annotated[bool, "Compile each unit by itself (slower)"] = False
+    cluster: Annotated[str | None, "Dask scheduler: address or scheduler file"] = None
 
     def checked_settings(self) -> CompileSettings:
         """The part that the worker needs for each compile."""

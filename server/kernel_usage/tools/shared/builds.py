@@ -13,6 +13,7 @@ from kernel_usage.building.flagging import configure_with_flag
 from kernel_usage.building.options import BuildOptions, Setup, check_setup, for_first_gpu
 from kernel_usage.building.remote_project import RemoteProject, open_project
 from kernel_usage.building.targets import locate_target, name_in_checkout
+from kernel_usage.machines.cluster.address import check_cluster
 from kernel_usage.machines.worker_client import Worker
 from kernel_usage.model.compiling import CompileSettings
 from kernel_usage.model.errors import UsageError
@@ -75,6 +76,10 @@ class BuildRequest:
         if shard and archs[1:]:
             raise UsageError("`shard` needs one `arch`. Make the shards of each GPU by themselves.")
         setup = check_setup(options, use_cache=not compiling.no_cache)
+        if compiling.cluster:
+            if mode == "full":
+                raise UsageError("`cluster` needs `mode` device: a full build is Ninja's own.")
+            setup = replace(setup, cluster=check_cluster(compiling.cluster))
         if setup.checkout.file:
             if mode == "full":
                 raise UsageError("`mode` full needs a CMake project. Leave `mode` out.")

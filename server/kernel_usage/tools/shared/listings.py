@@ -20,6 +20,11 @@ _NOT_KEPT = "Its assembly is no longer kept. Run analyze or report again."
 
 def kept_listing(kernel: Kernel, container: str | None) -> str:
     """The text that the kernel was read from."""
+    if kernel.code and kernel.unit and kernel.source and "file" not in kernel.code:
+        raise UsageError(
+            "Only a summary of its code was kept, as in a saved report or a run on a cluster. On "
+            "a run, `source_lines` compiles its unit here."
+        )
     if not kernel.code or "file" not in kernel.code:
         raise UsageError("This source has no assembly. Use analyze, or give an assembly file.")
     with contextlib.suppress(UsageError, FileNotFoundError):

@@ -7,6 +7,7 @@ does depend on the rest of a module comes later, when each unit has a module of 
 
 from __future__ import annotations
 
+import logging
 import re
 import tempfile
 from functools import partial
@@ -18,7 +19,10 @@ from kernel_usage.worker.batching.members import Member, batch_text
 from kernel_usage.worker.batching.own_code import PRIVATE_SUFFIX, NotIsolated
 from kernel_usage.worker.processes import TimeLimit
 from kernel_usage.worker.scheduler import Priority, Scheduler
+from kernel_usage.worker.task import Task
 from kernel_usage.worker.toolchains.stages import Made, StageFailed, Stages
+
+log = logging.getLogger(__name__)
 
 _BACK_END = "back end"
 # Clang numbers strings, unnamed types and some lambdas through the whole of a module.
@@ -66,15 +70,26 @@ class Batch:
         with tempfile.TemporaryDirectory() as folder:
             module = self._stages.extract(self._module.path, list(kernels), Path(folder))
             self._check_module(module.path.read_bytes())
-            try:
-                result = self._stages.back_end(module.path, kernels, member.task.request)
-            except StageFailed as error:
-                if error.failure.kind is not FailureKind.TIMED_OUT:
-                    raise
-                return CompileResult(error.failure)  # alone, the same code would take as long
-        result.seconds += module.seconds
+            digest = self._stages.digest(module.path)
+            result = self._generate(member.task, module.path, digest, kernels)
+        if result.failure:
+            return result
+        result.seconds, result.ir_digest = result.seconds + module.seconds, digest
         _check_result(result, kernels)
         return result
+
+    def _generate(
+        self, task: Task, module: Path, digest: str, kernels: dict[str, str | None]
+    ) -> CompileResult:
+        if digest and (earlier := task.result_for_ir(digest)):
+            log.debug("%s has the same IR as before, so its code is not generated again", task.name)
+            return self._stages.relocated(earlier, kernels, task.request)
+        try:
+            return self._stages.back_end(module, kernels, task.request)
+        except StageFailed as error:
+            if error.failure.kind is not FailureKind.TIMED_OUT:
+                raise
+            return CompileResult(error.failure)  # alone, the same code would take as long
 
     def _check_module(self, bitcode: bytes) -> None:
         """Bitcode holds its symbols as plain text."""

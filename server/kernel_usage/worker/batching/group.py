@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 Compile = Callable[[CompileRequest], CompileResult]
 
 _ALWAYS_ALLOWED_SECONDS = 10
+_SAY_NOTHING_OF_THE_CODE = (FailureKind.OUT_OF_MEMORY, FailureKind.TIMED_OUT, FailureKind.DISK_FULL)
 
 
 class Group:
@@ -177,7 +178,7 @@ class Group:
             batched = await results[member]
             if batched and batched.kernels:
                 plain = await self._witness(member.task)
-                if plain.failure and plain.failure.kind is not FailureKind.COMPILE_ERROR:
+                if plain.failure and plain.failure.kind in _SAY_NOTHING_OF_THE_CODE:
                     continue
                 if not is_same_code(batched, plain):
                     self._stop_batching(member.task)

@@ -16,21 +16,23 @@ from kernel_usage.worker.toolchains.toolchain import Toolchain
 log = logging.getLogger(__name__)
 
 
+def similar_tasks(tasks: Sequence[Task], toolchain: Toolchain, roots: Roots) -> list[list[Task]]:
+    """A group's units have one command, but for macros, and begin with the same includes."""
+    alike = defaultdict(list)
+    for task in (task for task in tasks if task.may_be_batched):
+        request = task.request
+        command = toolchain.command_without_macros(request, roots)
+        if includes := tuple(includes_at_the_start(roots.local(request.unit.source))):
+            alike[command, request.unit.folder, tuple(request.extra_flags), includes].append(task)
+    return [group for group in alike.values() if len(group) >= FEWEST_IN_A_BATCH]
+
+
 def find_groups(
     tasks: Sequence[Task], toolchain: Toolchain, roots: Roots
 ) -> list[tuple[Stages, list[Task]]]:
-    """A group's units have one command, but for macros, and begin with the same includes."""
-    alike = defaultdict(list)
-    for task in tasks:
-        request = task.request
-        if task.may_be_batched:
-            command = toolchain.command_without_macros(request, roots)
-            includes = tuple(includes_at_the_start(roots.local(request.unit.source)))
-            alike[command, request.unit.folder, tuple(request.extra_flags), includes].append(task)
+    """Those groups of similar tasks whose compile can be taken apart on this machine."""
     groups = []
-    for (*_, includes), members in alike.items():
-        if len(members) < FEWEST_IN_A_BATCH or not includes:
-            continue
+    for members in similar_tasks(tasks, toolchain, roots):
         stages = toolchain.stages(members[0].request, roots)
         if isinstance(stages, str):
             log.debug("%s and the units like it are not batched: %s", members[0].name, stages)

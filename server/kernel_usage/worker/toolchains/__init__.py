@@ -13,7 +13,16 @@ TOOLCHAINS: tuple[type[Toolchain], ...] = (HipClang,)
 
 def find_toolchain(wanted: str | None, arch: str, store: Path) -> Toolchain:
     """The toolchain for this GPU, with the compiler that the user named or else the best here."""
+    return _kind_for(arch).find(wanted, arch, store)
+
+
+def toolchain_at(path: str, arch: str) -> Toolchain:
+    """The toolchain with the compiler that another machine has chosen."""
+    return _kind_for(arch).at(path)
+
+
+def _kind_for(arch: str) -> type[Toolchain]:
     for kind in TOOLCHAINS:
         if kind.builds_for(arch):
-            return kind.find(wanted, arch, store)
+            return kind
     raise UsageError(f"Nothing here can build for {arch}. Give an AMD GPU, such as gfx942.")

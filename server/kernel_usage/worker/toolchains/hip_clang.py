@@ -13,7 +13,9 @@ from typing import Sequence
 from kernel_usage.model.compiling import CompileRequest, CompileResult, Roots, Unit
 from kernel_usage.model.failures import Failure, FailureKind
 from kernel_usage.parse.remarks import REMARK_FLAG
+from kernel_usage.worker.processes import find_program, run
 from kernel_usage.worker.toolchains import hip_command
+from kernel_usage.worker.toolchains.discovery import named_compiler
 from kernel_usage.worker.toolchains.driver_jobs import list_jobs, run_jobs
 from kernel_usage.worker.toolchains.hip_choice import choose_clang, plain_command
 from kernel_usage.worker.toolchains.hip_command import for_front_end
@@ -27,6 +29,7 @@ from kernel_usage.worker.toolchains.hip_stages import find_stages
 from kernel_usage.worker.toolchains.stages import Stages
 from kernel_usage.worker.toolchains.toolchain import Compiler, Invocation, PrecompiledHeader
 
+_LIBRARY_OF_LLVM = re.compile(r"=> (/\S*/lib(?:LLVM|clang)\S*)")
 _TRACE_EVENTS = {
     "instantiated_functions": b'"name":"InstantiateFunction"',
     "generated_functions": b'"name":"CodeGen Function"',
@@ -54,6 +57,11 @@ class HipClang:
     def find(cls, wanted: str | None, arch: str, store: Path) -> HipClang:
         """See `choose_clang`."""
         return cls(*choose_clang(wanted, arch, store))
+
+    @classmethod
+    def at(cls, path: str) -> HipClang:
+        """It is not asked what it can do, since the other machine has done that."""
+        return cls(named_compiler(path, Path(tempfile.gettempdir())))
 
     def is_gpu_command(self, command: str) -> bool:
         """See `hip_command.is_gpu_command`."""
@@ -123,6 +131,17 @@ class HipClang:
     def command_without_macros(self, request: CompileRequest, roots: Roots) -> tuple[str, ...]:
         """See `hip_command.without_macros`."""
         return hip_command.without_macros(self.command_for(request, roots))
+
+    def programs(self, request: CompileRequest, roots: Roots) -> list[str]:
+        """The driver, the program of each step, and the libraries of LLVM that those load."""
+        with tempfile.TemporaryDirectory() as temporary:
+            jobs = HipCompile(request, roots, temporary).device_jobs()
+        programs = {
+            os.path.realpath(path) for path in (self.compiler.path, *(job.words[0] for job in jobs))
+        }
+        ldd = find_program("ldd")
+        loaded = run([ldd, *programs]).output if ldd else ""
+        return sorted(programs.union(_LIBRARY_OF_LLVM.findall(loaded)))
 
     def stages(self, request: CompileRequest, roots: Roots) -> Stages | str:
         """Code that a link generates is never made in stages."""

@@ -34,25 +34,31 @@ def examine_command(command: Sequence[str], folder: str, roots: Roots) -> Invoca
         for word in ([] if job.is_host_compile else job.words)
         if temporary not in word and not word.startswith(_UNIT_ID)
     ]
-    fingerprint = digest_of([[*map(roots.portable, words)], [*_named_files(words, folder)]])
+    portable, files = [*map(roots.portable, words)], [*_named_files(words, folder)]
     makes_bitcode = "-emit-llvm-bc" in device.words
     is_relocatable = "-fgpu-rdc" in device.words
     return Invocation(
-        fingerprint,
+        digest_of([portable, files]),
         tuple(_include_folders(device, folder)),
         links_each_unit=makes_bitcode and not is_relocatable,
         links_whole_program=is_relocatable,
+        fingerprint_anywhere=digest_of([portable, [content for content, _ in files]]),
     )
 
 
-def _named_files(words: Sequence[str], folder: str) -> Iterator[object]:
-    """The state of each file that the steps name: the programs, device libraries and profiles."""
+def _named_files(words: Sequence[str], folder: str) -> Iterator[tuple[str, int]]:
+    """The state of each file that the steps name: the programs, device libraries and profiles.
+
+    That is the digest of a small file, and the size and the time of a large one.
+    """
     for word in dict.fromkeys(words):
         path = Path(folder, word.rpartition("=")[2])
         if "/" in word and os.path.isfile(path):
             status = path.stat()
-            is_small = status.st_size <= _LARGEST_HASHED
-            yield digest_of(path.read_bytes()) if is_small else (status.st_size, status.st_mtime_ns)
+            if status.st_size <= _LARGEST_HASHED:
+                yield digest_of(path.read_bytes()), 0
+            else:
+                yield str(status.st_size), status.st_mtime_ns
 
 
 def _include_folders(job: Job, folder: str) -> Iterator[str]:

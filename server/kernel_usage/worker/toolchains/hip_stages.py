@@ -8,16 +8,23 @@ import tempfile
 from pathlib import Path
 from typing import Collection, Mapping, Sequence
 
+from kernel_usage.files import digest_of
 from kernel_usage.model.compiling import CompileRequest, CompileResult, Roots
 from kernel_usage.parse.remarks import REMARK_FLAG
 from kernel_usage.worker.failures import compiler_failure
 from kernel_usage.worker.processes import Outcome, TimeLimit, run
 from kernel_usage.worker.toolchains.hip_compile import HipCompile, result_of
-from kernel_usage.worker.toolchains.ir_text import kernel_locations, module_wanting
+from kernel_usage.worker.toolchains.ir_text import (
+    kernel_locations,
+    module_wanting,
+    symbol_names,
+    without_places,
+)
 from kernel_usage.worker.toolchains.stages import Made, StageFailed
 
 _OF_THE_PREPROCESSOR = ("-D", "-U", "-include", "-imacros", "-dependency-file", "-MT")
 _DEVICE_LIBRARIES = ("-mlink-builtin-bitcode", "-mlink-bitcode-file")
+_NOT_FOR_ANY_STAGE = re.compile(r"-S|-sys-header-deps|-cuid=.*")  # the id is that of one unit
 _NO_PASSES = "-disable-llvm-passes"
 # With one of these, the code depends on more of the module than its kernels reach, or on files
 # that a stage would not see.
@@ -52,7 +59,7 @@ class HipStages:
         self._linker, self._roots = linker, roots
         self._folder, self._time_limit = roots.local(request.unit.folder), request.time_limit
         words = _without(words[:-1], (*_OF_THE_PREPROCESSOR, "-o", "-x"))  # the last is the source
-        self._with_libraries = [word for word in words if word not in ("-S", "-sys-header-deps")]
+        self._with_libraries = [word for word in words if not _NOT_FOR_ANY_STAGE.fullmatch(word)]
         self._clang = _without(self._with_libraries, _DEVICE_LIBRARIES)
         self._target_lines = ""
 
@@ -90,18 +97,34 @@ class HipStages:
         command = [self._linker, "--only-needed", "--disable-verify", str(wanted), str(module)]
         return _made(run([*command, "-o", str(output)], time_limit=self._time_limit), output)
 
+    def digest(self, module: Path) -> str:
+        """Of the IR without its types' names, which a batch numbers, and without source offsets."""
+        optimiser, text = Path(self._linker).with_name("opt"), module.with_suffix(".ll")
+        if not optimiser.exists():
+            return ""
+        command = [str(optimiser), "--disable-verify", "--passes=internalize,strip", "-S"]
+        _made(run([*command, str(module), "-o", str(text)], time_limit=self._time_limit), text)
+        parts = without_places(text.read_bytes()), symbol_names(module.read_bytes())
+        return digest_of([*map(digest_of, parts)])
+
     def back_end(
         self, module: Path, locations: Mapping[str, str | None], request: CompileRequest
     ) -> CompileResult:
         """The module is linked into an empty source: read as IR, it would lose HIP's options."""
         output = module.with_suffix(".s")
-        command = [word for word in self._clang if not word.startswith("-cuid=")]
-        command += ["-S", "-mlink-bitcode-file", str(module), "-o", str(output)]
+        command = [*self._clang, "-S", "-mlink-bitcode-file", str(module), "-o", str(output)]
         command += ["-x", "hip-cpp-output", os.devnull]
         outcome = run(command, self._folder, time_limit=request.time_limit)
         assembly = _made(outcome, output).path.read_text(errors="replace")
         outcome = outcome._replace(output=_with_locations(outcome.output, locations))
         return result_of(outcome, assembly, request.arch, self._roots)
+
+    def relocated(
+        self, earlier: CompileResult, locations: Mapping[str, str | None], request: CompileRequest
+    ) -> CompileResult:
+        """Its remarks are written again with the new places, and read like any others."""
+        outcome = Outcome(0, _with_locations(earlier.output, locations))
+        return result_of(outcome, earlier.assembly, request.arch, self._roots)
 
     def _run_clang(self, command: list[str], text: str, output: Path, limit: TimeLimit) -> Made:
         source = output.with_suffix(".hipi")

@@ -1,13 +1,17 @@
-"""The little that batches need to read and write of LLVM's textual IR."""
+"""The little that batches need to read and write of LLVM's IR."""
 
 from __future__ import annotations
 
 import os
 import re
+import struct
 from typing import Sequence
 
 _KERNEL = re.compile(r'^define [^@\n]*amdgpu_kernel [^@\n]*@"?([^"(\n]+)"?\((.*)', re.MULTILINE)
 _DEBUG_NODE = re.compile(r"^(!\d+) = (?:distinct )?!DI(?:Subprogram|File)\((.*)", re.MULTILINE)
+_BLOCK_HEADER = struct.Struct("<II")
+_STRING_TABLE = 23
+_BEFORE_THE_NAMES = 8  # the block begins with the length of its content
 _FIELD = re.compile(r'(\w+): (?:"([^"]*)"|([!\w]+))')
 
 
@@ -35,6 +39,26 @@ def module_wanting(symbols: Sequence[str]) -> str:
         f'@wanted{number} = weak_odr addrspace(1) global ptr @"{symbol}"\n'
         for number, symbol in enumerate(symbols)
     )
+
+
+def without_places(ir: bytes) -> bytes:
+    """Without the module's own path, and the offset in the source that inline assembly notes."""
+    ir = ir.partition(b"\n")[2] if ir.startswith(b"; ModuleID") else ir
+    nodes = set(re.findall(rb"!srcloc (!\d+)", ir))
+    return re.sub(rb"\n(!\d+) = !\{i\d+ .*", lambda m: b"" if m[1] in nodes else m[0], ir)
+
+
+def symbol_names(bitcode: bytes) -> bytes:
+    """All the names in a module, without the numbers that tell its unnamed constants apart."""
+    position = 4  # after the magic number, blocks follow one another
+    while position + _BLOCK_HEADER.size <= len(bitcode):
+        kind, words = _BLOCK_HEADER.unpack_from(bitcode, position)
+        start = position + _BLOCK_HEADER.size
+        position = start + 4 * words
+        if (kind >> 2) & 0xFF == _STRING_TABLE:
+            names = bitcode[start:position]
+            return re.sub(rb"\.\d+", b"", names[_BEFORE_THE_NAMES:]).rstrip(b"\0")
+    return bitcode
 
 
 def _unescaped(text: str) -> str:

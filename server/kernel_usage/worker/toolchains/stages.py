@@ -44,7 +44,15 @@ class Stages(Protocol):
     def extract(self, module: Path, symbols: Sequence[str], folder: Path) -> Made:
         """A module with only these kernels and all that they reach."""
 
+    def digest(self, module: Path) -> str:
+        """Equal for modules that give the same code, whatever batch they came from; or empty."""
+
     def back_end(
         self, module: Path, locations: Mapping[str, str | None], request: CompileRequest
     ) -> CompileResult:
         """Optimises the module and generates its code, as the unit's own command would."""
+
+    def relocated(
+        self, earlier: CompileResult, locations: Mapping[str, str | None], request: CompileRequest
+    ) -> CompileResult:
+        """What `back_end` gave for the same IR before, with the kernels' places as they are now."""

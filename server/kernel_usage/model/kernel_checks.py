@@ -1,0 +1,59 @@
+"""Checks the fields of a kernel that comes from a saved report or from another machine."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, Callable
+
+from kernel_usage.model.kernel import FIGURES, HAZARD_FIGURES
+
+
+def is_text(value: Any) -> bool:
+    """Whether it is a string that can be printed."""
+    # JSON can spell half of a UTF-16 pair, which no output could print.
+    return isinstance(value, str) and (value.isascii() or not re.search("[\ud800-\udfff]", value))
+
+
+def is_count(value: Any) -> bool:
+    """Whether it is a whole number that a figure could be."""
+    return isinstance(value, int) and 0 <= value < 1 << 63
+
+
+def is_list_of_texts(value: Any) -> bool:
+    """Whether it is a list of strings that can be printed."""
+    return isinstance(value, list) and all(map(is_text, value))
+
+
+def _is_table_of(value: Any, is_item: Callable[[Any], bool]) -> bool:
+    return isinstance(value, dict) and all(map(is_item, value.values()))
+
+
+def _is_code(value: Any) -> bool:
+    if not isinstance(value, dict) or not is_text(value.get("digest")):
+        return False
+    counts = (value.get(name) for name in ("mix", "matrix", "spills", "spills_in_loops"))
+    hazards = value.get("hazards", [])
+    has_sound_hazards = isinstance(hazards, list) and all(map(_is_hazard, hazards))
+    return has_sound_hazards and all(_is_table_of(count, is_count) for count in counts)
+
+
+def _is_hazard(value: Any) -> bool:
+    if not isinstance(value, dict):
+        return False
+    texts = [value.get(name) for name in ("registers", "action", "load", "use", "missing_wait")]
+    texts += [value.get(name, "") for name in ("doubt", "callee")]
+    counts = (value.get(name) for name in ("load_at", "use_at"))
+    has_verdict = isinstance(value.get("certain"), bool)
+    return has_verdict and all(map(is_text, texts)) and all(map(is_count, counts))
+
+
+# The fields of `Kernel` that may come from outside.
+FIELD_CHECKS: dict[str, Callable[[Any], bool]] = {
+    **dict.fromkeys(("kernel", "source", "unit", "arch"), is_text),
+    **dict.fromkeys((*FIGURES["amd"], *FIGURES["nvidia"], *HAZARD_FIGURES), is_count),
+    **dict.fromkeys(("workgroup_size", "wavefront_size", "cu_mode", "copies"), is_count),
+    **dict.fromkeys(("dynamic_lds", "dynamic_lds_bytes", "allocated_vgprs"), is_count),
+    **dict.fromkeys(("derived", "approximate", "copy_units"), is_list_of_texts),
+    "attributes": lambda value: _is_table_of(value, is_text),
+    "code": _is_code,
+}

@@ -1,0 +1,57 @@
+"""Decides which compiles travel together, and what becomes of those on a node that was lost."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from typing import Sequence
+
+from kernel_usage.worker.batching.sizing import FEWEST_IN_A_BATCH
+from kernel_usage.worker.task import Task
+
+_MOST_IN_A_PARCEL = 32
+_LOSSES_BEFORE_SUSPICION = 2  # once may be pre-emption
+MOST_LOSSES = 4
+
+
+class Parcels:
+    """Parcels shrink as the work runs out, so that all slots stay busy until the end."""
+
+    def __init__(self, groups: Sequence[Sequence[Task]], singles: Sequence[Task]) -> None:
+        """Each group is of units that might share a batch. The singles go first, being slow."""
+        neighbours = [deque(sorted(group, key=lambda task: task.name)) for group in groups]
+        self._waiting = deque([*(deque([task]) for task in singles), *neighbours])
+        self._count = sum(map(len, self._waiting))
+        self._losses: Counter[Task] = Counter()
+
+    def __bool__(self) -> bool:
+        return self._count > 0
+
+    def take(self, slots: int) -> list[Task]:
+        """The next parcel, for a cluster that takes so many at once."""
+        size = min(self._count // (2 * slots), _MOST_IN_A_PARCEL)
+        group = self._waiting[0]
+        size = min(len(group), size if size >= FEWEST_IN_A_BATCH else 1)
+        taken = [group.popleft() for _ in range(size)]
+        if not group:
+            self._waiting.popleft()
+        self._count -= size
+        return taken
+
+    def put_back(self, tasks: Sequence[Task]) -> None:
+        """They go out again before all others."""
+        self._waiting.appendleft(deque(tasks))
+        self._count += len(tasks)
+
+    def lost(self, tasks: Sequence[Task]) -> list[Task]:
+        """Puts back a lost node's parcel. Returns those of its units that are given up."""
+        self._losses.update(tasks)
+        if innocent := [task for task in tasks if not self.is_suspect(task)]:
+            self.put_back(innocent)
+        for task in tasks:
+            if self.is_suspect(task) and self._losses[task] < MOST_LOSSES:
+                self.put_back([task])
+        return [task for task in tasks if self._losses[task] >= MOST_LOSSES]
+
+    def is_suspect(self, task: Task) -> bool:
+        """A suspect gets a node to itself, so that no other unit takes the blame for it."""
+        return self._losses[task] >= _LOSSES_BEFORE_SUSPICION

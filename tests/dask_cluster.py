@@ -1,0 +1,119 @@
+"""A real Dask scheduler and workers, each in a container, on a network of their own.
+
+No folder is mounted. The image has the compiler, and Dask is copied into each container.
+"""
+
+import contextlib
+import json
+import secrets
+import subprocess
+import sys
+
+from support import IMAGE, eventually, run
+
+DASK = "/opt/dask"
+PORT = 8786
+
+
+def install_dask(folder):
+    """The same Dask as ours, for the image's own Python. Returns it as a tar archive."""
+    asked = "import sys; print('%d.%d' % sys.version_info[:2])"
+    python = run(
+        "docker", "run", "--rm", "--network=none", IMAGE, "python3", "-c", asked
+    ).stdout.strip()
+    shown = json.loads(run(sys.executable, "-m", "pip", "list", "--format=json").stdout)
+    ours = ("distributed", "msgpack", "tornado", "cloudpickle", "toolz")
+    wanted = [f"{one['name']}=={one['version']}" for one in shown if one["name"] in ours]
+    options = ["--quiet", "--no-compile", "--only-binary=:all:", "--python-version", python]
+    run(sys.executable, "-m", "pip", "install", *options, "--target", folder / "dask", *wanted)
+    run("tar", "-cf", folder / "dask.tar", "-C", folder, "dask")
+    return folder / "dask.tar"
+
+
+class Cluster:
+    """`settings` are Dask's, as environment variables; `files` are copied to /opt in each."""
+
+    def __init__(self, dask_archive, scheme="tcp", settings=None, files=None):
+        self._archive, self._scheme, self._files = dask_archive, scheme, files
+        self._settings = {"PYTHONPATH": DASK, **(settings or {})}
+        self.network = f"kernel-usage-test-{secrets.token_hex(4)}"
+        self._containers = []
+
+    def __enter__(self):
+        run("docker", "network", "create", "--internal", self.network)
+        with contextlib.ExitStack() as undo:
+            undo.push(self)
+            self.scheduler = self._create("scheduler")
+            self.start_scheduler()
+            undo.pop_all()
+        return self
+
+    def __exit__(self, *exception):
+        subprocess.run(
+            ["docker", "rm", "--force", *self._containers], capture_output=True, check=False
+        )
+        run("docker", "network", "rm", self.network)
+
+    def start_scheduler(self):
+        self._start(
+            self.scheduler, "dask_scheduler", f"--protocol={self._scheme}", "--no-dashboard"
+        )
+        template = "{{range .NetworkSettings.Networks}}{{.IPAddress}}{{end}}"
+        host = run("docker", "inspect", "--format", template, self.scheduler).stdout.strip()
+        self.address = f"{self._scheme}://{host}:{PORT}"
+        eventually(lambda: "Scheduler at" in self.shell(self.scheduler, "cat /tmp/dask.log"))
+
+    def add_worker(self, name, prepare="true"):
+        """Returns its container. `prepare` is a shell command that runs there first."""
+        container = self._create(name)
+        self.shell(container, prepare)
+        self.start_worker(container, name)
+        return container
+
+    def start_worker(self, container, name):
+        options = ("--no-nanny", "--nthreads=1")
+        self._start(
+            container, "dask_worker", self.address, f"--name={name}", "--no-dashboard", *options
+        )
+        eventually(lambda: "Registered to" in self.shell(container, "cat /tmp/dask.log"))
+
+    def revive(self, container, name):
+        if "dask_worker" not in self.processes(container):
+            self.start_worker(container, name)
+
+    def shell(self, container, command):
+        done = subprocess.run(
+            ["docker", "exec", container, "sh", "-c", command],
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        return done.stdout
+
+    def processes(self, container):
+        return run("docker", "top", container).stdout
+
+    def _create(self, name):
+        container = f"{self.network}-{name}"
+        options = [
+            "--detach",
+            "--init",
+            "--memory=8g",
+            "--name",
+            container,
+            "--network",
+            self.network,
+        ]
+        options += [f"--env={name}={value}" for name, value in self._settings.items()]
+        self._containers.append(container)
+        run("docker", "run", *options, IMAGE, "sleep", "infinity")
+        with self._archive.open("rb") as archive:
+            run("docker", "cp", "-", f"{container}:/opt", stdin=archive)
+        if self._files:
+            run("docker", "cp", self._files, f"{container}:/opt")
+        return container
+
+    def _start(self, container, program, *options):
+        self.shell(container, "rm -f /tmp/dask.log")
+        script = f'exec python3 -m distributed.cli.{program} "$@" >/tmp/dask.log 2>&1'
+        run("docker", "exec", "--detach", container, "sh", "-c", script, "sh", *options)
