@@ -12,6 +12,8 @@ from pathlib import Path
 import kernel_usage
 from benchmarks import plain_parser
 from benchmarks.measure import PRODUCT, measure, require_equal, show
+from kernel_usage.model.patterns import matches_unit
+from support import commit_all
 
 FLAG = "-Rpass-analysis=kernel-resource-usage"
 
@@ -22,7 +24,11 @@ def add_arguments(parser):
     parser.add_argument("--image", help="build in a new container of this image, with no network")
     parser.add_argument("--compiler", default="clang++", help="one that can link HIP code")
     parser.add_argument("--arch", default="gfx942")
-    parser.add_argument("--only", help="build only the units whose file name has this text")
+    parser.add_argument("--only", help="build only the units whose file name has this text or glob")
+    parser.add_argument("--header", help="one that the units read, to time an edit to it")
+    parser.add_argument(
+        "--equal-jobs", action="store_true", help="skip the recipe on half the cores"
+    )
     parser.add_argument("--second", help="another target, to see what that adds")
     parser.add_argument("-D", dest="options", action="append", default=[], metavar="NAME=VALUE")
 
@@ -35,11 +41,12 @@ def run(arguments):
         # A copy, because both sides edit it.
         project = Path(folder, "project")
         shutil.copytree(arguments.repo, project, ignore=shutil.ignore_patterns(".git"))
+        commit_all(project)
         os.environ["KERNEL_USAGE_HOME"] = f"{folder}/home"
         timed = partial(measure, container_id=container)
 
-        def analyze(target):
-            command = [*PRODUCT, "analyze", target, "--format=json", "--any-project"]
+        def analyze(target, *more):
+            command = [*PRODUCT, "analyze", target, "--format=json", "--any-project", *more]
             command += [f"--repo={project}", f"--container={container}" if container else "--local"]
             command += [f"--compiler={arguments.compiler}", f"--arch={arguments.arch}"]
             command += [f"-D{option}" for option in arguments.options]
@@ -63,18 +70,30 @@ def run(arguments):
 
 
 def _show_warm_cases(analyze, first, project, arguments):
-    def case(name, target):
-        result, answer = analyze(target)
+    def case(name, target, *more):
+        result, answer = analyze(target, *more)
         configured = "configured" if "configure" in answer["seconds"] else "no configure"
         compiled, seconds = answer["units"]["compiled"], answer["seconds"].get("compile", 0)
         said = f"{configured}, {compiled} compiled in {seconds} s"
+        if baseline := answer.get("baseline_run_id"):
+            waited = measure([*PRODUCT, "wait-run", baseline, "--format=json"])
+            said += f", and {json.loads(waited.output)['units']['compiled']} for the baseline"
         show(f"product, {name}", result.seconds, result.peak_bytes, said)
+        return result, answer
 
     case("nothing changed", arguments.target)
     units = (project / kernel["unit"] for kernel in first["kernels"])
     if source := next(filter(Path.exists, units), None):
         source.write_bytes(source.read_bytes() + b"\n// changed\n")
         case("one source changed", arguments.target)
+        source.write_bytes(source.read_bytes() + b"// changed again\n")
+        case("the same, against HEAD", arguments.target, "--against=HEAD")
+    if arguments.header:
+        header = project / arguments.header
+        header.write_bytes(b"struct changes_no_kernel;\n" + header.read_bytes())
+        result, answer = case("a header changed, but no kernel", arguments.target)
+        require_equal(*map(plain_parser.comparable, (answer["kernels"], first["kernels"])))
+        print(f"That is {first['seconds']['compile'] / result.seconds:.1f} times faster than cold.")
     if arguments.second:
         case("one unit of a second target", arguments.second)
 
@@ -96,9 +115,10 @@ def _recipe(arguments, project, container, timed):
     goals = [arguments.target]
     if arguments.only:
         inputs = measure([*there, "ninja", "-C", build, "-t", "inputs", *goals]).output.splitlines()
-        goals = [p for p in inputs if p.endswith(".o") and arguments.only in os.path.basename(p)]
+        objects = (path for path in inputs if path.endswith(".o"))
+        goals = [path for path in objects if matches_unit(arguments.only, path.removesuffix(".o"))]
     cores = len(os.sched_getaffinity(0))
-    for jobs in sorted({max(1, cores // 2), cores}):
+    for jobs in [cores] if arguments.equal_jobs else sorted({max(1, cores // 2), cores}):
         measure([*there, "find", build, "-name", "*.o", "-delete"])
         yield jobs, timed([*there, "cmake", "--build", build, "-j", jobs, "--target", *goals])
 

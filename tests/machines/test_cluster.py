@@ -5,6 +5,7 @@ import re
 import shutil
 
 import dask
+import distributed  # noqa: F401 (it adds its defaults to the settings that the tests change)
 import pytest
 
 from batch_traps import Trap, add_group

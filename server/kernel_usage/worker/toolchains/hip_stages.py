@@ -88,6 +88,7 @@ class HipStages:
         """
         command = [word for word in self._with_libraries if word != REMARK_FLAG]
         command += ["-emit-llvm-bc", "-emit-llvm-uselists", _NO_PASSES]
+        command += ["-cuid=batch"]  # it names a symbol, which must not be the back end's own
         return self._run_clang(command, text, folder / "batch.bc", time_limit)
 
     def extract(self, module: Path, symbols: Sequence[str], folder: Path) -> Made:
