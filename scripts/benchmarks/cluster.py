@@ -15,7 +15,8 @@ from support import compile_device, eventually, script, write
 STAND_IN = """case "$*" in
 *--version*) echo "stand-in clang version 22.0.0"; exit;;
 *-print-targets*) echo amdgcn; exit;;
-*unit.s*/unit_*) ;;
+*-###*) exit;;
+*unit.d*) ;;
 *) exit;;
 esac
 for word; do
@@ -23,9 +24,10 @@ for word; do
     case $word in *unit.d) rule=$word;; esac
     before=$word
 done
+echo "unit: $before" >"$rule"
+case $output in *unit.s) ;; *) exit;; esac
 read -r began _ </proc/uptime
 sleep {seconds}
-echo "unit: $before" >"$rule"
 cp {folder}/unit.s "$output"
 read -r ended _ </proc/uptime
 echo "$began $ended" >>{folder}/times
@@ -70,9 +72,7 @@ def run(arguments):
     print(
         f"The threads were busy for {busy / span:.0%} of the time from the first unit to the last,"
     )
-    print(
-        f"and for {busy / seconds:.0%} of the whole command. The memory is without Dask's processes."
-    )
+    print(f"and for {busy / seconds:.0%} of the whole command. The memory is without Dask's own.")
 
 
 def _project(folder, arguments):
