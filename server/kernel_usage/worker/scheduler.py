@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from dataclasses import replace
 from enum import IntEnum
 from typing import Callable, Protocol, Sequence
@@ -72,8 +73,9 @@ class Scheduler:
         self.most_jobs, self._slots.count = jobs, jobs or capacity
         self.emit(CompilingStarted(self.jobs))
         self._places = {task: place for place, task in enumerate(sorted(tasks, key=_order))}
-        if tasks:
-            asyncio.run(self._compile_watched(list(self._places)))
+        with contextlib.closing(self._slots):
+            if tasks:
+                asyncio.run(self._compile_watched(list(self._places)))
 
     def set_jobs(self, jobs: int) -> None:
         """For an executor whose capacity changes while it works."""

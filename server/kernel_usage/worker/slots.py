@@ -27,6 +27,10 @@ class Slots:
         self._threads = ThreadPoolExecutor(_MOST_THREADS)
         self._is_about_to_fill = False
 
+    def close(self) -> None:
+        """Lets the threads end."""
+        self._threads.shutdown(wait=False)
+
     async def run(self, rank: Rank, work: Callable[[], Value]) -> Value:
         """Waits for a slot, and holds it while the work is done."""
         loop = asyncio.get_running_loop()

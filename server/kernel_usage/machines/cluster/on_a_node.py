@@ -18,12 +18,15 @@ import tempfile
 import threading
 import zlib
 from collections.abc import Callable
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from distributed import get_worker
 
 _TREES_KEPT = 4
 _WATCH_SECONDS = 0.5
+_IDLE_SECONDS = 10
 _LAST_MESSAGES = (b'{"$":"Reply"', b'{"$":"Failure"')
 _START = """
 import sys
@@ -77,28 +80,65 @@ def _ask(tree: bytes, request: bytes) -> bytes:
     os.utime(_tree(tree))
     worker = get_worker()
     task = worker.state.tasks[worker.get_current_task()]
-    command = [sys.executable, "-I", "-c", _START, str(_home())]
-    pipe, ended, replies = subprocess.PIPE, threading.Event(), [b""]
-    with subprocess.Popen(
-        command, cwd=_tree(tree), stdin=pipe, stdout=pipe, start_new_session=True
-    ) as node:
-        assert node.stdin is not None
+    process, ended, replies = _take_process(tree), threading.Event(), [b""]
+    assert process.stdin is not None
 
-        def read_reply() -> None:
-            replies.append(
-                next((x for x in node.stdout or () if x.startswith(_LAST_MESSAGES)), b"")
-            )
-            ended.set()
+    def read_reply() -> None:
+        replies.extend(islice((x for x in process.stdout or () if x.startswith(_LAST_MESSAGES)), 1))
+        ended.set()
 
-        threading.Thread(target=read_reply, daemon=True).start()
-        with contextlib.suppress(BrokenPipeError), node.stdin:
-            node.stdin.write(zlib.decompress(request) + b"\n")
-            node.stdin.flush()
-            # Dask cannot interrupt a task. It only marks it, when nobody wants its result any more.
-            while not ended.wait(_WATCH_SECONDS) and task.state != "cancelled":
-                pass
-        ended.wait()
+    threading.Thread(target=read_reply, daemon=True).start()
+    with contextlib.suppress(BrokenPipeError):
+        process.stdin.write(zlib.decompress(request) + b"\n")
+        process.stdin.flush()
+    # Dask cannot interrupt a task. It only marks it, when nobody wants its result any more.
+    while not ended.wait(_WATCH_SECONDS) and task.state != "cancelled":
+        pass
+    if replies[-1]:
+        _keep_for_a_while(tree, process)
+    else:
+        _end(process)
     return replies[-1]
+
+
+def _idle(tree: bytes) -> list[tuple[subprocess.Popen[bytes], threading.Timer]]:
+    """It hangs on the worker, because each task has its own copy of this module."""
+    by_tree: dict[bytes, list[Any]] = vars(get_worker()).setdefault("_kernel_usage_idle", {})
+    return by_tree.setdefault(tree, [])
+
+
+def _take_process(tree: bytes) -> subprocess.Popen[bytes]:
+    with contextlib.suppress(IndexError):
+        process, timer = _idle(tree).pop()
+        timer.cancel()
+        return process
+    command, pipe = [sys.executable, "-I", "-c", _START, str(_home())], subprocess.PIPE
+    return subprocess.Popen(
+        command, cwd=_tree(tree), stdin=pipe, stdout=pipe, start_new_session=True
+    )
+
+
+def _keep_for_a_while(tree: bytes, process: subprocess.Popen[bytes]) -> None:
+    """The next parcel comes at once, and to start Python again would take longer than that."""
+    idle = _idle(tree)
+
+    def end_if_still_idle() -> None:
+        with contextlib.suppress(ValueError):
+            idle.remove((process, timer))
+            _end(process)
+
+    timer = threading.Timer(_IDLE_SECONDS, end_if_still_idle)
+    timer.daemon = True
+    idle.append((process, timer))
+    timer.start()
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    """It ends its compilers, and then itself, when its input is closed."""
+    with contextlib.suppress(BrokenPipeError):
+        if process.stdin:
+            process.stdin.close()
+    process.wait()
 
 
 _FUNCTIONS: dict[str, Callable[..., bytes]] = {"lacking": _lacking, "unpack": _unpack, "ask": _ask}

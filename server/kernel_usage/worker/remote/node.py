@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import tempfile
 from dataclasses import replace
 from pathlib import Path
-from typing import Sequence
+from typing import Iterator, Sequence
 
 from kernel_usage.files import digest_of_file, write_atomically
 from kernel_usage.model.cluster import CheckNode, CompileParcel, Parcel, ParcelResults
@@ -45,7 +47,8 @@ def compile_parcel(request: CompileParcel, tree: str) -> ParcelResults:
     tasks = [Task(one, may_be_batched=request.may_be_batched) for one in unpacked.requests]
     collected = _Collected()
     executor = LocalExecutor(toolchain, roots, memory=request.memory)
-    Scheduler(executor, collected, collected.on_event).compile_all(tasks, jobs=1)
+    with _own_temporary_folder():
+        Scheduler(executor, collected, collected.on_event).compile_all(tasks, jobs=1)
 
     inputs = InputDigests(roots)
     lists: dict[tuple[str, ...], int] = {}
@@ -60,6 +63,17 @@ def compile_parcel(request: CompileParcel, tree: str) -> ParcelResults:
         assembly = result.assembly if request.with_assembly else ""
         results.append(replace(result, assembly=assembly, inputs=()))
     return ParcelResults(results, list(lists), list_of, digests, collected.notes)
+
+
+@contextlib.contextmanager
+def _own_temporary_folder() -> Iterator[None]:
+    """This process serves many parcels, and each may leave a large precompiled header behind."""
+    outer = tempfile.tempdir
+    with tempfile.TemporaryDirectory() as tempfile.tempdir:
+        try:
+            yield
+        finally:
+            tempfile.tempdir = outer
 
 
 class _Unpacked:

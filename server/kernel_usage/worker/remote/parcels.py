@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter, deque
 from typing import Sequence
 
-from kernel_usage.worker.batching.sizing import FEWEST_IN_A_BATCH
 from kernel_usage.worker.task import Task
 
 _MOST_IN_A_PARCEL = 32
@@ -28,9 +27,8 @@ class Parcels:
 
     def take(self, slots: int) -> list[Task]:
         """The next parcel, for a cluster that takes so many at once."""
-        size = min(self._count // (2 * slots), _MOST_IN_A_PARCEL)
         group = self._waiting[0]
-        size = min(len(group), size if size >= FEWEST_IN_A_BATCH else 1)
+        size = max(1, min(self._count // (2 * slots), _MOST_IN_A_PARCEL, len(group)))
         taken = [group.popleft() for _ in range(size)]
         if not group:
             self._waiting.popleft()
