@@ -110,6 +110,8 @@ def test_parameters_serve_as_figures_do(project):
         ("which kernels spill on gfx942?", True),
         ("check occupancy for tile_example_fmha_fwd, d128 and fp16, on MI300", True),
         ("resource usage, please", True),
+        ("anything spill on a Radeon 7900 XTX?", True),
+        ("show both GPUs side by side", True),
         ("which is the fastest?", False),
         ("kernels with more than 100 VGPRs", False),
         ("sort them by LDS", False),

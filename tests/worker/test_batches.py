@@ -46,7 +46,10 @@ def instructions(assembly):
 
 def alone(source, compiler="clang++-22"):
     """The remarks and the assembly of a plain compile."""
-    remarks = compile_device(source, source.with_suffix(".s"), compiler=[need(compiler)])
+    own_headers = ["-iquote", source.parent.parent / "include"]
+    remarks = compile_device(
+        source, source.with_suffix(".s"), *own_headers, compiler=[need(compiler)]
+    )
     return remarks, source.with_suffix(".s").read_text()
 
 

@@ -199,6 +199,10 @@ def test_only_and_sample_say_that_they_are_not_the_whole(project):
     assert (sampled["units"]["total"], "3 of 8 units" in sampled["warnings"][0]) == (3, True)
     with pytest.raises(UsageError, match="matches none of the 8 units"):
         analyze(project, only=["nothing"])
+    with pytest.raises(
+        UsageError, match=r"like attention_d128_dropout\.cpp, attention_d32_dropout"
+    ):
+        analyze(project, only=["*d256_dropout*"])
 
 
 def test_the_shared_header_is_used_and_one_without_a_guard_counts_once(project, tmp_path):

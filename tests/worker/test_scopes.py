@@ -70,7 +70,7 @@ def add_folder(project, name, cmake):
 def test_the_commands_are_those_of_the_whole_project(target, folders, project, entered, tmp_path):
     compiler = wrapper(tmp_path / "clang++", f'echo "$*" >> {tmp_path}/commands')
     option = "BUILD_CK_TILE_ENGINE=ON"
-    answer = analyze(project, target, compiler=compiler, cmake_options=[option])
+    answer = analyze(project, target, compiler=compiler, cmake_options=[option], no_batches=True)
     assert entered() == folders
 
     settings = [option, f"CMAKE_CXX_COMPILER={compiler}", "CMAKE_BUILD_TYPE=Release"]

@@ -112,7 +112,7 @@ def test_random_edits_of_every_kind(seed, inputs):
 )
 def test_a_damaged_cache_is_made_again(damage, files, project, home):
     before = analyze(project, "example_gemm_xdl")["kernels"]
-    paths = list(home.glob(f"cache/trees/*/{files}"))
+    paths = list(home.glob(f"cache/*/*/{files}"))
     assert paths
     for path in paths:
         data = path.read_bytes()

@@ -41,12 +41,15 @@ def test_failures_before_any_compile_name_their_cause(project):
         analyze(project)
 
 
-def test_two_builds_take_turns_and_two_checkouts_never_share(project, tmp_path):
+def test_two_builds_take_turns_and_a_second_checkout_has_its_own_tree(project, tmp_path):
     with ThreadPoolExecutor() as pool:
         answers = list(pool.map(analyze, [project, project]))
     assert sorted(answer["units"]["compiled"] for answer in answers) == [0, 8]
     other = shutil.copytree(project, tmp_path / "other")
-    assert analyze(other)["units"]["compiled"] == 8
+    edit(other / "include/mini_tile/attention.hpp", "keys[Rows *", "keys[2 * Rows *")
+    answer = analyze(other)
+    assert ("configure" in answer["seconds"], answer["units"]["compiled"]) == (True, 6)
+    assert analyze(project)["kernels"] == answers[0]["kernels"]
 
 
 def test_paths_with_spaces_and_a_quote(project, tmp_path, monkeypatch):

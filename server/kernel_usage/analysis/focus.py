@@ -34,11 +34,13 @@ _PHRASES: dict[FocusName, str] = {
     "registers": r"registers?|[vas]gprs?",
 }
 _ASKS_FOR_ALL = re.compile(
-    r"(?i)\b(resources?|usage|report|overview|summary|everything|analy[sz]\w*|worse|regress\w*)\b"
+    r"(?i)\b(resources?|usage|report|overview|summary|everything|analy[sz]\w*|worse|regress\w*"
+    r"|hazards?|side by side|next to each other)\b"
 )
 _ASKS_FOR_SOME = re.compile(
     r"(?i)[<>=]|(?<![\w.-])\d+(?:x\d+)*(?:\s?ki?b?|b)?\b|\b(?:sort\w*|order\w* by|rank\w*)\b"
 )
+_NAME_OF_A_GPU = re.compile(r"(?i)\b(?:radeon|rx|rtx|mi) \d+")
 _LONGEST_QUOTE = 80
 _GRAVITY = {"note": 0, "warning": 1, "serious": 2}
 _REGISTERS_OF_AN_SM = 65536
@@ -161,7 +163,7 @@ def focus_of_request(request: str) -> FocusName | None:
 def request_warnings(request: str) -> list[str]:
     """What a request asks for that its answer does not do. A request can only pick a focus."""
     quoted = repr(" ".join(request.split())[:_LONGEST_QUOTE])
-    if _ASKS_FOR_SOME.search(request):
+    if _ASKS_FOR_SOME.search(_NAME_OF_A_GPU.sub("", request)):
         return [
             f"The request {quoted} was not understood in full: no limit, order or parameter in "
             "it was applied. Give that as `where`, such as 'vgprs > 100', or as `sort`."

@@ -61,7 +61,7 @@ class LocalMachine:
 class _ProcessPipe:
     def __init__(self, program: str) -> None:
         self._process = subprocess.Popen(
-            [sys.executable, "-B", "-c", program],
+            [sys.executable, "-c", program],
             cwd="/",
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -1,8 +1,8 @@
 """Starts the worker on a machine, and sends it requests.
 
-Nothing is installed there: the worker's source goes over the pipe. The worker speaks only when it
-is asked, because Docker can lose the first output of an exec. It ends its compilers when the pipe
-closes, however this process ends.
+Nothing is installed in a container: the worker's source goes over the pipe. The worker speaks only
+when it is asked, because Docker can lose the first output of an exec. It ends its compilers when
+the pipe closes, however this process ends.
 """
 
 import contextlib
@@ -24,13 +24,14 @@ log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
+_PACKAGE = Path(__file__).parent.parent
 _SENT_FILES = ("files.py", "model/*.py", "isa/*.py", "parse/*.py", "worker/**/*.py")
 _LONGEST_STRAY_OUTPUT = 400
 _BOOTSTRAP = """
 import importlib.machinery, json, sys
 if sys.version_info < (3, 8):
     sys.exit("Python 3.8 or later is needed where the build runs.")
-sources, store, is_verbose = json.loads(sys.stdin.buffer.readline())
+sources, path, store, is_verbose = json.loads(sys.stdin.buffer.readline())
 class Sent:
     def find_spec(self, name, *rest):
         if name in sources:
@@ -40,6 +41,7 @@ class Sent:
     def exec_module(self, module):
         exec(compile(sources[module.__name__], module.__name__, "exec"), vars(module))
 sys.meta_path.insert(0, Sent())
+sys.path[:0] = path
 from kernel_usage.worker.main import serve
 serve(store, is_verbose)
 """
@@ -54,7 +56,9 @@ class Worker:
         self._sending = threading.Lock()
         self._lines = _lines(self._pipe.receive())
         is_verbose = log.isEnabledFor(logging.DEBUG)
-        self._send(json.dumps([worker_sources(), machine.store, is_verbose]).encode())
+        # On this machine the package itself is imported, which is quicker for its cached bytecode.
+        code = (worker_sources(), []) if machine.container else ({}, [str(_PACKAGE.parent)])
+        self._send(json.dumps([*code, machine.store, is_verbose]).encode())
 
     def __enter__(self) -> Self:
         return self
@@ -120,9 +124,8 @@ def _lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
 @cache
 def worker_sources() -> dict[str, str]:
     """The text of each module that the worker may import, by its name."""
-    package = Path(__file__).parent.parent
     sources = {"kernel_usage": ""}
-    for path in (path for pattern in _SENT_FILES for path in package.glob(pattern)):
-        parts = path.relative_to(package.parent).with_suffix("").parts
+    for path in (path for pattern in _SENT_FILES for path in _PACKAGE.glob(pattern)):
+        parts = path.relative_to(_PACKAGE.parent).with_suffix("").parts
         sources[".".join(parts).removesuffix(".__init__")] = path.read_text(encoding="utf-8")
     return sources

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple, Sequence
 
 from kernel_usage.files import digest_of
@@ -30,7 +31,7 @@ def matching_units(units: list[Unit], only: Sequence[str]) -> list[Unit]:
     """Refuses a pattern that matches none."""
     for pattern in only:
         if not any(matches_unit(pattern, unit.name) for unit in units):
-            examples = [unit.short_name for unit in units[:: len(units) // _EXAMPLES_SHOWN + 1]]
+            examples = _names_like(pattern, units)
             raise UsageError(
                 f"`only` pattern {pattern!r} matches none of the {len(units):,} units. "
                 f"Their names are like {', '.join(examples)}."
@@ -38,6 +39,16 @@ def matching_units(units: list[Unit], only: Sequence[str]) -> list[Unit]:
     if only:
         units = [unit for unit in units if any(matches_unit(p, unit.name) for p in only)]
     return units
+
+
+def _names_like(pattern: str, units: list[Unit]) -> list[str]:
+    """The names with the most of the pattern's words; without any such, a few from all over."""
+    words = re.findall(r"[A-Za-z0-9]+", pattern)
+    names = [unit.short_name for unit in units]
+    likeness = {name: sum(word in name for word in words) for name in names}
+    most = max(likeness.values(), default=0)
+    likest = [name for name in names if likeness[name] == most]
+    return likest[:: (len(likest) - 1) // _EXAMPLES_SHOWN + 1] if likest else []
 
 
 def _spread_sample(units: list[Unit], size: int) -> Selection:
