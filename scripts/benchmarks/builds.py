@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -114,8 +115,8 @@ def _recipe(arguments, project, container, timed):
 
     goals = [arguments.target]
     if arguments.only:
-        inputs = measure([*there, "ninja", "-C", build, "-t", "inputs", *goals]).output.splitlines()
-        objects = (path for path in inputs if path.endswith(".o"))
+        commands = measure([*there, "ninja", "-C", build, "-t", "commands", *goals]).output
+        objects = re.findall(r" -o (\S+\.o) ", commands)
         goals = [path for path in objects if matches_unit(arguments.only, path.removesuffix(".o"))]
     cores = len(os.sched_getaffinity(0))
     for jobs in [cores] if arguments.equal_jobs else sorted({max(1, cores // 2), cores}):

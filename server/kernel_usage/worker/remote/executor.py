@@ -59,6 +59,7 @@ class RemoteExecutor:
         self._inputs = InputDigests(roots)
         self._bytes_for_a_slot = ASSUMED_UNIT_BYTES
         self._for_this_machine: list[Task] = []
+        self._has_started = False
 
     def capacity(self, bytes_each: int) -> int:
         """It changes as nodes come and go, and `compile_all` keeps the scheduler up to date."""
@@ -67,7 +68,8 @@ class RemoteExecutor:
 
     async def compile_all(self, tasks: Sequence[Task], scheduler: Scheduler) -> None:
         """Keeps as many parcels on their way as the cluster has slots."""
-        self._start_round(tasks)
+        if not self._has_started:  # it is called again for units that ran out of memory
+            self._start_round(tasks)
         groups = similar_tasks(tasks, self._toolchain, self._roots)
         grouped = {task for group in groups for task in group}
         parcels = Parcels(groups, [task for task in tasks if task not in grouped])
@@ -96,6 +98,7 @@ class RemoteExecutor:
         }
         check = CheckNode(parcel_of([request], toolchain, roots), toolchain.compiler.version, files)
         manifest, contents = shared_files(roots, self._all_units, self._store)
+        self._has_started = True
         self._link.slots = 0  # until a node has this round's files
         self._emit(RoundStarted(manifest, contents, wire.encode(check), self._bytes_for_a_slot))
 
