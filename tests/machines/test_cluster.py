@@ -196,7 +196,7 @@ def test_a_unit_that_kills_every_worker_fails_alone(cluster, project, place):
 
 def test_a_worker_that_is_cut_off_and_then_a_lost_scheduler(cluster, place):
     """It is the last test of the shared cluster, which it leaves in pieces."""
-    with dask.config.set({"distributed.comm.timeouts.tcp": "5s"}):
+    with dask.config.set({"distributed.comm.timeouts.tcp": "11s"}):  # the least that Dask takes
         run_id = start_with_the_first_held(cluster, place)
         run("docker", "network", "disconnect", cluster.network, cluster.workers["first"])
         answer = finish(run_id)

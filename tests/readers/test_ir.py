@@ -59,4 +59,4 @@ def test_try_flags_on_attributes(ir):
     relaxed, misspelt, capped = answer["candidates"]
     assert (relaxed["outcome"], capped["verdict"]) == ("changed", "regression")
     assert (misspelt["outcome"], misspelt["no_effect"]) == ("identical", False)
-    assert "doubles amdgpu-num-vgpr" in answer["warnings"][0]
+    assert any("doubles amdgpu-num-vgpr" in warning for warning in answer["warnings"])

@@ -11,7 +11,8 @@ from support import analyze, call, write
 def test_list_and_clean(project, home):
     run_id = analyze(project, "utility")["run_id"]
     kept = call("storage", clean=True, older_than_days=1)
-    assert ([run["run_id"] for run in kept["runs"]], len(kept["trees"])) == ([run_id], 1)
+    assert ([run["run_id"] for run in kept["runs"]], len(kept["trees"])) == ([run_id], 2)
+    assert kept["trees"][1]["about"].startswith("units compiled by")
     cleaned = call("storage", clean=True)
     assert (cleaned["runs"], cleaned["trees"]) == ([], [])
 
