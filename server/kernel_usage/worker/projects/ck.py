@@ -30,9 +30,10 @@ _TILE_ENGINE_LIST = re.compile(r"\w+_(DATATYPE|LAYOUT)")
 _EARLY_INLINE = re.compile(r"-?-amdgpu-early-inline-all(?:=(\w+))?")
 _FIRST_CLANG_THAT_HANGS = 21
 _HANG_ADVICE = (
-    "Upstream clang 21 does not finish FMHA units under CK's -amdgpu-early-inline-all. To get "
-    "round it, give `extra_flags` '-mllvm -amdgpu-early-inline-all=false', which changes the "
-    "figures; or use ROCm's own compiler."
+    "Upstream clang 21 does not finish FMHA or tile_engine GEMM units under CK's "
+    "-amdgpu-early-inline-all. To get round it, give `extra_flags` "
+    "'-mllvm -amdgpu-early-inline-all=false', which changes the figures; or use ROCm's own "
+    "compiler."
 )
 # The part of a source's name, the GPUs for which CK's wrappers keep it, and how to say so.
 _SOURCES_FOR_SOME_GPUS = (
@@ -89,7 +90,8 @@ class CkHabits(Habits):
         is_upstream = "AMD" not in compiler.version
         is_new = compiler.major >= _FIRST_CLANG_THAT_HANGS
         is_attention_kernel = bool(re.match(r"fmha_(fwd|bwd)_d\d", unit.short_name))
-        return HangRisk(_HANG_ADVICE, is_known=is_upstream and is_new and is_attention_kernel)
+        is_seen_to_hang = is_attention_kernel or unit.name.startswith("tile_engine/ops/gemm/")
+        return HangRisk(_HANG_ADVICE, is_known=is_upstream and is_new and is_seen_to_hang)
 
     def gains_from_a_batch(self, unit: Unit) -> bool:
         """A unit of an instance library has up to hundreds of kernels, and takes gigabytes."""
