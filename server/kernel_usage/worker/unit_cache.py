@@ -83,8 +83,7 @@ class UnitCache:
             entry = _read_entry(path)
             if entry and entry.result.ir_digest == ir_digest and key.items() <= entry.key.items():
                 with contextlib.suppress(OSError, EOFError, zlib.error):
-                    assembly = gzip.decompress(path.with_suffix(".gz").read_bytes()).decode()
-                    return replace(entry.result, assembly=assembly)
+                    return replace(entry.result, assembly=_read_assembly(path.with_suffix(".gz")))
         return None
 
     def keep(self, request: CompileRequest, result: CompileResult) -> None:
@@ -202,7 +201,11 @@ def stored_assembly(result: CompileResult) -> str:
     """The assembly of a result that came from the cache; empty if it has no kernels."""
     files = (kernel.code.get("file") for kernel in result.kernels if kernel.code)
     path = next(filter(None, files), None)
-    return gzip.decompress(Path(path).read_bytes()).decode() if path else ""
+    return _read_assembly(Path(path)) if path else ""
+
+
+def _read_assembly(path: Path) -> str:
+    return gzip.decompress(path.read_bytes()).decode()
 
 
 def _last_used(path: Path) -> int:
