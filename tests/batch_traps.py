@@ -42,6 +42,10 @@ TRAPS = {
     "aliases": Trap(
         each="using K = {name}::Kernel<{n}>;\ntemplate const void* {name}::launch<K>();\n"
     ),
+    "system_header_below_aliases": Trap(
+        each="using Tag = void;\n#include <stdarg.h>\nusing List = va_list;\n"
+        "template const void* {name}::launch<{name}::Kernel<{n}, Tag>>();\n"
+    ),
     "leaked_macro": Trap(
         first="#define OFFSET 100\n",
         each="#ifndef OFFSET\n#define OFFSET 0\n#endif\n"

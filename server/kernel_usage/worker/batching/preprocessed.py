@@ -8,6 +8,7 @@ from typing import NamedTuple
 from kernel_usage.worker.batching.tokens import tokens_of
 
 _MARKER = re.compile(r'^# (\d+) ("(?:[^"\\\n]|\\.)*")([ \d]*)\n', re.MULTILINE)
+_ENTERS, _IS_OF_THE_SYSTEM = "1", "3"  # flags of a line marker
 _KERNEL_ATTRIBUTE = re.compile(r"__attribute__ *\(\( *(?:global|__global__) *\)\)")
 _LINE_BREAK_OR_MARKER = re.compile(r"^# \d[^\n]*|\n", re.MULTILINE)
 
@@ -32,8 +33,39 @@ def split_preprocessed(text: str) -> Preprocessed:
         if flags or not headers:  # a later one without flags only skips blank lines
             headers.append(f'# 1 "unit"{flags}\n')
         if text[marker.end() : end].strip():
-            return Preprocessed("".join(headers), f"# {line} {name}\n{text[marker.end() :]}")
+            late, own_code = _take_late_includes(f"# {line} {name}\n{text[marker.end() :]}", name)
+            return Preprocessed("".join(headers) + late, own_code)
     return Preprocessed("".join(headers), "")
+
+
+def _take_late_includes(code: str, source: str) -> tuple[str, str]:
+    """The system headers that follow nothing but aliases, and the code without them.
+
+    CK's generators write `#include <iostream>` below a unit's aliases. Such a header knows nothing
+    of them, so it means the same above them, where the units can share it.
+    """
+    includes, kept, copied_to, start = [], "", 0, None
+    for marker in _MARKER.finditer(code):
+        line, name, flags = marker.groups()
+        if start is None and _ENTERS in flags:
+            before = code[copied_to : marker.start()]
+            if _IS_OF_THE_SYSTEM not in flags or not _is_only_aliases(before):
+                break
+            kept, start = kept + before, marker.start()
+        elif start is not None and name == source:
+            includes.append(f'{code[start : marker.start()]}# 1 "unit"{flags}\n')
+            kept, copied_to, start = f"{kept}# {line} {name}\n", marker.end(), None
+    return "".join(includes), kept + code[copied_to:]
+
+
+def _is_only_aliases(code: str) -> bool:
+    """And without a call, for which the header might bring a better overload."""
+    words = [token.text for token in tokens_of(code)]
+    if "(" in words:
+        return False
+    starts = [0, *(index + 1 for index, word in enumerate(words) if word == ";")]
+    is_whole = starts.pop() == len(words)
+    return is_whole and all(words[start : start + 3 : 2] == ["using", "="] for start in starts)
 
 
 def with_empty_kernels(text: str) -> str:
