@@ -34,6 +34,7 @@ UNITS = 5
 KILL_WORKER = "grep -l dask_worke[r] /proc/[0-9]*/cmdline | cut -d/ -f3 | xargs kill -9"
 # The real compiler. A test can hold it up on one machine, or have one unit kill its Dask worker.
 WRAPPER = f"""case "$*" in *unit.s*)
+    echo "$*" >> /tmp/plain-compiles
     while [ -e /tmp/hold ]; do sleep 0.2; done
     case "$*" in *poison.cpp) {KILL_WORKER};; esac
 esac
@@ -61,7 +62,7 @@ def shared_cluster(parts):
 def cluster(shared_cluster):
     """With two idle workers, whatever the test before has done to them."""
     for name, container in shared_cluster.workers.items():
-        shared_cluster.shell(container, "rm -f /tmp/hold")
+        shared_cluster.shell(container, "rm -f /tmp/hold /tmp/plain-compiles")
         shared_cluster.revive(container, name)
     return shared_cluster
 
@@ -140,6 +141,8 @@ def test_batches_a_baseline_and_files_that_are_sent_once(cluster, project, place
     commit_all(project)
     first = cli("analyze", *flags_of(place, cluster), "--format=json", "--verbose")
     assert json.loads(first.stdout)["total"] == 16
+    logs = [cluster.shell(one, "cat /tmp/plain-compiles") for one in cluster.workers.values()]
+    assert 0 < len(set(re.findall(r"many_\d+\.cpp", "".join(logs)))) < 16  # the rest were batched
     edit(project / "traps/many.hpp", "tile[8]", "tile[16000]")
     second = cli("analyze", *flags_of(place, cluster), "--against=HEAD", "--verbose")
     assert (second.returncode, "regression" in second.stdout) == (1, True)

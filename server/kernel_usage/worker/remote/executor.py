@@ -175,7 +175,8 @@ class RemoteExecutor:
                 )
             )
             executor = LocalExecutor(self._toolchain, self._roots)
-            scheduler.set_jobs(executor.capacity(self._bytes_for_a_slot))
+            capacity = executor.capacity(self._bytes_for_a_slot)
+            scheduler.set_jobs(min(capacity, scheduler.most_jobs or capacity))
             await executor.compile_all(tasks, scheduler)
 
 

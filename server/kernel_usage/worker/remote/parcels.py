@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from typing import Sequence
 
 from kernel_usage.worker.task import Task
@@ -16,9 +16,13 @@ class Parcels:
     """Parcels shrink as the work runs out, so that all slots stay busy until the end."""
 
     def __init__(self, groups: Sequence[Sequence[Task]], singles: Sequence[Task]) -> None:
-        """Each group is of units that might share a batch. The singles go first, being slow."""
-        neighbours = [deque(sorted(group, key=lambda task: task.name)) for group in groups]
-        self._waiting = deque([*(deque([task]) for task in singles), *neighbours])
+        """Each group is of units that might share a batch.
+
+        What an edit has most likely changed goes first. Among equals the singles do, being slow.
+        """
+        neighbours = [part for group in groups for part in _by_urgency(group)]
+        parts = [*(deque([task]) for task in singles), *neighbours]
+        self._waiting = deque(sorted(parts, key=lambda part: -part[0].urgency))
         self._count = sum(map(len, self._waiting))
         self._losses: Counter[Task] = Counter()
 
@@ -53,3 +57,11 @@ class Parcels:
     def is_suspect(self, task: Task) -> bool:
         """A suspect gets a node to itself, so that no other unit takes the blame for it."""
         return self._losses[task] >= _LOSSES_BEFORE_SUSPICION
+
+
+def _by_urgency(group: Sequence[Task]) -> list[deque[Task]]:
+    """Each part is in the order of the names, so that neighbours are alike."""
+    parts: dict[int, deque[Task]] = defaultdict(deque)
+    for task in sorted(group, key=lambda task: task.name):
+        parts[task.urgency].append(task)
+    return list(parts.values())
