@@ -15,8 +15,9 @@ from pathlib import Path
 
 from kernel_usage.model.compiling import CompileResult
 from kernel_usage.model.failures import FailureKind
+from kernel_usage.worker.batching.declarations import NotIsolated
 from kernel_usage.worker.batching.members import Member, batch_text
-from kernel_usage.worker.batching.own_code import PRIVATE_SUFFIX, NotIsolated
+from kernel_usage.worker.batching.own_code import PRIVATE_SUFFIX
 from kernel_usage.worker.processes import TimeLimit
 from kernel_usage.worker.scheduler import Priority, Scheduler
 from kernel_usage.worker.task import Task
@@ -38,6 +39,7 @@ class Batch:
         self.members, self._stages, self._scheduler = members, stages, scheduler
         self._folder = folder
         self._specialised = {name for member in members for name in member.own_code.specialised}
+        self._bound_to_a_unit = {name for member in members for name in member.used_by}
         self._module: Made
 
     async def run_front_end(self, time_limit: TimeLimit) -> Made:
@@ -98,6 +100,9 @@ class Batch:
         for name in self._specialised:
             if f"{len(name)}{name}I".encode() in bitcode:
                 raise NotIsolated(f"calls `{name}` on the GPU, which a unit specialises")
+        for name in self._bound_to_a_unit:
+            if f"{len(name)}{name}".encode() in bitcode:
+                raise NotIsolated(f"has device code from `{name}`, which differs between units")
 
 
 def _check_result(result: CompileResult, kernels: dict[str, str | None]) -> None:

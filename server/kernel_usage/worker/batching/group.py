@@ -15,9 +15,10 @@ from kernel_usage.model.failures import FailureKind
 from kernel_usage.model.protocol import Note
 from kernel_usage.worker.batching.batch import Batch
 from kernel_usage.worker.batching.checking import is_same_code
+from kernel_usage.worker.batching.declarations import NotIsolated
+from kernel_usage.worker.batching.grouping import with_neighbours_alike
 from kernel_usage.worker.batching.listing import Lister
 from kernel_usage.worker.batching.members import Member, Preprocessor
-from kernel_usage.worker.batching.own_code import NotIsolated
 from kernel_usage.worker.batching.sizing import Sizer, is_worth_a_batch
 from kernel_usage.worker.scheduler import Priority, Scheduler
 from kernel_usage.worker.task import Task
@@ -49,10 +50,10 @@ class Group:
     ) -> None:
         self._stages, self._scheduler = stages, scheduler
         self._compile_plainly, self._compile_alone = compile_plainly, compile_alone
-        self._waiting = sorted(tasks, key=lambda task: task.name)  # so that neighbours are alike
+        self._waiting = with_neighbours_alike(tasks)
         self._sizer = Sizer(len(tasks), scheduler.jobs, bytes_for_each_job)
         self._folder = tempfile.TemporaryDirectory()
-        self._preprocessor = Preprocessor(stages, Path(self._folder.name))
+        self._preprocessor = Preprocessor(stages, tasks, Path(self._folder.name))
         self._lister = Lister(stages, scheduler)
         self._unbatched: dict[Task, asyncio.Future[CompileResult]] = {}
         self._witnesses: set[Task] = set()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections import defaultdict
 from typing import Sequence
 
@@ -15,6 +16,8 @@ from kernel_usage.worker.toolchains.toolchain import Toolchain
 
 log = logging.getLogger(__name__)
 
+_TILE_SHAPE = re.compile(r"\d+(?:x\d+)+")
+
 
 def similar_tasks(tasks: Sequence[Task], toolchain: Toolchain, roots: Roots) -> list[list[Task]]:
     """A group's units have one command, but for macros, and begin with the same includes."""
@@ -25,6 +28,11 @@ def similar_tasks(tasks: Sequence[Task], toolchain: Toolchain, roots: Roots) -> 
         if includes := tuple(includes_at_the_start(roots.local(request.unit.source))):
             alike[command, request.unit.folder, tuple(request.extra_flags), includes].append(task)
     return [group for group in alike.values() if len(group) >= FEWEST_IN_A_BATCH]
+
+
+def with_neighbours_alike(tasks: Sequence[Task]) -> list[Task]:
+    """Sorted by the tile shapes in their names, which decide most of the work, and then by name."""
+    return sorted(tasks, key=lambda task: (_TILE_SHAPE.findall(task.name), task.name))
 
 
 def find_groups(

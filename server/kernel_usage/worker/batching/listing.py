@@ -46,7 +46,7 @@ class Lister:
 
         def work() -> Locations:
             with tempfile.TemporaryDirectory() as folder:
-                code = with_empty_kernels(member.own_code.text)
+                code = with_empty_kernels(f"{member.own_code.text}\n{member.headers.ending.text}")
                 return self._stages.list_kernels(code, headers, Path(folder))
 
         return await self._scheduler.step(member.task, Priority.SHARED, work)

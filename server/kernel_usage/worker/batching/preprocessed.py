@@ -8,26 +8,52 @@ from typing import NamedTuple
 from kernel_usage.worker.batching.tokens import tokens_of
 
 _MARKER = re.compile(r'^# (\d+) ("(?:[^"\\\n]|\\.)*")([ \d]*)\n', re.MULTILINE)
-_ENTERS, _IS_OF_THE_SYSTEM = "1", "3"  # flags of a line marker
+_ENTERS, _RETURNS, _IS_OF_THE_SYSTEM = "1", "2", "3"  # flags of a line marker
+_BUILT_IN = '"<built-in>"'  # includes the files that the command names
 _KERNEL_ATTRIBUTE = re.compile(r"__attribute__ *\(\( *(?:global|__global__) *\)\)")
 _LINE_BREAK_OR_MARKER = re.compile(r"^# \d[^\n]*|\n", re.MULTILINE)
 
 
 class Preprocessed(NamedTuple):
-    """The two texts, one after the other, compile as the unit does."""
+    """The texts, one after the other, compile as the unit does."""
 
     headers: str  # nothing in it names the unit, so it is equal for units that begin alike
     own_code: str
+    ending: str = ""
 
 
 def split_preprocessed(text: str) -> Preprocessed:
     """The unit's own code begins at the first line of its source that is not blank."""
+    first = _MARKER.search(text)
+    return _split_at(first[2] if first else "", text)
+
+
+def split_at_forced_include(text: str) -> Preprocessed:
+    """For a unit that shares its source, and has its own code in its last `-include`, if any.
+
+    The aliases with which that code begins count as headers, because the source may use them
+    anywhere. In CK they are the data types and the layouts.
+    """
     markers = list(_MARKER.finditer(text))
-    source = markers[0][2] if markers else ""
+    returns = [n for n, one in enumerate(markers) if one[2] == _BUILT_IN and _RETURNS in one[3]]
+    if len(returns) < 2 or _IS_OF_THE_SYSTEM in markers[returns[-2] + 1][3]:
+        return split_preprocessed(text)
+    entry, leaving, source = markers[returns[-2] + 1], *markers[returns[-1] : returns[-1] + 2]
+    headers, code, _ = _split_at(entry[2], text[: leaving.start()])
+    end = _end_of_aliases(code)
+    return Preprocessed(
+        f"{headers}{_MARKER.sub('', code[:end])}\n",
+        "".join(_LINE_BREAK_OR_MARKER.findall(code, 0, end)) + code[end:],
+        f"# {source[1]} {source[2]}\n{text[source.end() :]}",
+    )
+
+
+def _split_at(file: str, text: str) -> Preprocessed:
+    markers = list(_MARKER.finditer(text))
     headers = []
     for marker, end in zip(markers, [*(one.start() for one in markers[1:]), len(text)]):
         line, name, flags = marker.groups()
-        if name != source:
+        if name != file:
             headers.append(text[marker.start() : end])
             continue
         if flags or not headers:  # a later one without flags only skips blank lines
@@ -59,13 +85,19 @@ def _take_late_includes(code: str, source: str) -> tuple[str, str]:
 
 
 def _is_only_aliases(code: str) -> bool:
-    """And without a call, for which the header might bring a better overload."""
-    words = [token.text for token in tokens_of(code)]
-    if "(" in words:
-        return False
-    starts = [0, *(index + 1 for index, word in enumerate(words) if word == ";")]
-    is_whole = starts.pop() == len(words)
-    return is_whole and all(words[start : start + 3 : 2] == ["using", "="] for start in starts)
+    return not any(tokens_of(code, _end_of_aliases(code)))
+
+
+def _end_of_aliases(code: str) -> int:
+    """Of those at its start. One with a call is not counted, since it depends on all overloads."""
+    end, statement = 0, []
+    for token in tokens_of(code):
+        statement.append(token.text)
+        if token.text == ";":
+            if statement[:3:2] != ["using", "="] or "(" in statement:
+                break
+            end, statement = token.end, []
+    return end
 
 
 def with_empty_kernels(text: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict, deque
 from typing import Sequence
 
+from kernel_usage.worker.batching.grouping import with_neighbours_alike
 from kernel_usage.worker.task import Task
 
 _MOST_IN_A_PARCEL = 32
@@ -60,8 +61,7 @@ class Parcels:
 
 
 def _by_urgency(group: Sequence[Task]) -> list[deque[Task]]:
-    """Each part is in the order of the names, so that neighbours are alike."""
     parts: dict[int, deque[Task]] = defaultdict(deque)
-    for task in sorted(group, key=lambda task: task.name):
+    for task in with_neighbours_alike(group):
         parts[task.urgency].append(task)
     return list(parts.values())
