@@ -30,49 +30,58 @@ def add_arguments(parser):
     parser.add_argument(
         "--equal-jobs", action="store_true", help="skip the recipe on half the cores"
     )
+    parser.add_argument(
+        "--first-comparison", action="store_true", help="compare one edit, with nothing cached"
+    )
     parser.add_argument("--second", help="another target, to see what that adds")
     parser.add_argument("-D", dest="options", action="append", default=[], metavar="NAME=VALUE")
 
 
 def run(arguments):
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        container_of(arguments.image, folder) as container,
-    ):
+    with tempfile.TemporaryDirectory() as folder:
         # A copy, because both sides edit it.
         project = Path(folder, "project")
         shutil.copytree(arguments.repo, project, ignore=shutil.ignore_patterns(".git"))
         commit_all(project)
-        os.environ["KERNEL_USAGE_HOME"] = f"{folder}/home"
-        timed = partial(measure, container_id=container)
-
-        def analyze(target, *more):
-            command = [*PRODUCT, "analyze", target, "--format=json", "--any-project", *more]
-            command += [f"--repo={project}", f"--container={container}" if container else "--local"]
-            command += [f"--compiler={arguments.compiler}", f"--arch={arguments.arch}"]
-            command += [f"-D{option}" for option in arguments.options]
-            if target != arguments.target or arguments.only:
-                command += [
-                    "--sample=1" if target != arguments.target else f"--only={arguments.only}"
-                ]
-            result = timed(command, statuses=(0,) if target == arguments.target else (0, 2))
-            return result, json.loads(result.output)
-
-        cold, answer = analyze(arguments.target)
-        configure = answer["seconds"]["configure"]
-        show("product, configure", configure)
-        show("product, cold compile phase", cold.seconds - configure, cold.peak_bytes)
-        _show_warm_cases(analyze, answer, project, arguments)
-        for jobs, result in _recipe(arguments, project, container, timed):
-            ratio = f"product is {result.seconds / (cold.seconds - configure):.1f} times faster"
-            show(f"recipe, compile phase, -j{jobs}", result.seconds, result.peak_bytes, ratio)
-            kernels = answer["kernels"], plain_parser.parse(result.output.splitlines())
-            require_equal(*map(plain_parser.comparable, kernels))
+        with _cold_product(arguments, project) as product:
+            cold, answer = product.analyze(arguments.target)
+            configure = answer["seconds"]["configure"]
+            show("product, configure", configure)
+            show("product, cold compile phase", cold.seconds - configure, cold.peak_bytes)
+            for jobs, result in _recipe(arguments, project, product.container):
+                ratio = f"product is {result.seconds / (cold.seconds - configure):.1f} times faster"
+                show(f"recipe, compile phase, -j{jobs}", result.seconds, result.peak_bytes, ratio)
+                kernels = answer["kernels"], plain_parser.parse(result.output.splitlines())
+                require_equal(*map(plain_parser.comparable, kernels))
+            _show_warm_cases(product, answer, project, arguments)
+        for way in ("--against=HEAD", "--changed") if arguments.first_comparison else ():
+            with _cold_product(arguments, project) as product:
+                product.show_case(f"first call, {way}", arguments.target, way)
 
 
-def _show_warm_cases(analyze, first, project, arguments):
-    def case(name, target, *more):
-        result, answer = analyze(target, *more)
+class _Product:
+    """Runs `analyze` on the copy, in one container or on this machine."""
+
+    def __init__(self, arguments, project, container):
+        self._arguments, self._project, self.container = arguments, project, container
+
+    def analyze(self, target, *more):
+        arguments, container = self._arguments, self.container
+        command = [*PRODUCT, "analyze", target, "--format=json", "--any-project", *more]
+        command += [
+            f"--repo={self._project}",
+            f"--container={container}" if container else "--local",
+        ]
+        command += [f"--compiler={arguments.compiler}", f"--arch={arguments.arch}"]
+        command += [f"-D{option}" for option in arguments.options]
+        is_second = target != arguments.target
+        if is_second or arguments.only:
+            command.append("--sample=1" if is_second else f"--only={arguments.only}")
+        result = measure(command, container_id=container, statuses=(0, 2) if is_second else (0,))
+        return result, json.loads(result.output)
+
+    def show_case(self, name, target, *more):
+        result, answer = self.analyze(target, *more)
         configured = "configured" if "configure" in answer["seconds"] else "no configure"
         compiled, seconds = answer["units"]["compiled"], answer["seconds"].get("compile", 0)
         said = f"{configured}, {compiled} compiled in {seconds} s"
@@ -82,6 +91,17 @@ def _show_warm_cases(analyze, first, project, arguments):
         show(f"product, {name}", result.seconds, result.peak_bytes, said)
         return result, answer
 
+
+@contextlib.contextmanager
+def _cold_product(arguments, project):
+    with container_of(arguments.image, project.parent) as container:
+        os.environ["KERNEL_USAGE_HOME"] = tempfile.mkdtemp(dir=project.parent)
+        yield _Product(arguments, project, container)
+
+
+def _show_warm_cases(product, first, project, arguments):
+    """It leaves one source changed, if the checkout holds any."""
+    case = product.show_case
     case("nothing changed", arguments.target)
     units = (project / kernel["unit"] for kernel in first["kernels"])
     if source := next(filter(Path.exists, units), None):
@@ -91,16 +111,19 @@ def _show_warm_cases(analyze, first, project, arguments):
         case("the same, against HEAD", arguments.target, "--against=HEAD")
     if arguments.header:
         header = project / arguments.header
-        header.write_bytes(b"struct changes_no_kernel;\n" + header.read_bytes())
+        original = header.read_bytes()
+        header.write_bytes(b"struct changes_no_kernel;\n" + original)
         result, answer = case("a header changed, but no kernel", arguments.target)
         require_equal(*map(plain_parser.comparable, (answer["kernels"], first["kernels"])))
         print(f"That is {first['seconds']['compile'] / result.seconds:.1f} times faster than cold.")
+        header.write_bytes(original)
     if arguments.second:
         case("one unit of a second target", arguments.second)
 
 
-def _recipe(arguments, project, container, timed):
+def _recipe(arguments, project, container):
     """Yields the build with half the cores, and with all of them."""
+    timed = partial(measure, container_id=container)
     there = ["docker", "exec", "-e", "PYTHONDONTWRITEBYTECODE=1", container] if container else []
     build = "/tmp/recipe" if container else project.with_name("recipe")
     flag_file = project.with_name("flag.cmake")
