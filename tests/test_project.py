@@ -65,6 +65,12 @@ def test_the_worker_runs_on_the_oldest_python(project, clang, monkeypatch):
     assert analyze(project, compiler=clang, changed=True, dry_run=True)["plan"]["unit_count"] == 6
 
 
+def test_no_pattern_repeats_a_group_possessively():
+    """Python before 3.11.5, which Debian 12 has, then goes on from the wrong place."""
+    possessive = re.compile(r"\)(?:[*+?]|\{[\d,]+\})\+")
+    assert not [path for path in PACKAGE.rglob("*.py") if possessive.search(path.read_text())]
+
+
 def test_generated_files_are_up_to_date():
     assert not run(sys.executable, ROOT / "scripts/generate", "--check").stderr
 

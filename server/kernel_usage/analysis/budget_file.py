@@ -40,7 +40,7 @@ _KEYS = {
 _LONGEST_SYMBOL = 200
 _QUOTED_CHARACTERS = 60
 # tomllib's time and memory grow with the square of a dotted key's depth.
-_KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*"|'[^'\n]*+')[ \t]*+"""
 _DEEP_KEY = re.compile(rf"\.{_KEY_PART}(?:\.{_KEY_PART}){{31}}")
 
 
