@@ -1,4 +1,5 @@
-find_package(Python3 REQUIRED COMPONENTS Interpreter)
+# find_package(Python3) would start Python nine times, which takes longer than a unit to compile.
+find_program(Python3_EXECUTABLE python3 REQUIRED)
 find_package(hip QUIET)
 if(hip_FOUND)
   enable_language(HIP)
