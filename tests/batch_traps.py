@@ -38,6 +38,14 @@ class Trap(NamedTuple):
 
 
 LONG_SUM = "".join(f"sum = sum * p[{n}] + p[{n} * count];" for n in range(120))
+# It counts its own instantiations, which no look at a unit's own code can reveal.
+COUNTER = """
+template <int I> struct Slot { friend constexpr auto taken(Slot); };
+template <int I> struct Take { friend constexpr auto taken(Slot<I>) { return I; } };
+template <int N, int I = 0> constexpr int count(long) { return sizeof(Take<I + 0 * N>) * 0 + I; }
+template <int N, int I = 0, int = taken(Slot<I + 0 * N>{})>
+constexpr int count(int) { return count<N, I + 1>(0); }
+"""
 TRAPS = {
     "aliases": Trap(
         each="using K = {name}::Kernel<{n}>;\ntemplate const void* {name}::launch<K>();\n"
@@ -105,19 +113,53 @@ TRAPS = {
         + "const void* common{number}() {{ return {name}::launch<{name}::Kernel<99>>(); }}\n"
     ),
     "no_kernel": Trap(each="#if {number} % 2\n" + LAUNCH + "#endif\n"),
+    # In the rest, the first unit is the witness, and is the same either way.
+    # A variable that the host never names is folded to its first value.
+    "host_takes_an_address": Trap(
+        shared="static __attribute__((constant)) int level;",
+        extra="(N && level ? a.in[level] * a.in[2 * level] : 0)",
+        first="const void* address() {{ return &{name}::level; }}\n",
+        alone=UNITS - 1,
+    ),
+    "address_taken_for_host_and_device": Trap(
+        shared="static __attribute__((constant)) int level;\n"
+        "template <int N> __attribute__((host, device)) int read() { return level + N; }\n"
+        "template <int N> __device__ int get()"
+        "{ if constexpr(N == 0) return read<N>(); else return level; }",
+        extra="a.in[get<N>()]",
+        alone=UNITS,
+    ),
+    # A function whose address is taken stays, so it is not inlined into its only caller.
+    "function_pointer": Trap(
+        shared="__device__ static float sum_of(const float* p, int count)\n"
+        f"{{ float sum = 0; {LONG_SUM} return sum; }}\n"
+        "template <int> __device__ float (*pointer)(const float*, int) = sum_of;",
+        extra="sum_of(a.in, a.count)",
+        first="const void* address() {{ return &{name}::pointer<0>; }}\n",
+        alone=UNITS,
+    ),
+    "counter": Trap(
+        shared=COUNTER + "template <int N> constexpr int late()"
+        "{ if constexpr(N == 0) return 0; else return count<N>(0); }",
+        size="8 + late<N>()",
+        alone=UNITS,
+    ),
+    "idle_counter_and_ordinary_friends": Trap(
+        shared=COUNTER + "template <int N> struct Pair { int a = N;"
+        " friend constexpr int first(const Pair& p) { return p.a; }"
+        " friend __device__ int plain(Slot<N>) { return 1; } };\n"
+        "struct Plain { friend constexpr int size(Slot<-1>) { return 1; } };",
+        size="8 + first(Pair<N>{})",
+    ),
+    "kernel_in_a_kernel": Trap(
+        shared="template <int N> __global__ void inner(float* p) { p[N] = 1; }\n"
+        "template <int N> constexpr bool names_inner() { return N && (inner<N>, true); }\n"
+        "template <int N> constexpr int size()"
+        "{ if constexpr(N == 0) return 8; else return 8 + names_inner<N>(); }",
+        size="size<N>()",
+        alone=UNITS,
+    ),
 }
-
-# A header that counts its own instantiations, which no look at a unit's own code can reveal.
-COUNTER = Trap(
-    shared="""
-template <int I> struct Slot { friend constexpr auto taken(Slot); };
-template <int I> struct Take { friend constexpr auto taken(Slot<I>) { return I; } };
-template <int N, int I = 0> constexpr int count(long) { return sizeof(Take<I + 0 * N>) * 0 + I; }
-template <int N, int I = 0, int = taken(Slot<I + 0 * N>{})>
-constexpr int count(int) { return count<N, I + 1>(0); }
-""",
-    size="8 + count<N>(0)",
-)
 
 
 def own_code(text, name, number):

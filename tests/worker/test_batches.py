@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from batch_checks import alone, assert_as_alone, batch_sizes, build, instructions
-from batch_traps import COUNTER, LAUNCH, TRAPS, UNITS, Trap, add_group, own_code
+from batch_traps import LAUNCH, TRAPS, UNITS, Trap, add_group, own_code
 from support import (
     SAMPLE,
     analyze,
@@ -56,6 +56,10 @@ def test_no_unit_changes_another(name, trapped):
         "overload",
         "inlining",
         "lds_layout",
+        "host_takes_an_address",
+        "address_taken_for_host_and_device",
+        "function_pointer",
+        "counter",
     ],
 )
 def test_the_trap_is_real(name, trapped, tmp_path):
@@ -102,27 +106,51 @@ def test_only_the_units_whose_ir_changed_are_generated_again(project):
     assert_as_alone(built, sources)
 
 
-def test_the_switch_turns_batches_off(project):
+def test_the_switch_takes_nothing_from_a_batch(project):
     add_group(project, "plain", Trap())
+    assert batch_sizes(build(project).log) == [UNITS]
     built = build(project, "--no-batches")
-    assert (batch_sizes(built.log), built.answer["total"]) == ([], UNITS)
+    assert (batch_sizes(built.log), "-include-pch" in built.log) == ([], False)
+    # Only the witness was compiled plainly.
+    assert built.answer["units"] == {"total": UNITS, "compiled": 5, "reused": 1, "failed": 0}
+    assert build(project, "--no-batches").answer["units"]["compiled"] == 0
 
 
-def test_a_witness_finds_what_no_rule_does(project):
-    sources = add_group(project, "counted", COUNTER)
+def test_a_precompiled_header_does_not_fold_what_its_host_code_sets(project):
+    shared = "static __attribute__((constant)) int level; inline void* at() { return &level; }"
+    trap = Trap(shared, extra="(level ? a.in[level] * a.in[2 * level] : 0)")
+    sources = add_group(project, "set", trap._replace(each=LAUNCH.replace("{n}", "{number}")))
     built = build(project)
+    assert (batch_sizes(built.log), "-emit-pch" in built.log) == ([], True)
     assert_as_alone(built, sources)
-    assert "compiled to other code in a batch than alone" in built.answer["warnings"][0]
 
 
-def test_a_later_mismatch_takes_back_the_earlier_batches(project, clang):
-    """Only the units from the 20th on use the counter, so the first batch's witness agrees."""
-    shared = COUNTER.shared + (
-        "template <int N> constexpr int late() { if constexpr(N < 20) return 0; "
-        "else return count<N>(0); }"
-    )
-    sources = add_group(project, "late", Trap(shared=shared, size="8 + late<N>()"), units=40)
-    built = build(project, "--jobs=1")
+def test_units_whose_host_code_is_the_work_are_not_batched(project):
+    shared = "constexpr long spin(long n) { long s = 0; while(n--) s += n % 7; return s; }"
+    trap = Trap(shared, each="static_assert({name}::spin(400000 + {n}));\n" + LAUNCH)
+    sources = add_group(project, "hosted", trap, units=8)
+    built = build(project, "--extra-flags=-fconstexpr-steps=99999999")
+    assert (batch_sizes(built.log), built.answer["total"]) == ([], len(sources))
+    assert "to list such a unit takes about as long as to compile it" in built.log
+
+
+def driver_with_front_end(folder, clang, for_a_batch):
+    """A compiler whose driver names a script as its front end, which acts on a batch's text."""
+    real = Path(clang).resolve()
+    for tool in ("llvm-link", "llvm-dis"):
+        (folder / tool).symlink_to(real.with_name(tool))
+    acting = f'for last; do :; done; case "$last" in *batch.hipi) {for_a_batch};; esac'
+    front_end = script(folder / "front-end", f'{acting}\nexec {real} "$@"')
+    listing = f'{clang} "$@" 2>&1 | sed \'s|^ "[^"]*" "-cc1"| "{front_end}" "-cc1"|\'; exit'
+    return script(folder / "clang++", f'case "$*" in *-###) {listing};; esac\nexec {clang} "$@"')
+
+
+def test_a_witness_finds_what_no_rule_does_and_takes_back_earlier_batches(project, tmp_path, clang):
+    """The front end goes wrong from the second batch on."""
+    seen = tmp_path / "seen"
+    spoiling = f'[ -e {seen} ] && sed -i "s/tile\\[8\\]/tile[9]/" "$last"; touch {seen}'
+    sources = add_group(project, "late", Trap(), units=40)
+    built = build(project, "--jobs=1", compiler=driver_with_front_end(tmp_path, clang, spoiling))
     assert "other code in a batch" in built.answer["warnings"][0]
     assert [len(built.by_unit[source.name]) for source in sources] == [1] * 40
     assert {kernel["lds_size"] for kernel in built.answer["kernels"]} == {4 * 8}
@@ -146,18 +174,8 @@ def test_a_batch_that_fails_is_split_until_the_cause_stands_alone(project):
 
 @pytest.mark.parametrize("end", ["kill -9 $$", "sleep 600"])
 def test_a_batch_that_is_killed_or_runs_too_long_is_split(end, project, tmp_path, clang):
-    """The front end, which the driver names, is a script that gives up on large batches."""
-    real = Path(clang).resolve()
-    (tmp_path / "llvm-link").symlink_to(real.with_name("llvm-link"))
-    is_large = 'for last; do :; done; [ "$(grep -c "^template const" "$last")" -gt 6 ]'
-    front_end = script(
-        tmp_path / "front-end",
-        f'case "$*" in *batch.hipi) {is_large} && {end};; esac\nexec {real} "$@"',
-    )
-    listing = f'{clang} "$@" 2>&1 | sed \'s|^ "[^"]*" "-cc1"| "{front_end}" "-cc1"|\'; exit'
-    driver = script(
-        tmp_path / "clang++", f'case "$*" in *-###) {listing};; esac\nexec {clang} "$@"'
-    )
+    is_large = '[ "$(grep -c "^template const" "$last")" -gt 6 ]'
+    driver = driver_with_front_end(tmp_path, clang, f"{is_large} && {end}")
     add_group(project, "large", Trap(), units=10)
     built = build(project, "--unit-timeout=3", compiler=driver)
     assert (built.answer["total"], built.answer["complete"]) == (10, True)

@@ -108,6 +108,7 @@ class CompileParcel(Request["ParcelResults"]):
     """Compiles on one core, in a batch where that pays."""
 
     parcel: Parcel
+    must_be_plain: bool
     may_be_batched: bool
     with_assembly: bool
     memory: int

@@ -26,6 +26,11 @@ class Roots:
     build: str
     downloads: str
 
+    @property
+    def folders(self) -> tuple[str, ...]:
+        """All three."""
+        return tuple(self._names)
+
     def portable(self, text: str) -> str:
         """A path, or a word of a command, with the roots replaced by their names."""
         return self._any_root.sub(lambda root: self._names[root.group()], text)
@@ -103,6 +108,7 @@ class CompileResult:
     peak_bytes: int = 0
     ir_digest: str = ""  # of the unoptimised IR, if the compile was in stages
     is_batched: bool = False  # it shared the front end, and `seconds` has its part of that
+    has_shared_headers: bool = False  # it began from a precompiled header of several units
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,7 @@ class CachedCompiles:
         if not self._workspace.settings.use_cache:
             log.debug("%s is not reused: the cache is ignored", task.name)
             return task
-        current, latest, changed_files = self._cache.find(task.request, task.needs_assembly)
+        current, latest, changed_files = self._cache.find(task)
         if current:
             self._listener.finished(task, current, reused=True)
             return None

@@ -66,7 +66,7 @@ def cached_kernels(workspace: Workspace, settings: CompileSettings) -> list[Kern
     workspace.project.generate_sources(workspace.units)
     cache, kernels = workspace.cache(), []
     for unit in workspace.units if workspace.settings.use_cache else ():
-        result = cache.find(workspace.task(unit, settings).request).current
+        result = cache.find(workspace.task(unit, settings)).current
         for kernel in result.kernels if result else ():
             kernel.unit = unit.name
             kernels.append(kernel)

@@ -38,7 +38,7 @@ class LocalExecutor:
     async def compile_all(self, tasks: Sequence[Task], scheduler: Scheduler) -> None:
         """If every unit can have a core to itself, a batch would only make them wait."""
         toolchain, roots = self._toolchain, self._roots
-        sharing = tasks if self._shares_work else []
+        sharing = [task for task in tasks if self._shares_work and not task.must_be_plain]
         headers = SharedHeaders(toolchain, roots, [task.request for task in sharing])
         groups = find_groups(sharing, toolchain, roots) if len(tasks) > scheduler.jobs else []
         grouped = {task for _, members in groups for task in members}

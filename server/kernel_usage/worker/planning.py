@@ -23,7 +23,7 @@ def plan_units(workspace: Workspace, settings: CompileSettings) -> UnitPlan:
     times: dict[str, list[float]] = defaultdict(list)
     for unit in units:
         task = workspace.task(unit, settings)
-        found = cache.find(task.request)
+        found = cache.find(task)
         if found.current and workspace.settings.use_cache:
             cached.add(unit.key)
         elif task.is_known_to_hang:

@@ -33,6 +33,7 @@ class Outcome(NamedTuple):
     seconds: float = 0.0
     peak_bytes: int = 0
     timed_out: bool = False
+    processor_seconds: float = 0.0
 
 
 def find_program(name: str) -> str | None:
@@ -87,10 +88,11 @@ def run(
         has_exited = os.WIFEXITED(status)
         process.returncode = os.WEXITSTATUS(status) if has_exited else -os.WTERMSIG(status)
     seconds, peak_bytes = time.monotonic() - began, usage.ru_maxrss * 1024
-    cost = f"{usage.ru_utime + usage.ru_stime:.1f} s of processor time and {peak_bytes >> 20} MiB"
+    processor_seconds = usage.ru_utime + usage.ru_stime
+    cost = f"{processor_seconds:.1f} s of processor time and {peak_bytes >> 20} MiB"
     log.debug("%s ... %s took %s", *map(os.path.basename, (command[0], command[-1])), cost)
     was_stopped = timed_out.is_set() and process.returncode != 0
-    return Outcome(process.returncode, output, seconds, peak_bytes, was_stopped)
+    return Outcome(process.returncode, output, seconds, peak_bytes, was_stopped, processor_seconds)
 
 
 def _read_output(process: subprocess.Popen[bytes], on_line: Callable[[str], None] | None) -> str:

@@ -14,7 +14,7 @@ from kernel_usage.model.failures import FailureKind
 from kernel_usage.parse.includes import leading_includes
 from kernel_usage.worker.toolchains.toolchain import PrecompiledHeader, Toolchain
 
-_FEWEST_SHARING_UNITS = 4
+_FEWEST_SHARING_UNITS = 4  # to make and check the header takes two parses
 _NOT_THE_HEADERS_FAULT = (FailureKind.OUT_OF_MEMORY, FailureKind.TIMED_OUT)
 
 

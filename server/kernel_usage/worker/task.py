@@ -17,6 +17,7 @@ class Task:
     urgency: int = 0  # how likely it is that the edit has changed its kernels
     # What the unit has compiled to from the IR with this digest, with the assembly.
     result_for_ir: Callable[[str], CompileResult | None] = field(default=lambda digest: None)
+    must_be_plain: bool = False  # it shares no work with others, and takes no result that did
     may_be_batched: bool = False
     needs_assembly: bool = False  # else a result from another machine comes without it
     hang_advice: str = ""  # what to try if it does not end

@@ -1,8 +1,8 @@
 """Compiled units, kept by the content of all that went into them, never by modification time.
 
 A result is reused only if the compiler, the command, what the driver makes of that command, the
-source, and every file that was read or looked for are all as they were. Nothing in an entry names
-a checkout, a build tree or a target, so it serves a baseline or a second worktree just as well.
+source, and every file that was read or looked for are all as they were. Few entries name a
+checkout or a build tree, and all the others serve a baseline or a second worktree just as well.
 """
 
 from __future__ import annotations
@@ -21,8 +21,10 @@ from typing import NamedTuple, Sequence
 from kernel_usage.files import digest_of, read_checked, write_atomically, write_checked
 from kernel_usage.model import wire
 from kernel_usage.model.compiling import CompileRequest, CompileResult, Roots
+from kernel_usage.parse.inlining import numbered_files
 from kernel_usage.worker.baseline_fence import BaselineFence
 from kernel_usage.worker.input_digests import InputDigests
+from kernel_usage.worker.task import Task
 from kernel_usage.worker.toolchains.toolchain import Toolchain
 
 log = logging.getLogger(__name__)
@@ -37,6 +39,7 @@ class _Entry(NamedTuple):
     headers: str  # names the file with each header's digest, which many units share
     result: CompileResult
     is_summary: bool  # it has kernels, but their assembly stayed on another machine
+    folders: list[str]  # the roots that its assembly spells out, as debug information does
 
 
 class Lookup(NamedTuple):
@@ -58,14 +61,15 @@ class UnitCache:
         self._kept: dict[int, Path] = {}  # by the id of the request
         self._changed_headers = lru_cache(maxsize=None)(self._find_changed_headers)
 
-    def find(self, request: CompileRequest, needs_assembly: bool = False) -> Lookup:
+    def find(self, task: Task) -> Lookup:
         """Logs why a unit has to be compiled."""
+        request = task.request
         stale, reason = Lookup(None, None), "it has not been compiled with this command before"
         for path in self._versions(request):
             entry = _read_entry(path)
-            change = self._change(request, entry) if entry else "its cached result is damaged"
-            if entry and change is None and needs_assembly and entry.is_summary:
-                change = "only its figures came back from a cluster"
+            change = "its cached result is damaged" if entry is None else None
+            if entry:
+                change = self._change(request, entry) or self._why_not_for(task, entry)
             if entry and change is None and self._add_payload(entry.result, entry, path, request):
                 _mark_as_used(path, path.with_suffix(".gz"), path.with_suffix(".object"))
                 return Lookup(entry.result, entry.result)
@@ -92,11 +96,12 @@ class UnitCache:
         paths = sorted(set(result.inputs) - {request.unit.source})
         digests = json.dumps({path: self._inputs.digest(path, folders) for path in paths}).encode()
         is_summary = bool(result.kernels) and not result.assembly
-        entry = _Entry(self._key(request), digest_of(digests), _without_payload(result), is_summary)
+        key, named = self._key(request), self._folders_in(result.assembly)
+        entry = _Entry(key, digest_of(digests), _without_payload(result), is_summary, named)
         if read_checked(self._headers_path(entry.headers)) is None:
             write_checked(self._headers_path(entry.headers), digests)
             self._changed_headers.cache_clear()  # it may remember that file as damaged
-        path = self._unit_folder(request) / f"{digest_of([entry.key, entry.headers])}.entry"
+        path = self._unit_folder(request) / f"{digest_of([key, entry.headers, named])}.entry"
         self._kept[id(request)] = path
         if result.object_code:
             write_checked(path.with_suffix(".object"), result.object_code)
@@ -120,6 +125,11 @@ class UnitCache:
         headers = (self._read_headers(entry.headers) if entry else None) or {}
         return [self._roots.local(path) for path in (request.unit.source, *headers)]
 
+    def _folders_in(self, assembly: str) -> list[str]:
+        # Debug information may give a file as a folder above the checkout, and the rest.
+        files = " ".join(file.path for file in numbered_files(assembly).values())
+        return [folder for folder in self._roots.folders if folder in files or folder in assembly]
+
     def _key(self, request: CompileRequest) -> dict[str, str]:
         """Each part is named as the log speaks of it."""
         source = self._inputs.digest(request.unit.source, self._include_folders(request))
@@ -142,6 +152,16 @@ class UnitCache:
         if changed is None:
             return "its cached list of headers is damaged"
         return f"{changed[0]}, or where its includes are found, changed" if changed else None
+
+    def _why_not_for(self, task: Task, entry: _Entry) -> str | None:
+        """Why a version with the right inputs still does not serve."""
+        if task.needs_assembly and entry.is_summary:
+            return "only its figures came back from a cluster"
+        if task.must_be_plain and (entry.result.is_batched or entry.result.has_shared_headers):
+            return "it was compiled together with other units"
+        if not set(entry.folders) <= set(self._roots.folders):
+            return "its assembly names the folders of another checkout or build"
+        return None
 
     def _changed_files(self, request: CompileRequest, entry: _Entry) -> list[str]:
         headers = self._changed_headers(entry.headers, self._include_folders(request)) or []

@@ -129,6 +129,7 @@ class Workspace:
         gains = not is_known_to_hang and self.project.gains_from_a_batch(unit)
         return Task(
             request,
+            must_be_plain=not settings.use_batches,
             may_be_batched=settings.use_batches and gains,
             hang_advice=risk.advice if risk else "",
             is_known_to_hang=is_known_to_hang,

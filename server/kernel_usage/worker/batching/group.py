@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import tempfile
+import time
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
@@ -29,6 +30,9 @@ log = logging.getLogger(__name__)
 Compile = Callable[[CompileRequest], CompileResult]
 
 _ALWAYS_ALLOWED_SECONDS = 10
+_NEGLIGIBLE_SECONDS = 3
+# If it takes half a plain compile to preprocess and list a unit, the other stages eat the rest.
+_MOST_SHARE_OF_LISTING = 0.5
 _SAY_NOTHING_OF_THE_CODE = (FailureKind.OUT_OF_MEMORY, FailureKind.TIMED_OUT, FailureKind.DISK_FULL)
 
 
@@ -60,6 +64,9 @@ class Group:
         self._finished_by_batches: list[Task] = []
         self._slowest_witness = 0.0
         self._has_differed = False
+        self._is_listing_cheap = False  # once that has been seen
+        self._seconds_lost = 0.0  # by the batches so far, against plain compiles; mostly negative
+        self._why_stopped: str | None = None
 
     async def run(self) -> None:
         """Finishes every task."""
@@ -70,13 +77,13 @@ class Group:
     async def _take_batches(self) -> None:
         """The front end of each batch runs beside the back ends of the one before."""
         before: list[asyncio.Future[None]] = []
-        while self._waiting and not self._has_differed:
+        while self._waiting and not self._why_stopped:
             back_ends = await self._start(self._next_neighbours())
             await _all(before)
             before = back_ends
         await _all(before)
         while self._waiting:
-            self._alone(self._waiting.pop())
+            self._alone(self._waiting.pop(), self._why_stopped)
 
     def _next_neighbours(self) -> list[Task]:
         """The stretch of waiting units that holds the one which the scheduler wants first."""
@@ -106,28 +113,43 @@ class Group:
             return None
 
     async def _start_batch(self, members: list[Member]) -> list[asyncio.Future[None]]:
-        if not is_worth_a_batch(members) or self._has_differed:
-            for member in members:
-                self._alone(member.task, "too few units are like it")
-            return []
+        if self._why_stopped or not is_worth_a_batch(members):
+            return self._all_alone(members, self._why_stopped or "too few units are like it")
         # The witness comes last, where all the others could have changed it.
         first = min(members, key=lambda member: self._scheduler.place_of(member.task))
         witness = next((one for one in members if one.task in self._witnesses), first)
         members = [*(one for one in members if one is not witness), witness]
         self._witness(witness.task)
+        if await self._is_listing_too_slow(witness, len(members)):
+            self._why_stopped = "to list such a unit takes about as long as to compile it"
+            return self._all_alone(members, self._why_stopped)
         log.debug("a batch of %d units: %s", len(members), " ".join(m.task.name for m in members))
         folder = tempfile.TemporaryDirectory()
         batch = Batch(members, self._stages, self._scheduler, Path(folder.name))
         front_end = asyncio.ensure_future(batch.run_front_end(partial(self._time_limit, members)))
-        await self._lister.list_all(members)
+        listings = await self._lister.list_all(members)
         try:
             self._sizer.measured(members, (await front_end).peak_bytes)
         except StageFailed as error:
             folder.cleanup()
             return await self._split(members, error)
+        batch.account_for_kernels(listings)
         rest = asyncio.ensure_future(self._finish_batch(batch))
         rest.add_done_callback(lambda _: folder.cleanup())
         return [rest]
+
+    async def _is_listing_too_slow(self, witness: Member, count: int) -> bool:
+        """Listing empties only the kernels, so it saves nothing where host code does the work."""
+        began = time.monotonic()
+        if self._is_listing_cheap or not (listed := await self._lister.list_all([witness])):
+            return False
+        seconds = witness.seconds + listed[0].seconds
+        if count * seconds < _NEGLIGIBLE_SECONDS:
+            return False
+        plain, enough = self._unbatched[witness.task], seconds / _MOST_SHARE_OF_LISTING
+        await asyncio.wait([plain], timeout=max(0, began + enough - time.monotonic()))
+        self._is_listing_cheap = not plain.done() or plain.result().seconds > enough
+        return not self._is_listing_cheap and bool(plain.result().kernels)
 
     def _time_limit(self, members: Sequence[Member]) -> float | None:
         """A front end has run too long once its units could all have been compiled alone."""
@@ -142,9 +164,7 @@ class Group:
             self._sizer.ran_out_of_memory(members)
         *others, witness = members
         if (await self._witness(witness.task)).failure:  # the fault may be in all of them
-            for member in others:
-                self._alone(member.task, "the witness of its batch failed")
-            return []
+            return self._all_alone(others, "the witness of its batch failed")
         half = len(others) // 2
         first_half = await self._start_batch(others[:half])
         return [*first_half, *await self._start_batch([*others[half:], witness])]
@@ -162,11 +182,16 @@ class Group:
                 self._scheduler.finish(member.task, result)
 
         await _all(map(finish, batch.members))
+        spared = sum(member.task not in self._unbatched for member in batch.members)
+        await self._witness(batch.members[-1].task)
+        self._seconds_lost += batch.seconds - spared * self._slowest_witness
+        if self._seconds_lost > _NEGLIGIBLE_SECONDS and self._slowest_witness:
+            self._why_stopped = self._why_stopped or "the batches before it saved no time"
 
     async def _result(self, batch: Batch, member: Member) -> CompileResult | None:
         priority = Priority.CHECK if member.task in self._witnesses else Priority.ORDINARY
         try:
-            return await batch.result_of(member, await self._lister.kernels_of(member), priority)
+            return await batch.result_of(member, await self._lister.listing_of(member), priority)
         except (NotIsolated, StageFailed) as reason:
             self._alone(member.task, reason)
             return None
@@ -188,7 +213,7 @@ class Group:
         return False
 
     def _stop_batching(self, witness: Task) -> None:
-        self._has_differed = True
+        self._has_differed, self._why_stopped = True, "a batch gave a unit like it other code"
         self._scheduler.emit(
             Note(
                 f"{witness.request.unit.short_name} compiled to other code in a batch than alone, "
@@ -206,6 +231,11 @@ class Group:
         self._witnesses.add(task)
         self._compile_once(task, Priority.CHECK, self._compile_plainly)
         return self._unbatched[task]
+
+    def _all_alone(self, members: Sequence[Member], reason: str) -> list[asyncio.Future[None]]:
+        for member in members:
+            self._alone(member.task, reason)
+        return []
 
     def _alone(self, task: Task, reason: object = None) -> None:
         if reason and task not in self._unbatched:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import AbstractSet, Sequence
 
 from kernel_usage.worker.batching.ending import Ending
+from kernel_usage.worker.batching.friends import with_marked_friends
 from kernel_usage.worker.batching.own_code import OwnCode, read_own_code
 from kernel_usage.worker.batching.preprocessed import (
     split_at_forced_include,
@@ -94,4 +95,4 @@ def batch_text(members: Sequence[Member]) -> str:
     # The ending gets the first unit's names, so that the witness is served like all the others.
     of_the_first = replace(members[0].own_code, text=ending.text, tokens=ending.tokens)
     parts.append(of_the_first.made_private(0, headers.words, shared))
-    return "\n".join([headers.text, *parts])
+    return with_marked_friends("\n".join([headers.text, *parts]))

@@ -5,15 +5,16 @@ from __future__ import annotations
 import re
 from typing import Iterator, NamedTuple
 
+LITERAL = (
+    r'(?:u8|[uUL])?R"(?P<fence>[^\s()\\]*)\(.*?\)(?P=fence)"'
+    r"""|(?:u8|[uUL])?(?:"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')"""
+    r"|\.?(?<![\w$])\d(?:[eEpP][+-]|'\w|[\w.])*"
+)
 _TOKEN = re.compile(
-    r"""
+    rf"""
     (?P<marker>^\#\ \d[^\n]*)
     | (?P<directive>^[ \t]*\#[^\n]*)
-    | (?P<literal>
-        (?:u8|[uUL])?R"(?P<fence>[^\s()\\]*)\(.*?\)(?P=fence)"
-        | (?:u8|[uUL])?(?:"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')
-        | \.?\d(?:[eEpP][+-]|'\w|[\w.])*
-    )
+    | (?P<literal>{LITERAL})
     | (?P<word>[\w$]+)
     | (?P<sign>::|->|\S)
     """,

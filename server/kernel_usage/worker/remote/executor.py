@@ -106,9 +106,8 @@ class RemoteExecutor:
         def send() -> ParcelBack:
             parcel = parcel_of([task.request for task in tasks], self._toolchain, self._roots)
             first = tasks[0]
-            request = CompileParcel(
-                parcel, first.may_be_batched, first.needs_assembly, self._bytes_for_a_slot
-            )
+            sharing = first.must_be_plain, first.may_be_batched
+            request = CompileParcel(parcel, *sharing, first.needs_assembly, self._bytes_for_a_slot)
             return self._link.send(request, needs_whole_node=parcels.is_suspect(first))
 
         back = await scheduler.step(tasks[0], Priority.ORDINARY, send)
@@ -136,6 +135,7 @@ class RemoteExecutor:
                 self._for_this_machine.append(task)
             else:
                 result.inputs = [task.request.unit.source, *found.header_lists[index]]
+                result.assembly = self._roots.local(result.assembly)
                 scheduler.finish(task, result)
 
     def _different_inputs(self, tasks: list[Task], found: ParcelResults) -> list[str | None]:

@@ -44,7 +44,10 @@ def compile_parcel(request: CompileParcel, tree: str) -> ParcelResults:
     if difference := unpacked.difference():
         return ParcelResults(difference=difference)
     toolchain, roots = unpacked.toolchain, unpacked.roots
-    tasks = [Task(one, may_be_batched=request.may_be_batched) for one in unpacked.requests]
+    tasks = [
+        Task(one, must_be_plain=request.must_be_plain, may_be_batched=request.may_be_batched)
+        for one in unpacked.requests
+    ]
     collected = _Collected()
     executor = LocalExecutor(toolchain, roots, memory=request.memory)
     with _own_temporary_folder():
@@ -60,7 +63,7 @@ def compile_parcel(request: CompileParcel, tree: str) -> ParcelResults:
         for path in (source,) if headers in lists else (source, *headers):
             digests[path] = inputs.digest(path, folders)
         list_of.append(lists.setdefault(headers, len(lists)))
-        assembly = result.assembly if request.with_assembly else ""
+        assembly = roots.portable(result.assembly) if request.with_assembly else ""
         results.append(replace(result, assembly=assembly, inputs=()))
     return ParcelResults(results, list(lists), list_of, digests, collected.notes)
 

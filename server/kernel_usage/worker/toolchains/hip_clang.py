@@ -124,9 +124,13 @@ class HipClang:
         compile.source = os.path.join(compile.temporary, "shared.hpp")
         Path(compile.source).write_text("".join(f"#include {name}\n" for name in includes))
         path = os.path.join(compile.temporary, "shared.pch")
-        if compile.run_device_side(path, *for_front_end("-emit-pch")).status:
+        as_text = compile.kept_symbols()
+        if as_text is None or compile.run_device_side(path, *for_front_end("-emit-pch")).status:
             return None
-        return PrecompiledHeader(path, len(includes), compile.inputs())
+        header = PrecompiledHeader(path, len(includes), compile.inputs())
+        # It forgets which device variables its host code uses, and those would then be folded.
+        compile.source = os.devnull
+        return header if compile.kept_symbols("-include-pch", path) == as_text else None
 
     def command_without_macros(self, request: CompileRequest, roots: Roots) -> tuple[str, ...]:
         """See `hip_command.without_macros`."""

@@ -6,7 +6,7 @@ import os
 import re
 import tempfile
 from pathlib import Path
-from typing import Sequence
+from typing import AbstractSet, Sequence
 
 from kernel_usage.model.compiling import CompileRequest, CompileResult, Roots
 from kernel_usage.model.failures import Failure, FailureKind
@@ -18,6 +18,7 @@ from kernel_usage.worker.toolchains import hip_command
 from kernel_usage.worker.toolchains.amd_kernels import kernels_of
 from kernel_usage.worker.toolchains.driver_jobs import Job, list_jobs, run_jobs
 from kernel_usage.worker.toolchains.hip_command import for_front_end
+from kernel_usage.worker.toolchains.ir_text import contents_of
 from kernel_usage.worker.toolchains.toolchain import PrecompiledHeader
 
 _DEVICE_ASSEMBLY = ("--cuda-device-only", "-S")
@@ -56,6 +57,15 @@ class HipCompile:
         """Compiles to assembly, unless the flags ask for something else."""
         command = [*self._command, *_DEVICE_ASSEMBLY, *flags, "-o", output, self.source]
         return run(command, self._folder, time_limit=self._request.time_limit)
+
+    def kept_symbols(self, *flags: str) -> AbstractSet[str] | None:
+        """See `Contents.kept`. The flags are the front end's. None if it does not compile."""
+        output = Path(self.temporary, "unit.ll")
+        unoptimised = ["-emit-llvm", *for_front_end("-disable-llvm-passes", *flags)]
+        if self.run_device_side(str(output), *unoptimised).status:
+            return None
+        with output.open(encoding="utf-8", errors="replace") as lines:
+            return contents_of(lines).kept
 
     def device_jobs(self) -> list[Job]:
         """The steps that `run_device_side` would run."""
@@ -114,6 +124,7 @@ class HipCompile:
 
     def _with_inputs(self, result: CompileResult) -> CompileResult:
         result.inputs = list(dict.fromkeys([*self.inputs(), *self._header_inputs]))
+        result.has_shared_headers = bool(self._header_inputs)
         for kernel in result.kernels:
             kernel.unit = self._request.unit.name
             kernel.source = kernel.source and self._whole_location(kernel.source, result.inputs)

@@ -15,12 +15,12 @@ from kernel_usage.worker.failures import compiler_failure
 from kernel_usage.worker.processes import Outcome, TimeLimit, run
 from kernel_usage.worker.toolchains.hip_compile import HipCompile, result_of
 from kernel_usage.worker.toolchains.ir_text import (
-    kernel_locations,
+    contents_of,
     module_wanting,
     symbol_names,
     without_places,
 )
-from kernel_usage.worker.toolchains.stages import Made, StageFailed
+from kernel_usage.worker.toolchains.stages import Contents, Made, StageFailed
 
 _OF_THE_PREPROCESSOR = ("-D", "-U", "-include", "-imacros", "-dependency-file", "-MT")
 _DEVICE_LIBRARIES = ("-mlink-builtin-bitcode", "-mlink-bitcode-file")
@@ -45,8 +45,8 @@ def find_stages(request: CompileRequest, roots: Roots) -> HipStages | str:
     if obstacle := next(filter(_NEEDS_ONE_STEP.match, words), None):
         return f"it is compiled with {obstacle}"
     linker = Path(words[0]).resolve().with_name("llvm-link")
-    if not linker.exists():
-        return "llvm-link is not installed beside the compiler"
+    if not linker.exists() or not linker.with_name("llvm-dis").exists():
+        return "llvm-link and llvm-dis are not installed beside the compiler"
     return HipStages(words, str(linker), request, roots)
 
 
@@ -73,13 +73,13 @@ class HipStages:
         command = [*self._clang, "-emit-pch", "-fpch-instantiate-templates"]
         return self._run_clang(command, headers, folder / "headers.pch", self._time_limit)
 
-    def list_kernels(self, own_code: str, headers: Path, folder: Path) -> dict[str, str | None]:
+    def list_code(self, own_code: str, headers: Path, folder: Path) -> Contents:
         """The remark flag makes clang note in the IR where each function is."""
         command = [*self._clang, "-emit-llvm", _NO_PASSES, "-include-pch", str(headers)]
         listing = self._run_clang(command, own_code, folder / "listing.ll", self._time_limit)
         ir = listing.path.read_text(encoding="utf-8", errors="replace")
         self._target_lines = "".join(re.findall(r"(?m)^target .*\n", ir))
-        return kernel_locations(ir)
+        return contents_of(ir.splitlines(keepends=True))._replace(seconds=listing.seconds)
 
     def front_end(self, text: str, folder: Path, time_limit: TimeLimit) -> Made:
         """Without the remark flag, whose line information would tie all the units together.
@@ -90,6 +90,16 @@ class HipStages:
         command += ["-emit-llvm-bc", "-emit-llvm-uselists", _NO_PASSES]
         command += ["-cuid=batch"]  # it names a symbol, which must not be the back end's own
         return self._run_clang(command, text, folder / "batch.bc", time_limit)
+
+    def list_module(self, module: Path) -> Contents:
+        """The bodies of its functions are not even read."""
+        program, output = Path(self._linker).with_name("llvm-dis"), module.with_suffix(".heads")
+        command = [str(program), "--materialize-metadata", str(module), "-o", str(output)]
+        made = _made(run(command, time_limit=self._time_limit), output)
+        with output.open(encoding="utf-8", errors="replace") as lines:
+            contents = contents_of(lines)
+        output.unlink()
+        return contents._replace(seconds=made.seconds)
 
     def extract(self, module: Path, symbols: Sequence[str], folder: Path) -> Made:
         """llvm-extract would do it too, but it changes the linkage on which inlining depends."""
@@ -137,7 +147,7 @@ class HipStages:
 def _made(outcome: Outcome, output: Path) -> Made:
     if outcome.status:
         raise StageFailed(compiler_failure(outcome))
-    return Made(output, outcome.seconds, outcome.peak_bytes)
+    return Made(output, outcome.processor_seconds, outcome.peak_bytes)
 
 
 def _without(words: Sequence[str], flags: Collection[str]) -> list[str]:

@@ -5,17 +5,38 @@ from __future__ import annotations
 import os
 import re
 import struct
-from typing import Sequence
+from typing import Iterable, Sequence
+
+from kernel_usage.worker.toolchains.stages import Contents
 
 _KERNEL = re.compile(r'^define [^@\n]*amdgpu_kernel [^@\n]*@"?([^"(\n]+)"?\((.*)', re.MULTILINE)
 _DEBUG_NODE = re.compile(r"^(!\d+) = (?:distinct )?!DI(?:Subprogram|File)\((.*)", re.MULTILINE)
+_SYMBOL = re.compile(r'@"?([^\s",()\]]+)')
+_OF_THE_UNIT_ID = "__hip_cuid_"
 _BLOCK_HEADER = struct.Struct("<II")
 _STRING_TABLE = 23
 _BEFORE_THE_NAMES = 8  # the block begins with the length of its content
 _FIELD = re.compile(r'(\w+): (?:"([^"]*)"|([!\w]+))')
 
 
-def kernel_locations(ir: str) -> dict[str, str | None]:
+def contents_of(lines: Iterable[str]) -> Contents:
+    """A batch's module may have hundreds of megabytes, so only the lines that count are kept."""
+    about_kernels: list[str] = []
+    kept: set[str] = set()
+    pointers: set[str] = set()
+    for line in lines:
+        if line.startswith("@"):
+            name, *named = _SYMBOL.findall(line.partition(' c"')[0])
+            if name.startswith("llvm."):
+                kept.update(one for one in named if not one.startswith(_OF_THE_UNIT_ID))
+            elif named:
+                pointers.add(name)
+        elif line.startswith("!") or "amdgpu_kernel " in line[:100]:
+            about_kernels.append(line)
+    return Contents(_kernel_locations("".join(about_kernels)), kept, pointers)
+
+
+def _kernel_locations(ir: str) -> dict[str, str | None]:
     """Each kernel's place by its symbol, as clang's remarks give it: the line of its `{`."""
     nodes = {
         name: {field: text or word for field, text, word in _FIELD.findall(fields)}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Mapping, NamedTuple, Protocol, Sequence
+from typing import AbstractSet, Mapping, NamedTuple, Protocol, Sequence
 
 from kernel_usage.model.compiling import CompileRequest, CompileResult
 from kernel_usage.model.failures import Failure
@@ -14,8 +14,17 @@ class Made(NamedTuple):
     """The file that a stage wrote, and what that cost."""
 
     path: Path
-    seconds: float
+    seconds: float  # of processor time
     peak_bytes: int
+
+
+class Contents(NamedTuple):
+    """What a module of IR has whether or not a kernel reaches it."""
+
+    kernels: dict[str, str | None]  # the location of each, by its symbol and in their order
+    kept: AbstractSet[str]  # what the host uses, or the attribute `used` keeps
+    pointers: AbstractSet[str]  # the variables that begin with an address in them
+    seconds: float = 0.0  # of processor time, to find this out
 
 
 class StageFailed(Exception):
@@ -33,13 +42,16 @@ class Stages(Protocol):
         """The unit as one text with line markers, and the portable paths of what it read."""
 
     def precompile(self, headers: str, folder: Path) -> Made:
-        """Parses preprocessed headers for `list_kernels`."""
+        """Parses preprocessed headers for `list_code`."""
 
-    def list_kernels(self, own_code: str, headers: Path, folder: Path) -> dict[str, str | None]:
-        """The symbol and the location of each kernel that the code makes, in their order."""
+    def list_code(self, own_code: str, headers: Path, folder: Path) -> Contents:
+        """What the code makes by itself."""
 
     def front_end(self, text: str, folder: Path, time_limit: TimeLimit) -> Made:
         """Turns preprocessed code into a module of IR that is not optimised at all."""
+
+    def list_module(self, module: Path) -> Contents:
+        """What the front end has made. Its kernels have no locations."""
 
     def extract(self, module: Path, symbols: Sequence[str], folder: Path) -> Made:
         """A module with only these kernels and all that they reach."""
