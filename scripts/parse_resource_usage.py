@@ -15,13 +15,16 @@ import difflib
 import errno
 import fnmatch
 import glob
+import hashlib
 import io
 import itertools
+import json
 import os
 import re
 import shutil
 import subprocess
 import sys
+import threading
 import time
 import zlib
 from bisect import bisect_left
@@ -92,7 +95,7 @@ class Declarations:
     enumerations: dict[str, list[Enumeration]] = field(default_factory=dict)
     rows: list[InstanceRow] = field(default_factory=list)
     rows_of_unit: dict[str, list[int]] = field(default_factory=dict)  # indices into `rows`
-    # If only some units were compiled: the labels that these have among all of the target's.
+    # The labels that the compiled units have among all of the target's.
     unit_labels: dict[str, str] = field(default_factory=dict)
 
     def to_data(self) -> dict[str, Any]:
@@ -390,6 +393,7 @@ class Shard:
     arch: str | None = None  # a shard may hold no kernel that would tell it
     division: str | None = None  # a digest of the names of all the units that were divided
     is_of_subset: bool = False  # those were only some of the target's
+    edits: str | None = None  # a digest of the checkout's uncommitted edits
     start: str = ""
     stop: str | None = None
 
@@ -540,6 +544,11 @@ class Origin:
     options: list[str] | None = None  # as on the command line
     date: str | None = None  # ISO 8601: when the run started, or when the file was written
 
+    @property
+    def has_sample(self) -> bool:
+        """Whether `sample` was given, which is all that older runs and reports tell of that."""
+        return any(option.startswith("--sample ") for option in self.options or ())
+
 
 def date_text(seconds: float) -> str:
     """A time since the epoch, as ISO 8601 in UTC."""
@@ -560,6 +569,8 @@ class Evidence:
     origin: Origin = Origin()
     shard: Shard | None = None
     may_be_empty: bool = False  # it is all that a difference reaches on one side
+    is_sample: bool = False  # the subset was chosen by chance, and not by the user
+    is_unvouched: bool = False  # it could lack kernels without any sign of that
 
     @property
     def is_complete(self) -> bool:
@@ -627,7 +638,7 @@ def is_shared(kernel: Kernel) -> bool:
 
 def identity(kernel: Kernel) -> tuple[object, ...]:
     """Equal for two records exactly if they are copies of one kernel."""
-    digest = kernel.code.get("digest") if kernel.code else None
+    digest = (kernel.code.get("digest"), kernel.code.get("data")) if kernel.code else None
     return stable_symbol(kernel.kernel), digest, _COMPARED_FIELDS[kernel.vendor](kernel)
 
 
@@ -1313,8 +1324,9 @@ def _label_by_unit_and_name(
             of_name = by_name(list(names.values()))
             name_labels[unit] = {symbol: of_name[name] for symbol, name in names.items()}
 
-    titles = {label.title for labels in name_labels.values() for label in labels.values()}
     for unit, members in by_unit.items():
+        # Only the unit's own kernels count, so that a label is the same in every selection.
+        titles = {label.title for label in name_labels.get(unit, {}).values()}
         for kernel in members:
             if kernel.kernel in short_names:
                 kernel.label = short_names[kernel.kernel]
@@ -1337,7 +1349,10 @@ def _fitted(label: str, most: int) -> str:
     """Cuts from the middle, because the last arguments are those that tell neighbours apart."""
     if len(label) <= most:
         return label
-    return f"{label[: most // 3]}…{label[-(most * 2 // 3 - 1) :]}"
+    start, end = label[: most // 3], label[-(most * 2 // 3 - 5) :]
+    if " " in start and " " in end:
+        return f"{start.rpartition(' ')[0]} ... {end.partition(' ')[2]}"
+    return f"{start}...{end}"
 
 
 def _clashes(kernels: Sequence[Kernel]) -> list[list[Kernel]]:
@@ -1425,6 +1440,13 @@ def vgpr_buckets(evidence: Evidence) -> list[tuple[str, int, int]]:
     ]
 
 
+def is_stub(kernel: Kernel) -> bool:
+    """Whether it does no vector work at all, like CK's kernels for another GPU or wave size."""
+    if kernel.code:
+        return set(kernel.code["mix"]) <= {"scalar", "waits", "branches"}
+    return kernel.vgprs == 0 and not kernel.agprs
+
+
 def badness(kernel: Kernel) -> tuple[int, ...]:
     """Sorts the worst kernel first: by hazards, scratch, spills, and then occupancy."""
     return (
@@ -1487,11 +1509,15 @@ def _troubles_in_words(evidence: Evidence) -> str:
 
 
 def _occupancy_in_words(kernels: Sequence[Kernel]) -> str:
-    waves = sorted({kernel.occupancy for kernel in kernels if kernel.occupancy})
+    """A stub for another wave size has the most waves, which would say nothing of the others."""
+    working = [kernel for kernel in kernels if not is_stub(kernel)] or kernels
+    waves = sorted({kernel.occupancy for kernel in working if kernel.occupancy})
     if not waves:
         return ""
     span = f"{waves[0]} to {waves[-1]}" if len(waves) > 1 else str(waves[0])
-    return f"; occupancy {span} waves per SIMD"
+    stubs = len(kernels) - len(working)
+    besides = f", not counting {stubs:,} with no vector code" if stubs else ""
+    return f"; occupancy {span} waves per SIMD{besides}"
 
 
 def caveats(evidence: Evidence) -> list[str]:
@@ -1524,6 +1550,93 @@ def caveats(evidence: Evidence) -> list[str]:
         figures = Counter(figure for kernel in kernels for figure in getattr(kernel, kind))
         said += [f"{name} is {how}, in {plural(n, 'kernel')}." for name, n in figures.items()]
     return said
+
+
+# --------------------------------------------------------------------------------------------------
+# Files that are whole or absent, whenever the process is killed.
+
+
+def write_atomically(path: Path, data: bytes, durable: bool = False) -> None:
+    """`durable` also waits for the disk, so that the file survives a power cut."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_ident()}")
+    try:
+        with draft.open("wb") as file:
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    if durable:
+        sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """Waits until the disk knows the folder's list of files, as after a rename."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_json(path: Path, value: Any, durable: bool = False) -> None:
+    """Replaces the file atomically; `durable` is as for `write_atomically`."""
+    write_atomically(path, json.dumps(value).encode(), durable)
+
+
+def read_json(path: Path) -> Any:
+    """None if the file is missing or damaged."""
+    try:
+        return json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None
+
+
+def write_checked(path: Path, data: bytes) -> None:
+    """Writes a cache's file with a checksum, so that damage cannot pass for content."""
+    write_atomically(path, digest_of(data).encode() + b"\n" + data)
+
+
+def read_checked(path: Path) -> bytes | None:
+    """What `write_checked` wrote, or None if the file is missing or damaged."""
+    try:
+        checksum, _, data = path.read_bytes().partition(b"\n")
+    except OSError:
+        return None
+    return data if checksum == digest_of(data).encode() else None
+
+
+def digest_of(value: Any) -> str:
+    """A short hash of bytes, or of anything that JSON can hold."""
+    data = value if isinstance(value, bytes) else json.dumps(value).encode()
+    return hashlib.sha256(data).hexdigest()[:20]
+
+
+def digest_of_file(path: str) -> str:
+    """The same for a file's content, which may be large. Empty if it cannot be read."""
+    digest = hashlib.sha256()
+    try:
+        with open(path, "rb") as file:
+            while block := file.read(1 << 20):
+                digest.update(block)
+    except OSError:
+        return ""
+    return digest.hexdigest()[:20]
+
+
+def folder_bytes(folder: Path) -> int:
+    """The size of all the files below a folder."""
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(OSError):
+                total += os.lstat(os.path.join(parent, name)).st_size
+    return total
 
 
 # --------------------------------------------------------------------------------------------------
@@ -1669,6 +1782,8 @@ def _is_error_of_the_toolchain(diagnostic: Diagnostic) -> bool:
 
 NOTE_PREFIX = "kernel-usage note: "  # our own builds mark a sample or selection so in their log
 SOURCE_SUFFIXES = (".cpp", ".hip", ".cu", ".cc", ".cxx", ".c")
+HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl", ".ipp", ".tpp", ".def")
+CODE_SUFFIXES = (*SOURCE_SUFFIXES, *HEADER_SUFFIXES)
 
 _NINJA_STEP = re.compile(
     r"\[(?P<done>\d+)/(?P<total>\d+)[^\]\n]*\] (?:Building \S+ (?:object|code) (?P<object>.+))?"
@@ -1731,6 +1846,11 @@ class BuildOutput:
             for kernel in kernels:
                 if kernel.unit in self._sources_of_several_targets:
                     kernel.unit = f"{kernel.unit}@{self._first_target[kernel.unit]}"
+
+    @property
+    def shows_progress(self) -> bool:
+        """Without that, a log that was cut between two kernels looks whole."""
+        return self._step is not None or self._make_percent is not None
 
     def gaps(self) -> list[str]:
         """Why the log may lack kernels: its build failed, or did not reach its end."""
@@ -2271,7 +2391,9 @@ class _RemarkParser:
         kernels = [kernel for kernel in self._kernels if id(kernel) not in rejected]
         self._output.settle_units(kernels)
         evidence = Evidence(kernels, self._output.gaps(), self._output.notes + self._notes)
+        evidence.is_unvouched = not self._output.shows_progress
         evidence.subset = bool(self._output.notes)
+        evidence.is_sample = any("sample" in note for note in self._output.notes)
         if assembled.damaged:
             evidence.gaps.append(_about_damage(assembled.damaged, has_names=bool(self._kernels)))
         if assembled.unnamed:
@@ -2582,6 +2704,37 @@ def _markdown_part(part: Part) -> str:
 
 
 # --------------------------------------------------------------------------------------------------
+# Tells our own Markdown, HTML and CSV reports from files that merely look like them.
+#
+# Only a report that is as we wrote it may be replaced: one with a user's notes in it is the user's.
+
+_SEAL = re.compile(r"<!-- kernel-usage (\w+) -->\n\Z")
+
+
+def sealed(text: str) -> str:
+    """Markdown or HTML, with a checksum in a comment at its end."""
+    text = text.encode(errors="replace").decode().rstrip("\n") + "\n\n"
+    return f"{text}<!-- kernel-usage {digest_of(text)} -->\n"
+
+
+def is_sealed(content: bytes) -> bool:
+    """Whether it is still what `sealed` gave. git may have changed its line ends."""
+    text = content.decode(errors="replace").replace("\r\n", "\n")
+    seal = _SEAL.search(text[-100:])
+    return seal is not None and seal[1] == digest_of(text[: -len(seal.group())])
+
+
+def is_our_table(content: bytes, headings: Iterable[Sequence[str]]) -> bool:
+    """A CSV has no place for a checksum. It must have just our columns, and only whole rows."""
+    try:
+        first, *rows = csv.reader(io.StringIO(content.decode(errors="replace"), newline=""))
+    except (ValueError, csv.Error):
+        return False
+    is_whole = all(len(row) == len(first) and any(row[1:]) for row in rows)
+    return is_whole and first in map(list, headings)
+
+
+# --------------------------------------------------------------------------------------------------
 # States what a report is about: its target, GPU, compiler, revision, options and date.
 
 SHORT_REVISION = 12
@@ -2632,6 +2785,12 @@ CSV_COLUMNS = {
     "amd": ["source", "kernel", *FIGURES["amd"]],
     "nvidia": ["source", "kernel", "arch", *FIGURES["nvidia"]],
 }
+COVERAGE = "coverage"
+KERNEL_HEADINGS = [
+    [*columns, *added]
+    for columns in CSV_COLUMNS.values()
+    for added in ([], ["arch"], [COVERAGE], ["arch", COVERAGE])
+]
 # A spreadsheet runs a cell that starts like this; an apostrophe before it keeps it text.
 FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
@@ -2655,15 +2814,33 @@ def report_texts(evidence: Evidence) -> tuple[str, str]:
     if kernels:
         document += [Heading("Kernels, worst first"), kernel_table(kernels, evidence.vendor)]
     document.append(Listing("\n".join(provenance_lines(provenance_of(evidence)))))
-    columns = csv_columns(evidence.vendor, kernels)
-    return to_markdown(document), to_csv(columns, ([k[c] for c in columns] for k in kernels))
+    part = coverage(not evidence.gaps, evidence.is_sample, evidence.subset)
+    return sealed(to_markdown(document)), kernels_as_csv(kernels, evidence.vendor, part)
 
 
-def csv_columns(vendor: str, kernels: Sequence[Mapping[str, Any]]) -> list[str]:
-    """The columns that scripts know. Only kernels of several AMD GPUs add one, at the end."""
+def may_be_replaced(path: str, content: bytes) -> bool:
+    """Whether the file at one of the `report_paths` is empty, or is a report as we wrote it."""
+    is_ours = (
+        is_our_table(content, KERNEL_HEADINGS) if path.endswith(".csv") else is_sealed(content)
+    )
+    return is_ours or not content
+
+
+def coverage(is_complete: bool, is_sample: bool, is_subset: bool) -> str | None:
+    """The word by which a CSV says that it lacks some of its target's kernels, if it does."""
+    if not is_complete:
+        return "incomplete"
+    return "sample" if is_sample else "selection" if is_subset else None
+
+
+def kernels_as_csv(kernels: Sequence[Mapping[str, Any]], vendor: str, part: str | None) -> str:
+    """The columns that scripts know. Several AMD GPUs add one at the end, and so does `part`."""
     columns = CSV_COLUMNS[vendor]
-    has_several_gpus = len({kernel["arch"] for kernel in kernels}) > 1
-    return [*columns, "arch"] if has_several_gpus and "arch" not in columns else columns
+    if len({kernel["arch"] for kernel in kernels}) > 1 and "arch" not in columns:
+        columns = [*columns, "arch"]
+    heading, cell = ([COVERAGE], [part]) if part else ([], [])
+    rows = ([*(kernel[name] for name in columns), *cell] for kernel in kernels)
+    return to_csv([*columns, *heading], rows)
 
 
 def occupancy_tables(waves: Mapping[str, int], buckets: Sequence[tuple[str, int, int]]) -> Document:
@@ -2776,10 +2953,13 @@ def report_on_log(log: str, target: str | None, arch: str | None) -> bool:
         return False
     for name, count in count_troubles(evidence).items():
         print(f"{name}: {'unknown' if count is None else count}")
-    for path, text in zip(report_paths(log), report_texts(evidence)):
-        with open(path, "w", encoding="utf-8") as file:
-            file.write(text)
-        print(f"wrote {os.path.abspath(path)}")
+    paths = [Path(path).absolute() for path in report_paths(log)]
+    for path in paths:
+        if path.exists() and not may_be_replaced(str(path), path.read_bytes()):
+            raise UsageError(f"{path} exists, and is no report as we wrote it. Move it away.")
+    for path, text in zip(paths, report_texts(evidence)):
+        write_atomically(path, text.encode(errors="replace"))
+        print(f"wrote {path}")
     return not evidence.gaps
 
 

@@ -6,8 +6,11 @@ No folder is mounted. The image has the compiler, and Dask is copied into each c
 import contextlib
 import json
 import secrets
+import socket
+import socketserver
 import subprocess
 import sys
+import threading
 
 from support import IMAGE, eventually, run
 
@@ -117,3 +120,28 @@ class Cluster:
         self.shell(container, "rm -f /tmp/dask.log")
         script = f'exec python3 -m distributed.cli.{program} "$@" >/tmp/dask.log 2>&1'
         run("docker", "exec", "--detach", container, "sh", "-c", script, "sh", *options)
+
+
+@contextlib.contextmanager
+def tunnel_to(host, port):
+    """A loopback address that leads to the scheduler, as `ssh -L` would give."""
+
+    def pass_on(source, sink):
+        with contextlib.suppress(OSError):
+            while data := source.recv(1 << 16):
+                sink.sendall(data)
+            sink.shutdown(socket.SHUT_WR)
+
+    class Forwarder(socketserver.BaseRequestHandler):
+        def handle(self):
+            with socket.create_connection((host, port)) as far:
+                back = threading.Thread(target=pass_on, args=(far, self.request), daemon=True)
+                back.start()
+                pass_on(self.request, far)
+                back.join()
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Forwarder) as server:
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"tcp://127.0.0.1:{server.server_address[1]}"
+        server.shutdown()

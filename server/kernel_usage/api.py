@@ -120,6 +120,9 @@ class AnalyzeOptions(ViewOptions, total=False):
     extra_flags: Sequence[str]
     unit_timeout: int | None
     no_cache: bool
+    no_batches: bool
+    cluster: str | None
+    unencrypted: bool
     against: str | None
     changed: bool
     save: Sequence[str]

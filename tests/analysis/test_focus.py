@@ -23,5 +23,5 @@ def test_only_graver_findings_are_mentioned(built):
 def test_the_registers_focus_does_not_read_as_praise(built, log):
     short = sum(k["vgprs"] + k["agprs"] > 64 for k in compiler_says(log).values())
     assert summary(built, "registers") == (
-        f"{short} of 5 kernels spill VGPRs or have too many for maximum occupancy."
+        f"1 of 5 kernels spill, and {short - 1} more have too many VGPRs for maximum occupancy."
     )

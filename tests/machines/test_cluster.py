@@ -9,7 +9,7 @@ import distributed  # noqa: F401 (it adds its defaults to the settings that the 
 import pytest
 
 from batch_traps import Trap, add_group
-from dask_cluster import Cluster, install_dask
+from dask_cluster import Cluster, install_dask, tunnel_to
 from kernel_usage.model.errors import UsageError
 from kernel_usage.runs.caller import Caller
 from kernel_usage.tools import load_tool
@@ -91,7 +91,9 @@ def ask(tool, **arguments):
 
 
 def start(cluster, place):
-    return ask("analyze", **place, cluster=cluster.address, wait_seconds=0)["run_id"]
+    return ask("analyze", **place, cluster=cluster.address, unencrypted=True, wait_seconds=0)[
+        "run_id"
+    ]
 
 
 def finish(run_id):
@@ -117,14 +119,13 @@ def start_with_the_first_held(cluster, place):
 
 def flags_of(place, cluster):
     options = [f"--{name}={value}" for name, value in place.items() if name != "target"]
-    return [place["target"], *options, "--cluster", cluster.address]
+    return [place["target"], *options, "--cluster", cluster.address, "--unencrypted"]
 
 
 def test_a_cmake_project_gives_the_figures_of_a_local_run(cluster, project, place):
     place |= {"target": TARGET, "repo": str(project), "only": ["attention_d32.cpp"]}
-    remote = call("analyze", **place, cluster=cluster.address)
+    remote = call("analyze", **place, cluster=cluster.address, unencrypted=True)
     assert (remote["complete"], remote["units"]["failed"]) == (True, 0)
-    assert "is not encrypted" in remote["warnings"][0]
     assert "compiled here" not in str(remote["warnings"])
     assert call("analyze", **place)["units"]["compiled"] == 0
     label = remote["kernels"][0]["label"]
@@ -151,7 +152,7 @@ def test_batches_a_baseline_and_files_that_are_sent_once(cluster, project, place
 
 def test_a_flag_trial_brings_back_the_assembly(cluster, place):
     arguments = {**place, "only": ["unit_01"], "candidates": ["-O0"]}
-    (row,) = call("try_flags", **arguments, cluster=cluster.address)["candidates"]
+    (row,) = call("try_flags", **arguments, cluster=cluster.address, unencrypted=True)["candidates"]
     assert row["outcome"] == "changed"
     assert "s_load" in call("inspect_kernel", source=row["run_id"], excerpt="start")["excerpt"]
 
@@ -160,9 +161,20 @@ def test_a_unit_that_needs_a_file_which_was_not_sent_is_compiled_here(cluster, p
     write(project / "traps/size.table", "struct FromTheTable;\n")
     edit(project / "traps/unit_03.cpp", "template", '#include "size.table"\ntemplate')
     edit(project / "traps/unit_04.cpp", "template", "#error broken\ntemplate")
-    answer = call("analyze", **place, cluster=cluster.address)
+    answer = call("analyze", **place, cluster=cluster.address, unencrypted=True)
     assert (answer["total"], "broken" in answer["errors"][0]) == (UNITS - 1, True)
     assert "were compiled here: 1." in str(answer["warnings"])
+
+
+def test_plain_text_is_refused_also_behind_a_tunnel(cluster, place):
+    with pytest.raises(UsageError, match="nothing was sent"):
+        call("analyze", **place, cluster=cluster.address)
+    host, port = cluster.address.removeprefix("tcp://").split(":")
+    with tunnel_to(host, int(port)) as near_end:
+        run_id = ask("analyze", **place, cluster=near_end, wait_seconds=0)["run_id"]
+        refusal = "left out, because the way to it is not encrypted"
+        eventually(lambda: refusal in str(ask("wait_run", run_id=run_id, wait_seconds=0.3)))
+        assert ask("cancel_run", run_id=run_id)["units"]["compiled"] == 0
 
 
 def test_a_killed_worker_costs_only_its_parcel(cluster, place):
@@ -264,4 +276,3 @@ def test_tls_waiting_a_wrong_compiler_and_a_late_worker(parts, project, place, t
             cluster.add_worker("late")
             answer = finish(run_id)
     assert (answer["complete"], answer["total"]) == (True, UNITS)
-    assert "not encrypted" not in str(answer["warnings"])

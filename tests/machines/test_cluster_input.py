@@ -1,5 +1,6 @@
 """What is given as `cluster`, and what comes back from one, may be anything."""
 
+import contextlib
 import importlib.util
 import json
 import zlib
@@ -18,7 +19,7 @@ from support import analyze, compiler_says, figures, write
 
 
 @pytest.mark.parametrize(
-    ("given", "warns"),
+    ("given", "is_refused"),
     [
         ("localhost:8786", False),
         ("tcp://127.0.0.1:8786", False),
@@ -27,10 +28,12 @@ from support import analyze, compiler_says, figures, write
         ("head.example:8786", True),
     ],
 )
-def test_only_a_plain_address_that_is_not_loopback_gets_a_warning(given, warns, tmp_path):
+def test_a_plain_address_of_another_host_has_to_be_asked_for(given, is_refused, tmp_path):
     file = write(tmp_path / "scheduler.json", json.dumps({"address": given}))
-    assert check_cluster(str(file)) == check_cluster(given)
-    assert bool(check_cluster(given).warning) == warns
+    assert check_cluster(str(file), True) == check_cluster(given, True)
+    refusal = pytest.raises(UsageError, match=r"nothing was sent.*`unencrypted`")
+    with refusal if is_refused else contextlib.nullcontext():
+        check_cluster(str(file), may_be_unencrypted=False)
 
 
 def test_each_refusal_names_its_remedy(project, tmp_path, monkeypatch):
@@ -46,7 +49,7 @@ def test_each_refusal_names_its_remedy(project, tmp_path, monkeypatch):
         analyze(project, cluster="localhost:1", mode="full")
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(UsageError, match="its `cluster` extra"):
-        check_cluster("localhost:8786")
+        check_cluster("localhost:8786", False)
 
 
 @pytest.fixture

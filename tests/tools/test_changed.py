@@ -118,7 +118,6 @@ def test_a_header_reaches_the_units_that_read_it_and_no_others(checkout):
     }
     assert answer["units"]["total"] == answer["changed"]["units_reached"] == 5
     assert "The change of ways/size.hpp reaches 5 of" in answer["summary"]
-    assert any("tile_engine are left out" in warning for warning in answer["warnings"])
     assert contents(checkout) == before
 
     assert reached(checkout, "way_*ed", only=["nest", "disabled"]) == {"nested.cpp"}

@@ -112,7 +112,7 @@ def test_parameters_serve_as_figures_do(project):
         ("resource usage, please", True),
         ("anything spill on a Radeon 7900 XTX?", True),
         ("show both GPUs side by side", True),
-        ("which is the fastest?", False),
+        ("how does it look on ROCm 7 with clang 22?", True),
         ("kernels with more than 100 VGPRs", False),
         ("sort them by LDS", False),
     ],

@@ -212,10 +212,10 @@ def test_the_shared_header_is_used_and_one_without_a_guard_counts_once(project, 
         source = f'#include "unguarded.hpp"\n{kernel_source(f"sized_{number}", "SIZE")}'
         write(project / f"library/sized_{number}.cpp", source)
     compiler = wrapper(tmp_path / "clang++", f'echo "$*" >> {tmp_path}/commands')
-    answer = analyze(project, "utility", compiler=compiler, only=["sized"], no_batches=True)
+    answer = analyze(project, "utility", compiler=compiler, only=["sized"], jobs=4)
     assert [kernel["lds_size"] for kernel in answer["kernels"]] == [4 * 64] * 4
     commands = (tmp_path / "commands").read_text().splitlines()
-    compiles = [line for line in commands if "sized_" in line]
+    compiles = [line for line in commands if "sized_" in line and "-###" not in line]
     assert ["-include-pch" in line for line in compiles] == [True] * 4
     assert {kernel["source"].rpartition("/")[2][7:] for kernel in answer["kernels"]} == {".cpp:3:1"}
 

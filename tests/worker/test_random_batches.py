@@ -27,7 +27,7 @@ template <int N> __device__ int remembered() {{ static int value = N; return val
 template <int N> __device__ __attribute__((used)) float kept(float* p) {{ return long_sum(p, N); }}
 template <int> __device__ float (*pointer)(const float*, int) = long_sum;
 template <int N> __global__ void inner(float* p) {{ p[N] = 1; }}
-template <int N> constexpr bool names_inner() {{ return (inner<N>, true); }}
+template <int N> constexpr auto address = inner<N>;
 template <int N> struct Base {{ __device__ virtual float get() const {{ return N; }} }};
 template <int N> __device__ float through(const Base<N>& base) {{ return base.get(); }}
 template <int N> __device__ float table(int i) {{ const float own[] = {{N, 7, 9}}; return own[i]; }}
@@ -57,7 +57,7 @@ RARE_TERMS = [
     "a.in[read_level<N>()]",
     "kept<N>(a.out)",
     "(pointer<M> != nullptr)",
-    "names_inner<N>()",
+    "sizeof(address<N>)",
     '"text"[a.count]',
 ]
 RARE_OWN_CODE = [

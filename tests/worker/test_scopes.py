@@ -37,12 +37,9 @@ def entered(project, tmp_path):
     for file in project.rglob("CMakeLists.txt"):
         append(file, f'file(APPEND {record} "{file.parent.name} ")')
 
-    def since_last_time():
-        names = set(record.read_text().split()) if record.exists() else set()
-        record.unlink(missing_ok=True)
-        return names - {project.name}
-
-    return since_last_time
+    # It is left as CMake wrote it, or CMake would have to run again.
+    with write(record, "").open() as reader:
+        yield lambda: set(reader.read().split()) - {project.name}
 
 
 def listed(project, match=None, **arguments):
@@ -176,7 +173,10 @@ def test_a_narrow_pattern_lists_what_the_whole_does_from_few_folders(project, en
     assert "'*' lists all" in answer["warnings"][0]
     whole, answer = listed(project, "*")
     assert narrow == {name: units for name, units in whole.items() if "scale" in name}
-    assert (answer["warnings"], "gemm" in entered()) == ([], True)
+    assert "gemm" in entered()
+    (warning,) = answer["warnings"]
+    assert "tile_engine are not listed" in warning
+    assert "-D BUILD_CK_TILE_ENGINE=ON" in warning
     analyze(project, "example_gemm_xdl")
     assert entered() == set()
 
@@ -208,7 +208,7 @@ def test_progress_names_the_folder_that_cmake_is_in(project):
 def test_a_new_file_configures_only_if_cmake_could_see_it(project):
     append(
         project / "example/gemm/CMakeLists.txt",
-        "if(EXISTS ${PROJECT_SOURCE_DIR}/x/${y}.on)\nendif()",
+        "string(TOLOWER A y)\nif(EXISTS ${PROJECT_SOURCE_DIR}/x/${y}.on)\nendif()",
     )
     write(project / "include/mini_tile/old.hpp", "")
     listed(project)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import lru_cache
+from pathlib import Path
 
 from kernel_usage.analysis.budget_file import (
     LIMITS,
@@ -20,8 +21,10 @@ from kernel_usage.analysis.names import demangle
 from kernel_usage.analysis.overview import NO_KERNELS, plural
 from kernel_usage.analysis.pattern_index import PatternIndex
 from kernel_usage.analysis.selection import matches_name
+from kernel_usage.model.errors import did_you_mean
+from kernel_usage.model.gpus import AMD_GPUS, NVIDIA_GPUS
 from kernel_usage.model.kernel import Evidence, Kernel
-from kernel_usage.model.patterns import matches_unit
+from kernel_usage.model.patterns import matches_unit, split_unit_name
 
 __all__ = [
     "Audit",
@@ -29,6 +32,7 @@ __all__ = [
     "audit",
     "budget_text",
     "coverage_doubts",
+    "doubts_about_removals",
     "first_budget",
     "parse_budget",
 ]
@@ -77,8 +81,13 @@ def coverage_doubts(evidence: Evidence, partial: bool = False) -> list[str]:
     return doubts
 
 
-def audit(budget: Budget, kernels: list[Kernel], partial: bool = False) -> Audit:
-    """With `partial`, the kernels are a chosen part, so a rule may rightly match none of them."""
+def audit(
+    budget: Budget, kernels: list[Kernel], partial: bool = False, is_unvouched: bool = False
+) -> Audit:
+    """With `partial`, the kernels are a chosen part, so a rule may rightly match none of them.
+
+    `is_unvouched` is as for `Evidence`: a kernel that is gone may then only be missing.
+    """
     auditor = _Auditor(budget, find_own_entries(budget.kernels, kernels, partial))
     for kernel in kernels:
         auditor.check(kernel)
@@ -91,11 +100,32 @@ def audit(budget: Budget, kernels: list[Kernel], partial: bool = False) -> Audit
     _report_idle(idle_rules, archs, result, is_doubt=not partial)
     result.idle_exceptions = _report_idle(idle_exceptions, archs, result, is_doubt=False)
     if budget.kernels:
-        _report_new_and_gone(result)
+        _report_new_and_gone(result, may_be_missing=is_unvouched and not partial)
+    result.doubts += _for_no_gpu([*budget.rules, *budget.exceptions, *budget.kernels], kernels)
     if result.checked < len(kernels):
         said = result.notes if result.checked else result.doubts
         said.append(f"No rule covers {len(kernels) - result.checked:,} of the kernels.")
     return result
+
+
+def doubts_about_removals(own: OwnEntries, kernels: list[Kernel], root: Path | None) -> list[str]:
+    """Why the kernels that seem gone may only lie outside the source, as in a smaller target.
+
+    `root` is the checkout, in which a unit's file may still be.
+    """
+    present = {unit for kernel in kernels for unit in units_of(kernel)}
+    absent = {entry.table["unit"] for entry in own.gone if "unit" in entry.table} - present
+    still_exists = root and any((root / split_unit_name(unit)[0]).is_file() for unit in absent)
+    elsewhere = [entry for entry in own.gone if entry.table.get("unit") not in present]
+    return [_may_be_a_part(own.gone)] if still_exists or len(elsewhere) > len(own.entries) else []
+
+
+def _may_be_a_part(gone: list[Entry]) -> str:
+    return (
+        f"The source lacks {plural(len(gone), 'kernel')} of the budget, such as {gone[0].title}, "
+        "and may be only a part of what the budget is for. If that is meant, give `partial`. If "
+        "they are gone for good, delete their entries."
+    )
 
 
 def _report_idle(
@@ -111,7 +141,18 @@ def _report_idle(
     return idle
 
 
-def _report_new_and_gone(result: Audit) -> None:
+def _for_no_gpu(entries: list[Entry], kernels: list[Kernel]) -> list[str]:
+    """An entry for another GPU is passed over, and so would be one with a slip in its `arch`."""
+    known = {*AMD_GPUS, *NVIDIA_GPUS, *filter(None, map(chip_of, kernels))}
+    first = {e.table["arch"]: e for e in reversed(entries) if "arch" in e.table}
+    return [
+        f"{entry.title} is for {arch}, which is no GPU that we know.{did_you_mean(arch, known)}"
+        for arch, entry in first.items()
+        if arch not in known
+    ]
+
+
+def _report_new_and_gone(result: Audit, may_be_missing: bool) -> None:
     own = result.own
     result.suspects = _worse_than_gone(own.new, own.gone)
     if result.suspects:
@@ -120,6 +161,8 @@ def _report_new_and_gone(result: Audit) -> None:
             f"kernels are gone, such as {own.gone[0].title}. They may be the same kernels renamed. "
             "If that is accepted, delete those entries and use `update`."
         )
+    elif own.gone and may_be_missing:
+        result.doubts.append(_may_be_a_part(own.gone))
     elif own.gone:
         result.notes.append(
             f"The source lacks {plural(len(own.gone), 'kernel')} of the budget, such as "

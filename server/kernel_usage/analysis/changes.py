@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from kernel_usage.analysis.overview import TROUBLES
 from kernel_usage.analysis.pairing import Pair
+from kernel_usage.isa.instructions import UNKNOWN_DATA
 from kernel_usage.model.kernel import FIGURES, HAZARD_FIGURES, Kernel
 
 Status = Literal["regression", "improved", "changed", "added", "removed", "same"]
@@ -26,6 +27,7 @@ class Change:
     figures: dict[str, tuple[Any, Any]] = field(default_factory=dict)
     worse: list[str] = field(default_factory=list)
     same_code: bool | None = None
+    better: list[str] = field(default_factory=list)
     mix: dict[str, int] = field(default_factory=dict)
     attributes: dict[str, tuple[str | None, str | None]] = field(default_factory=dict)
 
@@ -35,6 +37,12 @@ class Change:
         return self.pair.before is not None and self.pair.after is not None
 
     @property
+    def has_only_other_data(self) -> bool:
+        """Whether the instructions are the same, and a table or another constant is not."""
+        old, new = (side.code if side else None for side in (self.pair.before, self.pair.after))
+        return self.same_code is False and bool(old and new and old["digest"] == new["digest"])
+
+    @property
     def note(self) -> str | None:
         """Why the status is `changed`, where no figure shows it."""
         if self.status != "changed" or self.figures:
@@ -42,7 +50,8 @@ class Change:
         causes = {
             "name": self.pair.is_renamed,
             "attributes": bool(self.attributes),
-            "instructions": self.same_code is False,
+            "instructions": self.same_code is False and not self.has_only_other_data,
+            "constant data": self.has_only_other_data,
         }
         changed = " and ".join(cause for cause, applies in causes.items() if applies)
         return f"same figures; only the {changed} changed"
@@ -106,8 +115,9 @@ def _change_between(pair: Pair, old: Kernel, new: Kernel) -> Change:
     change = Change(pair, new, "same", _moved_figures(old, new))
     judged = [name for name in change.figures if _has_a_better_side(name, old, new)]
     change.worse = [name for name in judged if _is_worse(name, *change.figures[name])]
+    change.better = [name for name in judged if name not in change.worse]
     if old.code and new.code and old.code.get("form") == new.code.get("form"):
-        change.same_code = old.code["digest"] == new.code["digest"]
+        change.same_code = _is_same_code(old.code, new.code)
         moved = _differences(old.code["mix"], new.code["mix"])
         change.mix = {kind: (now or 0) - (then or 0) for kind, (then, now) in moved.items()}
     if old.attributes is not None and new.attributes is not None:
@@ -117,6 +127,14 @@ def _change_between(pair: Pair, old: Kernel, new: Kernel) -> Change:
     elif change.figures or change.attributes or change.same_code is False or pair.is_renamed:
         change.status = "changed"
     return change
+
+
+def _is_same_code(old: dict[str, Any], new: dict[str, Any]) -> bool | None:
+    """None if the instructions read data that one side does not show."""
+    if old["digest"] != new["digest"]:
+        return False
+    data = old.get("data"), new.get("data")
+    return None if data.count(None) == 1 or UNKNOWN_DATA in data else data[0] == data[1]
 
 
 def _moved_figures(old: Kernel, new: Kernel) -> dict[str, tuple[Any, Any]]:

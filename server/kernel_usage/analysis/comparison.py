@@ -1,6 +1,6 @@
 """Did a change make any kernel worse? The verdict on two builds, with its doubts."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -112,6 +112,22 @@ def _doubts_about_kernels(before: Evidence, after: Evidence, changes: list[Chang
             f"There are hazards in {plural(len(perhaps_new), 'kernel')}, such as "
             f"{perhaps_new[0].kernel.label}, and the earlier source cannot tell if they are new."
         )
+    if unsearched := [change for change in changes if _is_no_longer_searched(change)]:
+        doubts.append(
+            f"The search for hazards no longer ends in {plural(len(unsearched), 'kernel')}, such "
+            f"as {unsearched[0].kernel.label}."
+        )
+    statuses = Counter(change.status for change in changes)
+    if after.is_unvouched and statuses["removed"] > statuses["added"]:
+        doubts.append(
+            f"The later source lacks {plural(statuses['removed'], 'kernel')}, and cannot show that "
+            "it is whole. Compare runs, JSON reports or logs of Ninja or Make."
+        )
+    if before.is_sample or after.is_sample:
+        doubts.append(
+            "Only a sample was compared, and the other units may be worse. Leave `sample` out, "
+            "or name the units that you mean with `only`."
+        )
     if (before.subset or after.subset) and _units(before) != _units(after):
         doubts.append("The two cover different selections of units.")
     return doubts
@@ -121,6 +137,12 @@ def _hazards_may_be_new(change: Change) -> bool:
     old = change.pair.before
     is_untold = old is not None and old.hazards is None and not change.same_code
     return bool(change.kernel.hazards) and is_untold
+
+
+def _is_no_longer_searched(change: Change) -> bool:
+    old, new = change.pair.before, change.pair.after
+    was_known = old is not None and old.hazards is not None and not change.same_code
+    return was_known and new is not None and new.code is not None and new.hazards is None
 
 
 def _proves_regression(

@@ -29,7 +29,7 @@ def is_shared(kernel: Kernel) -> bool:
 
 def identity(kernel: Kernel) -> tuple[object, ...]:
     """Equal for two records exactly if they are copies of one kernel."""
-    digest = kernel.code.get("digest") if kernel.code else None
+    digest = (kernel.code.get("digest"), kernel.code.get("data")) if kernel.code else None
     return stable_symbol(kernel.kernel), digest, _COMPARED_FIELDS[kernel.vendor](kernel)
 
 

@@ -10,6 +10,7 @@ from kernel_usage.analysis.amd_occupancy import explain_kernel, gpu_of, resident
 from kernel_usage.analysis.code_notes import spill_accesses
 from kernel_usage.analysis.nvidia_occupancy import MOST_REGISTERS
 from kernel_usage.analysis.overview import CERTAIN_HAZARDS, POSSIBLE_HAZARDS, badness, plural
+from kernel_usage.analysis.parameters import wave_bound_of
 from kernel_usage.isa.instructions import UNDETERMINED
 from kernel_usage.model.gpus import nvidia_gpu
 from kernel_usage.model.kernel import Kernel
@@ -64,6 +65,12 @@ class Finding:
     rule: Rule
     count: int
     worst: Kernel
+
+    @property
+    def advice(self) -> str:
+        """The rule's, in the terms of the worst kernel."""
+        text = self.rule.advice
+        return text.format(bound=wave_bound_of(self.worst)) if "{" in text else text
 
 
 def find(kernels: list[Kernel]) -> Iterator[Finding]:
@@ -284,7 +291,7 @@ _RULES = {
             "serious",
             _AT_CAP,
             partial(_amd_spills, _SpillCause.CAP),
-            "Launch bounds cap its registers. Ask for fewer waves (kBlockPerCu) or a smaller "
+            "Launch bounds cap its registers. Ask for fewer waves ({bound}) or a smaller "
             "workgroup, and time both.",
         ),
         Rule(

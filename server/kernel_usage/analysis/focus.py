@@ -33,14 +33,11 @@ _PHRASES: dict[FocusName, str] = {
     "lds": r"lds|shared mem\w*|smem|local data share",
     "registers": r"registers?|[vas]gprs?",
 }
-_ASKS_FOR_ALL = re.compile(
-    r"(?i)\b(resources?|usage|report|overview|summary|everything|analy[sz]\w*|worse|regress\w*"
-    r"|hazards?|side by side|next to each other)\b"
-)
 _ASKS_FOR_SOME = re.compile(
-    r"(?i)[<>=]|(?<![\w.-])\d+(?:x\d+)*(?:\s?ki?b?|b)?\b|\b(?:sort\w*|order\w* by|rank\w*)\b"
+    r"(?i)[<>=] ?\w|\b(?:than|over|under|above|below|least|most|beyond|exceed\w*|up to|top) \d"
+    r"|\b\d+ ?(?:ki?b|bytes|b|waves?|[vas]gprs?|registers?|or (?:more|less|fewer))\b"
+    r"|\b\d+(?:x\d+)+\b|\b(?:sort\w*|order\w* by|rank\w*)\b"
 )
-_NAME_OF_A_GPU = re.compile(r"(?i)\b(?:radeon|rx|rtx|mi) \d+")
 _LONGEST_QUOTE = 80
 _GRAVITY = {"note": 0, "warning": 1, "serious": 2}
 _REGISTERS_OF_AN_SM = 65536
@@ -73,6 +70,7 @@ class Focus:
     related_figures: tuple[str, ...] = ()  # a change in these bears on it too
     test: Callable[[Kernel], bool] | None = None  # by default, the figure is not 0
     verb_without_gpu: str | None = None
+    spills: str | None = None  # the figure of spills, if `verb` is about registers short of that
 
     def affected(self, kernels: list[Kernel]) -> list[Kernel]:
         """The kernels that the question is about, the worst first."""
@@ -87,6 +85,8 @@ class Focus:
         has_gpu = all(gpu_of(kernel) or nvidia_gpu(kernel.arch) for kernel in kernels)
         verb = self.verb if has_gpu else self.verb_without_gpu or self.verb
         text = f"{len(affected):,} of {plural(len(kernels), 'kernel')} {verb}"
+        if self.spills and has_gpu:
+            text = self._on_registers(kernels, affected)
         if self.figure == "occupancy" and affected:
             low = sum((kernel.occupancy or 0) < 3 for kernel in affected)
             text += f"; {low:,} under 3 waves, and the lowest has {affected[0].occupancy}"
@@ -96,6 +96,17 @@ class Focus:
             listed = ", ".join(f"{found.count:,} with {found.rule.title}" for found in graver)
             text += f". Outside this focus: {listed}"
         return f"{'Partial: ' if evidence.gaps else ''}{text}."
+
+    def _on_registers(self, kernels: list[Kernel], affected: list[Kernel]) -> str:
+        """To spill is a fault, and to have many registers mostly a choice: so they stay apart."""
+        assert self.spills is not None
+        counts = [getattr(kernel, self.spills) for kernel in kernels]
+        spilling = sum(map(bool, counts))
+        held = sum(not getattr(kernel, self.spills) for kernel in affected)
+        among = f"of {plural(len(kernels), 'kernel')}"
+        if spilling:
+            return f"{spilling:,} {among} spill, and {held:,} more {self.verb}"
+        return f"{held:,} {among} {self.verb}{'' if None in counts else '; none spills'}"
 
     def _graver_findings(self, kernels: list[Kernel]) -> list[Finding]:
         """Hazards, and the warnings and worse that outweigh every finding within the focus."""
@@ -114,11 +125,12 @@ _SCRATCH = (*_SPILLS, "private_arrays", "unexplained_scratch", "idle_scratch")
 _DYNAMIC_STACK = Focus("dynamic_stack", "have a dynamic stack", ("dynamic_stack",))
 _NVIDIA_REGISTERS = Focus(
     "registers",
-    "spill registers or have too many for maximum occupancy",
+    "have too many registers for maximum occupancy",
     _SPILLS,
     related_figures=("spill_stores", "spill_loads"),
     test=_caps_warps,
     verb_without_gpu="have a known register count",
+    spills="spill_stores",
 )
 _FOCUSES: dict[str, dict[FocusName, Focus]] = {
     "amd": {
@@ -135,11 +147,12 @@ _FOCUSES: dict[str, dict[FocusName, Focus]] = {
         "lds": Focus("lds_size", "use LDS", ("lds_near_capacity",)),
         "registers": Focus(
             "effective_vgprs",
-            "spill VGPRs or have too many for maximum occupancy",
+            "have too many VGPRs for maximum occupancy",
             (*_SPILLS, "over_cliff"),
             related_figures=("vgprs", "agprs", "total_sgprs", "vgpr_spill"),
             test=_is_short_of_registers,
             verb_without_gpu="have a known VGPR count",
+            spills="vgpr_spill",
         ),
         "dynamic_stack": _DYNAMIC_STACK,
     },
@@ -163,17 +176,12 @@ def focus_of_request(request: str) -> FocusName | None:
 def request_warnings(request: str) -> list[str]:
     """What a request asks for that its answer does not do. A request can only pick a focus."""
     quoted = repr(" ".join(request.split())[:_LONGEST_QUOTE])
-    if _ASKS_FOR_SOME.search(_NAME_OF_A_GPU.sub("", request)):
+    if _ASKS_FOR_SOME.search(request):
         return [
             f"The request {quoted} was not understood in full: no limit, order or parameter in "
             "it was applied. Give that as `where`, such as 'vgprs > 100', or as `sort`."
         ]
-    if _topics(request) or _ASKS_FOR_ALL.search(request):
-        return []
-    return [
-        f"The request {quoted} was not understood, so nothing is narrowed to it. "
-        "Give `focus`, `match`, `where` or `sort`."
-    ]
+    return []
 
 
 def _topics(request: str) -> list[FocusName | None]:

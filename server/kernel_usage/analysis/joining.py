@@ -23,6 +23,7 @@ _SHARED: dict[str, Callable[[Evidence], object]] = {
     "number of shards": lambda one: one.shard and one.shard.count,
     "compiler": _compiler,
     "revision": lambda one: one.origin.revision,
+    "uncommitted edits": lambda one: one.shard and one.shard.edits,
     "options": lambda one: one.origin.options,
     "list of units": lambda one: one.shard and one.shard.division,
 }
@@ -37,6 +38,8 @@ def join(parts: Mapping[str, Evidence]) -> Evidence:
     joined.gaps = _missing_shards(parts)
     joined.gaps += [f"{name}: {gap}" for name, one in parts.items() for gap in one.gaps]
     joined.subset = any(one.shard.is_of_subset if one.shard else one.subset for one in sources)
+    joined.is_sample = any(one.is_sample for one in sources)
+    joined.is_unvouched = any(one.is_unvouched for one in sources)
     notes = [note for one in sources if not one.shard for note in one.notes]
     if any(one.shard and one.shard.is_of_subset for one in sources):
         notes.append("The shards cover only a sample or selection of units.")
@@ -66,6 +69,11 @@ def _missing_shards(parts: Mapping[str, Evidence]) -> list[str]:
     gaps = []
     for (target, arch), members in builds.items():
         _check_alike(members)
+        if any(one.origin.dirty and one.shard and not one.shard.edits for one in members.values()):
+            gaps.append(
+                f"The shards of {target} are from edited checkouts, and do not tell whether the "
+                "edits were the same. Make them again."
+            )
         missing, count = _missing_numbers({n: one.shard for n, one in members.items() if one.shard})
         if missing:
             shown = ", ".join(map(str, missing[:_MOST_NUMBERS_SHOWN]))

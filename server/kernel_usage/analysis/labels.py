@@ -107,8 +107,9 @@ def _label_by_unit_and_name(
             of_name = by_name(list(names.values()))
             name_labels[unit] = {symbol: of_name[name] for symbol, name in names.items()}
 
-    titles = {label.title for labels in name_labels.values() for label in labels.values()}
     for unit, members in by_unit.items():
+        # Only the unit's own kernels count, so that a label is the same in every selection.
+        titles = {label.title for label in name_labels.get(unit, {}).values()}
         for kernel in members:
             if kernel.kernel in short_names:
                 kernel.label = short_names[kernel.kernel]
@@ -131,7 +132,10 @@ def _fitted(label: str, most: int) -> str:
     """Cuts from the middle, because the last arguments are those that tell neighbours apart."""
     if len(label) <= most:
         return label
-    return f"{label[: most // 3]}…{label[-(most * 2 // 3 - 1) :]}"
+    start, end = label[: most // 3], label[-(most * 2 // 3 - 5) :]
+    if " " in start and " " in end:
+        return f"{start.rpartition(' ')[0]} ... {end.partition(' ')[2]}"
+    return f"{start}...{end}"
 
 
 def _clashes(kernels: Sequence[Kernel]) -> list[list[Kernel]]:

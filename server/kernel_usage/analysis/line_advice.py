@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from kernel_usage.analysis.amd_occupancy import explain_kernel, gpu_of
 from kernel_usage.analysis.kernel_code import NO_LINE
 from kernel_usage.analysis.overview import plural
+from kernel_usage.analysis.parameters import wave_bound_of
 from kernel_usage.analysis.pressure import Curve, Holding
 from kernel_usage.analysis.private_memory import Site, cause_of_variables
 from kernel_usage.model.kernel import Kernel
@@ -157,7 +158,7 @@ def _on_fewer_waves(kernel: Kernel, curve: Curve) -> str | None:
         return None
     # All the waves of a workgroup are on one CU at the same time.
     largest_workgroup = waves * gpu.simds * gpu.wave_size
-    how = "kBlockPerCu"
+    how = wave_bound_of(kernel)
     if (kernel.workgroup_size or 0) > largest_workgroup:
         how = f"a workgroup of at most {largest_workgroup} threads"
     return (

@@ -66,6 +66,13 @@ def vgpr_buckets(evidence: Evidence) -> list[tuple[str, int, int]]:
     ]
 
 
+def is_stub(kernel: Kernel) -> bool:
+    """Whether it does no vector work at all, like CK's kernels for another GPU or wave size."""
+    if kernel.code:
+        return set(kernel.code["mix"]) <= {"scalar", "waits", "branches"}
+    return kernel.vgprs == 0 and not kernel.agprs
+
+
 def badness(kernel: Kernel) -> tuple[int, ...]:
     """Sorts the worst kernel first: by hazards, scratch, spills, and then occupancy."""
     return (
@@ -128,11 +135,15 @@ def _troubles_in_words(evidence: Evidence) -> str:
 
 
 def _occupancy_in_words(kernels: Sequence[Kernel]) -> str:
-    waves = sorted({kernel.occupancy for kernel in kernels if kernel.occupancy})
+    """A stub for another wave size has the most waves, which would say nothing of the others."""
+    working = [kernel for kernel in kernels if not is_stub(kernel)] or kernels
+    waves = sorted({kernel.occupancy for kernel in working if kernel.occupancy})
     if not waves:
         return ""
     span = f"{waves[0]} to {waves[-1]}" if len(waves) > 1 else str(waves[0])
-    return f"; occupancy {span} waves per SIMD"
+    stubs = len(kernels) - len(working)
+    besides = f", not counting {stubs:,} with no vector code" if stubs else ""
+    return f"; occupancy {span} waves per SIMD{besides}"
 
 
 def caveats(evidence: Evidence) -> list[str]:

@@ -72,6 +72,10 @@ def pair_kernels(
         found = _pair_by_parameters(removed, added, chip_of)
         pairs += found
         removed, added = _not_in(removed, found), _not_in(added, found)
+    if removed and added:
+        found = _pair_renamed(removed, added, (_title, _telling_label), chip_of)
+        pairs += found
+        removed, added = _not_in(removed, found), _not_in(added, found)
     return [*pairs, *(Pair(k, None) for k in removed), *(Pair(None, k) for k in added)]
 
 
@@ -139,6 +143,11 @@ def _file(kernel: Kernel) -> str | None:
 
 def _title(kernel: Kernel) -> str:
     return title(demangle(without_unit_suffix(kernel.kernel)))
+
+
+def _telling_label(kernel: Kernel) -> str | None:
+    """It has what sets the kernel apart in its unit, and so outlasts an edit of all of them."""
+    return None if " #" in kernel.label else kernel.label or None
 
 
 def _arguments(kernel: Kernel) -> str | None:

@@ -26,6 +26,7 @@ _LONGEST_PACK_TO_ENTER = 300  # CK's tensor descriptors are far longer, and tell
 _NUMBER = re.compile(r"(-?\d+)[ul]*")
 _CAST = re.compile(r"\((.+)\)(-?\d+)")
 _SEQUENCE = re.compile(r"(?:\b\w+::)*\w*[sS]equence<([-\d, ]+)>")
+_WAVE_BOUND = re.compile(r"(?i)k?(min\w*(waves|blocks?|occupancy)\w*|(blocks?|waves)_?per_?[ce]u)")
 _UNNAMED = TemplateParameter(None, "any")
 _NOTHING_DECLARED = Declarations()
 
@@ -90,6 +91,14 @@ def values_named(parameters: Mapping[str, str], name: str) -> dict[str, str]:
         if SHAPE.fullmatch(value) and int(index) <= value.count("x"):
             found[f"{path}[{index}]"] = value.split("x")[int(index)]
     return found
+
+
+def wave_bound_of(kernel: Kernel) -> str:
+    """What asks for its waves: the kernel's own parameter, if it has one of the usual names."""
+    names = (path_ends(path)[0] for path in parameters_of(kernel))
+    # The entry takes its bound from the kernel's traits, which lie deeper and are what one edits.
+    bounds = [name for name in names if _WAVE_BOUND.fullmatch(name)]
+    return bounds[-1] if bounds else "__launch_bounds__"
 
 
 def changed_parameters(before: Kernel, after: Kernel) -> dict[str, tuple[str | None, str | None]]:
@@ -167,7 +176,7 @@ def _argument(text: str, declared: Declarations, depth: int) -> tuple[str, list[
     if instance and inner:
         return instance.template + instance.rest.partition("<")[0], inner
     flat = without_namespaces(_SEQUENCE.sub(lambda one: one[1].replace(", ", "x"), text))
-    return flat if len(flat) <= _LONGEST_VALUE else f"{flat.partition('<')[0]}<…>", []
+    return flat if len(flat) <= _LONGEST_VALUE else f"{flat.partition('<')[0]}<...>", []
 
 
 def _enumerator(type_name: str, value: str, declared: Declarations) -> str:

@@ -123,21 +123,19 @@ def why_not_countable(functions: list[FunctionCode]) -> str | None:
     for one in (one for code in functions for one in code.instructions):
         if one.kind == "other":
             return "Live registers are not counted, because macros hide some of its instructions."
+        if one.text.startswith(("v_movrel", "s_set_gpr_idx_on")):
+            return "Live registers are not counted in a kernel that indexes registers at run time."
         if one.text.startswith("s_set_vgpr_msb"):
             return "Live registers are not counted in a kernel that uses more than 256 VGPRs."
     return None
 
 
 def doubts_about(functions: list[FunctionCode]) -> list[str]:
-    """Why the count may be too low."""
-    texts = [one.text for code in functions for one in code.instructions]
-    doubts = []
-    if any(text.startswith(("v_movrel", "s_set_gpr_idx_on")) for text in texts):
-        doubts.append("It indexes registers at run time, so more may be live than were counted.")
-    if any(map(makes_calls, functions)):
-        doubts.append(
-            "Live registers are counted in each function by itself, without what its callers keep."
-            if len(functions) > 1
-            else "It calls functions whose instructions are not counted here."
-        )
-    return doubts
+    """What the count leaves out."""
+    if not any(map(makes_calls, functions)):
+        return []
+    return [
+        "Live registers are counted in each function by itself, without what its callers keep."
+        if len(functions) > 1
+        else "It calls functions whose instructions are not counted here."
+    ]

@@ -37,15 +37,24 @@ def _with_settings(kernels: list[Kernel], pattern: str) -> list[Kernel] | None:
     if not settings or len(settings) < len(pattern.split()):
         return None
     for name, wanted in (setting.groups() for setting in settings):
-        values = [values_named(parameters_of(kernel), name).values() for kernel in kernels]
+        values = [_value_meant(kernel, name) for kernel in kernels]
         if kernels and not any(values):
             return None
         kernels = [
             kernel
             for kernel, own in zip(kernels, values, strict=True)
-            if any(fnmatchcase(value, wanted) for value in own)
+            if own and fnmatchcase(own, wanted)
         ]
     return kernels
+
+
+def _value_meant(kernel: Kernel, name: str) -> str | None:
+    """Of several parameters with the name: the one that the label shows, or else the outermost."""
+    found = values_named(parameters_of(kernel), name)
+    shown = re.search(rf"(?:^|[ .]){re.escape(name)}=(\S+)", kernel.label)
+    if shown and shown[1] in found.values():
+        return shown[1]
+    return found[min(found, key=lambda path: path.count("."))] if found else None
 
 
 def _matching(kernels: list[Kernel], pattern: str) -> list[Kernel]:

@@ -50,7 +50,7 @@ def configure_with_flag(project: RemoteProject, target: str) -> None:
     worker = project.worker
     if all(site.flagged_by for site in worker.call(ListFlagSites())):
         return
-    if project.is_baseline:
+    if project.mirror:
         worker.call(ConfigureAgain(edit_in_place=True))
         return
     edit, is_new = add_flag(project, target, Lifetime.WHILE_CONFIGURING)

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from kernel_usage.building.baselines import baseline_of
 from kernel_usage.building.options import Setup
-from kernel_usage.building.revisions import baseline_checkout
 from kernel_usage.machines.worker_client import Worker
 from kernel_usage.model import protocol
 from kernel_usage.model.compiling import ListedCommand
@@ -17,13 +17,14 @@ class RemoteProject:
     setup: Setup
     arch: str
     root: str  # the folder with its sources, as the worker sees it
-    is_baseline: bool  # a copy of our own, which may be edited freely
+    mirror: protocol.Mirror | None  # if it is a baseline: a copy of our own, which may be edited
 
 
 def open_project(worker: Worker, setup: Setup, arch: str, commit: str | None) -> RemoteProject:
     """Opens the working tree, or with `commit` that revision."""
-    working_tree = setup.place.root
-    root = baseline_checkout(worker, setup.checkout.root, commit) if commit else working_tree
+    root, mirror = setup.place.root, None
+    if commit:
+        root, mirror = baseline_of(worker, setup.checkout.root, setup.place.root, commit)
     worker.call(
         protocol.OpenProject(
             kind=setup.checkout.kind,
@@ -32,12 +33,11 @@ def open_project(worker: Worker, setup: Setup, arch: str, commit: str | None) ->
             compiler=setup.compiler,
             options=setup.cmake_options,
             use_cache=setup.use_cache,
-            working_tree=working_tree if commit else None,
+            mirror=mirror,
             commands=[_in_place(command, setup) for command in setup.checkout.commands],
         )
     )
-    is_baseline = commit is not None
-    return RemoteProject(worker=worker, setup=setup, arch=arch, root=root, is_baseline=is_baseline)
+    return RemoteProject(worker=worker, setup=setup, arch=arch, root=root, mirror=mirror)
 
 
 def _in_place(command: ListedCommand, setup: Setup) -> ListedCommand:

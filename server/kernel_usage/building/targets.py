@@ -9,10 +9,8 @@ from kernel_usage.building.listed_projects import database_listing, is_database
 from kernel_usage.building.options import BuildOptions
 from kernel_usage.building.settings import check_target
 from kernel_usage.model.errors import UsageError
-from kernel_usage.parse.build_output import SOURCE_SUFFIXES
+from kernel_usage.parse.build_output import HEADER_SUFFIXES, SOURCE_SUFFIXES
 from kernel_usage.state.folders import host_path
-
-_HEADER_SUFFIXES = (".h", ".hpp", ".hh", ".hxx", ".cuh", ".inc", ".inl")
 
 
 def locate_target(target: str | None, options: BuildOptions) -> tuple[str | Path, BuildOptions]:
@@ -23,7 +21,7 @@ def locate_target(target: str | None, options: BuildOptions) -> tuple[str | Path
     if file is None:
         check_target(target, may_be_glob=True)
         return target, options
-    if file.name.endswith(_HEADER_SUFFIXES):
+    if file.name.endswith(HEADER_SUFFIXES):
         raise UsageError(
             f"{target} is a header. Give a source that includes it, or use `changed` to find "
             "the units that an edit of it reaches."
@@ -46,7 +44,7 @@ def name_in_checkout(file: Path, root: Path) -> str:
 
 def _named_file(target: str, options: BuildOptions) -> Path | None:
     """A relative path starts from `repo`, from the current folder, or from the checkout's root."""
-    if "/" not in target and not target.endswith((*SOURCE_SUFFIXES, *_HEADER_SUFFIXES, ".json")):
+    if "/" not in target and not target.endswith((*SOURCE_SUFFIXES, *HEADER_SUFFIXES, ".json")):
         return None
     repo = host_path(options.repo)
     checkout = project_holding(repo.resolve(), options.any_project)

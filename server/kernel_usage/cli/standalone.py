@@ -9,10 +9,12 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 from kernel_usage.analysis.copies import merge_copies
 from kernel_usage.analysis.labels import assign_labels
 from kernel_usage.analysis.overview import caveats, count_troubles, headline
+from kernel_usage.files import write_atomically
 from kernel_usage.model.errors import UsageError, explain_os_error
 from kernel_usage.model.gpus import check_arch
 from kernel_usage.model.kernel import Origin, date_text
@@ -20,7 +22,7 @@ from kernel_usage.model.symbols import without_unit_suffix
 from kernel_usage.parse.cpp_names import MAX_SYMBOL_CHARACTERS
 from kernel_usage.parse.remarks import arch_in_log_name, parse_remarks
 from kernel_usage.parse.text import text_pieces
-from kernel_usage.render.report_files import report_paths, report_texts
+from kernel_usage.render.report_files import may_be_replaced, report_paths, report_texts
 
 _DEMANGLER_SECONDS = 120
 _DEMANGLER_BYTES = 512 << 20
@@ -87,10 +89,13 @@ def report_on_log(log: str, target: str | None, arch: str | None) -> bool:
         return False
     for name, count in count_troubles(evidence).items():
         print(f"{name}: {'unknown' if count is None else count}")
-    for path, text in zip(report_paths(log), report_texts(evidence)):
-        with open(path, "w", encoding="utf-8") as file:
-            file.write(text)
-        print(f"wrote {os.path.abspath(path)}")
+    paths = [Path(path).absolute() for path in report_paths(log)]
+    for path in paths:
+        if path.exists() and not may_be_replaced(str(path), path.read_bytes()):
+            raise UsageError(f"{path} exists, and is no report as we wrote it. Move it away.")
+    for path, text in zip(paths, report_texts(evidence)):
+        write_atomically(path, text.encode(errors="replace"))
+        print(f"wrote {path}")
     return not evidence.gaps
 
 

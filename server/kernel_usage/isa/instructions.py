@@ -12,6 +12,8 @@ from kernel_usage.isa.operands import Operation, parse_operations
 
 # The `spill` of an access to private memory that may be a spill, or may be a variable's.
 UNDETERMINED = "undetermined"
+# The `data` of a kernel's `code`, in place of a digest, if it reads constants that we cannot see.
+UNKNOWN_DATA = "unknown"
 
 
 @dataclass

@@ -105,6 +105,7 @@ class CompileResult:
     object_code: bytes = b""  # in place of kernels and assembly, if they need the program's link
     inputs: Sequence[str] = ()  # every file that the compiler read
     seconds: float = 0.0
+    processor_seconds: float = 0.0  # of a plain compile
     peak_bytes: int = 0
     ir_digest: str = ""  # of the unoptimised IR, if the compile was in stages
     is_batched: bool = False  # it shared the front end, and `seconds` has its part of that

@@ -49,7 +49,7 @@ class Declarations:
     enumerations: dict[str, list[Enumeration]] = field(default_factory=dict)
     rows: list[InstanceRow] = field(default_factory=list)
     rows_of_unit: dict[str, list[int]] = field(default_factory=dict)  # indices into `rows`
-    # If only some units were compiled: the labels that these have among all of the target's.
+    # The labels that the compiled units have among all of the target's.
     unit_labels: dict[str, str] = field(default_factory=dict)
 
     def to_data(self) -> dict[str, Any]:

@@ -138,6 +138,11 @@ class Origin:
     options: list[str] | None = None  # as on the command line
     date: str | None = None  # ISO 8601: when the run started, or when the file was written
 
+    @property
+    def has_sample(self) -> bool:
+        """Whether `sample` was given, which is all that older runs and reports tell of that."""
+        return any(option.startswith("--sample ") for option in self.options or ())
+
 
 def date_text(seconds: float) -> str:
     """A time since the epoch, as ISO 8601 in UTC."""
@@ -158,6 +163,8 @@ class Evidence:
     origin: Origin = Origin()
     shard: Shard | None = None
     may_be_empty: bool = False  # it is all that a difference reaches on one side
+    is_sample: bool = False  # the subset was chosen by chance, and not by the user
+    is_unvouched: bool = False  # it could lack kernels without any sign of that
 
     @property
     def is_complete(self) -> bool:

@@ -29,7 +29,9 @@ def _is_table_of(value: Any, is_item: Callable[[Any], bool]) -> bool:
 
 
 def _is_code(value: Any) -> bool:
-    if not isinstance(value, dict) or not is_text(value.get("digest")):
+    if not isinstance(value, dict) or not all(
+        map(is_text, (value.get("digest"), value.get("data", "")))
+    ):
         return False
     counts = (value.get(name) for name in ("mix", "matrix", "spills", "spills_in_loops"))
     hazards = value.get("hazards", [])

@@ -104,12 +104,31 @@ class StoredFolder:
 
 
 @dataclass(frozen=True)
+class Mirror:
+    """A folder of the working tree, and the baseline's copy of it. Each holds its project."""
+
+    working_tree: str
+    baseline: str
+
+
+@dataclass(frozen=True)
+class Differing:
+    """The files in which a working tree differs from a baseline, relative to the project."""
+
+    files: Sequence[str]
+    has_others: bool  # there are also new documents, logs or reports, which seldom count
+
+
+@dataclass(frozen=True)
 class Survey:
     """One side of a difference, with all its generated files written."""
 
     roots: Roots | None  # None if it lacks the target
     units: dict[str, list[str]]  # by their key: the name, and a digest of the command
     shared_folders: Sequence[str]  # of the working tree, which a baseline reads for lack of its own
+    mirror: Mirror | None = None  # if it is a baseline
+    gaps: Sequence[str] = ()  # why a baseline is not true to its revision
+    prebuilt: Sequence[str] = ()  # a digest of each prebuilt file with kernels that is linked
 
 
 @dataclass(frozen=True)
@@ -154,7 +173,7 @@ class OpenProject(Request[None]):
     compiler: str | None
     options: Sequence[str]
     use_cache: bool = True
-    working_tree: str | None = None  # if `root` is a baseline: the checkout that it must not read
+    mirror: Mirror | None = None  # if `root` lies in a baseline
     commands: Sequence[ListedCommand] = ()  # for a project without CMake
 
 
@@ -183,10 +202,11 @@ class PlanUnits(Request[UnitPlan]):
 
 
 @dataclass(frozen=True)
-class ListDifferences(Request[List[str]]):
-    """The files in which the checkout differs from a baseline's folder, relative to either."""
+class ListDifferences(Request[Differing]):
+    """Compares the files of the working tree with those of a baseline."""
 
-    baseline: str
+    mirror: Mirror
+    root: str  # of the project in the working tree
 
 
 @dataclass(frozen=True)
@@ -201,6 +221,7 @@ class FindReached(Request[Reach]):
     """Compares the units of the last `SurveyUnits` with those of a baseline on this machine."""
 
     baseline: Survey
+    differing: Sequence[str]  # relative to the project
     settings: CompileSettings
     only: Sequence[str]
     sample: int | None
@@ -370,11 +391,17 @@ class ReadFile(Request[None]):
 
 
 @dataclass(frozen=True)
-class WriteFiles(Request[bool]):
-    """Writes the files. If one is there and is not ours, it writes none, and replies False."""
+class Exists(Request[bool]):
+    """Whether there is a file or a folder."""
+
+    path: str
+
+
+@dataclass(frozen=True)
+class WriteFiles(Request[None]):
+    """Writes or replaces the files."""
 
     texts: dict[str, str]  # by path
-    our_starts: Sequence[str]  # how a file of ours begins
 
 
 # Events.
@@ -443,6 +470,7 @@ class BuildStarted(Event):
 
     total: int
     is_subset: bool
+    is_sample: bool
     log: str
 
 

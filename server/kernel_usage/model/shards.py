@@ -19,6 +19,7 @@ class Shard:
     arch: str | None = None  # a shard may hold no kernel that would tell it
     division: str | None = None  # a digest of the names of all the units that were divided
     is_of_subset: bool = False  # those were only some of the target's
+    edits: str | None = None  # a digest of the checkout's uncommitted edits
     start: str = ""
     stop: str | None = None
 

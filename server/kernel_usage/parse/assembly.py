@@ -16,6 +16,7 @@ from kernel_usage.isa.instructions import Instruction, summarise
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.parse.amd_metadata import metadata_entries
 from kernel_usage.parse.code_object import apply_descriptor, arch_of_target, kernel_from_metadata
+from kernel_usage.parse.constant_data import ConstantData
 from kernel_usage.parse.descriptors import descriptors_in_assembly
 from kernel_usage.parse.disassembly import disassembly_as_assembly, is_disassembly
 from kernel_usage.parse.kernel_info import kernel_infos
@@ -52,7 +53,7 @@ def parse_assembly(text: str, assumed_arch: str | None = None) -> list[Kernel]:
     text = _plain_assembly(text)
     functions = _function_texts(text)
     descriptors, infos = descriptors_in_assembly(text), kernel_infos(text)
-    arch = _named_arch(text)
+    arch, data = _named_arch(text), ConstantData(text)
 
     kernels = []  # each with its symbol, which the metadata may name apart from the kernel
     for entry in metadata_entries(text):
@@ -78,6 +79,11 @@ def parse_assembly(text: str, assumed_arch: str | None = None) -> list[Kernel]:
             reached = _with_callees(symbol, functions, kernel.vgpr_spill)
             kernel.code = summarise(one for part in reached.values() for one in part.instructions)
             kernel.code["bytes"] = info.values.get("codeLenInByte") if info else None
+            if was_disassembled:  # it spells some operands otherwise than the compiler does
+                kernel.code["form"] = "disassembly"
+            bodies = (functions[name].partition("\n.Lfunc_end")[0] for name in reached)
+            if digest := data.digest_for(bodies):
+                kernel.code["data"] = digest
             _search_for_hazards(reached, functions, kernel.arch).record_in(kernel)
     return [kernel for _, kernel in kernels]
 

@@ -9,10 +9,20 @@ from kernel_usage.model.kernel import Kernel
 from kernel_usage.parse.build_failures import first_failure
 from kernel_usage.parse.log_lines import lines_with, without_line_prefix
 
-__all__ = ["NOTE_PREFIX", "SOURCE_SUFFIXES", "BuildOutput", "lines_with", "without_line_prefix"]
+__all__ = [
+    "CODE_SUFFIXES",
+    "HEADER_SUFFIXES",
+    "NOTE_PREFIX",
+    "SOURCE_SUFFIXES",
+    "BuildOutput",
+    "lines_with",
+    "without_line_prefix",
+]
 
 NOTE_PREFIX = "kernel-usage note: "  # our own builds mark a sample or selection so in their log
 SOURCE_SUFFIXES = (".cpp", ".hip", ".cu", ".cc", ".cxx", ".c")
+HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl", ".ipp", ".tpp", ".def")
+CODE_SUFFIXES = (*SOURCE_SUFFIXES, *HEADER_SUFFIXES)
 
 _NINJA_STEP = re.compile(
     r"\[(?P<done>\d+)/(?P<total>\d+)[^\]\n]*\] (?:Building \S+ (?:object|code) (?P<object>.+))?"
@@ -75,6 +85,11 @@ class BuildOutput:
             for kernel in kernels:
                 if kernel.unit in self._sources_of_several_targets:
                     kernel.unit = f"{kernel.unit}@{self._first_target[kernel.unit]}"
+
+    @property
+    def shows_progress(self) -> bool:
+        """Without that, a log that was cut between two kernels looks whole."""
+        return self._step is not None or self._make_percent is not None
 
     def gaps(self) -> list[str]:
         """Why the log may lack kernels: its build failed, or did not reach its end."""

@@ -7,7 +7,7 @@ import os
 import re
 import shlex
 from itertools import takewhile
-from typing import Any, Sequence
+from typing import Any, Iterator, Sequence
 
 from kernel_usage.model.compiling import ListedCommand
 from kernel_usage.parse.build_output import SOURCE_SUFFIXES
@@ -76,3 +76,9 @@ def _simplified(path: str) -> str:
     """Without `..`, unless that follows a link and so leads elsewhere than the text suggests."""
     short = os.path.normpath(path)
     return short if ".." not in path or os.path.realpath(path) == os.path.realpath(short) else path
+
+
+def values_of(flags: Sequence[str], words: Sequence[str]) -> Iterator[str]:
+    """What follows each of these flags in a command, in its own word or in the next."""
+    for word, following in zip(words, [*words[1:], ""]):
+        yield from (word[len(flag) :] or following for flag in flags if word.startswith(flag))

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import re
+from typing import Mapping
+
+from kernel_usage.parse.constant_data import UNNAMED_DATA
 
 _SYMBOL = re.compile(r"(?:[0-9a-f]{8,16} )?<([^\s<>]+)>:")
 _INSTRUCTION = re.compile(r"\s+([a-z][^/]*)// ([0-9A-F]{8,16}):")
@@ -24,7 +27,9 @@ def disassembly_as_assembly(text: str) -> str:
     """Assembly with a `.type` for each function, and with labels where branches had distances."""
     parts = []
     for listing in text.split("file format "):  # addresses start again in each file
-        parts += [function.as_assembly() for function in _functions(listing)]
+        functions = _functions(listing)
+        starts = {function.start: function.name for function in functions}
+        parts += [function.as_assembly(starts) for function in functions]
     # With -D, the descriptors are printed too, and already as directives.
     parts += [line for line in text.splitlines() if line.lstrip().startswith((".amdhsa", ".end_"))]
     return "\n".join(parts) + "\n"
@@ -49,10 +54,14 @@ def _functions(listing: str) -> list[_Function]:
 
 class _Function:
     def __init__(self, name: str) -> None:
-        self._name = name
+        self.name = name
         self._instructions: list[tuple[int, str]] = []  # each with its address
         self._length = 0  # without the padding at the end
         self._labels: dict[int, list[str]] = {}  # by the index of the instruction after them
+
+    @property
+    def start(self) -> int | None:
+        return self._instructions[0][0] if self._instructions else None
 
     def add_instruction(self, text: str, address: int) -> None:
         self._instructions.append((address, text))
@@ -67,7 +76,8 @@ class _Function:
         last = self._instructions[self._length - 1][1] if self._length else ""
         return last.startswith((*_ENDINGS, "s_branch"))
 
-    def as_assembly(self) -> str:
+    def as_assembly(self, functions: Mapping[int | None, str]) -> str:
+        """`functions` are the names of those that it may call, by their addresses."""
         instructions = self._instructions[: self._length]
         addresses = {address for address, _ in instructions}
         texts, targets = [], set()
@@ -82,12 +92,16 @@ class _Function:
             elif program_counter is not None and (added := _ADDS_OFFSET.fullmatch(text)):
                 distance = int(added[2], 16 if "x" in added[2] else 10)
                 target, program_counter = program_counter + _signed(distance, 32), None
-                if target in addresses:  # otherwise it is the address of data or of a callee
+                if target in functions:
+                    text = f"{text[: added.start(2)]}{functions[target]}@rel32@lo+4"
+                elif target in addresses:
                     text = f"{text[: added.start(2)]}.LBB_{target:x}"
                     targets.add(target)
+                else:
+                    text = f"{text[: added.start(2)]}{UNNAMED_DATA}@rel32@lo+4"
             texts.append(text)
 
-        lines = [f".type {self._name},@function", f"{self._name}:"]
+        lines = [f".type {self.name},@function", f"{self.name}:"]
         for index, ((address, _), text) in enumerate(zip(instructions, texts)):
             lines += [f"{label}:" for label in self._labels.get(index, ())]
             if address in targets:

@@ -79,7 +79,9 @@ class _RemarkParser:
         kernels = [kernel for kernel in self._kernels if id(kernel) not in rejected]
         self._output.settle_units(kernels)
         evidence = Evidence(kernels, self._output.gaps(), self._output.notes + self._notes)
+        evidence.is_unvouched = not self._output.shows_progress
         evidence.subset = bool(self._output.notes)
+        evidence.is_sample = any("sample" in note for note in self._output.notes)
         if assembled.damaged:
             evidence.gaps.append(_about_damage(assembled.damaged, has_names=bool(self._kernels)))
         if assembled.unnamed:

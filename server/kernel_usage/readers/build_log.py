@@ -27,6 +27,7 @@ def read_log(file: InputFile, options: ReadOptions) -> Evidence:
         raise UsageError("The log has AMD and NVIDIA kernels. Give `arch` to pick one kind.")
     if nvidia.kernels and (wants_nvidia or not amd.kernels):
         nvidia.gaps += amd.gaps  # the remark parser also notices a failed or partial build
+        nvidia.is_unvouched = amd.is_unvouched
         return options.narrow(nvidia)
     # With `arch`, narrowing would name the kernels of a log for several GPUs, which stay unnamed.
     return options.narrow(amd) if wants_nvidia else amd

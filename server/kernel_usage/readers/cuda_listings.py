@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from math import prod
 
-from kernel_usage.isa.instructions import Instruction, summarise
+from kernel_usage.files import digest_of
+from kernel_usage.isa.instructions import UNKNOWN_DATA, Instruction, summarise
 from kernel_usage.isa.nvidia import ptx_instructions, sass_instructions
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.readers.ptxas_log import take_linked_shared_memory
@@ -24,6 +25,8 @@ _RESOURCES = re.compile(
     r"Function (?P<symbol>\S+):\s+REG:(?P<registers>\d{1,9}) STACK:(?P<stack>\d{1,15}|[A-Z]+) "
     r"SHARED:(?P<shared>\d{1,15})(?P<rest>.*)"
 )
+_PTX_TABLE = re.compile(r"\.(?:const|global)\b[^;={(]*?([\w$]+)(?:\[\d*\])*\s*=([^;]*);")
+_READS_A_TABLE = re.compile(r"\bc\[0x[1-9]")  # bank 0 has the kernel's arguments
 
 
 def ptx_modules(text: str) -> list[str]:
@@ -46,6 +49,8 @@ def parse_ptx(module: str) -> list[Kernel]:
             "form": "ptx",
             "virtual_registers": sum(map(int, _PTX_REGISTERS.findall(body))),
         }
+        if tables := [values for name, values in _PTX_TABLE.findall(module) if name in body]:
+            kernel.code["data"] = digest_of(tables)
         kernels.append(kernel)
     return kernels
 
@@ -83,6 +88,8 @@ def _kernels_of_cubin(text: str, arch: str | None, is_linked: bool) -> list[Kern
         kernel = Kernel(symbol, arch=arch, vendor="nvidia")
         if symbol in code:
             kernel.code = {**summarise(code[symbol]), "form": "sass"}
+            if any(_READS_A_TABLE.search(one.text) for one in code[symbol]):
+                kernel.code["data"] = UNKNOWN_DATA
         if symbol in resources:
             _take_resources(kernel, resources[symbol], is_linked)
         kernels.append(kernel)

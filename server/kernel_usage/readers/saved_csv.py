@@ -7,7 +7,7 @@ from kernel_usage.parse.remarks import arch_in_log_name
 from kernel_usage.readers.input_file import InputFile
 from kernel_usage.readers.request import ReadOptions
 from kernel_usage.readers.tables import Row, find_table, not_a_whole_row
-from kernel_usage.render.report_files import FORMULA
+from kernel_usage.render.report_files import COVERAGE, FORMULA
 
 _ALL_FIGURES = {name for figures in FIGURES.values() for name in figures}
 _TEXT_COLUMNS = ("kernel", "source", "arch")
@@ -25,13 +25,17 @@ def read_csv_report(file: InputFile, options: ReadOptions) -> Evidence | None:
     if "kernel" not in table.headings:
         raise UsageError("It has no column named kernel. Save the report again.")
     vendor = "nvidia" if "registers" in table.headings else "amd"
-    columns = [*_TEXT_COLUMNS, *FIGURES[vendor]]
+    columns = [*_TEXT_COLUMNS, *FIGURES[vendor], COVERAGE]
     rows = list(table.rows(columns, optional_last=["dynamic_stack", "source"]))
     has_names = any(row.text("kernel") for row in rows)
     kernels = [_kernel_of(row, vendor, has_names) for row in rows]
-    evidence = Evidence(
-        kernels, notes=["A CSV cannot say if it has all kernels; a JSON report can."]
-    )
+    evidence = Evidence(kernels, is_unvouched=True)  # a spreadsheet may have dropped rows
+    parts = {row.text(COVERAGE).lower() for row in rows} - {""}
+    evidence.subset, evidence.is_sample = bool(parts & {"sample", "selection"}), "sample" in parts
+    if parts - {"sample", "selection"}:
+        evidence.gaps.append("The CSV is of an incomplete build, or of only some of its kernels.")
+    elif parts:
+        evidence.notes.append(f"The CSV covers only a {min(parts)} of units.")
     if kernels and not has_names:
         evidence.gaps.append("Its kernel column is empty, so kernels are named by their lines.")
     return ReadOptions(options.arch or arch_in_log_name(file.path.name)).narrow(evidence)

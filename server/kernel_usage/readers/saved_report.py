@@ -66,6 +66,9 @@ def _evidence_of(report: dict[str, Any]) -> Evidence:
     evidence.compiler = str(report.get("compiler") or "") or None
     evidence.origin = _origin_of(report.get("provenance"))
     evidence.shard = _shard_of(report.get("shard"))
+    evidence.is_sample = (
+        report.get("sample", evidence.subset and evidence.origin.has_sample) is True
+    )
     if report.get("complete") is not True:
         evidence.gaps.append("The saved report was itself incomplete.")
     if report.get("total") != len(kernels):
@@ -100,7 +103,9 @@ def _shard_of(stated: Any) -> Shard | None:
         shard = parse_shard(f"{stated.get('number')}/{stated.get('count')}")
     except UsageError:
         raise UsageError("Its `shard` is damaged. Save the report again.") from None
-    texts = {name: stated[name] for name in ("arch", "division") if is_text(stated.get(name))}
+    texts = {
+        name: stated[name] for name in ("arch", "division", "edits") if is_text(stated.get(name))
+    }
     return replace(shard, is_of_subset=stated.get("is_of_subset") is not False, **texts)
 
 

@@ -9,6 +9,7 @@ from kernel_usage.model.gpus import amd_gpu
 from kernel_usage.model.kernel import FIGURES
 from kernel_usage.render.document import Document, Heading, Paragraph, Part, cell_text, is_numeric
 from kernel_usage.render.layout import Answer, layout, vendor_of
+from kernel_usage.render.ownership import sealed
 from kernel_usage.render.pressure_chart import PressureChart
 from kernel_usage.render.source_lines import LIVE_REGISTERS
 
@@ -25,7 +26,7 @@ def to_html(answer: Answer) -> str:
         loader=jinja2.PackageLoader(__package__, "page"), autoescape=True, trim_blocks=True
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    return environment.get_template("page.html").render(
+    page = environment.get_template("page.html").render(
         title=answer.get("target") or answer.get("kernel", {}).get("label") or _TITLE,
         document=_with_pressure_chart(document, answer.get("pressure", {})),
         kernels=kernels,
@@ -35,6 +36,7 @@ def to_html(answer: Answer) -> str:
         cell_text=cell_text,
         is_numeric=is_numeric,
     )
+    return sealed(page)
 
 
 def _with_pressure_chart(document: Document, pressure: Answer) -> list[Part | PressureChart]:

@@ -32,7 +32,7 @@ _FOCUS_FIGURES = {
 _SHOWN_ELSEWHERE = {
     *("summary", "warnings", "errors", "status", "progress", "more", "left_out", "verdict"),
     *("run_id", "baseline_run_id", "place", "compiler", "slowest_units", "code", "controls"),
-    *("format", "complete", "subset", "target", "arch", "focus", "total", "vgpr_buckets"),
+    *("format", "complete", "subset", "sample", "target", "arch", "focus", "total", "vgpr_buckets"),
     *("meeting", "undecided", "sort", "changed", "gpus"),
     *("name_tree", "notes", "instructions", "matrix_shapes", "code_bytes"),
     *("spills", "spills_in_loops", "restored"),

@@ -10,12 +10,19 @@ from typing import Any, Iterable, Mapping, Sequence
 from kernel_usage.analysis.overview import badness, caveats, count_waves, headline, vgpr_buckets
 from kernel_usage.model.kernel import FIGURES, HAZARD_FIGURES, Evidence
 from kernel_usage.render.document import Document, Heading, Listing, Paragraph, Table, to_markdown
+from kernel_usage.render.ownership import is_our_table, is_sealed, sealed
 from kernel_usage.render.provenance import provenance_lines, provenance_of
 
 CSV_COLUMNS = {
     "amd": ["source", "kernel", *FIGURES["amd"]],
     "nvidia": ["source", "kernel", "arch", *FIGURES["nvidia"]],
 }
+COVERAGE = "coverage"
+KERNEL_HEADINGS = [
+    [*columns, *added]
+    for columns in CSV_COLUMNS.values()
+    for added in ([], ["arch"], [COVERAGE], ["arch", COVERAGE])
+]
 # A spreadsheet runs a cell that starts like this; an apostrophe before it keeps it text.
 FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
@@ -39,15 +46,33 @@ def report_texts(evidence: Evidence) -> tuple[str, str]:
     if kernels:
         document += [Heading("Kernels, worst first"), kernel_table(kernels, evidence.vendor)]
     document.append(Listing("\n".join(provenance_lines(provenance_of(evidence)))))
-    columns = csv_columns(evidence.vendor, kernels)
-    return to_markdown(document), to_csv(columns, ([k[c] for c in columns] for k in kernels))
+    part = coverage(not evidence.gaps, evidence.is_sample, evidence.subset)
+    return sealed(to_markdown(document)), kernels_as_csv(kernels, evidence.vendor, part)
 
 
-def csv_columns(vendor: str, kernels: Sequence[Mapping[str, Any]]) -> list[str]:
-    """The columns that scripts know. Only kernels of several AMD GPUs add one, at the end."""
+def may_be_replaced(path: str, content: bytes) -> bool:
+    """Whether the file at one of the `report_paths` is empty, or is a report as we wrote it."""
+    is_ours = (
+        is_our_table(content, KERNEL_HEADINGS) if path.endswith(".csv") else is_sealed(content)
+    )
+    return is_ours or not content
+
+
+def coverage(is_complete: bool, is_sample: bool, is_subset: bool) -> str | None:
+    """The word by which a CSV says that it lacks some of its target's kernels, if it does."""
+    if not is_complete:
+        return "incomplete"
+    return "sample" if is_sample else "selection" if is_subset else None
+
+
+def kernels_as_csv(kernels: Sequence[Mapping[str, Any]], vendor: str, part: str | None) -> str:
+    """The columns that scripts know. Several AMD GPUs add one at the end, and so does `part`."""
     columns = CSV_COLUMNS[vendor]
-    has_several_gpus = len({kernel["arch"] for kernel in kernels}) > 1
-    return [*columns, "arch"] if has_several_gpus and "arch" not in columns else columns
+    if len({kernel["arch"] for kernel in kernels}) > 1 and "arch" not in columns:
+        columns = [*columns, "arch"]
+    heading, cell = ([COVERAGE], [part]) if part else ([], [])
+    rows = ([*(kernel[name] for name in columns), *cell] for kernel in kernels)
+    return to_csv([*columns, *heading], rows)
 
 
 def occupancy_tables(waves: Mapping[str, int], buckets: Sequence[tuple[str, int, int]]) -> Document:

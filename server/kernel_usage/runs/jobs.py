@@ -73,6 +73,7 @@ class Job:
         """Does a second run as a part of this one, and waits for it."""
         self.stop_if_cancelled()
         run.arguments.choices, run.shard = self.run.arguments.choices, self.run.shard
+        run.part_of = self.run.part_of or self.run.id
         self._baseline = Job(run)
         self.run.arguments.baseline, self._is_unsaved = run.id, True
         self._baseline._perform(work)

@@ -46,8 +46,8 @@ class Recorder:
                 self._add_seconds("index", index_seconds)
             case protocol.TestsTurnedOff():
                 self.tests_were_turned_off = run.tests_off = True
-            case protocol.BuildStarted(total, is_subset, log):
-                run.subset, run.log, run.own_kernels = is_subset, log, 0
+            case protocol.BuildStarted(total, is_subset, is_sample, log):
+                run.subset, run.is_sample, run.log, run.own_kernels = is_subset, is_sample, log, 0
                 progress.phase, progress.detail = "compiling", None
                 progress.done, progress.total = 0, total
             case protocol.JobsChanged(jobs):

@@ -72,6 +72,7 @@ class Run(_Stored):
     id: str = Field(default_factory=lambda: f"run-{secrets.token_hex(4)}")
     started: float = Field(default_factory=time.time)
     owner: str | None = None
+    part_of: str | None = None  # the run that made it, and with which it is removed
     status: RunStatus = "running"
     progress: Progress = Field(default_factory=_no_progress)
     place: str | None = None
@@ -84,6 +85,7 @@ class Run(_Stored):
     read_origin: Origin | None = None  # if it compiled nothing, that of the source which it read
     log: str | None = None
     subset: bool = False
+    is_sample: bool | None = None
     shard: Shard | None = None
     reused: int = 0
     failed: int = 0
@@ -158,6 +160,8 @@ class Run(_Stored):
         found = Evidence(kernels, gaps, list(self.notes), self.target, self.subset, self.compiler)
         found.declarations = Declarations.from_data(read_json(self.folder / "declarations.json"))
         found.origin, found.shard = self.origin(), self.shard
+        is_taken_for_one = self.is_sample is None and self.subset and found.origin.has_sample
+        found.is_sample = bool(self.is_sample or is_taken_for_one)
         if self.arguments.is_of_change:
             found.target = self.target or "every target"
         found.may_be_empty = self.arguments.is_of_change and not self.subset

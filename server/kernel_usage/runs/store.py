@@ -5,6 +5,7 @@ import re
 import shutil
 import time
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -13,7 +14,10 @@ from kernel_usage.model.errors import UsageError, check_format
 from kernel_usage.runs.run import FORMAT, Run, runs_folder
 from kernel_usage.state.owner import is_alive
 
-MOST_RUNS = 200
+MOST_RUNS = 200  # of builds and stored logs, and as many again of the other tools
+_STORING_KERNELS = ("analyze", "build", "parse_log")
+# A file, since there may be thousands of parts, too many to read each run.json.
+_PART_OF = "part-of"
 RUN_ID = re.compile(r"run-[0-9a-f]{8}")
 
 
@@ -37,18 +41,34 @@ def run_folders() -> list[Path]:
 
 
 def store_new_run(run: Run) -> None:
-    """Saves a run for the first time, and removes the oldest if there are then too many."""
+    """Saves a run for the first time, and removes the oldest if there are then too many.
+
+    Trials and look-ups are counted apart, so that they never push out the build that they are to
+    be compared with. A run's parts, such as its candidates, are not counted and go with it.
+    """
     run.save()
-    for folder in run_folders()[MOST_RUNS:]:
-        _remove_unless_running(folder)
+    if run.part_of:
+        (run.folder / _PART_OF).write_text(run.part_of)
+        return
+    folders = run_folders()
+    parts = {folder for folder in folders if (folder / _PART_OF).exists()}
+    whole = [folder for folder in folders if folder not in parts]
+    if len(whole) <= MOST_RUNS:
+        return
+    builds = {folder for folder in whole if _saved(folder).get("tool") in _STORING_KERNELS}
+    for is_build in (True, False):
+        for folder in [one for one in whole if (one in builds) == is_build][MOST_RUNS:]:
+            _remove_unless_running(folder)
+    for folder in parts:
+        with contextlib.suppress(FileNotFoundError):
+            if not (runs_folder() / (folder / _PART_OF).read_text()).exists():
+                _remove_unless_running(folder)
 
 
 def remove_runs(older_than_days: float) -> None:
     """Removes those that started so long ago, but none that is running."""
     for folder in run_folders():
-        saved = read_json(folder / "run.json")
-        started = saved.get("started", 0) if isinstance(saved, dict) else 0
-        if time.time() - started >= older_than_days * 86400:
+        if time.time() - _saved(folder).get("started", 0) >= older_than_days * 86400:
             _remove_unless_running(folder)
 
 
@@ -65,9 +85,13 @@ def _read(run_id: str) -> Run:
         raise UsageError(f"{path} is damaged. Build again: compiled units are kept.") from None
 
 
-def _remove_unless_running(folder: Path) -> None:
-    """Reads no more than it must, so that it also spares the running run of a later release."""
+def _saved(folder: Path) -> dict[str, Any]:
+    """Without any check, so that it also reads the run of a later release."""
     saved = read_json(folder / "run.json")
-    is_marked_running = isinstance(saved, dict) and saved.get("status") == "running"
-    if not (is_marked_running and is_alive(str(saved.get("owner")))):
+    return saved if isinstance(saved, dict) else {}
+
+
+def _remove_unless_running(folder: Path) -> None:
+    saved = _saved(folder)
+    if not (saved.get("status") == "running" and is_alive(str(saved.get("owner")))):
         shutil.rmtree(folder, ignore_errors=True)

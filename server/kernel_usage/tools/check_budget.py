@@ -9,6 +9,7 @@ from kernel_usage.analysis.budget import (
     audit,
     budget_text,
     coverage_doubts,
+    doubts_about_removals,
     first_budget,
     parse_budget,
 )
@@ -17,6 +18,7 @@ from kernel_usage.analysis.budget_lines import BudgetLines
 from kernel_usage.analysis.budget_update import update_budget
 from kernel_usage.analysis.comparison import Verdict
 from kernel_usage.analysis.overview import plural
+from kernel_usage.building.checkout import checkout_holding
 from kernel_usage.files import write_atomically
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import HAZARD_FIGURES, Evidence
@@ -77,18 +79,23 @@ def check_budget(
         raise UsageError("Give `write` for a new budget, or `update` for one that exists.")
     paths = checked_paths(save)
     reading = arg.SourceOptions(arch=arch, container=container)
-    evidence = load_source(caller, source, reading).evidence
+    loaded = load_source(caller, source, reading)
+    evidence = loaded.evidence
     doubts = coverage_doubts(evidence, partial)
     path = host_path(budget)
     if write:
         _write_first_budget(path, evidence, doubts)
     if not path.exists():
         raise UsageError(f"There is no budget {path}. `write` makes a first one.")
-    is_subset = partial and evidence.subset
-    updated = _update(path, evidence, doubts, is_subset) if update else None
-    with path.open("rb") as stream:
-        text = budget_text(text_pieces(stream), budget)
-    result = audit(parse_budget(text, budget), evidence.kernels, is_subset)
+    is_subset = partial  # a source need not know that it is only a part
+    text, result = _audit(path, budget, evidence, is_subset)
+    updated = None
+    if update:
+        setup = loaded.run.arguments.setup if loaded.run else None
+        root = Path(setup["repo"]) if setup else checkout_holding(path)
+        removals = doubts_about_removals(result.own, evidence.kernels, root)
+        updated = _update(path, evidence, [*doubts, *removals, *result.doubts], is_subset)
+        text, result = _audit(path, budget, evidence, is_subset)
     doubts = [*doubts, *result.doubts]
     verdict: Verdict = "regression" if result.breaches else "inconclusive" if doubts else "ok"
     summary = _summary(verdict, result, evidence)
@@ -114,12 +121,18 @@ def check_budget(
     return answer_and_save(caller, paths, arg.View(limit=limit, offset=offset), answer_for)
 
 
+def _audit(path: Path, name: str, evidence: Evidence, is_subset: bool) -> tuple[str, Audit]:
+    with path.open("rb") as stream:
+        text = budget_text(text_pieces(stream), name)
+    return text, audit(parse_budget(text, name), evidence.kernels, is_subset, evidence.is_unvouched)
+
+
 def _write_first_budget(path: Path, evidence: Evidence, doubts: list[str]) -> None:
     if doubts:
         raise UsageError(f"No budget was written. {doubts[0]}")
     if path.exists():
         raise UsageError(f"No budget was written. {path} exists. `update` tightens it.")
-    path.write_text(first_budget(evidence.kernels), encoding="utf-8")
+    write_atomically(path, first_budget(evidence.kernels).encode(), durable=True)
 
 
 def _update(path: Path, evidence: Evidence, doubts: list[str], is_subset: bool) -> dict[str, int]:
@@ -134,8 +147,11 @@ def _update(path: Path, evidence: Evidence, doubts: list[str], is_subset: bool) 
     update = update_budget(text, str(path), evidence.kernels, is_subset)
     if update.text != text:
         check_size(update.text, "A budget with an entry for each of these kernels")
+        after = audit(parse_budget(update.text, str(path)), evidence.kernels, is_subset)
+        if after.doubts:
+            raise UsageError(f"The budget was not updated, since then: {after.doubts[0]}")
         mode = path.stat().st_mode
-        write_atomically(path.resolve(), update.text.encode())
+        write_atomically(path.resolve(), update.text.encode(), durable=True)
         path.chmod(mode)
     return update.counts
 

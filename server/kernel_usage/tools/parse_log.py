@@ -76,6 +76,7 @@ def _store(evidence: Evidence) -> Run:
         target=evidence.target,
         status="succeeded",
         subset=evidence.subset,
+        is_sample=evidence.is_sample,
         compiler=evidence.compiler,
         arch=", ".join(evidence.archs) or None,
         read_origin=evidence.origin,

@@ -32,6 +32,7 @@ from kernel_usage.tools.shared.answers import Model, Omittable, RunAnswer
 from kernel_usage.tools.shared.builds import BuildRequest
 from kernel_usage.tools.shared.comparisons import ChangeRow, change_row
 from kernel_usage.tools.shared.declaring import Group, tool
+from kernel_usage.tools.shared.paging import Call
 from kernel_usage.tools.shared.run_answers import run_answer
 from kernel_usage.tools.shared.sources import local_copy
 from kernel_usage.tools.shared.trial_subjects import (
@@ -64,6 +65,8 @@ class CandidateRow(Model):
     scratch_size: int | None = None
     lds_size: int | None = None
     changes: Omittable[list[ChangeRow]] = None
+    left_out: Omittable[int] = None  # of `changes`
+    more: Omittable[str] = None
 
 
 class FlagsAnswer(RunAnswer):
@@ -71,6 +74,7 @@ class FlagsAnswer(RunAnswer):
 
     candidates: Omittable[list[CandidateRow]] = None
     controls: Omittable[dict[str, bool]] = None
+    baseline_run_id: Omittable[str] = None  # the run without any candidate
 
 
 @tool("Try compiler options, or search the values of macros", Group.CHECKS, rank=2)
@@ -102,7 +106,7 @@ def try_flags(
         for text, values in grid.combinations(candidates or [], grid.parse_axes(vary or []))
     ]
     changes_shown = _CHANGES_SHOWN if len(parsed) <= _MOST_CANDIDATES_WITH_CHANGES else 0
-    trial = _Trial(parsed, where, None if caller.lists_everything else changes_shown)
+    trial = _Trial(caller, parsed, where, None if caller.lists_everything else changes_shown)
     if is_ir:
         if compiling.extra_flags:
             raise UsageError("`extra_flags` are for a target. On IR, add them to each candidate.")
@@ -117,8 +121,13 @@ def try_flags(
 
 class _Trial:
     def __init__(
-        self, candidates: list[Candidate], where: str | None, changes_shown: int | None
+        self,
+        caller: Caller,
+        candidates: list[Candidate],
+        where: str | None,
+        changes_shown: int | None,
     ) -> None:
+        self._caller = caller
         self._candidates, self._where, self._changes_shown = candidates, where, changes_shown
 
     def on_ir(self, job: Job, path: str, reading: ReadOptions) -> dict[str, Any]:
@@ -147,13 +156,18 @@ class _Trial:
                 job.on_event(Note(f"No file that is compiled mentions {macro}. Is it misspelt?"))
         job.on_event(Activity(f"trying {plural(len(candidates), 'candidate')}"))
         job.on_event(Counted(0, None))
-        variants = subject.compile(candidates)
-        judge = _Judge(subject, self._changes_shown)
+        nothing = Candidate("", [], {})
+        plain, *variants = subject.compile([nothing, *candidates])
+        baseline_id = store_variant(run, subject, nothing, plain)
+        judge = _Judge(subject, self._changes_shown, bool(run.is_sample))
         rows = list(map(judge.row, candidates, variants))
         for row, candidate, variant in zip(rows, candidates, variants, strict=True):
             row.values = candidate.values
             if not variant.failure:
                 row.run_id = store_variant(run, subject, candidate, variant)
+            if row.left_out and row.run_id:
+                call = Call("compare", {"before": baseline_id, "after": row.run_id}, {})
+                row.more = call.spelt_for(self._caller)
         _add_figures(job, rows, variants, subject, condition)
         for candidate in candidates:
             for caution in flags.cautions(candidate, run.arch or ""):
@@ -167,15 +181,17 @@ class _Trial:
             warnings=[],
             candidates=rows,
             controls=judge.controls,
+            baseline_run_id=baseline_id,
         )
 
 
 class _Judge:
     """Compares each variant with the baseline, and runs the controls that a claim needs."""
 
-    def __init__(self, subject: TrialSubject, changes_shown: int | None) -> None:
+    def __init__(self, subject: TrialSubject, changes_shown: int | None, is_sample: bool) -> None:
         self._subject, self._changes_shown = subject, changes_shown
         self._baseline = _labelled(subject.baseline, subject)
+        self._baseline.is_sample = is_sample
         self.controls: dict[str, bool] = {}
 
     def row(self, candidate: Candidate, variant: Variant) -> CandidateRow:
@@ -187,11 +203,13 @@ class _Judge:
         result = compare(self._baseline, _labelled(variant.kernels, self._subject))
         changed = [change for change in result.changes if not change.same_code or change.figures]
         if changed:
+            shown = changed[: self._changes_shown]
             return row(
                 outcome="changed",
                 detail=f"The code changed in {len(changed)} of {len(result.changes)} kernels.",
                 verdict=result.verdict,
-                changes=[change_row(change) for change in changed[: self._changes_shown]] or None,
+                changes=[change_row(change) for change in shown] or None,
+                left_out=len(changed) - len(shown) or None,
             )
         if doubt := self._doubt(candidate):
             return row(outcome="identical", detail=f"The code is identical, but {doubt}.")

@@ -25,19 +25,22 @@ _STEP = re.compile(r"^\[\d+/\d+\] Building HIP code (.*)\n", re.MULTILINE)
 class BuildProgress:
     """The log has Ninja's form, so that a reader can tell units apart and see a cut."""
 
-    def __init__(self, log: str, heading: str, chosen: int, available: int, emit: Emit) -> None:
+    def __init__(
+        self, log: str, heading: str, chosen: int, available: int, is_sample: bool, emit: Emit
+    ) -> None:
         self._log, self._total, self._emit = log, chosen, emit
         self.finished: set[str] = set()
         self.has_failed_units = False
         lines = [heading]
         is_subset = chosen < available
         if is_subset:
-            note = f"Only a sample or selection was compiled: {chosen:,} of {available:,} units."
+            kind = "sample" if is_sample else "selection"
+            note = f"Only a {kind} was compiled: {chosen:,} of {available:,} units."
             emit(Note(note))
             lines.append(NOTE_PREFIX + note)
         os.makedirs(os.path.dirname(log), exist_ok=True)
         self._write("\n".join([*lines, f"[0/{chosen}] Starting\n"]), mode="w")
-        emit(BuildStarted(chosen, is_subset, log))
+        emit(BuildStarted(chosen, is_subset, is_sample, log))
 
     def succeeded(
         self,

@@ -33,6 +33,7 @@ class CachedCompiles:
     def __init__(self, workspace: Workspace, units: Sequence[Unit], listener: Listener) -> None:
         self._workspace, self._listener = workspace, listener
         self._snapshot = workspace.project.generate_sources(units)
+        workspace.check_baseline(units)
         self._roots = workspace.project.roots
         self._cache = workspace.cache()
 

@@ -9,7 +9,9 @@ from __future__ import annotations
 import errno
 import os
 import re
+import shutil
 import signal
+from typing import Sequence
 
 from kernel_usage.model.failures import Failure, FailureKind
 from kernel_usage.parse.diagnostics import errors_in
@@ -39,6 +41,43 @@ _LLVM_REJECTION = re.compile(
     re.MULTILINE,
 )
 _CRASH = re.compile(r"^(LLVM ERROR: .*|PLEASE submit a bug report.*)", re.MULTILINE)
+
+
+_CMAKE_ERROR = re.compile(r"^CMake Error.*?(?=\nCall Stack|\n-- |\nCMake |\Z)", re.DOTALL | re.M)
+_TELLING_LINE = re.compile(r"(?i)error:|\berror\b.*\bfound|cannot|can't|not found|no such|fatal")
+_LONGEST_CMAKE_ERROR = 700
+_NEARLY_FULL_BYTES = 1 << 20
+
+
+def cmake_failure(outcome: Outcome, folders: Sequence[str]) -> Failure:
+    """Why a configure failed that wrote into these folders.
+
+    On a full disk CMake blames the compiler or a file, so the disk itself is asked.
+    """
+    full = [folder for folder in folders if shutil.disk_usage(folder).free < _NEARLY_FULL_BYTES]
+    if full or reports_full_disk(outcome.output):
+        return Failure(
+            DISK_FULL.kind, DISK_FULL.message + "".join(f" It holds {f}." for f in full[:1])
+        )
+    error = _CMAKE_ERROR.search(outcome.output)
+    if error is None:
+        return Failure(FailureKind.CONFIGURE, last_words(outcome))
+    # A script's own complaint stands just before the error by which CMake stops.
+    before = outcome.output[: error.start()].rstrip().rpartition("\n")[2]
+    is_a_scripts = before and not before.startswith(("--", " ")) and "CMake" not in before
+    said = f" Just before: {before[:_LONGEST_MESSAGE]}" if is_a_scripts else ""
+    return Failure(FailureKind.CONFIGURE, _gist_of(error.group()) + said)
+
+
+def _gist_of(error: str) -> str:
+    """A long error quotes a whole test build or a script's output, with the cause far down."""
+    lines = [" ".join(line.split()) for line in error.splitlines() if line.strip()]
+    if len(whole := " ".join(lines)) <= _LONGEST_CMAKE_ERROR:
+        return whole
+    telling = [line for line in lines[1:] if _TELLING_LINE.search(line[:_LONGEST_MESSAGE])]
+    half = _LONGEST_CMAKE_ERROR // 2
+    cause = " ".join(telling)[:_LONGEST_CMAKE_ERROR] or whole[-half:]
+    return f"{whole[:half].rpartition(' ')[0]} [...] {cause}"
 
 
 def compiler_failure(outcome: Outcome) -> Failure:

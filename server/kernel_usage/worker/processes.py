@@ -16,6 +16,7 @@ from typing import Callable, Mapping, NamedTuple, Optional, Sequence, Union
 
 from kernel_usage.model.errors import UsageError
 from kernel_usage.parse.text import plain_text
+from kernel_usage.worker.watching.tracer import Observer, Tracer
 
 log = logging.getLogger(__name__)
 
@@ -57,18 +58,22 @@ def run(
     time_limit: TimeLimit = None,
     environment: Mapping[str, str] | None = None,
     on_line: Callable[[str], None] | None = None,
+    observer: Observer | None = None,
 ) -> Outcome:
     """Runs a program to its end. With `on_line`, the output goes there and is not kept."""
     log.debug("running %s", shlex.join(command))
     began = time.monotonic()
-    process = subprocess.Popen(
-        command,
-        cwd=folder,
-        env={**os.environ, **environment} if environment else None,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-    )
+    tracer = Tracer(observer) if observer else None
+    with contextlib.closing(tracer) if tracer else contextlib.nullcontext():
+        process = subprocess.Popen(
+            command,
+            cwd=folder,
+            env={**os.environ, **environment} if environment else None,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            preexec_fn=tracer.prepare_child if tracer else None,
+        )
     ended, timed_out = threading.Event(), threading.Event()
 
     def stop_at_the_limit() -> None:
@@ -83,7 +88,7 @@ def run(
     with process:
         output = _read_output(process, on_line)
         # Popen.wait would not tell how much memory the program took.
-        _, status, usage = os.wait4(process.pid, 0)
+        status, usage = tracer.wait(process.pid) if tracer else os.wait4(process.pid, 0)[1:]
         ended.set()
         has_exited = os.WIFEXITED(status)
         process.returncode = os.WEXITSTATUS(status) if has_exited else -os.WTERMSIG(status)

@@ -75,6 +75,7 @@ class Service:
             protocol.ListStorage: self._list_storage,
             protocol.ListFiles: self._list_files,
             protocol.ReadFile: self._read_file,
+            protocol.Exists: lambda request: os.path.exists(request.path),
             protocol.WriteFiles: self._write_files,
         }
 
@@ -84,11 +85,12 @@ class Service:
 
     def _open_project(self, request: protocol.OpenProject) -> None:
         options, baseline = request.options, None
-        if request.working_tree:
-            baseline = BaselineFence(request.working_tree, request.root, self._store.folder)
+        compiler = request.compiler or listed_compiler(request.commands)
+        if request.mirror:
+            baseline = BaselineFence(request.mirror, self._store.folder)
             baseline.redirect_environment()
             options = baseline.redirected(options)
-        compiler = request.compiler or listed_compiler(request.commands)
+            compiler = compiler and baseline.own_program(compiler)
         toolchain = find_toolchain(compiler, request.arch, self._store.folder)
         self._emit(protocol.CompilerChosen(str(toolchain.compiler)))
         for note in toolchain.notes:
@@ -108,8 +110,9 @@ class Service:
             tree=self._store.claim_tree(about, self._emit),
             use_cache=request.use_cache,
             commands=request.commands,
-            working_tree=request.working_tree,
+            mirror=request.mirror,
         )
+        toolchain.remember_wrappers_in(settings.tree / "wrappers")
         project = PROJECT_KINDS[request.kind](settings, self._emit)
         results = self._store.share_results(toolchain.compiler.path, request.arch, self._emit)
         self._workspace = Workspace(project, settings, results, self._emit, baseline)
@@ -130,8 +133,8 @@ class Service:
     def _plan_units(self, request: protocol.PlanUnits) -> protocol.UnitPlan:
         return plan_units(self._workspace, request.settings)
 
-    def _list_differences(self, request: protocol.ListDifferences) -> list[str]:
-        return differing_files(self._workspace.settings.root, request.baseline, self._store.folder)
+    def _list_differences(self, request: protocol.ListDifferences) -> protocol.Differing:
+        return differing_files(request.mirror, request.root, self._store.folder)
 
     def _survey_units(self, request: protocol.SurveyUnits) -> protocol.Survey:
         self._survey = reach.survey(self._workspace, request.target)
@@ -159,7 +162,7 @@ class Service:
         needs_link = any(workspace.links_whole_program(unit, settings) for unit in workspace.units)
         if needs_link:
             require_whole_programs(workspace)
-        workspace.check_commands_keep_to_baseline()
+        workspace.check_baseline(workspace.units)
         progress = workspace.start_progress(request.log)
         project.build_fully(workspace.units, workspace.is_whole, progress, request.jobs)
         if needs_link:
@@ -225,12 +228,6 @@ class Service:
             while block := file.read(_READ_BYTES):
                 self._emit(protocol.FileData(block))
 
-    def _write_files(self, request: protocol.WriteFiles) -> bool:
-        ours = tuple(start.encode() for start in request.our_starts)
-        for path in filter(os.path.exists, request.texts):
-            with open(path, "rb") as file:
-                if not file.read(max(map(len, ours))).startswith(ours):
-                    return False
+    def _write_files(self, request: protocol.WriteFiles) -> None:
         for path, text in request.texts.items():
             write_atomically(Path(path), text.encode(errors="replace"))
-        return True

@@ -29,7 +29,8 @@ class SharedHeaders:
         groups = defaultdict(list)
         for request in requests if len(requests) >= _FEWEST_SHARING_UNITS else ():
             if includes := self._shareable_includes(request):
-                key = (*request.unit.command, *request.extra_flags, includes[0])
+                meaning = toolchain.examine(request, roots).fingerprint
+                key = (*request.unit.command, *request.extra_flags, meaning, includes[0])
                 groups[key].append((request, includes))
         for group in groups.values():
             if len(group) >= _FEWEST_SHARING_UNITS:

@@ -12,7 +12,7 @@ Stamp = Tuple[int, int, int]
 
 _NEVER_BUILT = (".md", ".rst", ".log", ".html", ".png", ".jpg", ".svg", ".pdf", ".pyc", ".swp", "~")
 _MARKS_OF_OTHER_FOLDERS = ("CMakeCache.txt", "pyvenv.cfg")
-_STARTS_OF_OUR_OUTPUT = (b'{\n "summary"', b"source,kernel,", b"format = 1\n")
+_STARTS_OF_OUR_OUTPUT = (b'{\n "summary"', b"source,kernel,", b"# Limits for `kernel-usage")
 
 
 def stamp_of(path: str) -> Stamp | None:
@@ -45,6 +45,22 @@ class Snapshot:
         return not is_generated and stamp is not None and stamp[1] > self._taken_ns
 
 
+def is_document(path: str) -> bool:
+    """Whether it is of a kind that builds hardly ever read: text, a picture, a log or a report."""
+    return path.endswith(_NEVER_BUILT) or is_our_output(path)
+
+
+def all_files(top: str, store: Path) -> Iterator[str]:
+    """Hidden files and documents too, and links to folders; but nothing of git's or of a build."""
+    for folder, folders, names in os.walk(top):
+        if folder == str(store) or (folder != top and set(names) & set(_MARKS_OF_OTHER_FOLDERS)):
+            folders.clear()
+            continue
+        folders[:] = [name for name in folders if name not in (".git", "__pycache__")]
+        links = [name for name in folders if os.path.islink(f"{folder}/{name}")]
+        yield from (f"{folder}/{name}" for name in (*names, *links) if name != ".git")
+
+
 def _walk(folder: str, store: str, is_root: bool = False) -> Iterator[str]:
     try:
         entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
@@ -55,18 +71,18 @@ def _walk(folder: str, store: str, is_root: bool = False) -> Iterator[str]:
     for entry in entries:
         if entry.name.startswith(".") or entry.name.endswith(_NEVER_BUILT):
             continue
-        if entry.is_file() and not _is_our_output(entry):
+        if entry.is_file() and not is_our_output(entry.path):
             yield entry.path
         elif entry.is_dir() and entry.path != store and not _links_to_an_ancestor(entry):
             yield from _walk(entry.path, store)
 
 
-def _is_our_output(entry: os.DirEntry[str]) -> bool:
+def is_our_output(path: str) -> bool:
     """A report or a budget saved in the checkout, or the empty file that is about to get one."""
-    if not entry.name.endswith((".json", ".csv", ".toml")):
+    if not path.endswith((".json", ".csv", ".toml")):
         return False
-    with contextlib.suppress(OSError), open(entry.path, "rb") as file:
-        start = file.read(16)
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        start = file.read(max(map(len, _STARTS_OF_OUR_OUTPUT)))
         return not start or start.startswith(_STARTS_OF_OUR_OUTPUT)
     return False
 

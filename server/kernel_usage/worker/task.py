@@ -20,8 +20,12 @@ class Task:
     must_be_plain: bool = False  # it shares no work with others, and takes no result that did
     may_be_batched: bool = False
     needs_assembly: bool = False  # else a result from another machine comes without it
-    hang_advice: str = ""  # what to try if it does not end
-    is_known_to_hang: bool = False
+    hang_advice: str = ""  # what to do, if compiles like it are known not to end
+
+    @property
+    def is_known_to_hang(self) -> bool:
+        """Any other may still be slow, but we do not know why."""
+        return bool(self.hang_advice)
 
     @property
     def name(self) -> str:

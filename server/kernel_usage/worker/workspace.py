@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Iterable, Sequence
@@ -11,6 +12,7 @@ from kernel_usage.model.failures import BuildError, FailureKind
 from kernel_usage.model.gpus import chip
 from kernel_usage.model.protocol import Emit, Gap, Note, Reach
 from kernel_usage.model.shards import Shard
+from kernel_usage.parse.compile_commands import INCLUDE_FOLDER_FLAGS, values_of
 from kernel_usage.worker.baseline_fence import BaselineFence
 from kernel_usage.worker.build_progress import BuildProgress
 from kernel_usage.worker.local_executor import LocalExecutor
@@ -21,7 +23,7 @@ from kernel_usage.worker.scheduler import Executor, Receiver, Scheduler
 from kernel_usage.worker.selection import choose_units
 from kernel_usage.worker.sharding import place_shard
 from kernel_usage.worker.task import Task
-from kernel_usage.worker.toolchains.toolchain import Toolchain
+from kernel_usage.worker.toolchains.toolchain import Invocation, Toolchain
 from kernel_usage.worker.unit_cache import UnitCache
 
 _KNOWN_HANG_TIMEOUT = 300
@@ -41,6 +43,7 @@ class Workspace:
     units: list[Unit] = field(default_factory=list)  # the chosen ones
     shard: Shard | None = None
     reserves: dict[str, list[Unit]] = field(default_factory=dict)  # see `Selection`
+    is_sample: bool = False  # chance has left out some of the units that were asked for
     is_of_change: bool = False  # `all_units` are only those that a difference reaches
     unreached: list[Unit] = field(default_factory=list)  # the others of their targets
 
@@ -66,16 +69,18 @@ class Workspace:
         """Finds the target's units, picks among them, and warns of settings that miss them."""
         self.all_units = self.project.open_target(target)
         self.units, self.reserves = choose_units(self.all_units, only, sample)
+        self.is_sample = bool(self.reserves)
         self._warn_of_missed_settings()
 
     def choose_reached(self, target: str, reach: Reach) -> None:
         """Those of the units that this side has."""
         units = self.open_target(target, may_be_missing=self.fence is not None)
         reached, chosen = set(reach.reached), set(reach.chosen)
-        self.all_units = [unit for unit in units if unit.key in reached]
-        self.units = [unit for unit in units if unit.key in chosen]
+        self.all_units = [unit for unit in units if self.key_of(unit) in reached]
+        self.units = [unit for unit in units if self.key_of(unit) in chosen]
+        self.is_sample = len(chosen) < len(reached)
         targets = {unit.target for unit in self.all_units}
-        self.unreached = [u for u in units if u.target in targets and u.key not in reached]
+        self.unreached = [u for u in units if u.target in targets and self.key_of(u) not in reached]
         self.is_of_change = True
         self._warn_of_missed_settings()
 
@@ -120,8 +125,8 @@ class Workspace:
         extra_flags = [*settings.extra_flags, *flags]
         if self.fence:
             extra_flags = self.fence.redirected(extra_flags)
-        risk = self.project.hang_risk(unit, extra_flags)
-        is_known_to_hang = risk is not None and risk.is_known
+        hang_advice = self.project.hang_risk(unit, extra_flags) or ""
+        is_known_to_hang = bool(hang_advice)
         limit = settings.unit_timeout
         if limit is None:
             limit = _KNOWN_HANG_TIMEOUT if is_known_to_hang else DEFAULT_UNIT_TIMEOUT
@@ -131,8 +136,7 @@ class Workspace:
             request,
             must_be_plain=not settings.use_batches,
             may_be_batched=settings.use_batches and gains,
-            hang_advice=risk.advice if risk else "",
-            is_known_to_hang=is_known_to_hang,
+            hang_advice=hang_advice,
         )
 
     def scheduler(self, receiver: Receiver, shares_work: bool = True) -> Scheduler:
@@ -153,29 +157,72 @@ class Workspace:
     def start_progress(self, log: str) -> BuildProgress:
         """Announces the build of the chosen units, and begins its log."""
         heading = f"{self.toolchain.compiler} --offload-arch={self.settings.arch}"
-        return BuildProgress(log, heading, len(self.units), len(self.all_units), self.emit)
+        counts = len(self.units), len(self.all_units)
+        return BuildProgress(log, heading, *counts, self.is_sample, self.emit)
 
     def links_whole_program(self, unit: Unit, settings: CompileSettings) -> bool:
         """Whether the unit's code is generated only by the program's link, as with -fgpu-rdc."""
         request = self.task(unit, settings).request
         return self.toolchain.examine(request, self.project.roots).links_whole_program
 
-    def check_commands_keep_to_baseline(self) -> None:
-        """For a full build, in which we do not see the files that the compiler reads."""
-        for unit in self.units if self.fence else ():
-            request = self.task(unit, CompileSettings()).request
-            folders = self.toolchain.examine(request, self.project.roots).include_folders
-            if not self.keeps_to_baseline([self.project.roots.local(unit.source), *folders]):
-                return
+    def key_of(self, unit: Unit) -> str:
+        """The same on both sides of a comparison."""
+        return self.as_in_working_tree(unit.key)
+
+    def as_in_working_tree(self, text: str) -> str:
+        """A baseline's portable text, with the paths that `Roots` does not know made the same."""
+        mirror = self.settings.mirror
+        if mirror is None:
+            return text
+        root = self.settings.root.replace(mirror.baseline, mirror.working_tree)
+        return text.replace(mirror.baseline, mirror.working_tree).replace(root, "<checkout>")
+
+    def check_baseline(self, units: Sequence[Unit]) -> None:
+        """Says so if this is a baseline that is not true to its revision."""
+        for gap in self.baseline_gaps(units):
+            self.emit(Gap(gap))
+
+    def baseline_gaps(self, units: Sequence[Unit]) -> list[str]:
+        """From all but the files that the compiler reads, which `keeps_to_baseline` is given."""
+        if self.fence is None:
+            return []
+        roots, used = self.project.roots, self.project.paths_used()
+        folders: set[str] = set()
+        read = {roots.local(unit.source) for unit in units}
+        for unit in {(unit.command, unit.folder): unit for unit in units}.values():
+            given = values_of(INCLUDE_FOLDER_FLAGS, [*map(roots.local, unit.command)])
+            folders.update(os.path.join(roots.local(unit.folder), one) for one in given)
+        for invocation in filter(None, map(self.indirect_invocation, units)):
+            folders.update(invocation.include_folders)
+            read.update(invocation.wrapper_files)
+        stray = self.fence.first_stray(sorted({*read, *folders, *filter(os.path.isfile, used)}))
+        gaps = [_reads_working_tree(stray)] if stray else []
+        if lacking := self.fence.first_lacking(sorted(folders), used):
+            gaps.append(
+                f"The baseline needs {lacking}, which git does not keep with the project, so it "
+                "was built without. Commit that, or analyze each revision and use compare."
+            )
+        return gaps
+
+    def indirect_invocation(self, unit: Unit) -> Invocation | None:
+        """What the compiler makes of a command that has a wrapper, or flags in a file."""
+        has_hidden_flags = any(word.startswith(("@", "--config")) for word in unit.command)
+        if not has_hidden_flags and not self.toolchain.is_wrapped(unit):
+            return None
+        return self.toolchain.examine(
+            self.task(unit, CompileSettings()).request, self.project.roots
+        )
 
     def keeps_to_baseline(self, paths: Iterable[str]) -> bool:
         """False, after saying so, if this is a baseline and a path is the working tree's."""
         stray = self.fence.first_stray(paths) if self.fence else None
         if stray:
-            self.emit(
-                Gap(
-                    f"The baseline reads {stray} of the working tree, so it is not the revision "
-                    "alone. Refer to that file by a path relative to the project."
-                )
-            )
+            self.emit(Gap(_reads_working_tree(stray)))
         return stray is None
+
+
+def _reads_working_tree(path: str) -> str:
+    return (
+        f"The baseline reads {path} of the working tree, so it is not the revision alone. "
+        "Refer to that file by a path relative to the project."
+    )

@@ -19,20 +19,16 @@ class ClusterAddress:
     """Where a Dask scheduler listens."""
 
     url: str
+    may_be_unencrypted: bool
 
-    @property
-    def warning(self) -> str | None:
-        """Set if others on the network could read the sources, or send code to the workers."""
-        parts = urlsplit(self.url)
-        if parts.scheme in _ENCRYPTED or _is_loopback(parts.hostname or ""):
-            return None
-        return (
-            f"{self.url} is not encrypted. The sources travel as plain text, and whoever reaches a "
-            "Dask scheduler can run code on its workers. Use tls:// unless the network is private."
-        )
+    def is_refused(self, url: str) -> bool:
+        """Whether others on the network could read what goes to the scheduler or worker there."""
+        parts = urlsplit(url)
+        is_safe = parts.scheme in _ENCRYPTED or _is_loopback(parts.hostname or "")
+        return not is_safe and not self.may_be_unencrypted
 
 
-def check_cluster(given: str) -> ClusterAddress:
+def check_cluster(given: str, may_be_unencrypted: bool) -> ClusterAddress:
     """`given` is an address, or the path of the file that `--scheduler-file` writes."""
     if importlib.util.find_spec("distributed") is None:
         raise UsageError(
@@ -44,7 +40,14 @@ def check_cluster(given: str) -> ClusterAddress:
     scheme, _, place = address.rpartition("://")
     if not _HOST_AND_PORT.fullmatch(place) or not re.fullmatch(r"[a-z]*", scheme):
         raise UsageError(f"{address!r} is not a Dask scheduler's address, such as tls://head:8786.")
-    return ClusterAddress(f"{scheme or 'tcp'}://{place}")
+    found = ClusterAddress(f"{scheme or 'tcp'}://{place}", may_be_unencrypted)
+    if found.is_refused(found.url):
+        raise UsageError(
+            f"{found.url} is not encrypted, so nothing was sent. The sources would travel as plain "
+            "text, and whoever reaches a Dask scheduler can run code on its workers. Use tls://, "
+            "or on a network that you trust, set `unencrypted`."
+        )
+    return found
 
 
 def _address_in_file(given: str) -> str:

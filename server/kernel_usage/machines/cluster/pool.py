@@ -30,8 +30,15 @@ _MOST_NAMED = 5
 class Pool:
     """Each parcel is pinned to a node, because Dask knows neither its memory nor its compiler."""
 
-    def __init__(self, client: Client, notify: Callable[[Notice], None], emit: Emit) -> None:
+    def __init__(
+        self,
+        client: Client,
+        notify: Callable[[Notice], None],
+        emit: Emit,
+        is_refused: Callable[[str], bool],
+    ) -> None:
         self._client, self._notify, self._emit = client, notify, emit
+        self._is_refused = is_refused
         self._nodes: dict[str, Node] = {}
         self._silent: dict[str, float] = {}  # when the scheduler last heard of each
         self._left_out: dict[Node, str] = {}
@@ -79,6 +86,8 @@ class Pool:
         await asyncio.gather(*self._running, return_exceptions=True)
 
     async def _prepare(self, node: Node, files: RoundFiles) -> None:
+        if self._is_refused(node.address):  # as behind a tunnel to the scheduler
+            self._leave_out(node, "the way to it is not encrypted. Use TLS, or set `unencrypted`")
         if node in self._left_out:
             return
         try:

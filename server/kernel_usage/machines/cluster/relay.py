@@ -25,7 +25,7 @@ from kernel_usage.model.cluster import (
     UseCluster,
 )
 from kernel_usage.model.errors import UsageError
-from kernel_usage.model.protocol import Emit, Event, Note
+from kernel_usage.model.protocol import Emit, Event
 
 log = logging.getLogger(__name__)
 
@@ -43,8 +43,6 @@ def relayed(
     warnings.filterwarnings("ignore", "Sending large graph")
     # Our tasks are text and bytes, so the workers may have another Python.
     warnings.filterwarnings("ignore", category=VersionMismatchWarning)
-    if address.warning:
-        emit(Note(address.warning))
     relay = _Relay(address, worker.notify, emit, is_cancelled)
     thread = threading.Thread(target=lambda: asyncio.run(relay.run()), daemon=True)
     thread.start()
@@ -66,7 +64,7 @@ class _Relay:
         is_cancelled: Callable[[], bool],
     ) -> None:
         self._url, self._notify, self._emit = address.url, notify, emit
-        self._is_cancelled = is_cancelled
+        self._is_cancelled, self._is_refused = is_cancelled, address.is_refused
         self._patience = parse_timedelta(dask.config.get("distributed.comm.timeouts.tcp"))
         self.connected: Future[Emit] = Future()
         self.should_end = threading.Event()
@@ -96,7 +94,8 @@ class _Relay:
         client.status = "closed"  # or it would try to close itself later, on a loop that has ended
 
     async def _relay(self, client: Client) -> None:
-        loop, pool = asyncio.get_running_loop(), Pool(client, self._notify, self._emit)
+        loop = asyncio.get_running_loop()
+        pool = Pool(client, self._notify, self._emit, self._is_refused)
 
         def on_event(event: Event) -> None:
             if isinstance(event, RoundStarted | ParcelReady | LeaveOut):

@@ -49,6 +49,7 @@ class CompileOptions:
     no_cache: Annotated[bool, "Configure and compile afresh"] = False
     no_batches: Annotated[bool, "Compile each unit by itself (slower)"] = False
     cluster: Annotated[str | None, "Dask scheduler: address or scheduler file"] = None
+    unencrypted: Annotated[bool, "Allow a cluster without TLS; ask the user"] = False
 
     def checked_settings(self) -> CompileSettings:
         """The part that the worker needs for each compile."""

@@ -90,7 +90,7 @@ class BuildWork:
         def find(request: BuildRequest) -> tuple[ChooseUnits, Changed]:
             assert self.commit is not None
             with both_sides(job, request, self.commit) as sides:
-                return narrow_to_change(sides, request, self.commit)
+                return narrow_to_change(job, sides, request, self.commit)
 
         found = ask_each_gpu(job, self.request, find)
         total = Changed.total([changed for _, changed in found.values()])

@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from kernel_usage.analysis.preparing import labelled
+from kernel_usage.building.database_doubts import database_doubts, remember_database
 from kernel_usage.building.flagging import configure_with_flag
 from kernel_usage.building.options import BuildOptions, Setup, check_setup, for_first_gpu
 from kernel_usage.building.remote_project import RemoteProject, open_project
+from kernel_usage.building.revisions import edits_digest, without_ignored
 from kernel_usage.building.targets import locate_target, name_in_checkout
 from kernel_usage.machines.cluster.address import check_cluster
 from kernel_usage.machines.worker_client import Worker
@@ -24,6 +26,7 @@ from kernel_usage.model.protocol import (
     ChooseUnits,
     FindCached,
     Gap,
+    ListDifferences,
     Note,
     TakeShard,
 )
@@ -79,7 +82,9 @@ class BuildRequest:
         if compiling.cluster:
             if mode == "full":
                 raise UsageError("`cluster` needs `mode` device: a full build is Ninja's own.")
-            setup = replace(setup, cluster=check_cluster(compiling.cluster))
+            setup = replace(setup, cluster=check_cluster(compiling.cluster, compiling.unencrypted))
+        if shard:
+            shard = replace(shard, edits=edits_digest(setup.checkout.root))
         if setup.checkout.file:
             if mode == "full":
                 raise UsageError("`mode` full needs a CMake project. Leave `mode` out.")
@@ -121,6 +126,8 @@ def build_target(job: Job, request: BuildRequest, with_reports: bool = False) ->
     run, target = job.run, request.units.target
     with job.project(request.setup, request.commit) as project:
         worker = project.worker
+        if request.setup.checkout.kind == "database":
+            _check_database(job, project, request)
         run.shard = choose_units(worker, request.units, run.shard)
         log = log_path(run, "ck_baseline" if request.commit else "ck_build")
         if request.mode == "device":
@@ -165,6 +172,23 @@ def _cached_kernels(job: Job, request: BuildRequest) -> list[Kernel]:
         return worker.call(FindCached(request.settings))
 
 
+def differing_files(project: RemoteProject) -> tuple[list[str], bool]:
+    """For a baseline: the files that the user has changed, and whether anything at all differs."""
+    assert project.mirror is not None
+    found = project.worker.call(ListDifferences(project.mirror, project.setup.place.root))
+    files = without_ignored(project.setup.checkout.root, found.files)
+    return files, bool(found.files) or found.has_others
+
+
+def _check_database(job: Job, project: RemoteProject, request: BuildRequest) -> None:
+    checkout = request.setup.checkout
+    if request.commit is None:
+        remember_database(checkout, job.run.revision)
+    elif request.units.reach is None:  # else the search for the reached units has said it
+        for doubt in database_doubts(checkout, request.commit, differing_files(project)[0]):
+            job.on_event(Gap(doubt))
+
+
 def log_path(run: Run, prefix: str) -> str:
     """In the run's folder; in a container, where CK's engineers look for it."""
     if run.container:
@@ -196,6 +220,7 @@ def _add_kernels_of_linked_file(job: Job, project: RemoteProject, path: str) -> 
     for kernel in kernels:
         kernel.unit = kernel.unit or os.path.basename(path)
     job.run.add_kernels(kernels)
-    job.on_event(Note(f"No compile gives the kernels of {path}, so they are read from that file."))
+    note = f"No compile gives the kernels of {path}, so they are read from that file."
+    job.on_event(Note(f"{note} Their hazards are unknown; inspect_kernel on that file finds them."))
     for gap in found.gaps:
         job.on_event(Gap(gap))

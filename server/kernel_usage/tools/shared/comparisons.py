@@ -27,6 +27,7 @@ class ChangeRow(Model):
     arch: Omittable[str] = None  # if the sources have several GPUs
     figures: dict[str, list[int | bool | None]]
     worse: Omittable[list[str]] = None
+    better: Omittable[list[str]] = None  # only in a kernel that is also worse
     renamed_from: Omittable[str] = None
     parameters: Omittable[dict[str, list[str | None]]] = None
     same_code: Omittable[bool] = None
@@ -55,6 +56,10 @@ def make_comparison(
     counts: dict[str, int] = dict(Counter(change.status for change in result.changes))
     parts = [f"{n:,} {_STATUS_IN_A_SUMMARY.get(status, status)}" for status, n in counts.items()]
     summary = f"{result.verdict.capitalize()}: {', '.join(parts) or 'nothing to compare'}."
+    if trade := _trade(result.changes):
+        summary = f"{trade} {summary}"
+    if before.evidence.subset and after.evidence.subset and result.verdict == "ok":
+        summary = f"{summary[:-1]}, in the units that were chosen."
     if gpus := two_gpus(before.evidence, after.evidence):
         summary = _summary_across_gpus(*gpus, counts)
     same_code = [change.same_code for change in result.changes if change.same_code is not None]
@@ -82,6 +87,23 @@ def make_comparison(
     )
 
 
+def _trade(changes: list[Change]) -> str | None:
+    """Both sides of it, if the kernels that got worse in one way got better in another."""
+    worse = [change for change in changes if change.status == "regression"]
+    traded = [change for change in worse if change.better]
+    if not traded:
+        return None
+    first = traded[0]
+
+    def moves(names: list[str]) -> str:
+        return " and ".join("{} {} -> {}".format(name, *first.figures[name]) for name in names)
+
+    where = first.kernel.label
+    if len(worse) > 1:
+        where = f"{len(traded):,} of the {len(worse):,} worse kernels, such as {where}"
+    return f"A trade in {where}: {moves(first.better)}, at the cost of {moves(first.worse)}."
+
+
 def _summary_across_gpus(old: str, new: str, counts: dict[str, int]) -> str:
     words = {
         "changed": "with other figures",
@@ -102,6 +124,7 @@ def change_row(change: Change, with_symbol: bool = False) -> ChangeRow:
         status=change.status,
         figures={name: list(values) for name, values in change.figures.items()},
         worse=change.worse or None,
+        better=change.better if change.worse and change.better else None,
         renamed_from=earlier.label if earlier and change.pair.is_renamed else None,
         parameters={name: list(values) for name, values in moved.items()} or None,
         same_code=change.same_code,

@@ -39,7 +39,7 @@ def declarations_of_build(
         names, functions = sorted(found.names), sorted(found.functions)
         request = FindDeclarations(names, functions, telling, settings, is_full)
         declarations = Declarations.from_data(worker.call(request)) or declarations
-    if (run.subset or run.arguments.is_of_change) and kernels:
+    if kernels:  # among all the target's units, so that a label is the same in every run
         labels = label_units(worker.call(ListUnits()))
         units = {kernel.unit for kernel in kernels}
         declarations.unit_labels = {unit: text for unit, text in labels.items() if unit in units}

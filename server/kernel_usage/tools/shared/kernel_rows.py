@@ -136,7 +136,7 @@ def finding_rows(kernels: list[Kernel]) -> list[Finding]:
             kernels=found.count,
             worst=found.worst.label,
             evidence=found.rule.evidence(found.worst) or "",
-            advice=found.rule.advice,
+            advice=found.advice,
             examples=_hazard_rows(found.worst) if found.rule.kind in HAZARD_KINDS else None,
         )
         for found in find(kernels)

@@ -110,7 +110,7 @@ def _plan_for_gpu(job: Job, request: BuildRequest, commit: str | None, changed: 
     with ThreadPoolExecutor(1) as pool, both_sides(job, request, commit) as sides:
         found = None
         if changed:
-            units, found = narrow_to_change(sides, request, commit)
+            units, found = narrow_to_change(job, sides, request, commit)
             request = replace(request, units=units)
         planning = pool.submit(_plan_side, sides.then, request)
         return _Planned(_plan_side(sides.now, request), planning.result(), found)

@@ -1,14 +1,13 @@
 """Writes the Markdown and CSV reports that lie beside a log."""
 
+import io
 import shlex
 
 from kernel_usage.machines.worker_client import Worker
 from kernel_usage.model.kernel import Evidence
-from kernel_usage.model.protocol import WriteFiles
-from kernel_usage.render.report_files import report_paths, report_texts
+from kernel_usage.model.protocol import Exists, WriteFiles
+from kernel_usage.render.report_files import may_be_replaced, report_paths, report_texts
 from kernel_usage.tools.shared.answers import Model, Omittable
-
-_STARTS_OF_OUR_REPORTS = ("# Kernel resource usage", "source,kernel,")
 
 
 class ReportFiles(Model):
@@ -23,8 +22,13 @@ def write_reports(worker: Worker, log: str, evidence: Evidence) -> ReportFiles |
     """Replaces earlier reports of ours. If a file of that name is another's, it writes nothing."""
     markdown, csv = report_paths(log)
     texts = dict(zip((markdown, csv), report_texts(evidence), strict=True))
-    if not worker.call(WriteFiles(texts, _STARTS_OF_OUR_REPORTS)):
-        return None
+    for path in texts:
+        earlier = io.BytesIO()
+        if worker.call(Exists(path)):
+            worker.copy_file(path, earlier)
+        if not may_be_replaced(path, earlier.getvalue()):
+            return None
+    worker.call(WriteFiles(texts))
     container = worker.machine.container
     reader = ["docker", "exec", container, "cat"] if container else ["cat"]
     return ReportFiles(markdown=markdown, csv=csv, read_with=shlex.join([*reader, markdown]))

@@ -49,6 +49,7 @@ class ShardRow(Model):
     arch: str | None
     division: str | None
     is_of_subset: bool
+    edits: Omittable[str] = None
 
 
 class GpuCounts(Model):
@@ -64,6 +65,7 @@ class Report(Shareable, Paged, Answer):
     format: Omittable[int] = None
     complete: Omittable[bool] = None
     subset: Omittable[bool] = None
+    sample: Omittable[bool] = None  # for a subset: whether chance has chosen it
     shard: Omittable[ShardRow] = None
     target: str | None = None
     arch: str | None = None
@@ -97,6 +99,7 @@ def make_report(caller: Caller, evidence: Evidence, view: View, source: Call) ->
         format=REPORT_FORMAT,
         complete=is_complete,
         subset=evidence.subset,
+        sample=evidence.is_sample if evidence.subset else None,
         target=evidence.target,
         arch=", ".join(evidence.archs) or None,
         focus=focus,

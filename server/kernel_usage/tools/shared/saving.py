@@ -1,8 +1,8 @@
 """Writes a whole answer to files, in the formats that their suffixes name."""
 
+import contextlib
 import json
 import os
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -12,22 +12,17 @@ from kernel_usage.files import write_atomically
 from kernel_usage.model.errors import UsageError
 from kernel_usage.render.document import to_markdown
 from kernel_usage.render.layout import layout
-from kernel_usage.render.spreadsheet import to_spreadsheet
+from kernel_usage.render.ownership import is_our_table, is_sealed, sealed
+from kernel_usage.render.spreadsheet import ALL_HEADINGS, to_spreadsheet
 from kernel_usage.runs.caller import Caller
 from kernel_usage.state.folders import host_path
+from kernel_usage.tools import all_tools
 from kernel_usage.tools.shared.answers import Shareable
 from kernel_usage.tools.shared.arguments import View
 
 _Answer = TypeVar("_Answer", bound=Shareable)
 
 _SUFFIXES = (".html", ".htm", ".md", ".markdown", ".csv", ".json")
-# How our own files start, in any format: only these are replaced.
-_OUR_START = re.compile(
-    rb'\{\s*"summary":|# Kernel resource usage|source,kernel,|label,(status|key),|summary,warnings,'
-    rb"|<!doctype html>.*content=\"default-src 'none'; style-src 'unsafe-inline'",
-    re.DOTALL,
-)
-_START_BYTES = 1024
 _TITLE = "# Kernel resource usage\n\n"
 
 
@@ -70,15 +65,29 @@ def save_answer(
 
 
 def _check_replaceable(path: Path) -> None:
-    if path.is_file():
-        with path.open("rb") as file:
-            start = file.read(_START_BYTES)
-        if not start or _OUR_START.match(start):
-            return
-    if path.exists():
+    if path.exists() and not (path.is_file() and _is_our_report(path)):
         raise UsageError(
-            f"{path} exists, and is no report of ours. Remove it, or give `save` another path."
+            f"{path} exists, and is no report as we wrote it. Remove it, or give `save` another "
+            "path."
         )
+
+
+def _is_our_report(path: Path) -> bool:
+    content, suffix = path.read_bytes(), path.suffix.lower()
+    if not content:
+        return True
+    if suffix == ".csv":
+        return is_our_table(content, ALL_HEADINGS)
+    if suffix != ".json":
+        return is_sealed(content)
+    for tool in all_tools():
+        if issubclass(tool.answer_type, Shareable):
+            with contextlib.suppress(ValueError):
+                answer = tool.answer_type.model_validate_json(content)
+                # What the model has no field for is a user's note.
+                if answer.as_data() == json.loads(content) and "provenance" in answer.as_data():
+                    return True
+    return False
 
 
 def _as_text(answer: dict[str, Any], suffix: str) -> str:
@@ -87,7 +96,7 @@ def _as_text(answer: dict[str, Any], suffix: str) -> str:
     if suffix == ".csv":
         return to_spreadsheet(answer)
     if suffix in (".md", ".markdown"):
-        return _TITLE + to_markdown(layout(answer))
+        return sealed(_TITLE + to_markdown(layout(answer)))
     from kernel_usage.render.html import to_html  # Jinja is slow to import
 
     return to_html(answer)

@@ -71,7 +71,7 @@ def ask_each_gpu(
 def _perform_part(job: Job, request: BuildRequest, arch: str, build: Build) -> Run:
     """Waits for the part, shows its progress as the job's own, and passes a cancel on."""
     run = request.new_run(job.run.tool)
-    run.arch, run.arguments.choices = arch, job.run.arguments.choices
+    run.arch, run.arguments.choices, run.part_of = arch, job.run.arguments.choices, job.run.id
     part, shown = Job(run), None
     part.start(lambda own_job: build(own_job, request))
     while not part.finished.wait(POLL_SECONDS):
@@ -102,6 +102,7 @@ def _gather(job: Job, parts: Sequence[Run]) -> None:
     for name in _SAME_FOR_ALL_GPUS:
         setattr(run, name, getattr(run, name) or getattr(part, name))
     run.subset, run.tests_off = run.subset or part.subset, run.tests_off or part.tests_off
+    run.is_sample = run.is_sample or part.is_sample
     run.reused, run.failed = run.reused + part.reused, run.failed + part.failed
     # The least, so that a target which has lost its kernels on one GPU is noticed.
     run.own_kernels = min(one.own_kernels or 0 for one in built)

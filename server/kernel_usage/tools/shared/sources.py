@@ -36,6 +36,7 @@ from kernel_usage.tools.shared.arguments import SourceOptions
 from kernel_usage.tools.shared.declarations import declarations_of_file, named_as_run
 
 _BLOCK_BYTES = 1 << 24
+_IDS_NAMED = 4
 _LIKE_A_RUN = re.compile(r"run-[^,*?]*")
 
 
@@ -57,7 +58,7 @@ def load_source(caller: Caller, source: str, options: SourceOptions) -> Loaded:
     )
     run = current_run(source) if is_run else None
     if run and not (run.tool in TOOL_NAMES and load_tool(run.tool).stores_kernels):
-        raise UsageError(f"{source} is a run of {run.tool}, and has no kernels. Use wait_run.")
+        raise UsageError(f"{source} is a run of {run.tool}, and has no kernels. {_instead_of(run)}")
     reading = ReadOptions(arch, options.compiler, machine_for(None if run else options.container))
     try:
         evidence = reading.narrow(run.evidence()) if run else _read(caller, source, reading)
@@ -106,6 +107,16 @@ def is_stream(source: str) -> bool:
     """Whether the source can be read only once, as a pipe can."""
     path = host_path(source)
     return source == "-" or (path.exists() and not path.is_file() and not path.is_dir())
+
+
+def _instead_of(run: Run) -> str:
+    if run.status == "running":
+        return "Use wait_run."
+    if baseline := run.result.get("baseline_run_id"):
+        rows = [row for row in run.result["candidates"] if "run_id" in row]
+        ids = "".join(f", {row['run_id']} has {row['candidate']}" for row in rows[:_IDS_NAMED])
+        return f"Give the run of one side: {baseline} has no candidate{ids}."
+    return "Give a run of analyze or build; storage lists them."
 
 
 def _read(caller: Caller, source: str, options: ReadOptions) -> Evidence:

@@ -139,12 +139,13 @@ class IrSubject:
 def store_variant(trial: Run, subject: TrialSubject, candidate: Candidate, variant: Variant) -> str:
     """Makes a finished run of what a candidate gave, for the other tools, and returns its id."""
     run = subject.new_run(candidate)
-    run.status, run.subset = "succeeded", trial.subset
+    run.status, run.part_of = "succeeded", trial.id
+    run.subset, run.is_sample = trial.subset, trial.is_sample
+    run.revision, run.dirty = trial.revision, trial.dirty
     run.place, run.compiler, run.arch = trial.place, trial.compiler, trial.arch
-    run.gaps, run.notes = (
-        list(trial.gaps),
-        [f"It was compiled with {candidate.text}.", *trial.notes],
-    )
+    run.gaps, run.notes = list(trial.gaps), list(trial.notes)
+    if candidate.text:
+        run.notes.insert(0, f"It was compiled with {candidate.text}.")
     keep_listing(variant.assembly, variant.kernels)
     run.folder.mkdir(parents=True)
     run.add_kernels(variant.kernels)

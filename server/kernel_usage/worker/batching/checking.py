@@ -36,4 +36,7 @@ def instructions_by_function(assembly: str) -> dict[str, list[str]]:
 
 
 def _figures(result: CompileResult) -> dict[str, list[object]]:
-    return {one.kernel: [getattr(one, name) for name in REMARK_ORDER] for one in result.kernels}
+    return {
+        one.kernel: [*(getattr(one, name) for name in REMARK_ORDER), (one.code or {}).get("data")]
+        for one in result.kernels
+    }

@@ -33,6 +33,7 @@ _ALWAYS_ALLOWED_SECONDS = 10
 _NEGLIGIBLE_SECONDS = 3
 # If it takes half a plain compile to preprocess and list a unit, the other stages eat the rest.
 _MOST_SHARE_OF_LISTING = 0.5
+_SLOWDOWN_OF_A_BUSY_MACHINE = 4
 _SAY_NOTHING_OF_THE_CODE = (FailureKind.OUT_OF_MEMORY, FailureKind.TIMED_OUT, FailureKind.DISK_FULL)
 
 
@@ -147,8 +148,9 @@ class Group:
         if count * seconds < _NEGLIGIBLE_SECONDS:
             return False
         plain, enough = self._unbatched[witness.task], seconds / _MOST_SHARE_OF_LISTING
-        await asyncio.wait([plain], timeout=max(0, began + enough - time.monotonic()))
-        self._is_listing_cheap = not plain.done() or plain.result().seconds > enough
+        patience = _SLOWDOWN_OF_A_BUSY_MACHINE * enough
+        await asyncio.wait([plain], timeout=max(0, began + patience - time.monotonic()))
+        self._is_listing_cheap = not plain.done() or plain.result().processor_seconds > enough
         return not self._is_listing_cheap and bool(plain.result().kernels)
 
     def _time_limit(self, members: Sequence[Member]) -> float | None:

@@ -8,32 +8,47 @@ from pathlib import Path
 from typing import Sequence
 
 from kernel_usage.model.compiling import Roots
-from kernel_usage.worker.snapshot import Snapshot
+from kernel_usage.model.protocol import Differing, Mirror
+from kernel_usage.worker.snapshot import all_files, is_document
 
 
-def differing_files(root: str, baseline: str, store: Path) -> list[str]:
-    """Those that were edited, added or removed, relative to the checkout."""
-    names = {path[len(root) + 1 :] for path in Snapshot(root, store).stamps}
-    for folder, _, files in os.walk(baseline):
-        names.update(f"{folder}/{name}"[len(baseline) + 1 :] for name in files)
-    return sorted(n for n in names if content_of(f"{root}/{n}") != content_of(f"{baseline}/{n}"))
+def differing_files(mirror: Mirror, root: str, store: Path) -> Differing:
+    """Those that were edited, added or removed."""
+    now, then = mirror.working_tree, mirror.baseline
+    old = {path[len(then) :] for path in all_files(then, store)}
+    new = {path[len(now) :] for path in all_files(now, store)} - old
+    edited = {name for name in old if not _are_alike(now + name, then + name)}
+    documents = {name for name in new if is_document(now + name)}
+    files = sorted(os.path.relpath(now + name, root) for name in edited | new - documents)
+    return Differing(files, has_others=bool(documents))
+
+
+def _are_alike(one: str, other: str) -> bool:
+    if os.path.islink(one) and os.path.islink(other):
+        return os.readlink(one) == os.readlink(other)
+    return os.path.lexists(one) and content_of(one) == content_of(other)
 
 
 class Differences:
     """Covers generated files too. It takes the working tree's local paths."""
 
-    def __init__(self, now: Roots, then: Roots, shared_folders: Sequence[str]) -> None:
+    def __init__(
+        self, now: Roots, then: Roots, mirror: Mirror, shared_folders: Sequence[str]
+    ) -> None:
         """Both sides read `shared_folders` from the working tree, so nothing in them differs."""
-        self._now, self._then = now, then
+        self._now, self._then, self._mirror = now, then, mirror
         self._shared = tuple(f"{folder}/" for folder in shared_folders)
         self._real_folder = lru_cache(maxsize=None)(os.path.realpath)
         self._known: dict[str, bool] = {}
 
     def in_baseline(self, path: str) -> str | None:
         """The path's counterpart. None for one that both sides share, such as ROCm's."""
-        portable = self._now.portable(path)
-        is_own = portable.startswith("<") and not path.startswith(self._shared)
-        return self._then.local(portable) if is_own else None
+        portable, top = self._now.portable(path), self._mirror.working_tree
+        if path.startswith(self._shared):
+            return None
+        if portable.startswith("<"):
+            return self._then.local(portable)
+        return self._mirror.baseline + path[len(top) :] if path.startswith(f"{top}/") else None
 
     def differs(self, path: str, content: bytes | None = None) -> bool:
         """Give its `content` if that has been read already."""

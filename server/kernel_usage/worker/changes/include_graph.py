@@ -67,7 +67,7 @@ class IncludeGraph:
             (self.removed if content is None else self.changed).add(path)
         directives = read_directives(content or b"")
         self.directives[path] = digest_of(directives.text)
-        if directives.has_computed_include and self._differences.in_baseline(path):
+        if directives.has_computed_include:
             self.computing.add(path)
         included, folder = self.included.setdefault(path, []), os.path.dirname(path)
         for include in directives.includes:

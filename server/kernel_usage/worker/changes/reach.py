@@ -9,40 +9,49 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Iterator, Sequence
 
-from kernel_usage.files import digest_of
+from kernel_usage.files import digest_of, digest_of_file
 from kernel_usage.model.compiling import CompileSettings, Unit
-from kernel_usage.model.protocol import Activity, FindReached, Note, Reach, Survey
-from kernel_usage.parse.compile_commands import INCLUDE_FOLDER_FLAGS
+from kernel_usage.model.protocol import Activity, FindReached, Gap, Reach, Survey
+from kernel_usage.parse.compile_commands import INCLUDE_FOLDER_FLAGS, values_of
 from kernel_usage.parse.directives import Include
 from kernel_usage.worker.changes.differences import Differences
 from kernel_usage.worker.changes.include_graph import IncludeGraph
+from kernel_usage.worker.changes.left_out import first_reaching
 from kernel_usage.worker.changes.preprocessing import Preprocessor
 from kernel_usage.worker.changes.sampling import Likelihood, sample_of_change
 from kernel_usage.worker.selection import matching_units
+from kernel_usage.worker.snapshot import Snapshot
 from kernel_usage.worker.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
-_SYSTEM_FOLDERS = ("/usr/", "/lib/", "/opt/rocm")
 _FORCING_FLAGS = ("-include", "--include", "-imacros")
-_FLAGS_IN_A_FILE = ("@", "--config")
 
 
 def survey(workspace: Workspace, target: str) -> Survey:
     """Opens the target, and writes all its generated files so that they can be compared."""
-    project, working_tree = workspace.project, workspace.settings.working_tree
-    units = workspace.all_units = workspace.open_target(target, may_be_missing=bool(working_tree))
+    project, mirror = workspace.project, workspace.settings.mirror
+    units = workspace.all_units = workspace.open_target(target, may_be_missing=bool(mirror))
     if not units:
-        return Survey(None, {}, [])
+        return Survey(None, {}, [], mirror)
     project.generate_sources(units)
 
-    def neutral(text: str) -> str:
-        return text.replace(working_tree, "<checkout>") if working_tree else text
+    @lru_cache(maxsize=None)
+    def digest(command: Sequence[str]) -> str:
+        return digest_of([*map(workspace.as_in_working_tree, command)])
 
-    digest = lru_cache(maxsize=None)(lambda command: digest_of([*map(neutral, command)]))
-    rows = {neutral(unit.key): [unit.name, digest(tuple(unit.command))] for unit in units}
-    roots = replace(project.roots)  # without what it has cached, which cannot be sent
-    return Survey(roots, rows, _folders_of_working_tree(workspace))
+    def row(unit: Unit) -> list[str]:
+        invocation = workspace.indirect_invocation(unit)
+        return [unit.name, digest(unit.command) + (invocation.fingerprint if invocation else "")]
+
+    return Survey(
+        replace(project.roots),  # without what it has cached, which cannot be sent
+        {workspace.key_of(unit): row(unit) for unit in units},
+        _folders_of_working_tree(workspace),
+        mirror,
+        workspace.baseline_gaps(units),
+        sorted(map(digest_of_file, project.prebuilt_files())),
+    )
 
 
 def find_reached(workspace: Workspace, now: Survey, request: FindReached) -> Reach:
@@ -61,8 +70,8 @@ def find_reached(workspace: Workspace, now: Survey, request: FindReached) -> Rea
     reached = new | (finder.reached_through_files(new) if finder else set())
     reached.update(unit.key for unit in removed)
     units = [unit for unit in units if unit.key in reached]
-    if workspace.project.prebuilt_files():
-        workspace.emit(Note("The prebuilt files that the targets link are not compared."))
+    for gap in [*then.gaps, *_unchecked_parts(workspace, now, request)]:
+        workspace.emit(Gap(gap))
     whole = _with_rest_of_programs(workspace, request.settings, units)
     chosen = whole or units
     if request.sample and request.sample < len(chosen) and not whole:
@@ -72,19 +81,38 @@ def find_reached(workspace: Workspace, now: Survey, request: FindReached) -> Rea
     return Reach(keys, [unit.key for unit in chosen], checked)
 
 
+def _unchecked_parts(workspace: Workspace, now: Survey, request: FindReached) -> Iterator[str]:
+    """What the difference may reach without being compiled."""
+    if list(now.prebuilt) != list(request.baseline.prebuilt) or "" in now.prebuilt:
+        yield (
+            "The targets link prebuilt files with kernels, which may differ between the two sides. "
+            "Give a `target` and `against` without `changed`, or use compare on those files."
+        )
+    root, left_out = workspace.settings.root, workspace.project.left_out_folders()
+    differing = [os.path.normpath(os.path.join(root, name)) for name in request.differing]
+    files = Snapshot(root if left_out else None, workspace.settings.store).stamps
+    for folder, remedy, is_switched_off in left_out:
+        top = os.path.normpath(f"{root}/{folder}")
+        counting = [path for path in differing if path.startswith(f"{top}/") or not is_switched_off]
+        if cause := first_reaching(top, counting, files):
+            name = os.path.relpath(cause, root)
+            yield f"{name} may reach the targets in {folder}, which are left out. {remedy}"
+
+
 class _Finder:
     def __init__(
         self, workspace: Workspace, settings: CompileSettings, then: Survey, units: list[Unit]
     ) -> None:
         assert then.roots is not None
+        assert then.mirror is not None
         self._workspace, self._settings, self._units = workspace, settings, units
         self._roots = workspace.project.roots
-        self._differences = Differences(self._roots, then.roots, then.shared_folders)
+        self._differences = Differences(self._roots, then.roots, then.mirror, then.shared_folders)
         self._is_file = lru_cache(maxsize=None)(os.path.isfile)
         workspace.emit(Activity("following includes"))
         examples = {(unit.command, unit.folder): unit for unit in units}
         self._words = {key: self._command_of(unit) for key, unit in examples.items()}
-        folders = self._include_folders(list(examples.values()))
+        folders = self._include_folders(units)
         self._graph = IncludeGraph(folders, self._differences)
         self._named = {
             (command, folder): [*self._files_named(words, self._roots.local(folder))]
@@ -127,32 +155,28 @@ class _Finder:
         return [source, *self._named[unit.command, unit.folder]]
 
     def _has_hidden_flags(self, unit: Unit) -> bool:
-        words = self._words[unit.command, unit.folder]
-        return any(word.startswith(_FLAGS_IN_A_FILE) for word in words)
+        return self._workspace.indirect_invocation(unit) is not None
 
     def _command_of(self, unit: Unit) -> list[str]:
         request = self._workspace.task(unit, self._settings).request
         words = self._workspace.toolchain.command_for(request, self._roots)
         return [word for word in words if word != "-Xclang"]
 
-    def _include_folders(self, examples: list[Unit]) -> list[str]:
+    def _include_folders(self, units: list[Unit]) -> list[str]:
         """The compiler is asked for one command, which shows what wrappers and variables add."""
         found: list[str] = []
-        for unit in (examples[0], *filter(self._has_hidden_flags, examples)):
+        for unit in (units[0], *filter(self._has_hidden_flags, units)):
             request = self._workspace.task(unit, self._settings).request
             found += self._workspace.toolchain.examine(request, self._roots).include_folders
         for (_, folder), words in self._words.items():
-            values = _values_of(INCLUDE_FOLDER_FLAGS, words)
+            values = values_of(INCLUDE_FOLDER_FLAGS, words)
             found += (os.path.join(self._roots.local(folder), value) for value in values)
-        return [
-            folder
-            for folder in sorted(set(map(os.path.normpath, set(found))))
-            if not f"{folder}/".startswith(_SYSTEM_FOLDERS) or self._differences.in_baseline(folder)
-        ]
+        # The system's too, since a header there may include one of the project.
+        return sorted(set(map(os.path.normpath, set(found))))
 
     def _files_named(self, words: list[str], folder: str) -> Iterator[str]:
         """Forced headers, response files, launchers and the like."""
-        for name in _values_of(_FORCING_FLAGS, words):
+        for name in values_of(_FORCING_FLAGS, words):
             yield from self._graph.find(Include(name.lstrip("="), True, True), folder)
         for word in words:
             could_be_path = "/" in word or not word.startswith("-")
@@ -162,17 +186,15 @@ class _Finder:
                     yield path
 
 
-def _values_of(flags: Sequence[str], words: list[str]) -> Iterator[str]:
-    for word, following in zip(words, [*words[1:], ""]):
-        yield from (word[len(flag) :] or following for flag in flags if word.startswith(flag))
-
-
 def _folders_of_working_tree(workspace: Workspace) -> list[str]:
     """A database's baseline has no build folder of its own, and uses the working tree's."""
-    root, working_tree = workspace.settings.root, workspace.settings.working_tree
+    mirror = workspace.settings.mirror
+    if mirror is None:
+        return []
+    root, working_tree = mirror.baseline, mirror.working_tree
     shared: set[str] = set()
     for folder in {unit.folder for unit in workspace.all_units}:
-        if working_tree and folder.startswith(f"{working_tree}/"):
+        if folder.startswith(f"{working_tree}/"):
             name = Path(folder).relative_to(working_tree)
             missing = [one for one in (name, *name.parents) if not Path(root, one).exists()]
             shared.update(f"{working_tree}/{one}" for one in missing[-1:])

@@ -9,7 +9,6 @@ from typing import Mapping, Sequence
 from kernel_usage.files import write_atomically
 from kernel_usage.model.compiling import Unit
 from kernel_usage.worker.projects.cmake.habits import Habits
-from kernel_usage.worker.projects.project import HangRisk
 from kernel_usage.worker.toolchains.toolchain import Compiler
 
 # Those of script/cmake-ck-dev.sh, which we never run: it builds inside the checkout.
@@ -73,16 +72,17 @@ class CkHabits(Habits):
                 settings[variable] = fitting[0]
         return settings
 
-    def costly_folders(self, options: Mapping[str, str]) -> list[str]:
+    def costly_folders(self, options: Mapping[str, str]) -> dict[str, str]:
         """tile_engine has three quarters of all targets, and a generator's run for each."""
         is_asked_for = options.get("BUILD_CK_TILE_ENGINE", "").upper() in ("ON", "1", "TRUE", "YES")
-        return [] if is_asked_for else ["tile_engine"]
+        remedy = "Give a `target` in it, or -D BUILD_CK_TILE_ENGINE=ON for all of it."
+        return {} if is_asked_for else {"tile_engine": remedy}
 
     def guess_seconds(self, unit: Unit) -> float:
         """A unit of an instance library holds up to hundreds of kernels."""
         return 300.0 if "tensor_operation_instance/" in unit.name else 30.0
 
-    def hang_risk(self, unit: Unit, flags: Sequence[str], compiler: Compiler) -> HangRisk | None:
+    def hang_risk(self, unit: Unit, flags: Sequence[str], compiler: Compiler) -> str | None:
         """Inlining everything before the optimiser runs can take it for ever."""
         given = [_EARLY_INLINE.fullmatch(flag) for flag in flags if "early-inline" in flag]
         if not given or given[-1] is None or given[-1][1] in ("false", "0"):
@@ -91,7 +91,7 @@ class CkHabits(Habits):
         is_new = compiler.major >= _FIRST_CLANG_THAT_HANGS
         is_attention_kernel = bool(re.match(r"fmha_(fwd|bwd)_d\d", unit.short_name))
         is_seen_to_hang = is_attention_kernel or unit.name.startswith("tile_engine/ops/gemm/")
-        return HangRisk(_HANG_ADVICE, is_known=is_upstream and is_new and is_seen_to_hang)
+        return _HANG_ADVICE if is_upstream and is_new and is_seen_to_hang else None
 
     def gains_from_a_batch(self, unit: Unit) -> bool:
         """A unit of an instance library has up to hundreds of kernels, and takes gigabytes."""

@@ -11,13 +11,13 @@ from kernel_usage.model.compiling import ListedCommand, Roots, Unit
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.failures import BuildError, FailureKind
 from kernel_usage.model.patterns import matches
-from kernel_usage.model.protocol import Emit, FlagSite, Note, TargetList, TargetSize
+from kernel_usage.model.protocol import Emit, FlagSite, Mirror, Note, TargetList, TargetSize
 from kernel_usage.parse.build_output import SOURCE_SUFFIXES
 from kernel_usage.worker.build_progress import BuildProgress
 from kernel_usage.worker.processes import find_program
 from kernel_usage.worker.projects.project import (
     USUAL_UNIT_SECONDS,
-    HangRisk,
+    LeftOut,
     Program,
     ProjectSettings,
 )
@@ -77,7 +77,7 @@ class DatabaseProject:
         """That of a small kernel."""
         return USUAL_UNIT_SECONDS
 
-    def hang_risk(self, unit: Unit, extra_flags: Sequence[str]) -> HangRisk | None:
+    def hang_risk(self, unit: Unit, extra_flags: Sequence[str]) -> str | None:
         """Nothing is known of such a project."""
         return None
 
@@ -88,6 +88,14 @@ class DatabaseProject:
     def generate_sources(self, units: Sequence[Unit]) -> Snapshot:
         """The list has no generators, so the project's own build must have run them."""
         return Snapshot(None, self._settings.store)
+
+    def paths_used(self) -> list[str]:
+        """The list has no steps before its compiles."""
+        return []
+
+    def left_out_folders(self) -> list[LeftOut]:
+        """The list is taken whole."""
+        return []
 
     def programs(self) -> list[Program]:
         """The list has no links."""
@@ -112,8 +120,6 @@ class DatabaseProject:
         raise UsageError(_NEEDS_CMAKE)
 
     def _units(self) -> Iterator[Unit]:
-        if self._settings.working_tree:
-            self._emit(Note("The baseline is compiled with the commands of today's database."))
         for source, commands in self._commands_by_source().items():
             name = self._relative(source)
             for number, command in enumerate(commands, 1):
@@ -132,26 +138,11 @@ class DatabaseProject:
         """Without repeats, which a database gets when it is appended to."""
         by_source: dict[str, list[ListedCommand]] = defaultdict(list)
         for listed in filter(_compiles_hip, self._settings.commands):
-            command = self._in_baseline(listed) if self._settings.working_tree else listed
+            mirror = self._settings.mirror
+            command = _in_baseline(listed, mirror) if mirror else listed
             if command and command not in by_source[command.source]:
                 by_source[command.source].append(command)
         return by_source
-
-    def _in_baseline(self, command: ListedCommand) -> ListedCommand | None:
-        """None for a source that is new. What git lacks, such as a build folder, stays in place."""
-        working_tree = self._settings.working_tree or ""
-
-        def moved(word: str) -> str:
-            start, found, rest = word.partition(working_tree)
-            is_there = (
-                found and rest[:1] in ("", "/") and os.path.exists(self._settings.root + rest)
-            )
-            return start + self._settings.root + rest if is_there else word
-
-        source, folder = command.source, os.path.dirname(command.source)
-        if moved(source) == source and moved(folder) != folder:
-            return None
-        return ListedCommand(moved(source), moved(command.folder), [*map(moved, command.words)])
 
     def _with_our_compiler(self, words: Sequence[str]) -> list[str]:
         compiler, theirs = self._settings.toolchain.compiler.path, words[0]
@@ -163,7 +154,8 @@ class DatabaseProject:
         return [compiler, *["-O3"] * was_hipcc, *words[1:]]
 
     def _relative(self, source: str) -> str:
-        roots = filter(None, [self._settings.root, self._settings.working_tree])
+        mirror = self._settings.mirror
+        roots = [self._settings.root, *([mirror.working_tree] if mirror else [])]
         return next((source[len(r) + 1 :] for r in roots if source.startswith(f"{r}/")), source)
 
 
@@ -188,6 +180,20 @@ class LoneFileProject(DatabaseProject):
         includes = dict.fromkeys([folder, f"{folder}/include", f"{root}/include", root])
         command += [f"-I{one}" for one in includes]
         yield self._unit(name, os.path.basename(name), source, folder, command)
+
+
+def _in_baseline(command: ListedCommand, mirror: Mirror) -> ListedCommand | None:
+    """None for a source that is new. What git lacks, such as a build folder, stays in place."""
+
+    def moved(word: str) -> str:
+        start, found, rest = word.partition(mirror.working_tree)
+        is_there = found and rest[:1] in ("", "/") and os.path.exists(mirror.baseline + rest)
+        return start + mirror.baseline + rest if is_there else word
+
+    source, folder = command.source, os.path.dirname(command.source)
+    if moved(source) == source and moved(folder) != folder:
+        return None
+    return ListedCommand(moved(source), moved(command.folder), [*map(moved, command.words)])
 
 
 def _compiles_hip(command: ListedCommand) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol, Sequence
 
 from kernel_usage.model.compiling import ListedCommand, Roots, Unit
-from kernel_usage.model.protocol import FlagSite, TargetList
+from kernel_usage.model.protocol import FlagSite, Mirror, TargetList
 from kernel_usage.worker.build_progress import BuildProgress
 from kernel_usage.worker.snapshot import Snapshot
 from kernel_usage.worker.toolchains.toolchain import Toolchain
@@ -27,7 +27,7 @@ class ProjectSettings:
     tree: Path  # the folder in the store that is this project's alone
     use_cache: bool
     commands: Sequence[ListedCommand] = ()  # for a project without a build system that we run
-    working_tree: str | None = None  # if `root` is a baseline of it
+    mirror: Mirror | None = None  # if `root` lies in a baseline
 
 
 class Program(NamedTuple):
@@ -39,11 +39,12 @@ class Program(NamedTuple):
     link_command: Sequence[str]  # portable, and without objects, libraries and output
 
 
-class HangRisk(NamedTuple):
-    """A reason to think that a compile may never end."""
+class LeftOut(NamedTuple):
+    """A folder that was not configured."""
 
-    advice: str
-    is_known: bool  # this very kind of unit has been seen to hang under this kind of compiler
+    folder: str
+    remedy: str
+    is_switched_off: bool = False  # by the project itself, so its build does not depend on others
 
 
 class Project(Protocol):
@@ -69,14 +70,20 @@ class Project(Protocol):
     def guess_seconds(self, unit: Unit) -> float:
         """How long such a unit takes to compile, for a plan that has nothing better to go by."""
 
-    def hang_risk(self, unit: Unit, extra_flags: Sequence[str]) -> HangRisk | None:
-        """What is known of compiles like this one that do not end."""
+    def hang_risk(self, unit: Unit, extra_flags: Sequence[str]) -> str | None:
+        """What to do, if this very kind of unit has been seen to hang under such a compiler."""
 
     def gains_from_a_batch(self, unit: Unit) -> bool:
         """False for a unit that is known to hold so many kernels that it is a batch in itself."""
 
     def generate_sources(self, units: Sequence[Unit]) -> Snapshot:
         """Writes the generated files that these units need. Returns the checkout as it then is."""
+
+    def paths_used(self) -> list[str]:
+        """What the steps before the compiles have read or looked for."""
+
+    def left_out_folders(self) -> list[LeftOut]:
+        """Those that may have more of the targets that were asked for."""
 
     def programs(self) -> list[Program]:
         """What the target links."""

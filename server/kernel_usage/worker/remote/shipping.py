@@ -13,12 +13,10 @@ from kernel_usage.files import digest_of
 from kernel_usage.model.cluster import Parcel
 from kernel_usage.model.compiling import CompileRequest, Roots, Unit
 from kernel_usage.model.errors import UsageError
+from kernel_usage.parse.build_output import CODE_SUFFIXES
 from kernel_usage.worker.snapshot import Snapshot
 from kernel_usage.worker.toolchains.toolchain import Toolchain
 
-# A unit that includes a file of another kind is compiled on the worker's own machine.
-_HEADERS = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl", ".ipp", ".tpp", ".def")
-_SOURCES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip")
 _MOST_BYTES = 512 << 20
 _ROOT_NAMES = ("<checkout>", "<build>", "<downloads>")
 
@@ -39,7 +37,8 @@ def shared_files(roots: Roots, units: Sequence[Unit], store: Path) -> tuple[dict
     manifest: dict[str, str] = {}
     archive, packed = io.BytesIO(), set()
     with tarfile.open(fileobj=archive, mode="w:gz", compresslevel=1) as contents:
-        for path in (path for path in paths if path.endswith((*_HEADERS, *_SOURCES))):
+        # A unit that includes a file of another kind is compiled on the worker's own machine.
+        for path in (path for path in paths if path.endswith(CODE_SUFFIXES)):
             name = roots.portable(path)
             data = None if name in of_one_unit else _read(path)
             if data is None:

@@ -1,4 +1,4 @@
-"""Disassembles one function of an AMD code object with LLVM's tools."""
+"""Disassembles AMD code with LLVM's tools: one function of a code object, or a whole unit."""
 
 from __future__ import annotations
 
@@ -8,11 +8,13 @@ import tempfile
 from pathlib import Path
 
 from kernel_usage.model.errors import UsageError
+from kernel_usage.model.gpus import chip
 from kernel_usage.model.protocol import Disassemble, Disassembly
 from kernel_usage.worker.processes import find_program, run
 from kernel_usage.worker.toolchains.discovery import installed
 
 _OBJDUMP, _SYMBOLIZER = "llvm-objdump", "llvm-symbolizer"
+_OBJCOPY, _BUNDLER = "llvm-objcopy", "clang-offload-bundler"
 _ADDRESS = re.compile(r"(?m)^\s+[a-z][^/\n]*// ([0-9A-F]{8,16}):")
 _NOT_DECODED = re.compile(r"(?m)^\s+(\.long|<unknown>)")
 _POSITION = re.compile(r"(.+:\d+):\d+")
@@ -39,6 +41,28 @@ def disassemble(request: Disassemble) -> Disassembly | None:
         f"{programs[0]} cannot decode its instructions. Install the llvm-objdump of the "
         "toolchain that built it, or a newer one."
     )
+
+
+def disassemble_object(path: str, arch: str, compiler: str) -> str | None:
+    """The device code that a host object holds for this GPU. None if LLVM's tools cannot tell."""
+    found = (
+        [*_beside(compiler, name), *installed(name)] for name in (_OBJCOPY, _BUNDLER, _OBJDUMP)
+    )
+    objcopy, bundler, objdump = (next(iter(programs), None) for programs in found)
+    if not (objcopy and bundler and objdump):
+        return None
+    with tempfile.TemporaryDirectory() as folder:
+        run([objcopy, "--dump-section=.hip_fatbin=bundle", path, "copy.o"], folder)
+        bundle = [bundler, "--type=bc", "--input=bundle"]
+        listed = run([*bundle, "--list"], folder).output.split()
+        target = next((one for one in listed if f"--{chip(arch)}:" in f"{one}:"), None)
+        if (
+            not target
+            or run([*bundle, "--unbundle", f"--targets={target}", "--output=code"], folder).status
+        ):
+            return None
+        outcome = run([objdump, "--disassemble", "code"], folder, time_limit=_TIME_LIMIT)
+    return None if outcome.status else outcome.output
 
 
 def _frames(objdump: str, code_object: Path, addresses: list[str]) -> list[list[str]]:

@@ -13,6 +13,7 @@ from kernel_usage.files import digest_of, write_atomically
 from kernel_usage.model.errors import UsageError
 from kernel_usage.worker.processes import find_program, run
 from kernel_usage.worker.toolchains.toolchain import Compiler
+from kernel_usage.worker.watching.inputs import is_of_the_system
 
 # AMD's `_develop` images build a newer compiler here, beside the one of their ROCm release.
 DEVELOP_COMPILER_FOLDER = "/llvm-project/build/bin"
@@ -71,13 +72,21 @@ def describe(path: str) -> Compiler | None:
     status = os.stat(path)
     program = [os.path.realpath(path), status.st_size, status.st_mtime_ns, answer.output]
     variables = [os.environ.get(name) for name in _VARIABLES_THAT_CHANGE_CODE]
+    is_ours = os.path.basename(path) == _PYPI_CLANG
     return Compiler(
         path=path,
         version=version.group().strip(),
         major=int(version[1]),
         identity=digest_of([program, variables]),
-        can_link=os.path.basename(path) != _PYPI_CLANG,
+        can_link=not is_ours,
+        is_users_script=not (is_ours or is_of_the_system(os.path.realpath(path)))
+        and _is_script(path),
     )
+
+
+def _is_script(path: str) -> bool:
+    with open(path, "rb") as file:
+        return file.read(2) == b"#!"
 
 
 def is_llc(compiler: Compiler) -> bool:

@@ -11,6 +11,9 @@ import re
 from typing import NamedTuple, Sequence
 
 from kernel_usage.worker.processes import Outcome, run
+from kernel_usage.worker.watching.tracer import Observer
+
+_SECONDS_TO_LIST = 60  # a wrapper may do anything
 
 _WORD = re.compile(r'"((?:[^"\\]|\\.)*)"')
 
@@ -36,9 +39,17 @@ class Job(NamedTuple):
         return self.is_front_end and not self.is_device_compile
 
 
-def list_jobs(command: Sequence[str], folder: str, temporary: str) -> tuple[list[Job], Outcome]:
+def list_jobs(
+    command: Sequence[str], folder: str, temporary: str, observer: Observer | None = None
+) -> tuple[list[Job], Outcome]:
     """The steps, with their intermediate files in `temporary`. There are none after an error."""
-    outcome = run([*command, "-###"], folder, environment={"TMPDIR": temporary})
+    outcome = run(
+        [*command, "-###"],
+        folder,
+        time_limit=_SECONDS_TO_LIST,
+        environment={"TMPDIR": temporary},
+        observer=observer,
+    )
     lines = outcome.output.splitlines() if outcome.status == 0 else []
     jobs = [Job(_words(line)) for line in lines if line.startswith(' "')]
     return jobs, outcome

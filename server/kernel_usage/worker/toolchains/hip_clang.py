@@ -6,6 +6,7 @@ import os
 import re
 import tempfile
 import threading
+from functools import partial
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import Sequence
@@ -24,10 +25,11 @@ from kernel_usage.worker.toolchains.hip_compile import (
     HipCompile,
     linked_result,
 )
-from kernel_usage.worker.toolchains.hip_invocation import examine_command
+from kernel_usage.worker.toolchains.hip_invocation import examine_command, examine_wrapped_command
 from kernel_usage.worker.toolchains.hip_stages import find_stages
 from kernel_usage.worker.toolchains.stages import Stages
 from kernel_usage.worker.toolchains.toolchain import Compiler, Invocation, PrecompiledHeader
+from kernel_usage.worker.watching.memory import StepMemory
 
 _LIBRARY_OF_LLVM = re.compile(r"=> (/\S*/lib(?:LLVM|clang)\S*)")
 _TRACE_EVENTS = {
@@ -47,6 +49,7 @@ class HipClang:
         self.compiler, self.notes = compiler, notes
         self._invocations: dict[tuple[str, ...], Invocation] = {}
         self._examining = threading.Lock()
+        self._memory: StepMemory | None = None
 
     @classmethod
     def builds_for(cls, arch: str) -> bool:
@@ -79,14 +82,29 @@ class HipClang:
         """It is the same whether or not an edit has put the remark flag on the target."""
         return hip_command.one_gpu_command(request, roots)
 
+    def is_wrapped(self, unit: Unit) -> bool:
+        """CMake puts a launcher before the compiler."""
+        has_launcher = os.path.basename(unit.command[0]) != os.path.basename(self.compiler.path)
+        return has_launcher or self.compiler.is_users_script
+
+    def remember_wrappers_in(self, folder: Path) -> None:
+        """See `Toolchain`."""
+        self._memory = StepMemory(folder)
+
     def examine(self, request: CompileRequest, roots: Roots) -> Invocation:
-        """Asks once for all the units that differ only in their macros."""
-        command = self.command_without_macros(request, roots)
+        """Without a wrapper, it asks once for all the units that differ only in their macros."""
+        command, source = self.command_for(request, roots), roots.local(request.unit.source)
+        folder = roots.local(request.unit.folder)
+        if self.is_wrapped(request.unit) and os.path.exists(source):
+            key = (*command, folder, source)
+            ask = partial(examine_wrapped_command, command, source, folder, roots, self._memory)
+        else:
+            key = (*hip_command.without_macros(command), folder)
+            ask = partial(examine_command, key[:-1], folder, roots)
         with self._examining:
-            if command not in self._invocations:
-                folder = roots.local(request.unit.folder)
-                self._invocations[command] = examine_command(command, folder, roots)
-            return self._invocations[command]
+            if key not in self._invocations:
+                self._invocations[key] = ask()
+            return self._invocations[key]
 
     def compile(
         self, request: CompileRequest, roots: Roots, header: PrecompiledHeader | None = None
@@ -133,8 +151,9 @@ class HipClang:
         return header if compile.kept_symbols("-include-pch", path) == as_text else None
 
     def command_without_macros(self, request: CompileRequest, roots: Roots) -> tuple[str, ...]:
-        """See `hip_command.without_macros`."""
-        return hip_command.without_macros(self.command_for(request, roots))
+        """With the options that the driver makes of it, to which a wrapper may have added."""
+        words = hip_command.without_macros(self.command_for(request, roots))
+        return (*words, self.examine(request, roots).options)
 
     def programs(self, request: CompileRequest, roots: Roots) -> list[str]:
         """The driver, the program of each step, and the libraries of LLVM that those load."""

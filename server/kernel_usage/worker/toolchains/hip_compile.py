@@ -161,6 +161,6 @@ def result_of(outcome: Outcome, assembly: str, arch: str, roots: Roots) -> Compi
     kernels = kernels_of(outcome.output, assembly, arch)
     for kernel in kernels:
         kernel.source = kernel.source and roots.portable(kernel.source)
-    return CompileResult(
-        None, output, kernels, assembly, seconds=outcome.seconds, peak_bytes=outcome.peak_bytes
-    )
+    result = CompileResult(None, output, kernels, assembly, peak_bytes=outcome.peak_bytes)
+    result.seconds, result.processor_seconds = outcome.seconds, outcome.processor_seconds
+    return result

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from kernel_usage.files import digest_of, read_checked, write_checked
 from kernel_usage.model.compiling import Roots
-from kernel_usage.worker.projects.cmake.freshness import Inputs
+from kernel_usage.worker.projects.cmake.freshness import Basis
 from kernel_usage.worker.projects.cmake.index import DamagedIndex, TargetIndex
 from kernel_usage.worker.projects.cmake.kept_objects import KeptObjects
 from kernel_usage.worker.projects.cmake.scope import Scope
@@ -23,8 +23,10 @@ _MOST_KEPT = 8
 class Configuration:
     """Its folder holds CMake's build folder and log, our index, and what it was made from."""
 
-    def __init__(self, settings: ProjectSettings, scope: Scope, entered: list[str]) -> None:
-        self.scope, self.entered = scope, entered
+    def __init__(
+        self, settings: ProjectSettings, scope: Scope, entered: list[str], declined: list[str]
+    ) -> None:
+        self.scope, self.entered, self.declined = scope, entered, declined
         self.folder = _parent(settings) / digest_of(_encode_scope(scope))
         self.build_folder = self.folder / "cmake"
         self.log = self.folder / "configure.log"
@@ -36,17 +38,18 @@ class Configuration:
         """May raise DamagedIndex."""
         return TargetIndex(self.folder, self.roots)
 
-    def inputs(self) -> Inputs:
+    @cached_property
+    def basis(self) -> Basis:
         """What it was made from. May raise DamagedIndex."""
         data = read_checked(self.folder / "inputs")
         if data is None or not (self.build_folder / "build.ninja").exists():
             raise DamagedIndex
-        return Inputs(*json.loads(data))
+        return Basis.restored(data)
 
-    def mark_finished(self, inputs: Inputs) -> None:
+    def mark_finished(self, basis: Basis) -> None:
         """Until this is called, no later run will take the configuration for usable."""
-        write_checked(self.folder / "inputs", json.dumps(inputs).encode())
-        summary = {"scope": _encode_scope(self.scope), "entered": self.entered}
+        write_checked(self.folder / "inputs", json.dumps(basis).encode())
+        summary = [_encode_scope(self.scope), self.entered, self.declined]
         write_checked(self.folder / "finished", json.dumps(summary).encode())
 
     def mark_used(self) -> None:
@@ -68,11 +71,10 @@ def finished_configurations(settings: ProjectSettings) -> list[Configuration]:
         if data is None or len(found) == _MOST_KEPT:
             shutil.rmtree(folder, ignore_errors=True)
             continue
-        summary = json.loads(data)
-        folders, blocked, narrowing, tests_off = summary["scope"]
+        (folders, blocked, narrowing, tests_off), entered, declined = json.loads(data)
         listed = None if folders is None else frozenset(folders)
         scope = Scope(listed, frozenset(blocked), frozenset(narrowing), tests_off)
-        found.append(Configuration(settings, scope, summary["entered"]))
+        found.append(Configuration(settings, scope, entered, declined))
     return found
 
 

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-import json
+import contextlib
 import os
-import re
+import tempfile
 import time
 from functools import cached_property
+from pathlib import Path
 
 from kernel_usage.files import write_atomically
 from kernel_usage.model.failures import BuildError, FailureKind
 from kernel_usage.model.gpus import chip
 from kernel_usage.model.protocol import Activity, Configured, Emit
+from kernel_usage.parse.flag_lines import remove_lines
 from kernel_usage.parse.remarks import REMARK_FLAG
-from kernel_usage.worker.failures import DISK_FULL, last_words, reports_full_disk
+from kernel_usage.worker.failures import cmake_failure
 from kernel_usage.worker.processes import Outcome, require_program, run
 from kernel_usage.worker.projects.cmake.build_graph import BuildGraph
 from kernel_usage.worker.projects.cmake.configuration import Configuration
-from kernel_usage.worker.projects.cmake.freshness import InputReader, watched_paths
+from kernel_usage.worker.projects.cmake.freshness import Basis, cmake_files, globbed_paths
 from kernel_usage.worker.projects.cmake.habits import Habits
 from kernel_usage.worker.projects.cmake.hook import HookReport, hook_script
 from kernel_usage.worker.projects.cmake.index import write_index
@@ -26,10 +28,8 @@ from kernel_usage.worker.projects.cmake.outline import Outline
 from kernel_usage.worker.projects.cmake.scope import Planner, Scope
 from kernel_usage.worker.projects.project import ProjectSettings
 from kernel_usage.worker.snapshot import Snapshot
-
-_FILE_API = ".cmake/api/v1"
-_FIRST_ERROR = re.compile(r"^CMake Error.*?(?=\n\n\n|\nCall Stack|\n-- |\Z)", re.DOTALL | re.M)
-_LONGEST_ERROR = 700
+from kernel_usage.worker.watching.inputs import Inputs, Watch
+from kernel_usage.worker.watching.tracer import Access
 
 
 class ConfigureError(BuildError):
@@ -46,7 +46,6 @@ class Configurer:
     def __init__(self, settings: ProjectSettings, habits: Habits, emit: Emit) -> None:
         self._settings, self._habits, self._emit = settings, habits, emit
         self.snapshot = Snapshot(settings.root, settings.store)
-        self._reader = InputReader(settings.root, self.snapshot)
         self.options = dict(option.split("=", 1) for option in settings.options)
 
     @cached_property
@@ -62,7 +61,7 @@ class Configurer:
     def change_since(self, configuration: Configuration) -> str | None:
         """Why the configuration is stale, or None if it is not."""
         compiler = self._settings.toolchain.compiler.identity
-        return self._reader.change_since(configuration.inputs(), compiler)
+        return configuration.basis.change(compiler, self._settings.root, self.snapshot.stamps)
 
     def configure(self, scope: Scope) -> Configuration:
         """CMake always starts in an empty folder.
@@ -72,20 +71,24 @@ class Configurer:
         """
         began = time.monotonic()
         report = HookReport(self._settings.root)
-        configuration = Configuration(self._settings, scope, report.entered)
+        configuration = Configuration(self._settings, scope, report.entered, report.declined)
         configuration.remove()
-        outcome = self._run_cmake(configuration, report)
+        watch = Watch(ignored=[str(self._settings.tree)])
+        for path in cmake_files(self.snapshot.stamps):
+            watch.accessed(Access.READ, path)
+        outcome = self._run_cmake(configuration, report, watch)
         try:
             if outcome.status:
                 raise self._error(configuration, outcome)
+            write_atomically(configuration.log, outcome.output.encode())
             self._emit(Activity("configuring", f"indexing {len(report.targets):,} targets"))
-            self._index(configuration, report)
+            self._index(configuration, report, watch.inputs())
         finally:
             seconds = time.monotonic() - began
             self._emit(Configured(seconds, index_seconds=seconds - outcome.seconds))
         return configuration
 
-    def _run_cmake(self, configuration: Configuration, report: HookReport) -> Outcome:
+    def _run_cmake(self, configuration: Configuration, report: HookReport, watch: Watch) -> Outcome:
         hook = configuration.folder / "hook.cmake"
         script = hook_script(
             configuration.scope,
@@ -94,7 +97,7 @@ class Configurer:
             users_file=self.options.get("CMAKE_PROJECT_INCLUDE"),
         )
         write_atomically(hook, os.fsencode(script))
-        write_atomically(configuration.build_folder / _FILE_API / "query/cmakeFiles-v1", b"")
+        configuration.build_folder.mkdir()
         variables = {**self._cache_variables(configuration), "CMAKE_PROJECT_INCLUDE": str(hook)}
         # CK's wrappers say at this level why they make no target.
         command = [require_program("cmake"), "-G", "Ninja", "--no-warn-unused-cli", "-Wno-dev"]
@@ -114,10 +117,8 @@ class Configurer:
                 self._emit(Activity("configuring", detail))
 
         self._emit(Activity("configuring"))
-        outcome = run(command, str(configuration.build_folder), on_line=follow)
-        output = "".join(lines)
-        write_atomically(configuration.log, output.encode())
-        return outcome._replace(output=output)
+        outcome = run(command, str(configuration.build_folder), on_line=follow, observer=watch)
+        return outcome._replace(output="".join(lines))
 
     def _cache_variables(self, configuration: Configuration) -> dict[str, str]:
         """Our defaults, then the project's habits, the user's options, and what we rely on."""
@@ -148,7 +149,7 @@ class Configurer:
         )
         return variables
 
-    def _index(self, configuration: Configuration, report: HookReport) -> None:
+    def _index(self, configuration: Configuration, report: HookReport, inputs: Inputs) -> None:
         settings = self._settings
         targets = report.targets
         graph = BuildGraph(configuration.build_folder, targets, settings.toolchain.is_gpu_command)
@@ -156,43 +157,35 @@ class Configurer:
             *settings.options,
             *(os.environ.get(n, "") for n in ("CXXFLAGS", "HIPFLAGS")),
         ]
-        user_has_flag = self._reader.mentions_remark_flag or REMARK_FLAG in " ".join(flags_given)
+        read = cmake_files(inputs.users_files)
+        user_has_flag = REMARK_FLAG in " ".join(flags_given) or any(map(_has_users_flag, read))
         indexer = Indexer(report, graph, configuration.scope, self.planner, user_has_flag)
         write_index(configuration.folder, indexer.entries())
-        declared = self._declared_inputs(configuration)
-        watched = watched_paths(self._outline_with(declared), report.entered)
-        compiler = settings.toolchain.compiler.identity
-        configuration.mark_finished(self._reader.inputs(compiler, declared, watched))
+        globbed = globbed_paths(self._outline_with(read), report.entered)
+        configuration.mark_finished(Basis(settings.toolchain.compiler.identity, inputs, globbed))
 
-    def _outline_with(self, declared: list[str]) -> Outline:
+    def _outline_with(self, read: list[str]) -> Outline:
         """A module of the user's from outside the checkout may hold a glob too."""
         files = self.snapshot.stamps
-        system = ("/usr/", "/opt/")
-        outside = [p for p in declared if p not in files and not p.startswith(system)]
+        outside = [path for path in read if path not in files]
         if not outside:
             return self.outline
         return Outline(self._settings.root, [*files, *outside], self._habits.harmless_functions)
 
-    def _declared_inputs(self, configuration: Configuration) -> list[str]:
-        """The files that CMake says it read, but for its own and ours."""
-        (reply,) = (configuration.build_folder / _FILE_API / "reply").glob("cmakeFiles-v1-*.json")
-        inputs = json.loads(reply.read_bytes())["inputs"]
-        names = {i["path"] for i in inputs if not i.get("isGenerated") and not i.get("isCMake")}
-        paths = (os.path.join(self._settings.root, name) for name in names)
-        return sorted(path for path in paths if not path.startswith(str(self._settings.tree)))
-
     def _error(self, configuration: Configuration, outcome: Outcome) -> ConfigureError:
         settings = self._settings
         log = settings.tree / "failed-configure.log"
-        configuration.log.replace(log)
+        failure = cmake_failure(outcome, [str(settings.tree), tempfile.gettempdir()])
         configuration.remove()
-        first = _FIRST_ERROR.search(outcome.output)
-        kind = FailureKind.CONFIGURE
-        cause = " ".join(first.group().split())[:_LONGEST_ERROR] if first else last_words(outcome)
-        if reports_full_disk(outcome.output):
-            kind, cause = DISK_FULL.kind, DISK_FULL.message
         message = (
             f"CMake could not configure {settings.root} for {chip(settings.arch)} with "
-            f"{settings.toolchain.compiler}: {cause} Its whole output is in {log}."
+            f"{settings.toolchain.compiler}: {failure.message}"
         )
-        return ConfigureError(kind, message, outcome.output)
+        with contextlib.suppress(OSError):
+            write_atomically(log, outcome.output.encode())
+            message += f" Its whole output is in {log}."
+        return ConfigureError(failure.kind, message, outcome.output)
+
+
+def _has_users_flag(path: str) -> bool:
+    return REMARK_FLAG.encode() in remove_lines(Path(path).read_bytes())

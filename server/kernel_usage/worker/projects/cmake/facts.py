@@ -20,7 +20,6 @@ class Effect(Enum):
     ENTERS = auto()  # a folder
     LOOKS_FOR = auto()  # files, by a pattern or by asking whether one exists
     LOOKS_BELOW = auto()  # files, by a pattern that also applies to the folders below
-    RUNS = auto()  # a word of a command that runs while CMake configures
     DOWNLOADS = auto()
 
 
@@ -72,8 +71,6 @@ def effects_of(command: Command) -> Iterator[tuple[Effect, str]]:
     yield from ((Effect.USES, used) for word in words for used in _OBJECTS_OF.findall(word))
     if name == "add_subdirectory":
         yield Effect.ENTERS, words[0]
-    if name == "execute_process":
-        yield from ((Effect.RUNS, word) for word in words)
     if name.startswith("fetchcontent_"):
         yield Effect.DOWNLOADS, words[0]
     if name == "cmake_language" and words[0] in ("CALL", "EVAL", "DEFER"):

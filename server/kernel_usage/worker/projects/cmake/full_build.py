@@ -4,22 +4,33 @@ from __future__ import annotations
 
 import contextlib
 import re
+from itertools import takewhile
 from pathlib import Path
 from typing import Sequence
 
 from kernel_usage.files import write_atomically
 from kernel_usage.model.compiling import CompileRequest, Roots, Unit
 from kernel_usage.model.failures import Failure
+from kernel_usage.model.kernel import Kernel
+from kernel_usage.model.protocol import Emit, Note
+from kernel_usage.parse.assembly import parse_assembly
+from kernel_usage.parse.build_output import CODE_SUFFIXES
 from kernel_usage.parse.remarks import parse_remarks
 from kernel_usage.worker.build_progress import BuildProgress
 from kernel_usage.worker.failures import compiler_failure
 from kernel_usage.worker.processes import Outcome, require_program, run
 from kernel_usage.worker.projects.project import ProjectSettings
+from kernel_usage.worker.snapshot import Snapshot
+from kernel_usage.worker.toolchains.disassembler import disassemble_object
 
 _STEP = "kernel-usage step: "
 _BUILDING = re.compile(r"Building \w+ object (.+)")
 # After this line Ninja repeats the command. From version 1.13 it gives the status too.
 _FAILED = re.compile(r"^FAILED: (?:\[code=(\d+)\])?.*\n.*\n", re.MULTILINE)
+_NOT_SEARCHED = (
+    "Hazards are unknown, because the objects could not be disassembled. That takes llvm-objdump, "
+    "llvm-objcopy and clang-offload-bundler. `mode` device needs none of them."
+)
 _NINJA_ERROR = re.compile(r"^ninja: (error|fatal): ", re.MULTILINE)
 
 
@@ -32,7 +43,9 @@ class FullBuild:
         roots: Roots,
         units: Sequence[Unit],
         progress: BuildProgress,
+        emit: Emit,
     ) -> None:
+        self._emit = emit
         self._settings, self._roots, self._progress = settings, roots, progress
         self._folder = Path(roots.build)
         self._units = {unit.object: unit for unit in units}
@@ -42,8 +55,9 @@ class FullBuild:
 
     def run(self, goals: Sequence[str], jobs: int) -> None:
         """Builds the goals, going on after failures, and reports every unit that has an object."""
+        backdated = self._backdated_files()
         for unit in self._units.values():
-            self._drop_doubtful_object(unit)
+            self._drop_doubtful_object(unit, backdated)
         outcome = run(
             [require_program("ninja"), "-j", str(jobs), "-k", "0", *goals],
             str(self._folder),
@@ -97,7 +111,23 @@ class FullBuild:
         for kernel in kernels:
             kernel.arch = None if others else arch
             kernel.settle_effective_vgprs()
+        if kernels and not others:
+            self._add_instructions(unit, kernels, arch)
         self._progress.succeeded(unit, remarks, kernels, None, reused)
+
+    def _add_instructions(self, unit: Unit, kernels: list[Kernel], arch: str) -> None:
+        """Remarks do not show hazards, so the object itself is searched for them."""
+        built, compiler = self._folder / unit.object, self._settings.toolchain.compiler.path
+        path = self._folder / f"{unit.object}.listing"
+        if not path.exists() or path.stat().st_mtime_ns < built.stat().st_mtime_ns:
+            write_atomically(path, (disassemble_object(str(built), arch, compiler) or "").encode())
+        found = {one.kernel: one for one in parse_assembly(path.read_text(), arch)}
+        for kernel in kernels:
+            if same := found.get(kernel.kernel):
+                kernel.hazards, kernel.certain_hazards = same.hazards, same.certain_hazards
+                kernel.code = same.code and {**same.code, "file": str(path)}
+        if not found:
+            self._emit(Note(_NOT_SEARCHED))
 
     def _remarks_file(self, unit: Unit) -> Path:
         return self._folder / f"{unit.object}.remarks"
@@ -111,14 +141,24 @@ class FullBuild:
         examined = toolchain.examine(CompileRequest(unit, self._settings.arch), self._roots)
         return f"{toolchain.compiler.identity} {examined.fingerprint}".encode()
 
-    def _drop_doubtful_object(self, unit: Unit) -> None:
+    def _backdated_files(self) -> list[tuple[int, int]]:
+        """The time that Ninja sees and the true one, where they differ; the latest first."""
+        stamps = Snapshot(self._settings.root, self._settings.store).stamps
+        code = (stamp for path, stamp in stamps.items() if stamp and path.endswith(CODE_SUFFIXES))
+        times = {(claimed, true) for claimed, true, _ in code if claimed < true}
+        return sorted(times, key=lambda pair: -pair[1])
+
+    def _drop_doubtful_object(self, unit: Unit, backdated: list[tuple[int, int]]) -> None:
         """After an interruption an object can be newer than its remarks, yet Ninja keeps it."""
         built = self._folder / unit.object
         if not built.exists():
             return
+        made = built.stat().st_mtime_ns
+        written_since = takewhile(lambda pair: pair[1] > made, backdated)
+        is_outdated = any(claimed <= made for claimed, _ in written_since)
         with contextlib.suppress(FileNotFoundError):
-            has_remarks = self._remarks_file(unit).stat().st_mtime_ns >= built.stat().st_mtime_ns
-            if has_remarks and self._invocation_file(unit).read_bytes() == self._invocation(unit):
+            is_sound = not is_outdated and self._remarks_file(unit).stat().st_mtime_ns >= made
+            if is_sound and self._invocation_file(unit).read_bytes() == self._invocation(unit):
                 return
         built.unlink()
 

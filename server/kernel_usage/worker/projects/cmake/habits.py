@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Mapping, Sequence
 
 from kernel_usage.model.compiling import Unit
-from kernel_usage.worker.projects.project import USUAL_UNIT_SECONDS, HangRisk
+from kernel_usage.worker.projects.project import USUAL_UNIT_SECONDS
 from kernel_usage.worker.toolchains.toolchain import Compiler
 
 
@@ -32,15 +32,15 @@ class Habits:
         """For the cached lists that a folder loops over, the one item that a target needs."""
         return {}
 
-    def costly_folders(self, options: Mapping[str, str]) -> list[str]:
-        """What a question about every target leaves out, unless the options ask for them."""
-        return []
+    def costly_folders(self, options: Mapping[str, str]) -> dict[str, str]:
+        """What a question about every target leaves out unless asked, and how to ask for each."""
+        return {}
 
     def guess_seconds(self, unit: Unit) -> float:
         """See `Project`."""
         return USUAL_UNIT_SECONDS
 
-    def hang_risk(self, unit: Unit, flags: Sequence[str], compiler: Compiler) -> HangRisk | None:
+    def hang_risk(self, unit: Unit, flags: Sequence[str], compiler: Compiler) -> str | None:
         """`flags` are all those of the compile, in their order."""
         return None
 

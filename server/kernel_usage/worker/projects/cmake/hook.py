@@ -41,6 +41,7 @@ function(kernel_usage_decide path)
     message(STATUS "kernel-usage\tentered\t${folder}")
     set(kernel_usage_enters TRUE PARENT_SCOPE)
   else()
+    message(STATUS "kernel-usage\tdeclined\t${folder}")
     set(kernel_usage_enters FALSE PARENT_SCOPE)
     @STAND_INS@
   endif()
@@ -115,6 +116,7 @@ class HookReport:
 
     root: str
     entered: list[str] = field(default_factory=lambda: [ROOT])
+    declined: list[str] = field(default_factory=list)  # the project wanted them entered
     targets: dict[str, DeclaredTarget] = field(default_factory=dict)
     stand_ins: set[str] = field(default_factory=set)
 
@@ -125,6 +127,8 @@ class HookReport:
         topic, name, *rest = line[len(_PREFIX) :].rstrip("\n").split("\t", 4)
         if topic == "entered":
             self.entered.append(name)
+        elif topic == "declined":
+            self.declined.append(name)
         elif topic == "stand-in":
             self.stand_ins.add(name)
         elif name not in self.stand_ins:

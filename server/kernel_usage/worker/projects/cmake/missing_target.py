@@ -71,7 +71,7 @@ class MissingTarget:
                     f"It needs GoogleTest, whose download failed. {NO_GOOGLETEST_REMEDY}"
                 )
             elif folder not in configuration.entered:
-                reasons += self._why_not_entered(folder)
+                reasons += self.why_not_entered(folder)
         reasons += [f"{need}." for need in self._habits.why_a_wrapper_skips([name], self._arch)]
         start = f"No target compiles {os.path.normpath(self._name)} as HIP for {self._arch}."
         remedy = "A .hip file that no CMake file names is compiled with a neighbour's flags."
@@ -87,7 +87,7 @@ class MissingTarget:
                 f"That needs GoogleTest, whose download failed. {NO_GOOGLETEST_REMEDY}",
             ]
         if folder not in self._configuration.entered:
-            return [*reasons, *self._why_not_entered(folder)]
+            return [*reasons, *self.why_not_entered(folder)]
         reasons += self._switches(creation)
         reasons += [f'CMake said: "{said}".' for said in self._messages(folder, creation)]
         if is_wrapper(creation):
@@ -99,7 +99,8 @@ class MissingTarget:
             reasons += self._list_options(folder)
         return reasons
 
-    def _why_not_entered(self, folder: str) -> list[str]:
+    def why_not_entered(self, folder: str) -> list[str]:
+        """The condition under which CMake enters the folder, and the option that meets it."""
         outline, entered = self._configurer.outline, self._configuration.entered
         way_down = [*reversed(ancestors(folder)), folder]
         first_missed = next(f for f in way_down if f in outline.folders and f not in entered)

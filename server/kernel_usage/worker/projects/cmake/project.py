@@ -34,14 +34,14 @@ from kernel_usage.worker.projects.cmake.habits import Habits
 from kernel_usage.worker.projects.cmake.index import DamagedIndex, Details, Target, split_command
 from kernel_usage.worker.projects.cmake.missing_target import NO_GOOGLETEST_REMEDY, MissingTarget
 from kernel_usage.worker.projects.cmake.other_gpus import targets_for_other_gpus
-from kernel_usage.worker.projects.cmake.outline import LIST_FILE, is_within
+from kernel_usage.worker.projects.cmake.outline import LIST_FILE, ROOT, is_within
 from kernel_usage.worker.projects.cmake.resolving import Resolver
 from kernel_usage.worker.projects.cmake.sources import (
     folders_naming,
     nearest_folder,
     with_borrowed_command,
 )
-from kernel_usage.worker.projects.project import HangRisk, Program, ProjectSettings
+from kernel_usage.worker.projects.project import LeftOut, Program, ProjectSettings
 from kernel_usage.worker.snapshot import Snapshot
 
 _PROGRAM_KINDS = ("EXECUTABLE", "SHARED_LIBRARY", "MODULE_LIBRARY")
@@ -60,6 +60,8 @@ class CMakeProject:
         self._targets: list[str] = []
         self._has_all_units = True  # and not just those of one source
         self._details: dict[str, Details] = {}  # of the target and its libraries
+        self._used_by_generators: set[str] = set()
+        self._left_out: list[LeftOut] = []
 
     @property
     def roots(self) -> Roots:
@@ -72,13 +74,16 @@ class CMakeProject:
         index, scope = self._configuration.index, self._configuration.scope
         self._warn_of_missing_googletest(scope.blocked)
         is_whole = scope.folders is None
-        if not is_whole and self._resolver.configurer.planner.has_unseen_names(scope):
+        if unseen := self._resolver.configurer.planner.folders_with_unseen_names(scope):
             self._emit(
                 Note(
                     f"Only the folders whose CMake files suggest {pattern!r} were configured. "
-                    "Names that a script makes up elsewhere are not listed; '*' lists all."
+                    f"Names that a script makes up in {', '.join(unseen)} are not listed; "
+                    "'*' lists all."
                 )
             )
+        for note in self._narrowing_notes(pattern):
+            self._emit(Note(note))
         sizes = (TargetSize(name, index.unit_count(name)) for name in sorted(index.targets))
         with_gpu_code = [size for size in sizes if size.units]
         matching = [size for size in with_gpu_code if matches(pattern or "", size.name)]
@@ -124,7 +129,7 @@ class CMakeProject:
         """The project's habits may know."""
         return self._habits.guess_seconds(unit)
 
-    def hang_risk(self, unit: Unit, extra_flags: Sequence[str]) -> HangRisk | None:
+    def hang_risk(self, unit: Unit, extra_flags: Sequence[str]) -> str | None:
         """Only a project whose habits we know has any."""
         compiler = self._settings.toolchain.compiler
         return self._habits.hang_risk(unit, [*unit.command, *extra_flags], compiler)
@@ -140,12 +145,20 @@ class CMakeProject:
         all_sources = {os.path.join(self.roots.build, compile.source) for compile in compiles}
         targets = {unit.target for unit in units} if len(units) < len(compiles) else self._details
         generators = (one for target in targets for one in self._details[target].generators)
-        snapshot = self._resolver.configurer.snapshot
-        generating = GeneratorRun(self._configuration, snapshot, self._settings.options, self._emit)
-        if generating.run(needed_generators(generators, unwanted=all_sources - chosen)):
-            # A generator may write into the checkout, which is no edit during the build.
+        generating = GeneratorRun(self._configuration, self._settings.options, self._emit)
+        has_run = generating.run(needed_generators(generators, unwanted=all_sources - chosen))
+        self._used_by_generators |= generating.paths_used
+        if has_run:  # a generator may write into the checkout, which is no edit during the build
             return Snapshot(self._settings.root, self._settings.store)
-        return snapshot
+        return self._resolver.configurer.snapshot
+
+    def paths_used(self) -> list[str]:
+        """Those of the configure, and of the generators so far."""
+        return [*self._configuration.basis.inputs.paths, *self._used_by_generators]
+
+    def left_out_folders(self) -> list[LeftOut]:
+        """The costly ones, and the tests if GoogleTest is not to be had."""
+        return self._left_out
 
     def programs(self) -> list[Program]:
         """The target itself if it is one, and the shared libraries or programs that it brings."""
@@ -181,7 +194,7 @@ class CMakeProject:
             raise UsageError(
                 "The project's own build does not compile that file. Leave `mode` out."
             )
-        FullBuild(self._settings, self.roots, units, progress).run(goals, jobs)
+        FullBuild(self._settings, self.roots, units, progress, self._emit).run(goals, jobs)
 
     def flag_sites(self, with_earlier: bool) -> list[FlagSite]:
         """A full build follows, so this first mends a build folder that Ninja cannot load."""
@@ -204,6 +217,28 @@ class CMakeProject:
                 write_atomically(path, edited)
         self._configure_again(None)
 
+    def _narrowing_notes(self, pattern: str | None) -> list[str]:
+        """What a list of targets lacks although its folders were within the scope."""
+        configuration, configurer = self._configuration, self._resolver.configurer
+        settings = ", ".join(sorted(configuration.scope.narrowing))
+        notes = [f"Only the targets for {settings} were configured."] if settings else []
+        for folder in self._habits.costly_folders({}):
+            is_closed = configuration.scope.admits(folder) and folder not in configuration.entered
+            if (
+                is_closed
+                and folder in configurer.outline.folders
+                and self._may_have(folder, pattern)
+            ):
+                reasons = " ".join(self._missing(folder).why_not_entered(folder))
+                notes.append(f"The targets in {folder} are not listed. {reasons}")
+        return notes
+
+    def _may_have(self, top: str, pattern: str | None) -> bool:
+        if not pattern or not pattern.strip("*?"):
+            return True
+        suggested = self._resolver.configurer.planner.folders_for_pattern(pattern)
+        return any(is_within(folder, top) for folder in suggested)
+
     def _one_target(self, name: str) -> str:
         self._configuration = self._resolver.for_target(name)
         if name not in self._configuration.index.targets:
@@ -212,6 +247,8 @@ class CMakeProject:
 
     def _matching_targets(self, pattern: str) -> list[str]:
         listed = self.list_targets(pattern)
+        tests = self._folders_without_googletest()
+        self._left_out = [one for one in tests if self._may_have(one.folder, pattern)]
         if not listed.matching:
             start = f"No target with GPU code matches {pattern!r} for {self._settings.arch}."
             message = f"{start}{listed.hint} list_targets shows them all."
@@ -220,12 +257,13 @@ class CMakeProject:
 
     def _open_every_target(self) -> list[Unit]:
         costly = self._habits.costly_folders(self._resolver.configurer.options)
-        left_out = [one for one in costly if os.path.isdir(os.path.join(self._settings.root, one))]
-        self._configuration = self._resolver.for_all_but(left_out)
-        for folder in left_out:
-            remedy = "give a `target` or a glob of targets in it"
-            self._emit(Note(f"The targets in {folder} are left out. To check them, {remedy}."))
-        self._warn_of_missing_googletest(self._configuration.scope.blocked)
+        root = self._settings.root
+        left_out = {one: how for one, how in costly.items() if os.path.isdir(f"{root}/{one}")}
+        self._configuration = self._resolver.for_all_but(list(left_out))
+        self._left_out = self._folders_without_googletest() + [
+            LeftOut(folder, remedy, is_switched_off=self._is_switched_off(folder))
+            for folder, remedy in left_out.items()
+        ]
         index = self._configuration.index
         self._targets = [
             one.name
@@ -234,6 +272,20 @@ class CMakeProject:
             if not any(is_within(one.folder, folder) for folder in left_out)
         ]
         return self._read_units()
+
+    def _is_switched_off(self, folder: str) -> bool:
+        """Whether CMake would not have entered it anyway."""
+        configuration = self._configuration
+        return folder not in configuration.entered and folder not in configuration.declined
+
+    def _folders_without_googletest(self) -> list[LeftOut]:
+        scope, entered = self._configuration.scope, self._configuration.entered
+        folders = set(scope.blocked)
+        if scope.tests_off:
+            missed = self._resolver.configurer.outline.folders.keys() - entered
+            folders.update({folder for folder in missed if scope.admits(folder)} or {ROOT})
+        remedy = f"GoogleTest could not be downloaded. {NO_GOOGLETEST_REMEDY}"
+        return [LeftOut(folder, remedy) for folder in sorted(folders)]
 
     def _open_source(self, source: str) -> list[Unit]:
         """One unit for each target that compiles it."""

@@ -108,9 +108,11 @@ class Planner:
         best_guesses = self.likeliest_creators(pattern.strip("*"), Scope(frozenset()))
         return named_in_full | named_in_part | best_guesses
 
-    def has_unseen_names(self, scope: Scope) -> bool:
-        """Whether a left-out folder makes targets whose names cannot be read from its files."""
-        return any(not scope.admits(folder) for folder, _ in self._creating.partial)
+    def folders_with_unseen_names(self, scope: Scope) -> list[str]:
+        """The top folders with left-out targets whose names cannot be read from their files."""
+        folders = (folder for folder, _ in self._creating.partial)
+        left_out = (one for one in folders if not scope.admits(one) and not scope.blocks(one))
+        return sorted({folder.partition("/")[0] for folder in left_out})
 
     def downloading_folders(self) -> set[str]:
         """Those below the root that fetch something from the network while CMake configures."""

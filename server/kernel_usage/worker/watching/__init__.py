@@ -1,0 +1,1 @@
+"""Sees what a step really reads, so that it runs again when that changes, and only then."""

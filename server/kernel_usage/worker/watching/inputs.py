@@ -1,0 +1,178 @@
+"""What one step has read, as it was then, and whether any of that is different now."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import stat
+import tempfile
+from pathlib import Path
+from typing import Callable, Dict, NamedTuple, Sequence
+
+from kernel_usage.files import digest_of
+from kernel_usage.parse.flag_lines import remove_lines
+from kernel_usage.worker.watching.tracer import Access
+from kernel_usage.worker.watching.variables import Variables, variables_of_step
+
+# How much of a path counts.
+EXISTENCE, NAMES, GLOBBED_NAMES, CONTENT, WRITTEN = "existence", "names", "glob", "content", "own"
+
+_SYSTEM = re.compile(
+    r"(/usr)?/(s?bin|lib|lib64|libexec|share|include)/|/etc/|/opt/rocm"
+    r"|.*/(lib/python3[\d.]*|share/cmake-[\d.]+|lib/clang)/"
+)
+_NO_FILES = re.compile(r"/(proc|sys|dev(?!/shm/))/")
+_LEFT_BY_TOOLS = re.compile(r".*(\.sw[a-p]|~)|\.#.*|__pycache__")
+_LARGEST_HASHED = 4 << 20
+
+
+class State(NamedTuple):
+    """One path. While its stamp is the same, nothing else of it is looked at."""
+
+    depth: str
+    stamp: str
+    value: str | list[str]  # its kind, the names in it, or a digest; else the stamp again
+
+
+States = Dict[str, State]
+
+
+class Inputs(NamedTuple):
+    """It can be stored as JSON, and `restored` from that."""
+
+    paths: States
+    variables: Variables
+    obstacle: str | None  # why the step has to run each time
+
+    @classmethod
+    def restored(cls, data: Sequence[object]) -> Inputs:
+        """From what `json.loads` gives."""
+        paths, variables, obstacle = data
+        assert isinstance(paths, dict)
+        assert isinstance(variables, list)
+        states = {path: State(*state) for path, state in paths.items()}
+        return cls(states, Variables(*variables), obstacle if isinstance(obstacle, str) else None)
+
+    @property
+    def users_files(self) -> dict[str, str]:
+        """The digest of each file that was read, but for the system's and very large ones."""
+        return {
+            path: str(state.value)
+            for path, state in self.paths.items()
+            if state.depth == CONTENT and state.value != state.stamp
+        }
+
+    def change(self, is_globbed: Callable[[str], bool] = lambda path: True) -> str | None:
+        """The first difference, in words. `is_globbed` tells what CMake's globs could match."""
+        if self.obstacle:
+            return self.obstacle
+        changes = (_change(path, state, is_globbed) for path, state in self.paths.items())
+        files = (path for path, state in self.paths.items() if state.depth == CONTENT)
+        return next(filter(None, changes), None) or self.variables.change(files)
+
+
+class Watch:
+    """An `Observer`. It takes each path's state just before the step first uses it."""
+
+    def __init__(self, ignored: Sequence[str] = ()) -> None:
+        """What lies in the `ignored` folders, and what is downloaded from there, does not count."""
+        self._ignored = tuple(f"{one}/" for one in (tempfile.gettempdir(), *ignored))
+        self._paths: States = {}
+        self._seen: set[tuple[Access, str, str | None]] = set()
+        self._written: set[str] = set()
+        self._commands: set[str] = set()
+        self._obstacle: str | None = None
+
+    def started(self, words: list[str]) -> None:
+        """See `Observer`."""
+        self._commands.add(" ".join(words))
+
+    def accessed(self, access: Access, path: str, program: str | None = None) -> None:
+        """See `Observer`."""
+        if f"{path}/".startswith(self._ignored) and "/../" not in path:
+            return
+        if (access, path, program) in self._seen:
+            return
+        self._seen.add((access, path, program))
+        path = _without_dots(path)
+        if f"{path}/".startswith(self._ignored) or _NO_FILES.match(path):
+            return
+        # CMake asks for every source whether it is there, and lists a folder only for a glob.
+        is_cmake = os.path.basename(program or "") == "cmake"
+        if access is Access.CONNECT:
+            self.lost("it uses the network")
+        elif access is Access.WRITE:
+            self._written.add(path)
+        elif access is Access.LIST:
+            self._note(path, GLOBBED_NAMES if is_cmake else NAMES)
+        elif access is Access.PROBE and is_cmake:
+            self._note(path, EXISTENCE)
+        else:
+            self._note(path, CONTENT)
+
+    def lost(self, reason: str) -> None:
+        """See `Observer`."""
+        self._obstacle = self._obstacle or reason
+
+    def inputs(self) -> Inputs:
+        """What the step wrote counts as it has left it."""
+        paths = {**self._paths, **{path: _state(path, WRITTEN) for path in self._written}}
+        scripts = Inputs(paths, Variables({}, [], False), None).users_files
+        return Inputs(paths, variables_of_step(self._commands, scripts), self._obstacle)
+
+    def _note(self, path: str, depth: str) -> None:
+        known = self._paths.get(path)
+        if known is None or (known.depth != depth and known.depth in (EXISTENCE, GLOBBED_NAMES)):
+            state = _state(path, depth)
+            if known is None or state.depth != EXISTENCE:
+                self._paths[path] = state
+
+
+def is_of_the_system(path: str) -> bool:
+    """Whether the file was installed, and so is not one that users edit."""
+    return bool(_SYSTEM.match(path))
+
+
+def _without_dots(path: str) -> str:
+    """After a link, `..` leads elsewhere than the text suggests."""
+    before, dots, after = path.rpartition("/../")
+    return os.path.normpath(f"{os.path.realpath(before + dots)}/{after}" if dots else path)
+
+
+def _stamp(path: str) -> tuple[str, os.stat_result | None]:
+    """It changes whenever the file is written, even with its old time put back."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return "", None
+    return f"{status.st_mtime_ns} {status.st_ctime_ns} {status.st_size}", status
+
+
+def _state(path: str, depth: str) -> State:
+    stamp, status = _stamp(path)
+    if status and stat.S_ISDIR(status.st_mode) and depth in (NAMES, GLOBBED_NAMES):
+        with contextlib.suppress(OSError):
+            names = (name for name in os.listdir(path) if not _LEFT_BY_TOOLS.fullmatch(name))
+            return State(depth, stamp, sorted(names))
+    if status and stat.S_ISREG(status.st_mode) and depth in (CONTENT, WRITTEN):
+        if depth == CONTENT and status.st_size <= _LARGEST_HASHED and not is_of_the_system(path):
+            with contextlib.suppress(OSError):
+                return State(depth, stamp, digest_of(remove_lines(Path(path).read_bytes())))
+        return State(depth, stamp, stamp)
+    kind = f"{stat.S_IFMT(status.st_mode)} {os.path.realpath(path)}" if status else ""
+    return State(EXISTENCE, stamp, kind and digest_of(kind))
+
+
+def _change(path: str, then: State, is_globbed: Callable[[str], bool]) -> str | None:
+    if _stamp(path)[0] == then.stamp:
+        return None
+    now = _state(path, then.depth)
+    if isinstance(now.value, list) and isinstance(then.value, list):
+        for name in sorted(set(now.value) ^ set(then.value)):
+            if then.depth == NAMES or is_globbed(os.path.join(path, name)):
+                return f"{os.path.join(path, name)} is {'new' if name in now.value else 'gone'}"
+        return None
+    if now.value == then.value:
+        return None
+    return f"{path} {'is gone' if not now.stamp else 'changed' if then.stamp else 'is new'}"

@@ -1,0 +1,221 @@
+"""Follows a program and all that it starts, and tells each path that they hand to the kernel.
+
+A seccomp filter stops them at the few system calls that take a path, and ptrace reads the path.
+That works for any language, needs no privilege, and is allowed in Docker's and Podman's default
+containers. It is written for Linux on x86-64, where ROCm runs.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import errno
+import os
+import platform
+import queue
+import struct
+import threading
+from enum import Enum, auto
+from resource import struct_rusage
+from typing import NamedTuple, Protocol
+
+
+class Access(Enum):
+    """What a process does with a path."""
+
+    READ = auto()
+    PROBE = auto()  # asks whether it exists, or for its size or time
+    LIST = auto()
+    WRITE = auto()  # also creates, renames or removes
+    CONNECT = auto()  # to the network; the path is the process's working folder
+
+
+class Observer(Protocol):
+    """Is called in the tracer's thread, while the process waits."""
+
+    def started(self, words: list[str]) -> None:
+        """A process has become another program."""
+
+    def accessed(self, access: Access, path: str, program: str | None) -> None:
+        """`program` is the file that the first process runs, and None for any other process."""
+
+    def lost(self, reason: str) -> None:
+        """Something may have been read unseen."""
+
+
+class _Call(NamedTuple):
+    """The numbers of a system call's arguments."""
+
+    access: Access
+    path: int | None
+    folder: int | None = None  # the descriptor from which a relative path starts
+    flags: int | None = None  # those of open()
+
+
+_CALLS = {
+    2: _Call(Access.READ, 0, flags=1),  # open
+    257: _Call(Access.READ, 1, 0, flags=2),  # openat
+    437: _Call(Access.READ, 1, 0),  # openat2
+    59: _Call(Access.READ, 0),  # execve
+    322: _Call(Access.READ, 1, 0),  # execveat
+    **dict.fromkeys((4, 6, 21, 89), _Call(Access.PROBE, 0)),  # stat, lstat, access, readlink
+    **dict.fromkeys((262, 267, 269, 332, 439), _Call(Access.PROBE, 1, 0)),  # their `at` forms
+    **dict.fromkeys((78, 217), _Call(Access.LIST, None, 0)),  # getdents
+    **dict.fromkeys((83, 85, 87), _Call(Access.WRITE, 0)),  # mkdir, creat, unlink
+    **dict.fromkeys((258, 263), _Call(Access.WRITE, 1, 0)),  # mkdirat, unlinkat
+    82: _Call(Access.WRITE, 1),  # rename
+    **dict.fromkeys((264, 316), _Call(Access.WRITE, 3, 2)),  # renameat
+    42: _Call(Access.CONNECT, 1),
+}
+_IO_URING_SETUP = 425
+_INTERNET = (b"\x02\0", b"\x0a\0")  # the start of an IPv4 and of an IPv6 address
+_WORKING_FOLDER = -100
+# It was killed, or has given a bad address or descriptor, so that its own call is about to fail.
+_OF_THE_PROCESS_ITSELF = (errno.ESRCH, errno.ENOENT, errno.EIO, errno.EINVAL)
+
+_CONTINUE, _GET_REGISTERS, _SEIZE = 7, 12, 0x4206
+# Follow fork, vfork, clone and exec, take seccomp's stops, and kill all if we die.
+_OPTIONS = 0x2 | 0x4 | 0x8 | 0x10 | 0x80 | 0x100000
+_AT_EXEC, _AT_SECCOMP = 4, 7
+_TRACED_BY_THIS_THREAD = 0x60000000  # __WALL | __WNOTHREAD
+_ARGUMENT_REGISTERS, _NUMBER_REGISTER, _CODE_SEGMENT = (14, 13, 12, 7), 15, 17
+_CODE_SEGMENT_OF_64_BITS = 0x33
+_LONGEST_PATH = 4096
+
+_libc = ctypes.CDLL(None)
+
+
+def _filter() -> ctypes.Array[ctypes.c_char]:
+    """A BPF program that stops at our calls, and at every call of a 32-bit program."""
+    load, jump_if_equal, give = 0x20, 0x15, 0x06
+    x86_64, allow, stop = 0xC000003E, 0x7FFF0000, 0x7FF00000
+    numbers = list(_CALLS)
+    steps = [(load, 0, 0, 4), (jump_if_equal, 0, len(numbers) + 4, x86_64), (load, 0, 0, 0)]
+    steps += [(jump_if_equal, len(numbers) + 1 - n, 0, one) for n, one in enumerate(numbers)]
+    # Its calls would bypass the filter. Programs do without it, as they must in Docker.
+    steps += [(jump_if_equal, 2, 0, _IO_URING_SETUP), (give, 0, 0, allow), (give, 0, 0, stop)]
+    steps += [(give, 0, 0, 0x50000 | 38)]  # ENOSYS
+    return ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+
+
+_FILTER = _filter()
+_PROGRAM = struct.pack("HP", len(_FILTER) // 8, ctypes.addressof(_FILTER))
+
+
+class Tracer:
+    """Serves one program. Give `prepare_child` to Popen, and call `wait` in place of its own."""
+
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+        self._hello, self._go = os.pipe(), os.pipe()
+        self._end: queue.SimpleQueue[tuple[int, struct_rusage] | None] = queue.SimpleQueue()
+        self._registers = (ctypes.c_long * 27)()
+        self._memories: dict[int, int] = {}  # a descriptor for that of each process
+        self._first, self._program, self._has_stopped = 0, "", False
+        # Only the thread that has attached may go on with ptrace.
+        threading.Thread(target=self._trace, daemon=True).start()
+
+    def prepare_child(self) -> None:
+        """Runs between fork and exec. Under the filter and without a tracer, no file would open."""
+        os.write(self._hello[1], struct.pack("i", os.getpid()))
+        if os.read(self._go[0], 1) == b"y":
+            no_new_privileges, set_seccomp, by_filter = 38, 22, 2
+            _libc.prctl(no_new_privileges, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+            _libc.prctl(set_seccomp, ctypes.c_ulong(by_filter), _PROGRAM)
+
+    def wait(self, process: int) -> tuple[int, struct_rusage]:
+        """The wait status and the resources of the first process."""
+        end = self._end.get()
+        if not self._has_stopped:
+            self._observer.lost("this system does not let us watch it")
+        return end or os.wait4(process, 0)[1:]
+
+    def close(self) -> None:
+        """Call this once Popen has returned or raised."""
+        os.close(self._hello[1])
+        os.close(self._go[0])
+
+    def _trace(self) -> None:
+        try:
+            if self._attach():
+                self._follow()
+        finally:
+            self._end.put(None)
+
+    def _attach(self) -> bool:
+        with open(self._hello[0], "rb", 0) as hello, open(self._go[1], "wb", 0) as go:
+            if not (greeting := hello.read(4)):
+                return False
+            (self._first,) = struct.unpack("i", greeting)
+            is_known = (platform.system(), platform.machine()) == ("Linux", "x86_64")
+            is_attached = is_known and _ptrace(_SEIZE, self._first, _OPTIONS)
+            go.write(b"y" if is_attached else b"n")
+            return is_attached
+
+    def _follow(self) -> None:
+        """It goes on after the first process, since a daemon would be stuck without it."""
+        with contextlib.suppress(ChildProcessError):
+            while True:
+                process, status, usage = os.wait4(-1, _TRACED_BY_THIS_THREAD)
+                event = status >> 16
+                if event != _AT_SECCOMP and process in self._memories:  # it may have another now
+                    os.close(self._memories.pop(process))
+                if os.WIFSTOPPED(status):
+                    self._look(process, event)
+                    _ptrace(_CONTINUE, process, 0 if event else os.WSTOPSIG(status))
+                elif process == self._first:
+                    self._end.put((status, usage))
+
+    def _look(self, process: int, event: int) -> None:
+        try:
+            self._at_event(process, event)
+        except Exception as error:  # the process must go on in any case
+            if not (isinstance(error, OSError) and error.errno in _OF_THE_PROCESS_ITSELF):
+                self._observer.lost(f"it could not be watched ({error})")
+
+    def _at_event(self, process: int, event: int) -> None:
+        if event == _AT_SECCOMP and _ptrace(
+            _GET_REGISTERS, process, ctypes.addressof(self._registers)
+        ):
+            self._has_stopped = True
+            if self._registers[_CODE_SEGMENT] == _CODE_SEGMENT_OF_64_BITS:
+                self._at_call(process)
+            else:
+                self._observer.lost("it runs a 32-bit program")
+        elif event == _AT_EXEC:
+            if process == self._first:
+                self._program = os.readlink(f"/proc/{process}/exe")
+            with open(f"/proc/{process}/cmdline", "rb") as words:
+                self._observer.started(os.fsdecode(words.read()).split("\0")[:-1])
+
+    def _at_call(self, process: int) -> None:
+        call = _CALLS[self._registers[_NUMBER_REGISTER]]
+        arguments = [self._registers[register] for register in _ARGUMENT_REGISTERS]
+        data = b"." if call.path is None else self._read(process, arguments[call.path])
+        access, path = call.access, os.fsdecode(data.partition(b"\0")[0])
+        if access is Access.CONNECT:
+            path = "." if data.startswith(_INTERNET) else ""
+        if call.flags is not None and arguments[call.flags] & os.O_ACCMODE:
+            access = Access.WRITE
+        if not path:  # the call is about a descriptor, which was seen when it was opened
+            return
+        if not path.startswith("/"):
+            number = _WORKING_FOLDER if call.folder is None else arguments[call.folder]
+            number = ctypes.c_int(number).value
+            link = "cwd" if number == _WORKING_FOLDER else f"fd/{number}"
+            folder = os.readlink(f"/proc/{process}/{link}")
+            path = folder if path == "." else os.path.join(folder, path)
+        self._observer.accessed(access, path, self._program if process == self._first else None)
+
+    def _read(self, process: int, address: int) -> bytes:
+        """The read stops short at the end of what is mapped."""
+        if process not in self._memories:
+            self._memories[process] = os.open(f"/proc/{process}/mem", os.O_RDONLY)
+        start = os.pread(self._memories[process], 256, address)
+        return (
+            start if b"\0" in start else os.pread(self._memories[process], _LONGEST_PATH, address)
+        )
+
+
+def _ptrace(request: int, process: int, data: int) -> bool:
+    return bool(_libc.ptrace(request, process, None, ctypes.c_void_p(data)) == 0)
