@@ -155,6 +155,18 @@ def test_changed_follows_a_system_header_into_the_project(project, clang):
     assert analyze(project, "probe", changed=True, compiler=clang)["verdict"] == "regression"
 
 
+def test_changed_follows_a_hook_of_an_installed_header(project, tmp_path):
+    write(tmp_path / "installed/library.hpp", "#include USER_CONFIG")
+    folder = add_probe(project, "#include <library.hpp>")
+    write(folder / "own/config.hpp", SMALL)
+    flags = f"-isystem {tmp_path}/installed -DUSER_CONFIG=<config.hpp>"
+    append(folder / "CMakeLists.txt", "target_include_directories(probe PRIVATE own)")
+    append(folder / "CMakeLists.txt", f"target_compile_options(probe PRIVATE {flags})")
+    commit_all(project)
+    write(folder / "own/config.hpp", LARGE)
+    assert analyze(project, "probe", changed=True)["verdict"] == "regression"
+
+
 @pytest.mark.parametrize(
     ("edited", "default", "verdict"),
     [

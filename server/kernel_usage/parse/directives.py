@@ -6,11 +6,13 @@ import os
 import re
 from typing import NamedTuple
 
+from kernel_usage.parse.build_output import CODE_SUFFIXES
 from kernel_usage.parse.includes import names_looked_up
 
 _DIRECTIVE = re.compile(rb"\n[ \t]*#[ \t]*(\w+)[ \t]*([^\n]*)")
 _HEADER_NAME = re.compile(rb'(["<])([^">\n]+)[">]')
 _COMPUTED_TEST = re.compile(rb'__has_include(?:_next)?\s*\(\s*[^\s"<]')
+_FILE_NAME = re.compile(r"[\w./+-]+")
 _INCLUDING = (b"include", b"include_next", b"import", b"embed")
 
 
@@ -51,6 +53,12 @@ def read_directives(content: bytes) -> Directives:
     includes += [Include(name, False, False) for name in sorted(elsewhere)]
     text = b"\n".join(map(b" ".join, lines))
     return Directives(includes, is_computed or bool(_COMPUTED_TEST.search(text)), text)
+
+
+def headers_in_macros(text: bytes) -> list[str]:
+    """The names of headers that the `define` lines of a `Directives.text` spell out."""
+    lines = b"\n".join(line for line in text.split(b"\n") if line.startswith(b"define "))
+    return [name for name in _FILE_NAME.findall(os.fsdecode(lines)) if name.endswith(CODE_SUFFIXES)]
 
 
 def _begins_with_guard(lines: list[tuple[bytes, bytes]]) -> bool:

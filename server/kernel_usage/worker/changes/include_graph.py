@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Iterable, Sequence
 
 from kernel_usage.files import digest_of
-from kernel_usage.parse.directives import Include, read_directives
+from kernel_usage.parse.directives import Include, headers_in_macros, read_directives
 from kernel_usage.worker.changes.differences import Differences, content_of
 
 
@@ -25,14 +25,27 @@ class IncludeGraph:
         self.directives: dict[str, str] = {}  # a digest of each file's
         self.changed: set[str] = set()
         self.removed: set[str] = set()
-        self.computing: set[str] = set()  # the files that include something through a macro
+        self.computing: set[str] = set()  # the project's files that include through a macro
+        self._hooks: list[str] = []  # the system's files that do so
+        self._in_macros: set[str] = set()
 
-    def add(self, paths: Iterable[str]) -> None:
-        """Reads these files, and all that they may include."""
-        pending = list(paths)
-        for path in pending:
-            if path not in self.included:
-                pending += self._read(path)
+    def add(self, paths: Iterable[str], macros: Iterable[str]) -> None:
+        """Reads these files, and all that they may include. `macros` are those of the commands.
+
+        Nearly every unit has a system header with a hook such as `#include BOOST_USER_CONFIG`. So
+        that not all need preprocessing, a hook is taken to lead to any header that a macro names.
+        """
+        defined = b"\n".join(b"define " + os.fsencode(macro) for macro in macros)
+        self._in_macros.update(headers_in_macros(defined))
+        pending, named = list(paths), set()
+        while pending:
+            for path in pending:
+                if path not in self.included:
+                    pending += self._read(path)
+            named = {path for name in self._in_macros for path in self._on_search_path(name)}
+            pending = sorted(named - self.included.keys()) if self._hooks else []
+        for hook in self._hooks:
+            self._connect(hook, sorted(named), is_certain=False)
 
     def find(self, include: Include, folder: str) -> list[str]:
         """The files, on either side, that a name may stand for when a file of `folder` has it."""
@@ -67,15 +80,21 @@ class IncludeGraph:
             (self.removed if content is None else self.changed).add(path)
         directives = read_directives(content or b"")
         self.directives[path] = digest_of(directives.text)
-        if directives.has_computed_include:
+        self._in_macros.update(headers_in_macros(directives.text))
+        if directives.has_computed_include and self._differences.in_baseline(path):
             self.computing.add(path)
-        included, folder = self.included.setdefault(path, []), os.path.dirname(path)
+        elif directives.has_computed_include:
+            self._hooks.append(path)
+        self.included[path] = []
         for include in directives.includes:
-            found = self.find(include, folder)
-            included += found
-            for other in found:
-                self._includers[other].append((path, include.is_certain and len(found) == 1))
-        return included
+            found = self.find(include, os.path.dirname(path))
+            self._connect(path, found, include.is_certain and len(found) == 1)
+        return self.included[path]
+
+    def _connect(self, includer: str, found: list[str], is_certain: bool) -> None:
+        self.included[includer] += found
+        for other in found:
+            self._includers[other].append((includer, is_certain))
 
     def _search(self, name: str) -> list[str]:
         return list(filter(None, (self._file_at(folder, name) for folder in self._folders)))

@@ -118,7 +118,8 @@ class _Finder:
             (command, folder): [*self._files_named(words, self._roots.local(folder))]
             for (command, folder), words in self._words.items()
         }
-        self._graph.add(path for unit in units for path in self._starts(unit))
+        macros = {macro for words in self._words.values() for macro in values_of(["-D"], words)}
+        self._graph.add([path for unit in units for path in self._starts(unit)], macros)
 
     def reached_through_files(self, known: set[str]) -> set[str]:
         """By the text where that settles it, and else by the preprocessor."""
