@@ -14,16 +14,18 @@ from kernel_usage.isa.amd_spills import (
     spill_in_comment,
 )
 from kernel_usage.isa.control_flow import ControlFlow, Jump, build_control_flow
+from kernel_usage.isa.high_vgprs import SETS_HIGH_BITS, renumber_high_vgprs
 from kernel_usage.isa.instructions import Instruction, LabelNumbers
+from kernel_usage.isa.operands import number_in
 from kernel_usage.model.symbols import UNSTABLE
 
 # The first pattern that matches the start of a mnemonic gives its kind.
 _KINDS = {
-    "matrix": r"v_(mfma|smfmac|wmma|swmmac)",
+    "matrix": r"v_(mfma|smfmac|wmma|swmmac)(?!_ld_scale)",
     "vector": r"v_",
-    "lds": r"ds_",
+    "lds": r"l?ds_",
     "scratch": r"scratch_",
-    "global": r"(global|flat|t?buffer|image|tensor)_",
+    "global": r"(global|flat|t?buffer|image|tensor|cluster)_|exp(ort)?$",
     "barriers": r"s_barrier",
     "waits": r"s_(wait|nop|delay|sleep)",
     "branches": r"s_(c?branch|setpc|swappc|set_pc|swap_pc|call|endpgm)",
@@ -41,6 +43,15 @@ _READS_PC = ("s_getpc_b64", "s_get_pc_i64")
 _SETS_PC = ("s_setpc_b64", "s_set_pc_i64")
 _ADDS_TO_PC = "s_add_pc_i64"
 _LONG_BRANCH_LENGTH = 12  # the most instructions from reading the program counter to setting it
+_ENDS = ("s_endpgm", "s_branch", "s_code_end", *_SETS_PC)
+
+_DATA = re.compile(r"\.(long|int|word|short|byte|quad|octa|[248]byte|inst|incbin)$")
+_SECTIONS = (".text", ".data", ".rodata", ".bss", ".section", ".pushsection", ".popsection")
+# With these, the instructions that run are not the ones that are written.
+_EXPANDING = re.compile(r"\.(rept|irpc?|if[a-z]*|macro|include)$")
+_REGISTER_RANGE = re.compile(r"\b(v|a|acc|s) ?\[([^\]]*)\]")
+_UNUSUAL_RANGE = re.compile(r"\b(?:v|a|acc|s)(?: \[|\[(?!\d+(?::\d+)?\]))")
+_LONGEST_QUOTE = 60
 
 
 class Marks(NamedTuple):
@@ -57,6 +68,8 @@ class Function(NamedTuple):
     instructions: list[Instruction]
     flow: ControlFlow
     marks: Marks
+    # Why its text does not show all that it does, in words that can follow "because".
+    obstacle: str | None = None
 
 
 def read_function(
@@ -80,7 +93,10 @@ def read_function(
     # LLVM writes "name: ; @name" exactly when it also comments on spills.
     has_comments = "; @" in text.partition("\n")[0] or "Folded Spill" in text
     mark_spills(instructions, vgpr_spill, has_comments)
-    return Function(instructions, flow, reader.marks)
+    if SETS_HIGH_BITS in text and not reader.obstacle:
+        is_resolved = renumber_high_vgprs(instructions, flow)
+        reader.obstacle = None if is_resolved else f"it is not clear what {SETS_HIGH_BITS} sets"
+    return Function(instructions, flow, reader.marks, reader.obstacle)
 
 
 class _Mnemonic(NamedTuple):
@@ -113,7 +129,10 @@ class _FunctionReader:
         self._files = files
         self._renumber = LabelNumbers()
         self._source_line: str | None = None
-        self._is_inline_assembly = False
+        self.obstacle: str | None = None
+        self._statements = self._statement = 0
+        self._is_in_code = True  # and not in a section of data
+        self._can_run = True  # control may reach the next line
         self._labels = self.marks.labels
         self._jump_indices: list[int] = []
         self._as_written: dict[int, str] = {}  # instructions whose labels were renumbered
@@ -126,7 +145,8 @@ class _FunctionReader:
                 self._read_label(words.pop(0))
             if not words:
                 if comment.startswith(";#ASM"):
-                    self._is_inline_assembly = comment.startswith(";#ASMSTART")
+                    self._statements += comment.startswith(";#ASMSTART")
+                    self._statement = self._statements * comment.startswith(";#ASMSTART")
                 elif comment.startswith(" implicit-def:"):
                     index, notes = len(self.instructions), self.marks.undefined
                     notes[index] = notes.get(index, "") + comment
@@ -137,6 +157,7 @@ class _FunctionReader:
 
     def _read_label(self, label: str) -> None:
         self._labels.setdefault(label[:-1], []).append(len(self.instructions))
+        self._can_run = True
         # Other labels come and go with debug information, and must not change the digest.
         if label.startswith(".LBB"):
             self.instructions.append(Instruction(_LOCAL_LABEL.sub(self._renumber, label), "label"))
@@ -147,9 +168,16 @@ class _FunctionReader:
             line = None if words[2] == "0" else f"{self._files.get(words[1], '?')}:{words[2]}"
             self.marks.lines[len(self.instructions)] = line
             self._source_line = line or self._source_line
+        elif words[0] in _SECTIONS:
+            self._is_in_code = words[0] == ".popsection" or ".text" in " ".join(words[:2])
+        elif _EXPANDING.match(words[0]):
+            self.obstacle = self.obstacle or f"it uses the assembler's {words[0]}"
+        elif self._is_in_code and self._can_run and _DATA.match(words[0]):
+            self.obstacle = self.obstacle or f"it has instructions that are written as {words[0]}"
+            self._read_instruction(words, "")
 
     def _read_instruction(self, words: list[str], comment: str) -> None:
-        kind, spill, shape, may_jump = _classify(words[0])
+        kind, spill, shape, may_jump = _classify(words[0].lower())
         text = " ".join(words)
         if "." in text or "__" in text:
             self._as_written[len(self.instructions)] = text
@@ -162,15 +190,31 @@ class _FunctionReader:
             kind = "scratch"
         if may_jump:
             self._jump_indices.append(len(self.instructions))
-        self.instructions.append(
-            Instruction(text, kind, 0, spill, shape, self._source_line, self._is_inline_assembly)
-        )
+        one = Instruction(text, kind, 0, spill, shape, self._source_line, self._statement)
+        self.instructions.append(one)
+        self._can_run = not text.startswith(_ENDS)
+        if (
+            kind == "other"
+            or not words[0].islower()
+            or ("[" in text and _UNUSUAL_RANGE.search(text))
+        ):
+            self._spell_plainly(one)
+
+    def _spell_plainly(self, one: Instruction) -> None:
+        """Inline assembly reaches the listing as its author typed it, so any spelling may occur."""
+        quoted = one.text[:_LONGEST_QUOTE]
+        one.respell(_REGISTER_RANGE.sub(_plain_range, one.text.lower()))
+        if one.kind == "other":
+            self.obstacle = self.obstacle or f"'{quoted}' is a macro, or of no known kind"
+        elif _UNUSUAL_RANGE.search(one.text):
+            self.obstacle = self.obstacle or f"'{quoted}' names registers by symbols"
 
     def jumps(self) -> dict[int, Jump]:
         """Calls are left out, because control comes back to the next instruction."""
         jumps = {}
         for index in self._jump_indices:
             mnemonic, _, operands = self._written(index).partition(" ")
+            mnemonic = mnemonic.lower()
             if mnemonic.startswith("s_endpgm"):
                 jumps[index] = Jump()
             elif mnemonic.startswith(("s_branch", "s_cbranch", _ADDS_TO_PC)):
@@ -208,3 +252,9 @@ class _FunctionReader:
             if target is None and mnemonic.startswith("s_add") and "@" not in operands:
                 target = self._target_in(operands, earlier)
         return None
+
+
+def _plain_range(found: re.Match[str]) -> str:
+    """`v[4:7]` for `v[ 4 : 4+3 ]`. A range that names a symbol is left as it is."""
+    ends = [number_in(end) for end in found[2].split(":")]
+    return found[0] if None in ends else f"{found[1]}[{':'.join(map(str, ends))}]"

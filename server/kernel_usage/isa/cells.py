@@ -15,11 +15,11 @@ from kernel_usage.isa.instructions import Instruction
 from kernel_usage.isa.operands import Operation, Registers
 from kernel_usage.isa.scratch import address_of
 
-_FIRST_CELL = {"s": 0, "v": 128, "a": 384}
-_FILE_SIZE = {"s": 128, "v": 256, "a": 256}
+_FIRST_CELL = {"s": 0, "a": 128, "v": 384}
+_FILE_SIZE = {"s": 128, "a": 256, "v": 1024}
 # A VGPR's halves can be written apart, so liveness has a second bit for its high half.
-HIGH_HALF_SHIFT = 512
-FIRST_SLOT = 896
+HIGH_HALF_SHIFT = 1024
+FIRST_SLOT = 2432
 
 SGPRS, VGPRS, AGPRS = (((1 << _FILE_SIZE[file]) - 1) << _FIRST_CELL[file] for file in "sva")
 HIGH_HALVES = VGPRS << HIGH_HALF_SHIFT
@@ -28,7 +28,7 @@ SLOTS = -1 << FIRST_SLOT
 _COPIES = re.compile(r"v_(accvgpr_(read|write|mov)|(dual_|pk_)?mov)_b(32|64)(_e32|_e64)?$")
 _ADDS_INTO_RESULT = re.compile(r"v_(dual_|pk_)?(f?mac_|dot\d(c|acc)_|smfmac|swmmac)")
 _ADDS_LAST_OPERAND = re.compile(r"v_(mfma|wmma|dot\d_)")
-_UNDEFINED_REGISTER = re.compile(r"([vas])gpr(\d{1,3})(?!\d|_(?:lo|hi)16)")
+_UNDEFINED_REGISTER = re.compile(r"([vas])gpr(\d{1,4})(?!\d|_(?:lo|hi)16)")
 
 
 class Step(NamedTuple):

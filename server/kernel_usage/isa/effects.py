@@ -47,21 +47,27 @@ _SCALAR_WITHOUT_RESULT = re.compile(
     r"s_(cmp|bitcmp|c?branch|set|add_pc|rfe|wait|sleep|barrier|wakeup|sendmsg(?!_rtn)"
     r"|dcache|atc_|alloc_vgpr|ttrace|(buffer_|scratch_)?(store|prefetch))"
 )
+_VECTOR_WITHOUT_RESULT = re.compile(r"v_(mfma|wmma)_ld_scale")
 _WITH_CARRY = re.compile(
     r"v_((add|sub|subrev)_co_|(addc|subb|subbrev)_|mad_(co_)?[iu]64_[iu]32|div_scale_)"
 )
 _ACCUMULATES = re.compile(
-    r"v_(dual_|pk_)?(f?mac_|dot\d(c|acc)_|smfmac|swmmac|cvt_pkaccum)|s_(addk|mulk|bitset|fmac)"
+    r"v_(dual_|pk_)?(f?mac_|dot\d(c|acc)_|smfmac|swmmac|cvt_pkaccum)"
+    r"|s_(addk|mulk|bitset|fmac|subvector_loop)"
 )
 _SWAPS = re.compile(r"v_(swap|permlane\d+_swap)")
 _PACKS_TWO_FLOATS = re.compile(r"v_pk_(add|mul|fma)_f32")
 _SELECTION = re.compile(r"op_sel(_hi)?:\[([01,]+)\]")
-_WRITES_EXEC = re.compile(r"v_cmpx_|s_\w+_(save|wr)exec_")
+_WRITES_EXEC = re.compile(r"v_cmpx_|s_\w+_(save|wr)exec_|s_subvector_loop")
+# Ray tracing updates some of its sources: the address of a stack, and a ray's origin and direction.
+_UPDATES_ITS_RAY = ("image_bvh8_", "image_bvh_dual_")
 
 _WRITES_SOME_BITS = re.compile(
     r"v_writelane|s_cmov|v_cvt_(scalef32_)?sr_(fp8|bf8)|v_cvt_scalef32_(sr_)?pk_fp4_"
 )
-_PACKS_INTO_A_HALF = re.compile(r"v_cvt_(scalef32_)?pk_(fp8|bf8)_")
+_PACKS_INTO_A_HALF = re.compile(
+    r"v_cvt_(pk_(fp8|bf8)_f32|scalef32_pk_(fp8|bf8)_|sr_b?f16_f32|scalef32_f16_(fp8|bf8))"
+)
 _HAS_SIXTEEN_BIT_RESULT = re.compile(r"v_(?!pk_|cmp|pack|dot|s?wmma)[a-z0-9_]+_b?[fiub]16(_e64)?$")
 _SHIFTS_LANES = re.compile(r"(row|wave)_(sh[lr]|bcast):")
 _MASKS_LANES = re.compile(r"(row|bank)_mask:0x[0-9a-e]$")
@@ -89,6 +95,10 @@ def _effects_of_operation(operation: Operation) -> Effects:
     if writes and results_are_read and "cmpswap" in mnemonic:
         # It is given the new and the expected value, and returns only one.
         writes = (writes[0]._replace(size=max(writes[0].size // 2, 1)),)
+    elif mnemonic.startswith("ds_bvh_stack"):
+        writes += _registers(operands[1:2])
+    elif mnemonic.startswith(_UPDATES_ITS_RAY):
+        writes += _registers(operands[1:2])[2:4]
     part = _written_part(operation) if writes else None
     partial_writes = ((writes[0], part),) if part else ()
     if _WRITES_EXEC.match(mnemonic):
@@ -114,6 +124,11 @@ def _selected_registers(operands: Sequence[Operand]) -> tuple[Registers, ...]:
     return tuple(reads)
 
 
+def result_count(operation: Operation) -> int:
+    """How many of the first operands are written."""
+    return _results(operation)[0]
+
+
 def _results(operation: Operation) -> tuple[int, bool]:
     """How many of the first operands are written, and whether those are read too."""
     mnemonic, operands = operation
@@ -124,9 +139,16 @@ def _results(operation: Operation) -> tuple[int, bool]:
         returns = any(_ATOMIC_RETURNS.fullmatch(operand.text) for operand in operands)
         # Only these have an operand for the result. The others return it in place of the data.
         return int(returns), not mnemonic.startswith(("global_", "flat_"))
-    if mnemonic.startswith("buffer_load") and any(operand.text == "lds" for operand in operands):
+    if loads_into_lds(operation):
         return 0, False
     return _results_of_mnemonic(mnemonic)
+
+
+def loads_into_lds(operation: Operation) -> bool:
+    """Whether it is a load that goes straight into LDS, in any generation's spelling."""
+    mnemonic, operands = operation
+    is_modified = "_load_" in mnemonic and any(operand.text == "lds" for operand in operands)
+    return is_modified or bool(_LOADS_TO_LDS.search(mnemonic))
 
 
 def _is_modifier(text: str) -> bool:
@@ -142,12 +164,11 @@ def _results_of_mnemonic(mnemonic: str) -> tuple[int, bool]:
     if _ACCUMULATES.match(mnemonic):
         return 1, True
     if mnemonic.startswith("v_"):
-        return 1, False
+        return int(not _VECTOR_WITHOUT_RESULT.match(mnemonic)), False
     if mnemonic.startswith("s_"):
         return int(not _SCALAR_WITHOUT_RESULT.match(mnemonic)), False
     if _MEMORY.match(mnemonic):
-        has_result = _MEMORY_RESULT.match(mnemonic) and not _LOADS_TO_LDS.search(mnemonic)
-        return int(bool(has_result)), False
+        return int(bool(_MEMORY_RESULT.match(mnemonic))), False
     return int(bool(_LDS_RESULT.match(mnemonic))), False
 
 

@@ -26,7 +26,17 @@ class Instruction:
     spill: str | None = None  # "stores", "loads", "agpr_moves", "lane_moves" or UNDETERMINED
     matrix_shape: str | None = None
     line: str | None = None  # file:line, where the assembly has line tables
-    is_inline_assembly: bool = False
+    statement: int = 0  # which statement of inline assembly it is in, counted from 1
+    written: str | None = None  # its text in the listing, if `text` spells it otherwise
+
+    @property
+    def is_inline_assembly(self) -> bool:
+        """Whether a person wrote it, in a listing that marks such instructions."""
+        return self.statement > 0
+
+    def respell(self, text: str) -> None:
+        """Gives it a text that names the same in a plainer way. Its digest stays as it was."""
+        self.written, self.text = self.written or self.text, text
 
     @property
     def operations(self) -> tuple[Operation, ...]:
@@ -40,7 +50,7 @@ class Instruction:
 def summarise(instructions: Iterable[Instruction]) -> dict[str, Any]:
     """A kernel's `code`: small enough to keep, so that runs compare without their assembly."""
     listing = list(instructions)
-    text = "".join([f"{one.text}\n" for one in listing])
+    text = "".join([f"{one.written or one.text}\n" for one in listing])
     mix = Counter([one.kind for one in listing if one.kind != "label"])
     shapes = Counter([one.matrix_shape for one in listing if one.matrix_shape])
     spills: Counter[str] = Counter()

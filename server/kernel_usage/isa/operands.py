@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import math
 import re
 from functools import lru_cache
 from typing import NamedTuple
 
 # Commas and spaces part operands, except inside brackets, as in op_sel:[0,1] or hwreg(1, 0, 4).
-_OPERAND = re.compile(r"(?:[^\s,\[(]|\[[^\]]*\]?|\([^)]*\)?)+")
+_OPERAND = re.compile(r"(?:[^\s,\[(]|\[(?:[^\[\]]|\[[^\]]*\]?)*\]?|\([^)]*\)?)+")
 _NUMBERED = re.compile(
     r"(?<![\w.$@])(v|s|a|acc|ttmp)(?:(\d{1,4})|\[(\d{1,4})(?::(\d{1,4}))?\])(?![\w$@])"
 )
 _SPECIAL = re.compile(r"(?<![\w.$@])(vcc|exec|flat_scratch|xnack_mask|m0|scc)(?:_(lo|hi))?\b")
 _SINGLE_SPECIALS = ("m0", "scc")
 _DUAL_SEPARATOR = " :: "
+_NUMBER = re.compile(r"0x[0-9a-f]{1,16}|0|[1-9][0-9]{0,19}")
+_INNERMOST_BRACKETS = re.compile(r"\(([^()]*)\)")
+_LONGEST_EXPRESSION = 200
 
 
 class Registers(NamedTuple):
@@ -49,6 +53,22 @@ def parse_operations(instruction: str) -> tuple[Operation, ...]:
             operands[1:] = [Operand("a16", ()) if o.text == "a16" else o for o in operands[1:]]
         operations.append(Operation(mnemonic, tuple(operands)))
     return tuple(operations)
+
+
+@lru_cache(maxsize=1 << 12)
+def number_in(text: str) -> int | None:
+    """The value of whole numbers with +, -, * and brackets; None for anything else."""
+    if len(text) > _LONGEST_EXPRESSION:
+        return None
+    while inner := _INNERMOST_BRACKETS.search(text):
+        text = f"{text[: inner.start()]}{number_in(inner[1])}{text[inner.end() :]}"
+    total = 0
+    for term in re.split(r"\+|(?<=\w)(?=-)", text.replace(" ", "")):
+        factors = [factor.lstrip("-") for factor in term.split("*")]
+        if not all(map(_NUMBER.fullmatch, factors)):
+            return None
+        total += (-1) ** term.count("-") * math.prod(int(factor, 0) for factor in factors)
+    return total
 
 
 @lru_cache(maxsize=1 << 14)
