@@ -1,6 +1,10 @@
-"""LLVM's occupancy model for AMD GPUs: what limits a kernel, and how far the next wave is."""
+"""The occupancy model for AMD GPUs: what limits a kernel, and how far the next wave is.
 
-from dataclasses import dataclass, field
+It is LLVM's, but with LDS given out in granules. The hardware always did that, and LLVM counts so
+only after clang 22.
+"""
+
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from math import ceil
 from typing import NamedTuple
@@ -47,15 +51,21 @@ def limits(gpu: AmdGpu, usage: Usage) -> dict[str, int]:
         groups = min(slots, gpu.barriers) if waves > 1 else slots
         found["workgroup_size"] = ceil(groups * waves / gpu.simds)
         if usage.lds:
-            found["lds"] = ceil(gpu.lds_pool // usage.lds * waves / gpu.simds)
+            groups = gpu.lds_pool // round_up(usage.lds, gpu.lds_granule)
+            found["lds"] = ceil(groups * waves / gpu.simds)
     if usage.waves_per_eu:
         found["waves_per_eu"] = usage.waves_per_eu
     return {name: max(1, min(waves, gpu.max_waves)) for name, waves in found.items()}
 
 
+def occupancy_up_to_clang_22(gpu: AmdGpu, usage: Usage) -> int:
+    """These compilers count LDS by the byte, and so may report more waves than will run."""
+    return min(limits(replace(gpu, lds_granule=1), usage).values())
+
+
 def limits_after_clang_22(gpu: AmdGpu, usage: Usage) -> dict[str, int]:
-    """Later compilers round LDS to its granule, and count SGPRs as the hardware does."""
-    found = limits(gpu, usage._replace(lds=usage.lds and round_up(usage.lds, gpu.lds_granule)))
+    """Later compilers count SGPRs in blocks of 16, with one more block for the trap handler."""
+    found = limits(gpu, usage)
     if "sgprs" in found:
         found["sgprs"] = min(gpu.max_waves, 800 // (round_up(usage.sgprs or 0, 16) + 16))
     return found
@@ -122,6 +132,11 @@ def explain_kernel(kernel: Kernel) -> Explanation | None:
     model = explain(gpu, usage)
     if model.occupancy == reported:
         return model
+    if reported > model.occupancy and is_lds_counted_short(kernel):
+        assert usage.lds
+        taken = f"LDS is given out as {round_up(usage.lds, gpu.lds_granule):,} B"
+        why = f"{taken}, so only {plural(model.occupancy, 'wave')} will run; {model.next_wave}"
+        return replace(model, occupancy=reported, next_wave=why)
     if reported > model.occupancy:
         size = f" at {usage.workgroup_size} threads" if usage.workgroup_size else ""
         why = f"the model gives {model.occupancy} waves{size}; the compiler counts its best case"
@@ -135,6 +150,14 @@ def explain_kernel(kernel: Kernel) -> Explanation | None:
     if newer:
         return Explanation(reported, newer, f"use less: {' and '.join(newer)} count rounded up")
     return explain(gpu, usage._replace(waves_per_eu=reported))
+
+
+def is_lds_counted_short(kernel: Kernel) -> bool:
+    """Whether the compiler reports more waves than will run, as it did not round the LDS up."""
+    gpu, usage = gpu_of(kernel), _usage(kernel)
+    if not (gpu and usage and usage.lds and usage.lds % gpu.lds_granule and kernel.occupancy):
+        return False
+    return _model_occupancy(gpu, usage) < kernel.occupancy <= occupancy_up_to_clang_22(gpu, usage)
 
 
 def derive_occupancy(kernel: Kernel) -> None:
@@ -172,5 +195,6 @@ def _most(gpu: AmdGpu, usage: Usage, waves: int) -> dict[str, int]:
         most["sgprs"] = _SGPR_STEPS.get(waves, _MOST_SGPRS)
     if usage.workgroup_size and usage.lds is not None:
         groups = (waves - 1) * gpu.simds // _waves_in_workgroup(gpu, usage.workgroup_size) + 1
-        most["lds"] = min(gpu.lds_pool // groups, gpu.lds_per_workgroup)
+        share = gpu.lds_pool // groups // gpu.lds_granule * gpu.lds_granule
+        most["lds"] = min(share, gpu.lds_per_workgroup)
     return most

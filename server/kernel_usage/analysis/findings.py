@@ -6,11 +6,17 @@ from enum import Enum, auto
 from functools import partial
 from typing import Any, Literal
 
-from kernel_usage.analysis.amd_occupancy import explain_kernel, gpu_of, resident_workgroups
+from kernel_usage.analysis.amd_occupancy import (
+    explain_kernel,
+    gpu_of,
+    is_lds_counted_short,
+    resident_workgroups,
+)
 from kernel_usage.analysis.code_notes import spill_accesses
 from kernel_usage.analysis.nvidia_occupancy import MOST_REGISTERS
 from kernel_usage.analysis.overview import CERTAIN_HAZARDS, POSSIBLE_HAZARDS, badness, plural
 from kernel_usage.analysis.parameters import wave_bound_of
+from kernel_usage.isa.hazards import EARLY_CLOBBER, LDS_LOAD
 from kernel_usage.isa.instructions import UNDETERMINED
 from kernel_usage.model.gpus import nvidia_gpu
 from kernel_usage.model.kernel import Kernel
@@ -70,6 +76,9 @@ class Finding:
     def advice(self) -> str:
         """The rule's, in the terms of the worst kernel."""
         text = self.rule.advice
+        if self.rule.kind in HAZARD_KINDS:
+            kinds = [one.get("kind") for one in hazard_examples(self.worst, self.rule.kind)]
+            return _MEND_LDS_HAZARD if kinds[:1] == [LDS_LOAD] else text
         return text.format(bound=wave_bound_of(self.worst)) if "{" in text else text
 
 
@@ -83,13 +92,35 @@ def find(kernels: list[Kernel]) -> Iterator[Finding]:
             yield Finding(rule, len(affected), min(affected, key=rule.order))
 
 
-def hazard_examples(kernel: Kernel) -> list[dict[str, Any]]:
-    """A few of the kernel's hazards, each with its load and its use. Certain ones come first."""
-    return list(kernel.code.get("hazards", ())) if kernel.code else []
+def hazard_examples(kernel: Kernel, finding: str) -> list[dict[str, Any]]:
+    """A few hazards for this kind of finding, each with its load and use. Certain ones first."""
+    examples = kernel.code.get("hazards", ()) if kernel.code else ()
+    wants_clobbers = finding == EARLY_CLOBBER
+    return [one for one in examples if (one.get("kind") == EARLY_CLOBBER) == wants_clobbers]
+
+
+def _races(kernel: Kernel) -> str | None:
+    """The kind of finding for its loads in flight, if it has any. A report may lack examples."""
+    if not kernel.hazards:
+        return None
+    if examples := hazard_examples(kernel, "hazard"):
+        return "hazard" if examples[0]["certain"] else "possible_hazard"
+    if hazard_examples(kernel, EARLY_CLOBBER):
+        return None
+    return "hazard" if kernel.certain_hazards else "possible_hazard"
+
+
+def _early_clobber(kernel: Kernel) -> str | None:
+    for one in hazard_examples(kernel, EARLY_CLOBBER)[:1]:
+        verb = "overwrites" if one["certain"] else "seems to overwrite"
+        where = f" at {one['load_line']}" if "load_line" in one else ""
+        spoilt = f"the input in {one['registers']} before '{one['use']}' reads it"
+        return f"'{one['load']}'{where} {verb} {spoilt}"
+    return None
 
 
 def _certain_hazards(kernel: Kernel) -> str | None:
-    if not kernel.certain_hazards:
+    if _races(kernel) != "hazard" or not kernel.certain_hazards:
         return None
     others = (kernel.hazards or 0) - kernel.certain_hazards
     perhaps = f", and possibly {others} more" if others > 0 else ""
@@ -97,13 +128,13 @@ def _certain_hazards(kernel: Kernel) -> str | None:
 
 
 def _possible_hazards(kernel: Kernel) -> str | None:
-    if not kernel.hazards or kernel.certain_hazards:
+    if _races(kernel) != "possible_hazard" or not kernel.hazards:
         return None
     return f"{plural(kernel.hazards, 'register')}{_first_hazard(kernel)}"
 
 
 def _first_hazard(kernel: Kernel) -> str:
-    for one in hazard_examples(kernel)[:1]:
+    for one in hazard_examples(kernel, "hazard")[:1]:
         tense = "is" if one["certain"] else "may be"
         meeting = f"'{one['use']}' while '{one['load']}' {tense} in flight"
         return f"; {one['registers']} is {one['action']} by {meeting}"
@@ -216,6 +247,29 @@ def _shared_near_capacity(kernel: Kernel) -> str | None:
     return _near_capacity(kernel.shared_memory, gpu.shared_per_block) if gpu else None
 
 
+def _cannot_launch(kernel: Kernel) -> str | None:
+    gpu, size, used = gpu_of(kernel), kernel.workgroup_size, kernel.effective_vgprs
+    if not gpu or not size or not used:
+        return None
+    waves = gpu.waves_by_vgprs(max(used, kernel.allocated_vgprs or 0))
+    if resident_workgroups(gpu, waves, size):
+        return None
+    most = waves * gpu.simds * gpu.wave_size
+    return f"it is declared for {size:,} threads, but {used} registers allow only {most:,}"
+
+
+def _lds_rounded_up(kernel: Kernel) -> str | None:
+    explained = explain_kernel(kernel) if is_lds_counted_short(kernel) else None
+    return (
+        f"the compiler reports {kernel.occupancy}, but {explained.next_wave}" if explained else None
+    )
+
+
+def _dynamic_lds(kernel: Kernel) -> str | None:
+    is_left_out = kernel.dynamic_lds and kernel.dynamic_lds_bytes is None
+    return f"{kernel.lds_size or 0:,} B are declared" if is_left_out else None
+
+
 def _just_over_cliff(kernel: Kernel) -> str | None:
     gpu, waves = gpu_of(kernel), kernel.occupancy
     # From half the maximum up, one more wave hides little more latency.
@@ -247,11 +301,15 @@ _DYNAMIC_STACK = Rule(
     lambda kernel: "stack size unknown at compile time" if kernel.dynamic_stack else None,
     "It can overflow at run time. Remove the recursion, indirect call or alloca.",
 )
+_MEND_LDS_HAZARD = (
+    "The read may find what was in LDS before the load. Wait for the load first, and before the "
+    "barrier if other waves read what it loads."
+)
 _MEND_HAZARD = (
     "Load with a builtin, which the compiler waits for, or wait before the use. If the use is a "
     "spill or a copy, it also helps to hold fewer registers between the load and its wait."
 )
-HAZARD_KINDS = ("hazard", "possible_hazard")
+HAZARD_KINDS = ("hazard", "possible_hazard", EARLY_CLOBBER)
 _AT_CAP = "spills at a register cap"
 _FULL = "spills from a full register file"
 _SHRINK = "No bound can give more: shrink the tile per thread, the unrolling or the prefetch depth."
@@ -277,6 +335,23 @@ _RULES = {
             "If that can happen at run time, the results are wrong: test this kernel on a GPU. "
             f"{_MEND_HAZARD}",
             lambda kernel: -(kernel.hazards or 0),
+        ),
+        Rule(
+            EARLY_CLOBBER,
+            "serious",
+            "inline assembly that overwrites its own input",
+            _early_clobber,
+            "The results are then wrong. An output that is written before the last input is read "
+            'needs an early clobber: write "=&v" for "=v", and "+&v" for "+v".',
+            badness,
+        ),
+        Rule(
+            "cannot_launch",
+            "serious",
+            "too many registers for their workgroup size",
+            _cannot_launch,
+            "A launch of that size fails. Launch smaller workgroups, or state the size in "
+            "__launch_bounds__ and compile again.",
         ),
         _DYNAMIC_STACK,
         Rule(
@@ -318,6 +393,14 @@ _RULES = {
             lambda kernel: -(kernel.lds_size or 0),
         ),
         Rule(
+            "lds_granule",
+            "warning",
+            "fewer waves than the compiler reports",
+            _lds_rounded_up,
+            "The hardware rounds LDS up to a granule, which clang 22 and earlier do not count.",
+            badness,
+        ),
+        Rule(
             "sgpr_spill",
             "warning",
             "SGPR spills",
@@ -332,6 +415,14 @@ _RULES = {
             partial(_amd_spills, _SpillCause.INTO_AGPRS),
             "They cost register moves and no memory. Act only if they lie in the main loop.",
             partial(_by_register_moves, "vgpr_spill", "agpr_moves"),
+        ),
+        Rule(
+            "dynamic_lds",
+            "note",
+            "LDS that is added at launch",
+            _dynamic_lds,
+            "Occupancy and headroom leave it out. Give its size to `occupancy` as `dynamic_lds`.",
+            badness,
         ),
         Rule(
             "over_cliff",

@@ -18,7 +18,6 @@ from kernel_usage.parse.inlining import InlinedCalls, Stack, numbered_files
 NO_LINE = "unknown"
 
 _PART_START = re.compile(r"(?m)^(?=[ \t]*\.amdgcn_target\s)")
-_CALLS = ("s_swappc", "s_swap_pc", "s_call")
 _CALLEE = re.compile(r"(?<![\w.$])([\w.$]+)@(?:rel|gotpcrel)")
 
 
@@ -84,11 +83,6 @@ class FunctionCode:
     @cached_property
     def _uses(self) -> Uses:
         return Uses(self.liveness)
-
-
-def makes_calls(code: FunctionCode) -> bool:
-    """Whether it calls a function that was not inlined."""
-    return any(one.text.startswith(_CALLS) for one in code.instructions)
 
 
 def code_in(

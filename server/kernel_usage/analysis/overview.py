@@ -17,6 +17,7 @@ NO_KERNELS = (
     "The flag must be on the libraries that hold the kernels too, and with -fgpu-rdc the figures "
     "exist only in the linked binary."
 )
+_NOT_SEARCHED = "an earlier version made this run or report, and kept no reason. Make it again"
 CERTAIN_HAZARDS = "hazards that can give wrong results"
 POSSIBLE_HAZARDS = "possible hazards"
 TROUBLES = {
@@ -159,10 +160,10 @@ def caveats(evidence: Evidence) -> list[str]:
             f"({', '.join(unknown[0].unknown_figures())}): the source has no number for them."
         )
     if unsearched := [k for k in kernels if k.code and k.hazards is None and k.vendor == "amd"]:
+        reason = (unsearched[0].code or {}).get("hazards_unknown", _NOT_SEARCHED)
         said.append(
             f"Hazards are unknown in {plural(len(unsearched), 'kernel')}, such as "
-            f"{unsearched[0].label}: the search for them needs the GPU, and assembly without "
-            "macros. A run or report that is older than the search has none."
+            f"{unsearched[0].label}, because {reason}."
         )
     if any(kernel.arch is None for kernel in kernels):
         said.append("The architecture is unknown, so what depends on it is left out. Give `arch`.")

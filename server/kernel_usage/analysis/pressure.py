@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
-from kernel_usage.analysis.kernel_code import NO_LINE, FunctionCode, makes_calls
+from kernel_usage.analysis.kernel_code import NO_LINE, FunctionCode
+from kernel_usage.isa.amd import makes_calls
 from kernel_usage.isa.cells import (
     AGPRS,
     FIRST_SLOT,
@@ -120,19 +121,17 @@ def why_not_countable(functions: list[FunctionCode]) -> str | None:
     """A sentence, if the instructions do not name all the registers that they use."""
     if not functions[0].instructions:
         return "It has no instructions."
+    if obstacle := next(filter(None, (code.function.obstacle for code in functions)), None):
+        return f"Live registers are not counted, because {obstacle}."
     for one in (one for code in functions for one in code.instructions):
-        if one.kind == "other":
-            return "Live registers are not counted, because macros hide some of its instructions."
         if one.text.startswith(("v_movrel", "s_set_gpr_idx_on")):
             return "Live registers are not counted in a kernel that indexes registers at run time."
-        if one.text.startswith("s_set_vgpr_msb"):
-            return "Live registers are not counted in a kernel that uses more than 256 VGPRs."
     return None
 
 
 def doubts_about(functions: list[FunctionCode]) -> list[str]:
     """What the count leaves out."""
-    if not any(map(makes_calls, functions)):
+    if not any(makes_calls(code.function) for code in functions):
         return []
     return [
         "Live registers are counted in each function by itself, without what its callers keep."

@@ -33,13 +33,17 @@ class Checkout:
 
 
 def find_checkout(repo: str | None, any_project: bool = False) -> Checkout:
-    """The CK checkout that holds `repo`; with `any_project`, else the CMake project."""
+    """The CK checkout that holds `repo`. With `any_project`, the nearest CMake project, which may
+    lie inside CK."""
     start = host_path(repo).resolve()
     if not start.exists():
         raise UsageError(f"{start} does not exist. Give `repo`, a folder in your CK checkout.")
     root = _ck_root(start)
-    if root:
+    inside = [folder for folder in (start, *start.parents) if root in folder.parents]
+    if root and not (any_project and any(map(_starts_project, inside))):
         return Checkout(root, "ck")
+    if root:
+        return Checkout(next(filter(_starts_project, inside)), "cmake")
     if any_project:
         return Checkout(_cmake_root(start), "cmake")
     monorepos = (folder / _IN_MONOREPO for folder in start.parents)
@@ -90,10 +94,14 @@ def _ck_root(start: Path) -> Path | None:
     return next(filter(_is_ck, (start / _IN_MONOREPO, start, *start.parents)), None)
 
 
+def _starts_project(folder: Path) -> bool:
+    file = folder / "CMakeLists.txt"
+    return file.is_file() and bool(_PROJECT_CALL.search(file.read_bytes()))
+
+
 def _cmake_root(start: Path) -> Path:
     for folder in (start, *start.parents):
-        file = folder / "CMakeLists.txt"
-        if file.is_file() and _PROJECT_CALL.search(file.read_bytes()):
+        if _starts_project(folder):
             files = (*folder.rglob("CMakeLists.txt"), *folder.rglob("*.cmake"))
             if any(_MENTION_OF_HIP.search(one.read_bytes()) for one in files):
                 return folder

@@ -5,7 +5,7 @@ import re
 import sys
 from typing import Any, Literal
 
-from kernel_usage.render.document import printable, to_markdown
+from kernel_usage.render.document import printable, to_comment, to_markdown
 from kernel_usage.render.github import to_annotations
 from kernel_usage.render.layout import layout
 from kernel_usage.render.spreadsheet import to_spreadsheet
@@ -66,7 +66,8 @@ def _rendered(
 
         return to_html(answer)
     if format == "markdown":
-        return to_markdown(layout(answer, in_detail=in_detail))
+        write = to_comment if "verdict" in answer else to_markdown
+        return write(layout(answer, in_detail=in_detail))
     if format == "github":
         return to_annotations(answer)
     # A CSV has no place for these.

@@ -41,6 +41,7 @@ _NAME = re.compile(r"[A-Za-z_.$][\w.$]*")
 _NUMBERED_LABEL = re.compile(r"(\d+)([bf])")  # 1b is the last "1:" before, and 1f the next after
 _READS_PC = ("s_getpc_b64", "s_get_pc_i64")
 _SETS_PC = ("s_setpc_b64", "s_set_pc_i64")
+CALLS = ("s_swappc", "s_swap_pc", "s_call")
 _ADDS_TO_PC = "s_add_pc_i64"
 _LONG_BRANCH_LENGTH = 12  # the most instructions from reading the program counter to setting it
 _ENDS = ("s_endpgm", "s_branch", "s_code_end", *_SETS_PC)
@@ -70,6 +71,7 @@ class Function(NamedTuple):
     marks: Marks
     # Why its text does not show all that it does, in words that can follow "because".
     obstacle: str | None = None
+    marks_inline_assembly: bool = False  # if not, any instruction may be a person's
 
 
 def read_function(
@@ -93,10 +95,19 @@ def read_function(
     # LLVM writes "name: ; @name" exactly when it also comments on spills.
     has_comments = "; @" in text.partition("\n")[0] or "Folded Spill" in text
     mark_spills(instructions, vgpr_spill, has_comments)
-    if SETS_HIGH_BITS in text and not reader.obstacle:
-        is_resolved = renumber_high_vgprs(instructions, flow)
-        reader.obstacle = None if is_resolved else f"it is not clear what {SETS_HIGH_BITS} sets"
-    return Function(instructions, flow, reader.marks, reader.obstacle)
+    doubt_about_all = reader.directive and f"it uses the assembler's {reader.directive}"
+    if SETS_HIGH_BITS in text and not renumber_high_vgprs(instructions, flow):
+        doubt_about_all = f"it is not clear what {SETS_HIGH_BITS} sets"
+    for instruction in instructions if doubt_about_all else ():
+        instruction.is_understood = False
+    obstacle = doubt_about_all or reader.obstacle
+    is_marked = ";#ASMSTART" in text or "; @" in text.partition("\n")[0]
+    return Function(instructions, flow, reader.marks, obstacle, is_marked)
+
+
+def makes_calls(function: Function) -> bool:
+    """Whether it calls a function that was not inlined."""
+    return any(one.text.startswith(CALLS) for one in function.instructions)
 
 
 class _Mnemonic(NamedTuple):
@@ -130,6 +141,7 @@ class _FunctionReader:
         self._renumber = LabelNumbers()
         self._source_line: str | None = None
         self.obstacle: str | None = None
+        self.directive: str | None = None  # the first that repeats, hides or adds lines
         self._statements = self._statement = 0
         self._is_in_code = True  # and not in a section of data
         self._can_run = True  # control may reach the next line
@@ -171,7 +183,7 @@ class _FunctionReader:
         elif words[0] in _SECTIONS:
             self._is_in_code = words[0] == ".popsection" or ".text" in " ".join(words[:2])
         elif _EXPANDING.match(words[0]):
-            self.obstacle = self.obstacle or f"it uses the assembler's {words[0]}"
+            self.directive = self.directive or words[0]
         elif self._is_in_code and self._can_run and _DATA.match(words[0]):
             self.obstacle = self.obstacle or f"it has instructions that are written as {words[0]}"
             self._read_instruction(words, "")
@@ -204,10 +216,14 @@ class _FunctionReader:
         """Inline assembly reaches the listing as its author typed it, so any spelling may occur."""
         quoted = one.text[:_LONGEST_QUOTE]
         one.respell(_REGISTER_RANGE.sub(_plain_range, one.text.lower()))
-        if one.kind == "other":
-            self.obstacle = self.obstacle or f"'{quoted}' is a macro, or of no known kind"
-        elif _UNUSUAL_RANGE.search(one.text):
-            self.obstacle = self.obstacle or f"'{quoted}' names registers by symbols"
+        if one.kind == "other" or _UNUSUAL_RANGE.search(one.text):
+            one.is_understood = False
+            what = (
+                "is a macro, or of no known kind"
+                if one.kind == "other"
+                else "has symbols for registers"
+            )
+            self.obstacle = self.obstacle or f"'{quoted}' {what}"
 
     def jumps(self) -> dict[int, Jump]:
         """Calls are left out, because control comes back to the next instruction."""
@@ -245,8 +261,8 @@ class _FunctionReader:
         for earlier in range(index - 1, max(index - _LONG_BRANCH_LENGTH, 0) - 1, -1):
             mnemonic, _, operands = self._written(earlier).partition(" ")
             if mnemonic in _READS_PC:
-                return target
-            if self.instructions[earlier].kind == "branches":
+                return target if operands == self._written(index).partition(" ")[2] else None
+            if mnemonic.startswith(CALLS):
                 break
             # An operand with "@" is the address of a function.
             if target is None and mnemonic.startswith("s_add") and "@" not in operands:

@@ -125,6 +125,11 @@ def _cycles(blocks: list[Block], region: frozenset[int]) -> Iterator[frozenset[i
             yield frozenset(component)
 
 
+def reverse_postorder(blocks: list[Block]) -> list[int]:
+    """Each block after all that lead to it, but for the edges that close a loop."""
+    return _postorder(blocks, range(len(blocks)))[::-1]
+
+
 def _postorder(blocks: list[Block], region: Iterable[int]) -> list[int]:
     """A depth-first search with its own stack, because kernels outgrow Python's recursion limit."""
     order = []

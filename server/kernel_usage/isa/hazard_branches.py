@@ -137,7 +137,7 @@ def _apply(instruction: Instruction, index: int, known: _Known) -> None:
         known.pop(_SCC, None)
     if sets_lanes := _SETS_LANES.match(instruction.text):
         # The compiler brings lanes back with an or. Inline assembly moves back what it had saved.
-        if sets_lanes[1] == "or" or instruction.is_inline_assembly:
+        if sets_lanes[1] == "or" or instruction.statement:
             known[_EXEC] = _TRUE
     elif result is not None:
         known[_SCC if mnemonic.startswith("s_cmp") else _place(operands[0])] = result

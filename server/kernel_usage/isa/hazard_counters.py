@@ -7,17 +7,17 @@ The rules are those of LLVM's SIInsertWaitcnts pass.
 
 from __future__ import annotations
 
-import math
 import re
 from functools import lru_cache
 from typing import Iterable, NamedTuple
 
-from kernel_usage.isa.effects import effects_of
+from kernel_usage.isa.effects import effects_of, loads_into_lds
 from kernel_usage.isa.instructions import Instruction
-from kernel_usage.isa.operands import Registers, parse_operations
+from kernel_usage.isa.operands import Registers, number_in, parse_operations
 
 # Before gfx12, SAMPLE and BVH are a part of VECTOR, and LDS shares lgkmcnt with SCALAR.
 VECTOR, LDS, SCALAR, SAMPLE, BVH = "vector", "lds", "scalar", "sample", "bvh"
+ASYNC, TENSOR = "async", "tensor"  # gfx1250 counts its loads into LDS apart
 _WAITS_FOR_ALL = dict.fromkeys((VECTOR, LDS, SCALAR, SAMPLE, BVH), 0)
 _COUNTERS_BY_NAME = {
     "vmcnt": (VECTOR,),
@@ -27,25 +27,26 @@ _COUNTERS_BY_NAME = {
     "kmcnt": (SCALAR,),
     "samplecnt": (SAMPLE,),
     "bvhcnt": (BVH,),
+    "asynccnt": (ASYNC,),
+    "tensorcnt": (TENSOR,),
 }
 
 # A set of registers is an integer, with a bit for each register.
-_FILE_SIZE = 256
+_FILE_SIZE = 1024
 _FILES = ("v", "a", "s")
 
 _GENERATION = re.compile(r"gfx(?:(\d\d?)-|(\d\d?)[0-9a-f]{2}\b)")
-_KNOWN = re.compile(
-    r"(v|s|l?ds|global|flat|scratch|t?buffer|image|tensor|cluster)_|exp(ort)?$|\w+:$"
-)
 _VECTOR_MEMORY = re.compile(r"(global|flat|scratch|t?buffer|image|cluster)_")
 _CACHE_CONTROL = re.compile(r"(buffer|global)_(wb|inv|gl[01]_inv)")
 _NOT_COUNTED = re.compile(r"\w+_(async|prefetch)_|ds_(nop|param|direct)")
-_SCALAR_LOAD = re.compile(r"s_(buffer_|scratch_)?load_")
+_COPIES_ASYNCHRONOUSLY = re.compile(r"(global|cluster)_(load|store)_async_|(tensor)_(load|store)")
+# All that the scalar unit answers later, in any order.
+SCALAR_LOADS = (
+    *(f"s_{unit}{what}" for unit in ("", "buffer_", "scratch_") for what in ("load_", "atomic_")),
+    *("s_memtime", "s_memrealtime", "s_sendmsg_rtn", "s_get_waveid", "s_get_barrier_state"),
+)
 _CALLS = ("s_swappc_b64", "s_swap_pc_i64", "s_call_b64", "s_call_i64")
-_NAMED_COUNT = re.compile(r"([a-z]+)(?:_sat)? ?\(([^()]*)\)")
-_REGISTER_RANGE = re.compile(r"\b(v|a|acc|s) ?\[([^\]]*)\]")
-_UNUSUAL_RANGE = re.compile(r"\b(?:v|a|acc|s)(?: \[|\[(?!\d+(?::\d+)?\]))")
-_NUMBER = re.compile(r"0x[0-9a-f]{1,8}|0|[1-9][0-9]{0,8}")
+_NAMED_COUNT = re.compile(r"([a-z]+)(?:_sat)? ?\(((?:[^()]|\([^()]*\))*)\)")
 
 
 class Access(NamedTuple):
@@ -55,12 +56,13 @@ class Access(NamedTuple):
     is_in_order: bool  # it is sure to be counted, and to finish after those before it
     loads: int  # the registers that it fills when it finishes
     queue: str | None = None  # loads of one queue write a register in the order of their issue
+    fills_lds: bool = False
 
 
 class Step(NamedTuple):
     """All that one instruction means to a load that is in flight."""
 
-    instruction: Instruction  # spelt as a compiler would spell it
+    instruction: Instruction
     registers: int = 0  # those that it reads or writes
     access: Access | None = None
     waits: dict[str, int] | None = None  # the count that it waits for, by counter
@@ -85,8 +87,8 @@ def wait_text(counts: dict[str, int], generation: int) -> str:
     if generation < 12:
         names = {VECTOR: "vmcnt", LDS: "lgkmcnt", SCALAR: "lgkmcnt"}
         return "s_waitcnt " + " ".join(f"{names[name]}({n})" for name, n in counts.items())
-    names = {VECTOR: "load", LDS: "ds", SCALAR: "km", SAMPLE: "sample", BVH: "bvh"}
-    return ", ".join(f"s_wait_{names[name]}cnt {count}" for name, count in counts.items())
+    names = {VECTOR: "load", LDS: "ds", SCALAR: "km"}
+    return ", ".join(f"s_wait_{names.get(name, name)}cnt {n}" for name, n in counts.items())
 
 
 def register_set(runs: Iterable[Registers]) -> int:
@@ -115,23 +117,18 @@ def register_names(registers: int) -> str:
 
 
 def step_of(instruction: Instruction, generation: int) -> Step:
-    """Inline assembly reaches the listing as its author typed it, so any spelling may occur."""
+    """A wait for a count that is no number is not understood either."""
     text = instruction.text
     if instruction.kind == "label":
         return Step(instruction)
-    if instruction.kind == "other" or ("[" in text and _UNUSUAL_RANGE.search(text)):
-        text = _REGISTER_RANGE.sub(_plain_range, text.lower())
-        if _UNUSUAL_RANGE.search(text) or not _KNOWN.match(text):
-            return Step(instruction, is_understood=False)
-        instruction = Instruction(text, instruction.kind, spill=instruction.spill)
+    if not instruction.is_understood:
+        return Step(instruction, is_understood=False)
     mnemonic, *words = text.split(" ")
     if mnemonic.startswith("s_wait"):
         waits = _waits(text.lower(), generation)
         return Step(instruction, waits=waits, is_understood=waits is not None)
     if mnemonic in _CALLS:  # by the calling convention, a function first waits for everything
         return Step(instruction, waits=_WAITS_FOR_ALL)
-    if mnemonic == "s_set_vgpr_msb":  # from here on, v0 may stand for v256
-        return Step(instruction, is_understood=False)
     if mnemonic.startswith("image_"):
         words = [word for word in words if word != "a16"]  # a modifier, and not the AGPR
     registers = 0
@@ -147,26 +144,14 @@ def _registers_in(word: str) -> int:
     return register_set(run for operand in operation.operands for run in operand.registers)
 
 
-def _plain_range(found: re.Match[str]) -> str:
-    """`v[4:7]` for `v[ 4 : 4+3 ]`. A range that names a symbol is left as it is."""
-    ends = [_number(end) for end in found[2].split(":")]
-    return found[0] if None in ends else f"{found[1]}[{':'.join(map(str, ends))}]"
-
-
-def _number(text: str) -> int | None:
-    """The value of a sum of products of whole numbers; None for anything else."""
-    total = 0
-    for term in text.replace(" ", "").replace("-", "+-").split("+"):
-        factors = term.lstrip("-").split("*")
-        if not all(map(_NUMBER.fullmatch, factors)):
-            return None
-        total += (-1) ** term.count("-") * math.prod(int(factor, 0) for factor in factors)
-    return total
-
-
 def _access(instruction: Instruction, mnemonic: str, generation: int) -> Access | None:
+    fills_lds = "lds" in instruction.text and loads_into_lds(instruction.operations[0])
+    if copy := _COPIES_ASYNCHRONOUSLY.match(mnemonic):
+        # Loads finish in order among themselves, but not among the stores.
+        is_in_order = fills_lds or bool(copy[3])
+        return Access((TENSOR if copy[3] else ASYNC,), is_in_order, 0, fills_lds=fills_lds)
     if not mnemonic.startswith("ds_") and not _VECTOR_MEMORY.match(mnemonic):
-        if _SCALAR_LOAD.match(mnemonic):
+        if mnemonic.startswith(SCALAR_LOADS):
             return Access((SCALAR,), False, register_set(effects_of(instruction).writes))
         return None
     if _NOT_COUNTED.match(mnemonic):
@@ -188,7 +173,7 @@ def _access(instruction: Instruction, mnemonic: str, generation: int) -> Access 
     unit = _image_unit(mnemonic) if generation >= 10 else VECTOR
     if generation >= 12:
         return Access((unit,), True, loads)
-    return Access((VECTOR,), True, loads, unit)
+    return Access((VECTOR,), True, loads, unit, fills_lds)
 
 
 def _image_unit(mnemonic: str) -> str:
@@ -200,8 +185,10 @@ def _image_unit(mnemonic: str) -> str:
 @lru_cache(maxsize=1 << 10)
 def _waits(text: str, generation: int) -> dict[str, int] | None:
     """The count that an `s_wait...` instruction waits for, by counter. None if it is unreadable."""
-    mnemonic, _, operands = text.partition(" ")
-    if mnemonic == "s_wait_idle" or (mnemonic == "s_waitcnt" and generation >= 12):
+    mnemonic, _, operands = text.replace("s_waitcnt(", "s_waitcnt (").partition(" ")
+    if mnemonic == "s_wait_idle":
+        return {**_WAITS_FOR_ALL, ASYNC: 0, TENSOR: 0}
+    if mnemonic == "s_waitcnt" and generation >= 12:
         return _WAITS_FOR_ALL
     counts = _counts_by_name(mnemonic, operands, generation)
     waits = {}
@@ -216,11 +203,11 @@ def _waits(text: str, generation: int) -> dict[str, int] | None:
 def _counts_by_name(mnemonic: str, operands: str, generation: int) -> dict[str, int | None]:
     if mnemonic == "s_waitcnt":
         if "cnt" in operands and not _NAMED_COUNT.sub("", operands).strip(" ,&"):
-            return {name: _number(count) for name, count in _NAMED_COUNT.findall(operands)}
-        encoded = _number(operands)
+            return {name: number_in(count) for name, count in _NAMED_COUNT.findall(operands)}
+        encoded = number_in(operands)
         return {"vmcnt": None} if encoded is None else _decoded(encoded, generation)
     # These are s_waitcnt_vmcnt null, N; s_wait_loadcnt N; and s_wait_loadcnt_dscnt N.
-    names, count = mnemonic.split("_")[2:], _number(operands.replace("null,", ""))
+    names, count = mnemonic.split("_")[2:], number_in(operands.replace("null,", ""))
     if len(names) == 2 and count is not None:
         return {names[0]: count >> 8 & 0x3F, names[1]: count & 0x3F}
     return dict.fromkeys(names, count)

@@ -5,12 +5,17 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from kernel_usage.isa.amd import Function
-from kernel_usage.isa.effects import LOW_HALF, effects_of
+from kernel_usage.isa.effects import effects_of
 from kernel_usage.isa.hazard_branches import Branches, Facts
 from kernel_usage.isa.hazard_counters import Access, Step, capacity, register_set, step_of
+from kernel_usage.isa.lanes import OutOfSteps
+
+# Which paths a search takes: to each block only the one on which the load stays in flight the
+# longest; all; or all but those whose branches contradict each other.
+Search = Literal["longest", "all", "feasible"]
 
 # Why a use is not certain to meet the load in flight. Each completes "possible, as ...".
 SOME_PATHS = "it depends on which branches are taken"
@@ -27,10 +32,6 @@ _STEPS_FOR_A_BLOCK = 10
 _SWITCHES_LANES = re.compile(r"s_(xor|andn2|and_not1|not)_b\d+ exec|s_(andn2|and_not1)_saveexec")
 _JOINS_LANES = re.compile(r"s_or_b\d+ exec")
 _RETURNS = ("s_setpc_b64", "s_set_pc_i64")
-
-
-class OutOfSteps(Exception):
-    """The function has too many paths to follow."""
 
 
 class _Flight(NamedTuple):
@@ -58,7 +59,7 @@ class Outcome:
     uses: dict[int, EarlyUse] = field(default_factory=dict)  # by the instruction's index
     spared: int = 0  # the registers that some path may leave unharmed
     landings: set[int] = field(default_factory=set)  # instructions at which it may have finished
-    is_understood: bool = True
+    obstacle: str | None = None  # why it could not be followed to its end
 
     def add_use(self, index: int, use: EarlyUse) -> None:
         """A doubt on one path is a doubt about the use."""
@@ -86,7 +87,7 @@ class Paths:
         self._steps: list[Step | None] = [None] * len(self._instructions)
         # Ruling out paths has its own allowance, so that it cannot use up that of the search.
         allowance = max(_STEPS_FOR_EACH_INSTRUCTION * len(self._instructions), _LEAST_STEPS)
-        self._steps_left = {False: allowance, True: allowance}
+        self._steps_left = dict.fromkeys(("longest", "all", "feasible"), allowance)
 
     def step(self, index: int) -> Step:
         """What the instruction at `index` means to a load."""
@@ -95,26 +96,34 @@ class Paths:
             step = self._steps[index] = step_of(self._instructions[index], self.generation)
         return step
 
-    def follow(self, load: int, access: Access, counter: str, only_feasible: bool) -> Outcome:
-        """`only_feasible` leaves out paths whose branches contradict each other, and is slower."""
+    def obstacle_at(self, index: int) -> str:
+        """For a step that is not understood."""
+        return f"the count in '{self._instructions[index].text[:60]}' is no number"
+
+    def follow(self, load: int, access: Access, counter: str, search: Search) -> Outcome:
+        """Raises OutOfSteps."""
+        only_feasible = search == "feasible"
         outcome, first_block = Outcome(), self._block_of(load)
         facts: Facts = self._branches.facts_before(first_block) if only_feasible else frozenset()
         pending = [(first_block, load + 1, _Flight(access.loads), facts)]
-        seen = set()
+        fewest_later: dict[object, int] = {}
         while pending:
             number, start, before, facts = pending.pop()
             block = self._blocks[number]
             flight, stop = self._cross(load, access, counter, start, block.end, before, outcome)
-            self._spend(stop - start + _STEPS_FOR_A_BLOCK, only_feasible)
+            self._spend(stop - start + _STEPS_FOR_A_BLOCK, search)
             if flight is None:
                 continue
             if not block.successors:
                 self._leave_function(block.end - 1, flight, outcome)
             for successor, known in self._successors(number, facts, only_feasible):
                 state = (successor, self._starts[successor], flight, known)
-                if state not in seen:
-                    seen.add(state)
+                key = (successor, flight.registers) if search == "longest" else state
+                if flight.later < fewest_later.get(key, flight.later + 1):
+                    fewest_later[key] = flight.later
                     pending.append(state)
+            if search == "longest":  # the youngest first, so that few blocks are crossed twice
+                pending.sort(key=lambda state: -state[2].later)
         return outcome
 
     def is_always_in_flight(self, load: int, use: int, outcome: Outcome) -> bool:
@@ -125,7 +134,7 @@ class Paths:
             block = self._blocks[number]
             meets_load = block.start <= load < end
             start = load + 1 if meets_load else block.start
-            self._spend(len(outcome.landings) + 1, only_feasible=False)
+            self._spend(len(outcome.landings) + 1, "all")
             if any(start <= landing < end for landing in outcome.landings):
                 return False
             if not meets_load:
@@ -138,9 +147,9 @@ class Paths:
     def _block_of(self, index: int) -> int:
         return bisect_right(self._starts, index) - 1
 
-    def _spend(self, steps: int, only_feasible: bool) -> None:
-        self._steps_left[only_feasible] -= steps
-        if self._steps_left[only_feasible] < 0:
+    def _spend(self, steps: int, search: Search) -> None:
+        self._steps_left[search] -= steps
+        if self._steps_left[search] < 0:
             raise OutOfSteps
 
     def _successors(self, block: int, facts: Facts, only_feasible: bool) -> list[tuple[int, Facts]]:
@@ -148,7 +157,7 @@ class Paths:
             return [(successor, facts) for successor in self._blocks[block].successors]
         read = self._branches.instructions_read
         successors = self._branches.successors(block, facts)
-        self._spend((self._branches.instructions_read - read) * _STEPS_FOR_A_BLOCK, only_feasible)
+        self._spend((self._branches.instructions_read - read) * _STEPS_FOR_A_BLOCK, "feasible")
         return successors
 
     def _cross(
@@ -196,7 +205,7 @@ class Paths:
                     doubt = ORDER
             elif not is_understood:
                 outcome.add_landing(index, registers)
-                outcome.is_understood = False
+                outcome.obstacle = self.obstacle_at(index)
                 return None, index
             elif instruction.kind == "scalar" and "exec" in instruction.text:
                 if _SWITCHES_LANES.match(instruction.text):
@@ -210,9 +219,8 @@ class Paths:
         that it loads again in a way that is sure to land after the first load."""
         step = self.step(index)
         named = step.registers & registers
-        if "_d16" in self._instructions[load].text and _are_different_halves(
-            self.step(load), step, named
-        ):
+        # From gfx11 on, a 16-bit load may write all 32 bits: LLVM's FeatureD16Writes32BitVgpr.
+        if self.generation < 11 and _fills_the_other_half(self.step(load), step, named):
             return 0, 0
         other = step.access
         if not (other and other.loads & named and access.queue and other.queue == access.queue):
@@ -235,15 +243,8 @@ def _doubt_about(load: Access, use: Access | None, in_other_lanes: bool) -> str 
     return ORDER if loads_again and load.queue is None else None
 
 
-def _are_different_halves(load: Step, use: Step, registers: int) -> bool:
-    """A 16-bit load leaves the other half of its register free for 16-bit operands and loads."""
-    loaded = [part for _, part in effects_of(load.instruction).partial_writes]
-    if not loaded:
+def _fills_the_other_half(load: Step, use: Step, registers: int) -> bool:
+    loaded, effects = effects_of(load.instruction).partial_writes, effects_of(use.instruction)
+    if not loaded or not effects.partial_writes or register_set(effects.reads) & registers:
         return False
-    effects = effects_of(use.instruction)
-    if use.access and use.access.loads & registers and not register_set(effects.reads) & registers:
-        return bool(effects.partial_writes) and effects.partial_writes[0][1] != loaded[0]
-    other_half = ".h" if loaded[0] == LOW_HALF else ".l"
-    operands = [one for operation in use.instruction.operations for one in operation.operands]
-    naming = [one for one in operands if register_set(one.registers) & registers]
-    return all(other_half in operand.text for operand in naming)
+    return bool(use.access) and effects.partial_writes[0][1] != loaded[0][1]

@@ -1,7 +1,8 @@
-"""Finds registers that are used while a load into them may still be in flight.
+"""Finds registers that may get a wrong value, in the three ways that inline assembly invites.
 
 The compiler waits for its own loads, but it does not see those in inline assembly. If it spills,
-copies or reuses the destination of one before the author's wait, the kernel computes garbage.
+copies or reuses the destination of one before the author's wait, the kernel computes garbage. So
+it does if LDS is read before a load has filled it, or if a statement overwrites its own input.
 """
 
 from __future__ import annotations
@@ -11,8 +12,10 @@ from dataclasses import dataclass, field
 from typing import Any, Iterator, NamedTuple
 
 from kernel_usage.isa.amd import Function
-from kernel_usage.isa.effects import effects_of
+from kernel_usage.isa.effects import effects_of, loads_into_lds
+from kernel_usage.isa.hazard_clobbers import NO_SOURCE, AsmSources, clobbers_in
 from kernel_usage.isa.hazard_counters import (
+    SCALAR_LOADS,
     Access,
     generation_of,
     register_count,
@@ -20,34 +23,31 @@ from kernel_usage.isa.hazard_counters import (
     register_set,
     wait_text,
 )
-from kernel_usage.isa.hazard_paths import (
-    ADDRESS_SPACE,
-    CALLER,
-    SOME_PATHS,
-    Outcome,
-    OutOfSteps,
-    Paths,
-)
+from kernel_usage.isa.hazard_lds import LdsSearch
+from kernel_usage.isa.hazard_paths import ADDRESS_SPACE, CALLER, SOME_PATHS, Outcome, Paths
 from kernel_usage.isa.instructions import Instruction
+from kernel_usage.isa.lanes import Launch, OutOfSteps
 from kernel_usage.model.kernel import Kernel
 
-EXAMPLES_KEPT = 3
+LOAD, LDS_LOAD, EARLY_CLOBBER = "load", "lds_load", "early_clobber"
+EXAMPLES_KEPT = 3  # of each kind
 _MEMORY_KINDS = ("global", "scratch", "lds", "other")
-_SCALAR_LOADS = ("s_load", "s_buffer_load", "s_scratch_load")
 _COPIES = ("v_mov_b", "v_pk_mov_b", "v_dual_mov_b", "v_accvgpr_", "s_mov_b")
 _LONGEST_TEXT = 120
 
 
 class Hazard(NamedTuple):
-    """One instruction that uses a load's registers too early. Places are indices in a function."""
+    """One instruction that finds a wrong value. Places are indices in a function."""
 
-    load: Instruction
+    kind: str
+    load: Instruction  # for an early clobber, the instruction that overwrites the input
     load_at: int
     use: Instruction
     use_at: int
     registers: int  # as a set
     doubt: str | None  # None if it is certain
-    missing_wait: str  # just before the use, it would remove the hazard
+    missing: str  # the wait just before the use, or the constraint, that would remove the hazard
+    line: str | None = None  # of the statement of inline assembly
     callee: str | None = None
 
     @property
@@ -58,6 +58,8 @@ class Hazard(NamedTuple):
     @property
     def action(self) -> str:
         """What the use does to the registers, as in "v4 is spilled"."""
+        if self.kind != LOAD:
+            return "clobbered" if self.kind == EARLY_CLOBBER else "read from LDS"
         if self.doubt == CALLER:
             return "returned"
         if not register_set(effects_of(self.use).reads) & self.registers:
@@ -69,6 +71,7 @@ class Hazard(NamedTuple):
     def as_record(self) -> dict[str, Any]:
         """As a run stores it, and as an answer shows it."""
         record = {
+            "kind": self.kind,
             "registers": register_names(self.registers),
             "action": self.action,
             "certain": self.doubt is None,
@@ -77,7 +80,8 @@ class Hazard(NamedTuple):
             "load_at": self.load_at,
             "use": self.use.text[:_LONGEST_TEXT],
             "use_at": self.use_at,
-            "missing_wait": self.missing_wait,
+            "missing_constraint" if self.kind == EARLY_CLOBBER else "missing_wait": self.missing,
+            "load_line": self.line,
             "callee": self.callee,
         }
         return {name: value for name, value in record.items() if value is not None}
@@ -87,30 +91,38 @@ class Hazard(NamedTuple):
 class HazardSearch:
     """The hazards of a kernel and of the functions that it calls."""
 
+    kernel: Kernel
+    sources: AsmSources = field(default_factory=AsmSources)
     hazards: list[Hazard] = field(default_factory=list)
-    is_complete: bool = True  # every load was followed to its end
+    obstacle: str | None = None  # why there may be more, in words that can follow "because"
 
-    def add_function(
-        self, function: Function, arch: str | None, every_load: bool, callee: str | None = None
-    ) -> None:
-        """Follows the loads in inline assembly, or `every_load` where these are not marked."""
-        candidates = _possible_loads(function, every_load)
-        if not candidates:
-            return
-        generation = generation_of(arch)
-        if generation is None:
-            self.is_complete = False
-            return
-        paths = Paths(function, generation)
-        try:
-            for index in candidates:
-                step = paths.step(index)
-                self.is_complete &= step.is_understood
-                if step.access and step.access.loads:
-                    found = self._hazards_of(paths, index, step.access)
-                    self.hazards += [hazard._replace(callee=callee) for hazard in found]
-        except OutOfSteps:
-            self.is_complete = False
+    def add_function(self, function: Function, callee: str | None = None) -> None:
+        """Follows the loads in inline assembly, or every load where those are not marked."""
+        found: list[Hazard] = []
+        instructions = function.instructions
+        loads = [
+            index
+            for index, one in enumerate(instructions)
+            if (one.statement or not function.marks_inline_assembly)
+            and (one.kind in _MEMORY_KINDS or one.text.startswith(SCALAR_LOADS))
+        ]
+        fills_lds = any("lds" in o.text and loads_into_lds(o.operations[0]) for o in instructions)
+        generation = generation_of(self.kernel.arch)
+        self._stop(function.obstacle)
+        if generation is None and (loads or fills_lds):
+            self._stop("the GPU is not known. Give `arch`")
+        elif generation and (loads or fills_lds):
+            paths = Paths(function, generation)
+            try:
+                for index in loads:
+                    found += self._early_uses(paths, index)
+                if fills_lds and not function.obstacle:
+                    found += self._early_reads(function, paths, is_kernel=callee is None)
+            except OutOfSteps:
+                self._stop("it has too many paths to follow")
+        if not function.obstacle:
+            found += self._clobbers(function)
+        self.hazards += [hazard._replace(callee=callee) for hazard in found]
 
     def count(self, only_certain: bool = False) -> int | None:
         """How many registers have a hazard. None if it found none but could not look everywhere."""
@@ -118,22 +130,34 @@ class HazardSearch:
         for hazard in self.hazards:
             if hazard.doubt is None or not only_certain:
                 registers |= hazard.registers
-        return register_count(registers) if registers or self.is_complete else None
+        return register_count(registers) if registers or not self.obstacle else None
 
     def examples(self) -> list[dict[str, Any]]:
         """The few that are most worth reading: the certain ones first, and of those the spills."""
         ranked = sorted(self.hazards, key=lambda h: (bool(h.doubt), not h.is_spill, h.use_at))
-        return [hazard.as_record() for hazard in ranked[:EXAMPLES_KEPT]]
+        of_each_kind = [[h for h in ranked if h.kind == k] for k in (LOAD, LDS_LOAD, EARLY_CLOBBER)]
+        kept = [hazard for some in of_each_kind for hazard in some[:EXAMPLES_KEPT]]
+        return [hazard.as_record() for hazard in sorted(kept, key=lambda h: bool(h.doubt))]
 
-    def record_in(self, kernel: Kernel) -> None:
-        """Sets its counts, and adds the examples to the summary of its code."""
+    def record(self) -> None:
+        """Sets the kernel's counts, and adds the examples to the summary of its code."""
+        kernel = self.kernel
         kernel.hazards, kernel.certain_hazards = self.count(), self.count(only_certain=True)
-        if self.hazards and kernel.code is not None:
+        if kernel.code is not None and self.hazards:
             kernel.code["hazards"] = self.examples()
+        if kernel.code is not None and self.obstacle:
+            kernel.code["hazards_unknown"] = self.obstacle
 
-    def _hazards_of(self, paths: Paths, load: int, access: Access) -> Iterator[Hazard]:
+    def _stop(self, obstacle: str | None) -> None:
+        self.obstacle = self.obstacle or obstacle
+
+    def _early_uses(self, paths: Paths, load: int) -> Iterator[Hazard]:
+        loading, _, access, _, _ = paths.step(load)
+        if not access or not access.loads:
+            return
         outcomes = [_follow(paths, load, access, counter) for counter in access.counters]
-        self.is_complete &= all(outcome.is_understood for outcome in outcomes)
+        for outcome in outcomes:
+            self._stop(outcome.obstacle)
         for use in sorted({use for outcome in outcomes for use in outcome.uses}):
             registers, counts = 0, {}
             for counter, outcome in zip(access.counters, outcomes):
@@ -141,26 +165,39 @@ class HazardSearch:
                     registers |= outcome.uses[use].registers
                     counts[counter] = outcome.uses[use].later
             doubt = next(filter(None, (_doubt(paths, load, use, one) for one in outcomes)), None)
-            wait = wait_text(counts, paths.generation)
-            loading, using = paths.step(load).instruction, paths.step(use).instruction
-            yield Hazard(loading, load, using, use, registers, doubt, wait)
+            wait, using = wait_text(counts, paths.generation), paths.step(use).instruction
+            yield Hazard(LOAD, loading, load, using, use, registers, doubt, wait)
 
+    def _early_reads(self, function: Function, paths: Paths, is_kernel: bool) -> Iterator[Hazard]:
+        search = LdsSearch(function, paths, Launch.of(self.kernel, is_kernel))
+        self._stop(search.obstacle)
+        for load_at, use_at, counter, later, doubt in search.races:
+            load, use = function.instructions[load_at], function.instructions[use_at]
+            effects = effects_of(use)
+            registers = register_set(effects.writes or effects.reads[-1:])
+            wait = wait_text({counter: later}, paths.generation)
+            yield Hazard(LDS_LOAD, load, load_at, use, use_at, registers, doubt, wait)
 
-def _possible_loads(function: Function, every_load: bool) -> list[int]:
-    return [
-        index
-        for index, one in enumerate(function.instructions)
-        if (every_load or one.is_inline_assembly)
-        and (one.kind in _MEMORY_KINDS or one.text.startswith(_SCALAR_LOADS))
-    ]
+    def _clobbers(self, function: Function) -> Iterator[Hazard]:
+        for write_at, use_at, registers, cure, line in clobbers_in(function, self.sources):
+            write, use = function.instructions[write_at], function.instructions[use_at]
+            doubt = None if line else NO_SOURCE
+            yield Hazard(EARLY_CLOBBER, write, write_at, use, use_at, registers, doubt, cure, line)
 
 
 def _follow(paths: Paths, load: int, access: Access, counter: str) -> Outcome:
-    """Only a use that depends on branches is worth the time to ask which paths can run."""
-    outcome = paths.follow(load, access, counter, only_feasible=False)
+    """Each search is slower than the one before, and is made only if that leaves a question."""
+    outcome = paths.follow(load, access, counter, "longest")
+    if not outcome.uses:
+        return outcome
+    try:
+        outcome = paths.follow(load, access, counter, "all")
+    except OutOfSteps:
+        outcome.uses = {at: use._replace(doubt=SOME_PATHS) for at, use in outcome.uses.items()}
+        return outcome
     if any(use.registers & outcome.spared for use in outcome.uses.values()):
         with contextlib.suppress(OutOfSteps):
-            return paths.follow(load, access, counter, only_feasible=True)
+            return paths.follow(load, access, counter, "feasible")
     return outcome
 
 
@@ -171,4 +208,7 @@ def _doubt(paths: Paths, load: int, use: int, outcome: Outcome) -> str | None:
     registers, doubt, _ = outcome.uses[use]
     if doubt or not registers & outcome.spared:
         return doubt
-    return None if paths.is_always_in_flight(load, use, outcome) else SOME_PATHS
+    with contextlib.suppress(OutOfSteps):
+        if paths.is_always_in_flight(load, use, outcome):
+            return None
+    return SOME_PATHS

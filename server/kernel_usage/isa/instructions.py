@@ -28,11 +28,7 @@ class Instruction:
     line: str | None = None  # file:line, where the assembly has line tables
     statement: int = 0  # which statement of inline assembly it is in, counted from 1
     written: str | None = None  # its text in the listing, if `text` spells it otherwise
-
-    @property
-    def is_inline_assembly(self) -> bool:
-        """Whether a person wrote it, in a listing that marks such instructions."""
-        return self.statement > 0
+    is_understood: bool = True  # its text shows all that it does
 
     def respell(self, text: str) -> None:
         """Gives it a text that names the same in a plainer way. Its digest stays as it was."""

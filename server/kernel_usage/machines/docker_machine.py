@@ -8,6 +8,7 @@ from typing import Any
 
 import docker
 import requests
+from docker.context.config import get_current_context_name
 from docker.errors import APIError, DockerException
 from docker.utils.socket import SocketError, frames_iter
 
@@ -40,7 +41,11 @@ def docker_api() -> Iterator[docker.APIClient]:
 
 
 def _connect() -> docker.DockerClient:
-    if os.environ.get("DOCKER_HOST"):
+    if (
+        os.environ.get("DOCKER_HOST")
+        or get_current_context_name() != "default"
+        or os.environ.get("DOCKER_CONTEXT")
+    ):
         return docker.from_env()
     found = next(filter(os.path.exists, engine_sockets()), None)
     return docker.DockerClient(f"unix://{found}") if found else docker.from_env()

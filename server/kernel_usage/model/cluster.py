@@ -74,6 +74,13 @@ class ParcelReady(Event):
 
 
 @dataclass(frozen=True)
+class SlotsWanted(Event):
+    """How many the units that are left could keep busy."""
+
+    slots: int
+
+
+@dataclass(frozen=True)
 class LeaveOut(Event):
     """The node must get no more parcels."""
 

@@ -37,7 +37,9 @@ class AmdGpu:
             file, granule = self.vgpr_file // 2, self.vgpr_granule // 2
             gpu = replace(gpu, wave_size=64, vgpr_file=file, vgpr_granule=granule)
         if self.has_wave64_and_cu_modes and cu_mode:
-            gpu = replace(gpu, simds=2, lds_pool=self.lds_pool // 2, barriers=self.barriers // 2)
+            pool = self.lds_pool // 2
+            gpu = replace(gpu, simds=2, lds_pool=pool, barriers=self.barriers // 2)
+            gpu = replace(gpu, lds_per_workgroup=min(pool, self.lds_per_workgroup))
         return gpu
 
     def effective_vgprs(self, vgprs: int, agprs: int) -> int:
@@ -87,7 +89,8 @@ def round_up(value: int, step: int) -> int:
 _GCN = AmdGpu("GCN 5", 10, 64, 256, 4, 64 * KIB, 16, sgprs_limit_waves=True)
 _CDNA = replace(_GCN, max_waves=8, vgpr_file=512, vgpr_granule=8, vgprs_per_wave=512)
 _CDNA = replace(_CDNA, agprs="unified")
-_RDNA = AmdGpu("RDNA 2", 16, 32, 1024, 16, 128 * KIB, 32, has_wave64_and_cu_modes=True)
+_RDNA = AmdGpu("RDNA 2", 16, 32, 1024, 16, 128 * KIB, 32, lds_granule=KIB)
+_RDNA = replace(_RDNA, has_wave64_and_cu_modes=True)
 _RDNA_LARGE = replace(_RDNA, vgpr_file=1536, vgpr_granule=24)
 
 AMD_FAMILIES = {
@@ -99,7 +102,7 @@ AMD_FAMILIES = {
         _CDNA, family="CDNA 4", lds_pool=160 * KIB, lds_per_workgroup=160 * KIB, lds_granule=1280
     ),
     "gfx1010 gfx1011 gfx1012 gfx1013": replace(
-        _RDNA, family="RDNA 1", max_waves=20, vgpr_granule=8
+        _RDNA, family="RDNA 1", max_waves=20, vgpr_granule=8, lds_granule=512
     ),
     "gfx1030 gfx1031 gfx1032 gfx1033 gfx1034 gfx1035 gfx1036": _RDNA,
     "gfx1100 gfx1101 gfx1151": replace(_RDNA_LARGE, family="RDNA 3"),
@@ -109,7 +112,7 @@ AMD_FAMILIES = {
     "gfx1250 gfx1251": AmdGpu(
         "GFX12.5", 16, 32, 1024, 16, 320 * KIB, 16, 320 * KIB, 2048, vgprs_per_wave=1024
     ),
-    "gfx1310": replace(_RDNA_LARGE, family="GFX13"),
+    "gfx1310": replace(_RDNA, family="GFX13", lds_pool=192 * KIB, lds_per_workgroup=192 * KIB),
 }
 NVIDIA_FAMILIES = {
     "sm_75": NvidiaGpu("Turing", 32, 16, 64 * KIB, 0, 256),
@@ -134,7 +137,7 @@ GENERIC_TARGETS = {
     "gfx12-generic": "gfx1200",
     "gfx12-5-generic": "gfx1250",
     "gfx1250-strict": "gfx1250",
-    "gfx13-generic": "gfx1200",
+    "gfx13-generic": "gfx1310",
 }
 AMD_CHIPS = {name: gpu for names, gpu in AMD_FAMILIES.items() for name in names.split()}
 AMD_GPUS = {**AMD_CHIPS, **{name: AMD_CHIPS[like] for name, like in GENERIC_TARGETS.items()}}

@@ -30,7 +30,7 @@ def _is_table_of(value: Any, is_item: Callable[[Any], bool]) -> bool:
 
 def _is_code(value: Any) -> bool:
     if not isinstance(value, dict) or not all(
-        map(is_text, (value.get("digest"), value.get("data", "")))
+        map(is_text, (value.get("digest"), value.get("data", ""), value.get("hazards_unknown", "")))
     ):
         return False
     counts = (value.get(name) for name in ("mix", "matrix", "spills", "spills_in_loops"))
@@ -42,8 +42,9 @@ def _is_code(value: Any) -> bool:
 def _is_hazard(value: Any) -> bool:
     if not isinstance(value, dict):
         return False
-    texts = [value.get(name) for name in ("registers", "action", "load", "use", "missing_wait")]
-    texts += [value.get(name, "") for name in ("doubt", "callee")]
+    texts = [value.get(name) for name in ("registers", "action", "load", "use")]
+    optional = ("kind", "doubt", "callee", "missing_wait", "missing_constraint", "load_line")
+    texts += [value.get(name, "") for name in optional]
     counts = (value.get(name) for name in ("load_at", "use_at"))
     has_verdict = isinstance(value.get("certain"), bool)
     return has_verdict and all(map(is_text, texts)) and all(map(is_count, counts))

@@ -7,7 +7,7 @@ The caller sends a `Request`. The worker sends any number of `Event`s, and then 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Callable, Dict, Generic, List, Optional, Sequence, TypeVar
+from typing import Any, Callable, Dict, Generic, List, Optional, Sequence, TypeVar, Union
 
 from kernel_usage.model.compiling import CompileSettings, ListedCommand, Roots
 from kernel_usage.model.failures import Failure
@@ -91,6 +91,14 @@ class Disassembly:
 
     text: str
     frames: list[list[str]] | None = None
+
+
+@dataclass(frozen=True)
+class Assembled:
+    """An object, and what llvm-objdump printed for it."""
+
+    code_object: bytes
+    disassembly: str
 
 
 @dataclass(frozen=True)
@@ -359,6 +367,17 @@ class Disassemble(Request[Optional[Disassembly]]):
     stop: int
     with_lines: bool
     compiler: str | None  # the llvm-objdump beside it is tried first
+
+
+@dataclass(frozen=True)
+class Assemble(Request[Union[Assembled, str]]):
+    """Runs AMD assembly through LLVM's assembler. Replies with the reason if that fails."""
+
+    text: str
+    arch: str
+    is_wave64: bool
+    folder: str  # where `.include` looks
+    compiler: str | None  # the tools beside it are tried first
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,10 @@ import re
 from typing import Iterator
 
 from kernel_usage.isa.amd import Function, read_function
+from kernel_usage.isa.hazard_clobbers import AsmSources
 from kernel_usage.isa.hazards import HazardSearch
 from kernel_usage.isa.instructions import Instruction, summarise
+from kernel_usage.isa.lanes import lds_access
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.parse.amd_metadata import metadata_entries
 from kernel_usage.parse.code_object import apply_descriptor, arch_of_target, kernel_from_metadata
@@ -29,6 +31,8 @@ _DECLARATIONS = (
 )
 _LABEL = re.compile(r'\n[ \t]*"?([^\s":;]+)"?:')
 _FILE = re.compile(r'\.file[ \t]+(\d+)[ \t]+(?:"([^"\n]*)"[ \t]+)?"([^"\n]*)"')
+_CODE_SIZE = re.compile(r"; codeLenInByte = (\d{1,15})\b")
+_SHORTEST_INSTRUCTION = 4
 _CALLEE = re.compile(r"(?<![\w.$])([\w.$]+)@(?:rel|gotpcrel)")
 # Strings and ";" comments are matched only so that a "//" or "/*" inside them is left alone.
 _C_COMMENT = re.compile(r'"[^"\n]*"|;[^\n]*|(//[^\n]*|/\*.*?(?:\*/|\Z))', re.DOTALL)
@@ -36,9 +40,6 @@ _C_COMMENT = re.compile(r'"[^"\n]*"|;[^\n]*|(//[^\n]*|/\*.*?(?:\*/|\Z))', re.DOT
 _DATA_BLOCK = re.compile(
     r"\.(amdgpu_metadata|amd_amdgpu_hsa_metadata|amd_kernel_code_t)\b.*?(?:\.end_\1|\Z)", re.DOTALL
 )
-_INLINE_ASSEMBLY = ";#ASMSTART"
-# With these, the instructions that run are not the ones that are written.
-_EXPANDING_DIRECTIVE = re.compile(r"\n[ \t]*\.(?:rept|irpc?|if[a-z]*|macro)\s")
 
 
 def is_amd_assembly(text: str) -> bool:
@@ -47,13 +48,15 @@ def is_amd_assembly(text: str) -> bool:
     return bool(re.search(rf"^[ \t]*\.(?:{directives})\s", text, re.MULTILINE))
 
 
-def parse_assembly(text: str, assumed_arch: str | None = None) -> list[Kernel]:
+def parse_assembly(
+    text: str, assumed_arch: str | None = None, sources: AsmSources | None = None
+) -> list[Kernel]:
     """The file's kernels with their figures and `code`. `assumed_arch` serves if it names none."""
     was_disassembled = is_disassembly(text)
     text = _plain_assembly(text)
     functions = _function_texts(text)
     descriptors, infos = descriptors_in_assembly(text), kernel_infos(text)
-    arch, data = _named_arch(text), ConstantData(text)
+    arch, data = named_arch(text), ConstantData(text)
 
     kernels = []  # each with its symbol, which the metadata may name apart from the kernel
     for entry in metadata_entries(text):
@@ -76,16 +79,54 @@ def parse_assembly(text: str, assumed_arch: str | None = None) -> list[Kernel]:
         elif descriptor:
             apply_descriptor(kernel, descriptor)
         if symbol in functions:
-            reached = _with_callees(symbol, functions, kernel.vgpr_spill)
-            kernel.code = summarise(one for part in reached.values() for one in part.instructions)
-            kernel.code["bytes"] = info.values.get("codeLenInByte") if info else None
-            if was_disassembled:  # it spells some operands otherwise than the compiler does
-                kernel.code["form"] = "disassembly"
-            bodies = (functions[name].partition("\n.Lfunc_end")[0] for name in reached)
-            if digest := data.digest_for(bodies):
-                kernel.code["data"] = digest
-            _search_for_hazards(reached, functions, kernel.arch).record_in(kernel)
+            _add_code(kernel, symbol, functions, data, was_disassembled, sources)
     return [kernel for _, kernel in kernels]
+
+
+def describe_from(disassembly: str, kernels: list[Kernel]) -> None:
+    """Gives kernels whose figures are known their `code` from a disassembly."""
+    text = disassembly_as_assembly(disassembly)
+    functions, data = _function_texts(text), ConstantData(text)
+    for kernel in (kernel for kernel in kernels if kernel.kernel in functions):
+        _add_code(kernel, kernel.kernel, functions, data, was_disassembled=True)
+
+
+def _add_code(
+    kernel: Kernel,
+    symbol: str,
+    functions: dict[str, str],
+    data: ConstantData,
+    was_disassembled: bool,
+    sources: AsmSources | None = None,
+) -> None:
+    reached = _with_callees(symbol, functions, kernel.vgpr_spill)
+    describe_code(kernel, list(reached.items()), sources)
+    assert kernel.code is not None
+    kernel.code["bytes"] = _code_size(functions[symbol], reached[symbol])
+    if was_disassembled:  # it spells some operands otherwise than the compiler does
+        kernel.code["form"] = "disassembly"
+    bodies = (functions[name].partition("\n.Lfunc_end")[0] for name in reached)
+    if digest := data.digest_for(bodies):
+        kernel.code["data"] = digest
+
+
+def describe_code(
+    kernel: Kernel,
+    functions: list[tuple[str, Function]],
+    sources: AsmSources | None = None,
+    obstacle: str | None = None,
+) -> None:
+    """Gives the kernel what only its instructions tell. Its callees follow it in `functions`."""
+    instructions = [one for _, function in functions for one in function.instructions]
+    kernel.code = summarise(instructions)
+    if kernel.lds_size == 0 and any(map(lds_access, instructions)):
+        kernel.dynamic_lds = True
+    search = HazardSearch(kernel, sources or AsmSources(), obstacle=obstacle)
+    for number, (symbol, function) in enumerate(functions):
+        search.add_function(function, symbol if number else None)
+    search.record()
+    if any(function.obstacle for _, function in functions):
+        kernel.code["needs_assembler"] = True
 
 
 def function_texts(text: str) -> dict[str, str]:
@@ -116,6 +157,14 @@ def amd_instructions(
     return iter(amd_function(function, files, vgpr_spill).instructions)
 
 
+def _code_size(text: str, function: Function) -> int | None:
+    """That of the comment, unless an edit has made it impossible."""
+    noted = _CODE_SIZE.search(text)
+    count = sum(one.kind != "label" for one in function.instructions)
+    is_possible = noted and not function.obstacle and int(noted[1]) >= _SHORTEST_INSTRUCTION * count
+    return int(noted[1]) if noted and is_possible else None
+
+
 def _plain_assembly(text: str) -> str:
     """The text as assembly whose only comments start with a semicolon."""
     if is_disassembly(text):
@@ -125,7 +174,8 @@ def _plain_assembly(text: str) -> str:
     return _C_COMMENT.sub(lambda found: " " if found[1] else found[0], text)
 
 
-def _named_arch(text: str) -> str | None:
+def named_arch(text: str) -> str | None:
+    """The GPU that a directive of the file names."""
     target = _TARGET.search(text)
     if target:
         return arch_of_target(target[1])
@@ -155,20 +205,3 @@ def _with_callees(
             callees = dict.fromkeys(_CALLEE.findall(body))
             reached += [name for name in callees if name in functions and name not in reached]
     return parsed
-
-
-def _search_for_hazards(
-    reached: dict[str, Function], texts: dict[str, str], arch: str | None
-) -> HazardSearch:
-    search = HazardSearch()
-    for number, (symbol, function) in enumerate(reached.items()):
-        text = texts[symbol]
-        has_markers = _INLINE_ASSEMBLY in text
-        # LLVM writes "name: ; @name". Without its comments, any load may be inline assembly.
-        if not has_markers and "; @" in text.partition("\n")[0]:
-            continue
-        if _EXPANDING_DIRECTIVE.search(text):
-            search.is_complete = False
-        else:
-            search.add_function(function, arch, not has_markers, symbol if number else None)
-    return search

@@ -20,7 +20,8 @@ __all__ = [
 ]
 
 NOTE_PREFIX = "kernel-usage note: "  # our own builds mark a sample or selection so in their log
-SOURCE_SUFFIXES = (".cpp", ".hip", ".cu", ".cc", ".cxx", ".c")
+OPENCL_SUFFIX = ".cl"
+SOURCE_SUFFIXES = (".cpp", ".hip", ".cu", ".cc", ".cxx", ".c", OPENCL_SUFFIX)
 HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl", ".ipp", ".tpp", ".def")
 CODE_SUFFIXES = (*SOURCE_SUFFIXES, *HEADER_SUFFIXES)
 

@@ -27,6 +27,14 @@ _SGPR_BLOCK = 8
 def arch_of_target(target: str) -> str | None:
     """The architecture in a target's name: gfx90a:xnack- for amdgcn-amd-amdhsa--gfx90a:xnack-."""
     arch = re.search(rf"{AMD_ARCH}(?::\w+[+-])*", target)
+    if arch is None and (version := re.search(r"\bamdgpu(\d\d?)(?:\.([0-9a-f]{1,2}))?-", target)):
+        # After clang 23 the triple names it: amdgpu9.42 is gfx942, and amdgpu9.4 gfx9-4-generic.
+        major, rest = version[1], version[2] or ""
+        return (
+            f"gfx{major}{rest}"
+            if len(rest) == 2
+            else f"gfx{major}-{rest}-generic".replace("--", "-")
+        )
     return arch.group() if arch else None
 
 

@@ -10,6 +10,7 @@ from kernel_usage.model.errors import UsageError
 from kernel_usage.model.gpus import chip
 from kernel_usage.model.kernel import Evidence
 from kernel_usage.model.protocol import BitcodeToText, Replayed, ReplayIr
+from kernel_usage.parse.code_object import arch_of_target
 from kernel_usage.parse.text import read_text
 from kernel_usage.readers.input_file import InputFile
 from kernel_usage.readers.listings import keep_listing
@@ -23,6 +24,7 @@ _KERNEL = re.compile(
     r"(?: (?:local_)?unnamed_addr)?(?: addrspace\(\d+\))?)(?P<rest>.*\{)$",
     re.MULTILINE,
 )
+_TRIPLE = re.compile(r'^target triple = "(amdgpu[^"\n]*)"', re.MULTILINE)
 _GROUP = re.compile(r"^attributes (#\d+) = \{(.*)\}", re.MULTILINE)
 _ATTRIBUTE = re.compile(r'"(amdgpu-[\w-]+)"(?:="([^"]*)")?')
 _START_OF_IR = re.compile(r"^(; ModuleID = |target triple = |define .*@.*\{$)", re.MULTILINE)
@@ -51,12 +53,12 @@ class Module:
 
     def arch(self, given: str | None) -> str:
         """The GPU to generate code for. It is never guessed."""
-        named = re.search(r'"target-cpu"="(gfx[\w-]+)"', self.text)
-        if named and given and named[1] != chip(given):
-            raise UsageError(
-                f"It is for {named[1]}, which would override {given}. Leave `arch` out."
-            )
-        arch = given or (named and named[1])
+        cpu = re.search(r'"target-cpu"="(gfx[\w-]+)"', self.text)
+        triple = _TRIPLE.search(self.text)
+        named = cpu[1] if cpu else arch_of_target(triple[1]) if triple else None
+        if named and given and named != chip(given):
+            raise UsageError(f"It is for {named}, which would override {given}. Leave `arch` out.")
+        arch = given or named
         if not arch:
             raise UsageError("The IR names no GPU. Give `arch`, such as gfx942.")
         return arch

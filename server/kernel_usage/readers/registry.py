@@ -13,6 +13,7 @@ from kernel_usage.model.kernel import Evidence
 from kernel_usage.readers.input_file import InputFile
 from kernel_usage.readers.request import ReadOptions
 
+SQLITE_MAGIC = b"SQLite format 3\0"
 ReadFunction = Callable[[InputFile, ReadOptions], Evidence | None]
 
 
@@ -59,8 +60,14 @@ READERS = (
         function="saved_report:read_json_report",
         start_signs=("{",),
     ),
+    Reader(reads="rocprof's CSV and database", function="rocpd:read_rocpd", magics=(SQLITE_MAGIC,)),
     Reader(
-        reads="rocprof's CSV",
+        reads="Nsight Compute's CSV",
+        function="nsight:read_nsight_csv",
+        start_signs=("metric name", "launch__"),
+    ),
+    Reader(
+        reads="rocprof's CSV and database",
         function="rocprof:read_rocprof_csv",
         start_signs=("kernelname", "kernel_name", "kernel name"),
     ),

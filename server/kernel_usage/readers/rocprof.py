@@ -49,17 +49,22 @@ def read_rocprof_csv(file: InputFile, options: ReadOptions) -> Evidence | None:
             "It is a table of kernels without their resources. Give rocprof's kernel trace or "
             "counter CSV, or the program itself."
         )
-    evidence = Evidence(notes=[_NOTE])
     columns = [name for name in table.headings if name in _COLUMNS]
-    seen = set()
-    for row in table.rows(columns):
-        cells = tuple(row.cells[name] for name in columns)
-        if cells not in seen:
-            seen.add(cells)
-            evidence.kernels.append(_kernel_of(row, options.arch))
-    has_vgprs = not {*table.headings}.isdisjoint((*_VGPRS, _OLD_VGPRS))
-    if has_vgprs and any(kernel.vgprs is None for kernel in evidence.kernels):
+    rows = {tuple(row.cells[name] for name in columns): row for row in table.rows(columns)}
+    return dispatched_kernels([(row, options.arch) for row in rows.values()])
+
+
+def dispatched_kernels(dispatches: list[tuple[Row, str | None]]) -> Evidence:
+    """A kernel for each row, which comes with its GPU."""
+    evidence = Evidence([_kernel_of(row, arch) for row, arch in dispatches], notes=[_NOTE])
+    # One program wrote all the rows, so one halved count shows that all are.
+    if any(_counts_in_halves(row, arch) for row, arch in dispatches):
         evidence.notes.append(_DOUBTFUL_VGPRS)
+        for kernel in evidence.kernels:
+            kernel.vgprs = kernel.agprs = kernel.effective_vgprs = None
+    for kernel in evidence.kernels:
+        kernel.settle_effective_vgprs()
+        kernel.approximate = tuple(name for name in _ROUNDED if getattr(kernel, name))
     return evidence
 
 
@@ -75,21 +80,17 @@ def _kernel_of(row: Row, arch: str | None) -> Kernel:
     gpu = amd_gpu(arch)
     if gpu is None or gpu.sgprs_limit_waves:  # from gfx10 on, the column always says 128
         kernel.total_sgprs = row.number(*_SGPRS)
-    _take_vgprs(row, kernel)
-    kernel.settle_effective_vgprs()
-    kernel.approximate = tuple(name for name in _ROUNDED if getattr(kernel, name))
+    kernel.vgprs, kernel.agprs = row.number(*_VGPRS, _OLD_VGPRS), row.number(*_AGPRS)
+    if row.number(*_VGPRS) is None:
+        kernel.effective_vgprs = kernel.vgprs
     return kernel
 
 
-def _take_vgprs(row: Row, kernel: Kernel) -> None:
-    gpu = amd_gpu(kernel.arch)
-    vgprs, agprs = row.number(*_VGPRS), row.number(*_AGPRS)
+def _counts_in_halves(row: Row, arch: str | None) -> bool:
+    gpu, vgprs = amd_gpu(arch), row.number(*_VGPRS)
     if vgprs is None:
         # Early versions have one column, which is the descriptor's count of blocks times 4.
-        if gpu and gpu.vgpr_granule == 4:
-            kernel.vgprs = kernel.effective_vgprs = row.number(_OLD_VGPRS)
-        return
+        return row.number(_OLD_VGPRS) is not None and not (gpu and gpu.vgpr_granule == 4)
     # A version that does not know the GPU does the same, which a sum that is no block betrays.
-    if gpu and gpu.agprs == "unified" and (vgprs + (agprs or 0)) % gpu.vgpr_granule:
-        return
-    kernel.vgprs, kernel.agprs = vgprs, agprs
+    total = vgprs + (row.number(*_AGPRS) or 0)
+    return bool(gpu and gpu.agprs == "unified" and total % gpu.vgpr_granule)

@@ -41,6 +41,10 @@ class Listing:
 Part = Union[Heading, Paragraph, Table, Listing]
 Document = List[Part]
 
+_LONGEST_COMMENT = (
+    65_000  # GitHub takes 65,536 characters, and a saved file gets a title and a seal
+)
+_FOR_ALL = "Save the answer as .html, .csv or .json to see all."
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 # Inside a word, an underscore starts no emphasis; @ would mention someone in a pull request.
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$@]|(?<![^\W_])_|_(?![^\W_])|^[#+=-]")
@@ -68,6 +72,27 @@ def is_numeric(table: Table, column: int) -> bool:
 def to_markdown(document: Document) -> str:
     """GitHub's Markdown, in which no name can act as markup."""
     return "\n\n".join(map(_markdown_part, document)) + "\n"
+
+
+def to_comment(document: Document) -> str:
+    """Markdown that fits a comment on GitHub. The longest tables lose their last rows."""
+    most_rows = max((len(part.rows) for part in document if isinstance(part, Table)), default=0)
+    text = to_markdown(document)
+    while len(text) > _LONGEST_COMMENT and most_rows:
+        most_rows = min(most_rows - 1, most_rows * _LONGEST_COMMENT // len(text))
+        text = to_markdown([cut for part in document for cut in _first_rows(part, most_rows)])
+    if len(text) > _LONGEST_COMMENT:
+        text = (
+            text[:_LONGEST_COMMENT].rpartition("\n")[0] + f"\n\nThe rest is left out. {_FOR_ALL}\n"
+        )
+    return text
+
+
+def _first_rows(part: Part, rows: int) -> Document:
+    if not isinstance(part, Table) or len(part.rows) <= rows:
+        return [part]
+    left_out = f"{len(part.rows) - rows:,} more rows do not fit into a comment. {_FOR_ALL}"
+    return [Table(part.headings, part.rows[:rows]), Paragraph(left_out)]
 
 
 def _escaped(text: str) -> str:

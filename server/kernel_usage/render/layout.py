@@ -164,15 +164,16 @@ def _findings(answer: Answer) -> Document:
 def _hazard(hazard: Answer) -> str:
     where = f" in {hazard['callee']}" if "callee" in hazard else ""
     certainty = "certain" if hazard["certain"] else f"possible, as {hazard.get('doubt')}"
+    first = "write" if "missing_constraint" in hazard else "load"
     lines = [
         f"\n  {part} at {hazard[key]}"
-        for part, key in (("load", "load_line"), ("use ", "use_line"))
+        for part, key in ((first, "load_line"), ("use ", "use_line"))
         if key in hazard
     ]
     return (
         f"{hazard['registers']} {hazard['action']}{where}: {certainty}\n"
-        f"  load {hazard['load_at']:6}  {hazard['load']}\n"
-        f"  missing      {hazard['missing_wait']}\n"
+        f"  {first:5}{hazard['load_at']:6}  {hazard['load']}\n"
+        f"  missing      {hazard.get('missing_wait') or hazard.get('missing_constraint')}\n"
         f"  use  {hazard['use_at']:6}  {hazard['use']}{''.join(lines)}"
     )
 

@@ -301,7 +301,7 @@ def _with_trace(answer: Inspection, trace: Trace, before: list[Holder] | None = 
     answer.spill_lines, answer.scratch_lines = trace.spill_lines, trace.scratch_lines
     answer.advice = [advice.text for advice in trace.advice] or None
     for finding in answer.findings or []:
-        if finding.examples and trace.hazards:
+        if finding.examples and trace.hazards and finding.kind != "early_clobber":
             finding.examples = trace.hazards
         for advice in trace.advice:
             if finding.kind in advice.findings:

@@ -90,7 +90,12 @@ def _on_amd(arch: str, gpu: AmdGpu, usage: amd.Usage) -> OccupancyAnswer:
     waves, size, warnings = result.occupancy, usage.workgroup_size or 1, []
     later = min(amd.limits_after_clang_22(gpu, usage).values())
     if later < waves:
-        warnings.append(f"Compilers after clang 22 round LDS and SGPRs up, and report {later}.")
+        warnings.append(f"Compilers after clang 22 round SGPRs up, and report {later}.")
+    if (earlier := amd.occupancy_up_to_clang_22(gpu, usage)) > waves:
+        warnings.append(
+            f"LDS is given out in steps of {gpu.lds_granule:,} B. Clang 22 and earlier do not "
+            f"count that, and report {earlier}."
+        )
     groups = amd.resident_workgroups(gpu, waves, size)
     if not groups:
         warnings.append(f"A workgroup of {size} threads does not fit: it cannot be launched.")

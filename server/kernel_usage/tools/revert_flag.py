@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from kernel_usage.analysis.overview import plural
-from kernel_usage.building.checkout import find_checkout
+from kernel_usage.building.checkout import find_checkout, project_holding
 from kernel_usage.building.options import Repo
 from kernel_usage.edits.flag_edit import RESTORED, revert_edits, revert_unrecorded
 from kernel_usage.edits.journal import Edit, check_edit_id, damaged_edit_ids, open_edits
@@ -36,7 +36,10 @@ def revert_flag(
     """After inject_flag: remove what it added and nothing else. Calling it twice is harmless."""
     if edit_id is None:
         root = find_checkout(repo, any_project=True).root
-        outcomes, warnings = _revert_all(root), _edits_in_use(root)
+        # A project inside CK has edits of its own, and CK's are meant too.
+        roots = dict.fromkeys([root, project_holding(root, any_project=False) or root])
+        outcomes = [outcome for one in roots for outcome in _revert_all(one)]
+        warnings = [warning for one in roots for warning in _edits_in_use(one)]
     elif check_edit_id(edit_id) in damaged_edit_ids():
         root = find_checkout(repo, any_project=True).root
         outcomes, warnings = revert_unrecorded(root, edit_id), []

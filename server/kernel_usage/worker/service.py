@@ -30,7 +30,7 @@ from kernel_usage.worker.remote import node
 from kernel_usage.worker.remote.link import ClusterLink
 from kernel_usage.worker.store import Store
 from kernel_usage.worker.toolchains import find_toolchain, replay
-from kernel_usage.worker.toolchains.disassembler import disassemble
+from kernel_usage.worker.toolchains.disassembler import assemble, disassemble
 from kernel_usage.worker.workspace import Workspace
 
 _READ_BYTES = 8 << 20
@@ -71,6 +71,7 @@ class Service:
             protocol.ReplayIr: self._replay_ir,
             protocol.BitcodeToText: self._bitcode_to_text,
             protocol.Disassemble: disassemble,
+            protocol.Assemble: assemble,
             protocol.FindBaseline: self._find_baseline,
             protocol.ListStorage: self._list_storage,
             protocol.ListFiles: self._list_files,

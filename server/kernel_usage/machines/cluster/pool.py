@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import uuid
 import zlib
 from collections.abc import Callable, Coroutine
 from typing import Any
@@ -18,6 +19,7 @@ from kernel_usage.model.cluster import (
     ParcelBack,
     ParcelReady,
     RoundStarted,
+    SlotsWanted,
 )
 from kernel_usage.model.protocol import Emit, Event, Note, SlowUnit
 
@@ -25,6 +27,9 @@ log = logging.getLogger(__name__)
 
 _PREPARED_AT_ONCE = 8  # each has megabytes on their way through Dask's scheduler
 _MOST_NAMED = 5
+# An adaptive cluster gives a core for each 5 s of waiting tasks, and takes a new kind to need 0.5 s.
+_TASKS_FOR_A_SLOT = 10
+_MOST_SLOTS_WANTED = 1000
 
 
 class Pool:
@@ -44,6 +49,7 @@ class Pool:
         self._left_out: dict[Node, str] = {}
         self._files: RoundFiles | None = None
         self._waiting: list[ParcelReady] = []
+        self._demand: list[Any] = []
         self._running: set[asyncio.Task[None]] = set()
         self._preparing = asyncio.Semaphore(_PREPARED_AT_ONCE)
         self.crashed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -59,6 +65,8 @@ class Pool:
             case ParcelReady():
                 self._waiting.append(event)
                 self._hand_out()
+            case SlotsWanted(slots):
+                self._show_demand(min(slots, _MOST_SLOTS_WANTED) * _TASKS_FOR_A_SLOT)
             case LeaveOut(name, reason):
                 for node in (node for node in self._nodes.values() if node.name == name):
                     self._leave_out(node, reason)
@@ -84,6 +92,18 @@ class Pool:
         for task in self._running:
             task.cancel()
         await asyncio.gather(*self._running, return_exceptions=True)
+
+    def _show_demand(self, tasks: int) -> None:
+        """A cluster that adapts sees only tasks. These ask for what no worker has, and never run."""
+        while len(self._demand) > tasks:
+            self._demand.pop().release()
+        if lacking := tasks - len(self._demand):
+            self._demand += self._client.map(
+                abs,
+                range(lacking),
+                key=f"kernel-usage-{uuid.uuid4().hex}",
+                resources={"kernel-usage-demand": 1},
+            )
 
     async def _prepare(self, node: Node, files: RoundFiles) -> None:
         if self._is_refused(node.address):  # as behind a tunnel to the scheduler

@@ -22,6 +22,7 @@ from kernel_usage.model.cluster import (
     Notice,
     ParcelReady,
     RoundStarted,
+    SlotsWanted,
     UseCluster,
 )
 from kernel_usage.model.errors import UsageError
@@ -55,6 +56,15 @@ def relayed(
         thread.join(2 * _CLOSING_SECONDS)
 
 
+class _ClientWithoutErrors(Client):
+    """Dask unpickles a task's error whatever `deserializers` says, and a worker writes that."""
+
+    def _handle_task_erred(
+        self, key: object = None, exception: object = None, traceback: object = None
+    ) -> None:
+        super()._handle_task_erred(key, RuntimeError("the task failed"), None)  # type: ignore[no-untyped-call]
+
+
 class _Relay:
     def __init__(
         self,
@@ -72,7 +82,7 @@ class _Relay:
     async def run(self) -> None:
         """A client only dials out. Its certificates come from Dask's own configuration."""
         try:
-            client = Client(
+            client = _ClientWithoutErrors(
                 self._url,
                 asynchronous=True,
                 set_as_default=False,
@@ -98,7 +108,7 @@ class _Relay:
         pool = Pool(client, self._notify, self._emit, self._is_refused)
 
         def on_event(event: Event) -> None:
-            if isinstance(event, RoundStarted | ParcelReady | LeaveOut):
+            if isinstance(event, RoundStarted | ParcelReady | SlotsWanted | LeaveOut):
                 with contextlib.suppress(RuntimeError):  # the loop has ended with the scheduler
                     loop.call_soon_threadsafe(pool.on_event, event)
 

@@ -4,16 +4,15 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from kernel_usage.analysis.kernel_code import FunctionCode, makes_calls
-from kernel_usage.isa.hazards import HazardSearch
-from kernel_usage.isa.instructions import summarise
+from kernel_usage.analysis.kernel_code import FunctionCode
+from kernel_usage.isa.amd import makes_calls
 from kernel_usage.machines.machine import LocalMachine, Machine
 from kernel_usage.machines.place import machine_for
 from kernel_usage.machines.worker_client import Worker
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.protocol import Disassemble, Disassembly
-from kernel_usage.parse.assembly import amd_function, function_texts
+from kernel_usage.parse.assembly import amd_function, describe_code, function_texts
 from kernel_usage.parse.inlining import Stack
 from kernel_usage.readers.binary import code_object_of
 from kernel_usage.readers.elf import Elf
@@ -21,6 +20,7 @@ from kernel_usage.readers.folder import files_in
 from kernel_usage.tools.shared.arguments import SourceOptions
 from kernel_usage.tools.shared.sources import is_stream, local_copy
 
+_CALLEES_UNSEEN = "it calls functions, which are not disassembled with it"
 _NO_OBJDUMP = (
     "The instructions of a binary need llvm-objdump. Install ROCm's rocm-llvm or your system's "
     "llvm package, or give a `container` that has it and the binary."
@@ -49,7 +49,7 @@ def disassembled(
             with Worker(machine) as worker:
                 if disassembly := worker.call(request):
                     code = _code(kernel, disassembly)
-                    _complete(kernel, code)
+                    _complete(kernel, code, request.stop - request.start)
                     return [code]
         except UsageError as error:
             refusal = error
@@ -92,12 +92,11 @@ def _code(kernel: Kernel, disassembly: Disassembly) -> FunctionCode:
     return FunctionCode(kernel.kernel, function, stacks)
 
 
-def _complete(kernel: Kernel, code: FunctionCode) -> None:
-    kernel.code = summarise(code.instructions)
-    # What it calls is not disassembled, so finding nothing would then prove nothing.
-    search = HazardSearch(is_complete=not makes_calls(code))
-    search.add_function(code.function, kernel.arch, every_load=True)
-    search.record_in(kernel)
+def _complete(kernel: Kernel, code: FunctionCode, size: int) -> None:
+    obstacle = _CALLEES_UNSEEN if makes_calls(code.function) else None
+    describe_code(kernel, [(code.symbol, code.function)], obstacle=obstacle)
+    assert kernel.code is not None
+    kernel.code["bytes"] = size
 
 
 def _stack(innermost_first: list[str]) -> Stack:

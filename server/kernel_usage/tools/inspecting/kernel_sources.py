@@ -3,6 +3,8 @@
 from kernel_usage.analysis.kernel_code import FunctionCode
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import Kernel
+from kernel_usage.readers.amd_assembly import assembled_size
+from kernel_usage.readers.request import ReadOptions
 from kernel_usage.tools.inspecting.disassembling import disassembled
 from kernel_usage.tools.inspecting.source_text import SourceText
 from kernel_usage.tools.shared.arguments import SourceOptions
@@ -24,6 +26,9 @@ def code_at_hand(
     if kernel.code is None:
         return [] if loaded.run else disassembled(kernel, source, reading, with_lines), SourceText()
     listing = kept_listing(kernel, loaded.run.container if loaded.run else None)
+    if not loaded.run:
+        options = ReadOptions(kernel.arch, reading.compiler)
+        kernel.code["bytes"] = assembled_size(kernel, listing, options) or kernel.code.get("bytes")
     return kept_code(kernel, listing), SourceText.of_listing(listing)
 
 

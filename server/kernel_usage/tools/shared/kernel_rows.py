@@ -63,6 +63,7 @@ class KernelRow(TypedDict, total=False):
 class HazardRow(Model):
     """A load, and an instruction that uses its registers too early. Places count instructions."""
 
+    kind: str = "load"
     registers: str
     action: str
     certain: bool
@@ -71,7 +72,8 @@ class HazardRow(Model):
     load_at: int
     use: str
     use_at: int
-    missing_wait: str
+    missing_wait: Omittable[str] = None
+    missing_constraint: Omittable[str] = None
     callee: Omittable[str] = None
     load_line: Omittable[str] = None
     use_line: Omittable[str] = None
@@ -137,14 +139,16 @@ def finding_rows(kernels: list[Kernel]) -> list[Finding]:
             worst=found.worst.label,
             evidence=found.rule.evidence(found.worst) or "",
             advice=found.advice,
-            examples=_hazard_rows(found.worst) if found.rule.kind in HAZARD_KINDS else None,
+            examples=hazard_rows(found.worst, found.rule.kind) or None,
         )
         for found in find(kernels)
     ]
 
 
-def _hazard_rows(kernel: Kernel) -> list[HazardRow]:
-    return [HazardRow.model_validate(one, extra="ignore") for one in hazard_examples(kernel)]
+def hazard_rows(kernel: Kernel, finding: str) -> list[HazardRow]:
+    """The examples for a finding of this kind."""
+    examples = hazard_examples(kernel, finding) if finding in HAZARD_KINDS else []
+    return [HazardRow.model_validate(one, extra="ignore") for one in examples]
 
 
 def _occupancy_fields(kernel: Kernel) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from kernel_usage.files import write_atomically
 from kernel_usage.model.errors import UsageError
-from kernel_usage.render.document import to_markdown
+from kernel_usage.render.document import to_comment, to_markdown
 from kernel_usage.render.layout import layout
 from kernel_usage.render.ownership import is_our_table, is_sealed, sealed
 from kernel_usage.render.spreadsheet import ALL_HEADINGS, to_spreadsheet
@@ -96,7 +96,8 @@ def _as_text(answer: dict[str, Any], suffix: str) -> str:
     if suffix == ".csv":
         return to_spreadsheet(answer)
     if suffix in (".md", ".markdown"):
-        return sealed(_TITLE + to_markdown(layout(answer)))
+        write = to_comment if "verdict" in answer else to_markdown
+        return sealed(_TITLE + write(layout(answer)))
     from kernel_usage.render.html import to_html  # Jinja is slow to import
 
     return to_html(answer)

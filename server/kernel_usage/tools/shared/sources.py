@@ -23,6 +23,7 @@ from kernel_usage.parse.text import MAX_UNPACKED_BYTES, read_text, text_pieces
 from kernel_usage.readers.by_content import read_file
 from kernel_usage.readers.folder import may_hold_kernels, read_folder
 from kernel_usage.readers.listings import keep_listing
+from kernel_usage.readers.profiles import may_be_a_profile, profiles_in, read_profiles
 from kernel_usage.readers.request import OtherArchError, ReadOptions
 from kernel_usage.readers.several import named_files, saved_reports_in
 from kernel_usage.readers.triton import metadata_beside
@@ -94,7 +95,7 @@ def local_copy(path: str, machine: Machine) -> Iterator[Path]:
         copy = Path(folder, os.path.basename(os.path.normpath(path)))
         for file in worker.call(ListFiles(path)):
             name = os.path.relpath(file, path)
-            if name == "." or may_hold_kernels(name):
+            if name == "." or may_hold_kernels(name) or may_be_a_profile(name):
                 (copy / name).parent.mkdir(parents=True, exist_ok=True)
                 with (copy / name).open("wb") as stream:
                     worker.copy_file(file, stream)
@@ -137,12 +138,14 @@ def _read(caller: Caller, source: str, options: ReadOptions) -> Evidence:
 
 
 def _read_folder(folder: Path, options: ReadOptions) -> Evidence:
-    """Saved reports count only in a folder that has no code, which they might repeat."""
+    """Reports and profiles count only in a folder that has no code, which they might repeat."""
     try:
         return read_folder(folder, options)
     except UsageError:
         if reports := saved_reports_in(folder):
             return _read_as_one(reports, options)
+        if profiles := profiles_in(folder):
+            return read_profiles(profiles, options)
         raise
 
 

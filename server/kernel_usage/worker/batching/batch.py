@@ -25,7 +25,6 @@ from kernel_usage.worker.batching.members import Member, batch_text
 from kernel_usage.worker.batching.own_code import PRIVATE_SUFFIX
 from kernel_usage.worker.processes import TimeLimit
 from kernel_usage.worker.scheduler import Priority, Scheduler
-from kernel_usage.worker.task import Task
 from kernel_usage.worker.toolchains.stages import Contents, Made, StageFailed, Stages
 
 log = logging.getLogger(__name__)
@@ -108,7 +107,7 @@ class Batch:
             module = self._stages.extract(self._module.path, list(kernels), Path(folder))
             self._check_module(module.path.read_bytes())
             digest = self._stages.digest(module.path)
-            result = self._generate(member.task, module.path, digest, kernels)
+            result = self._generate(member, module.path, digest, kernels)
         if result.failure:
             return result
         result.seconds, result.ir_digest = result.seconds + module.seconds, digest
@@ -116,13 +115,14 @@ class Batch:
         return result
 
     def _generate(
-        self, task: Task, module: Path, digest: str, kernels: dict[str, str | None]
+        self, member: Member, module: Path, digest: str, kernels: dict[str, str | None]
     ) -> CompileResult:
+        task = member.task
         if digest and (earlier := task.result_for_ir(digest)):
             log.debug("%s has the same IR as before, so its code is not generated again", task.name)
-            return self._stages.relocated(earlier, kernels, task.request)
+            return self._stages.relocated(earlier, kernels, task.request, member.inputs)
         try:
-            return self._stages.back_end(module, kernels, task.request)
+            return self._stages.back_end(module, kernels, task.request, member.inputs)
         except StageFailed as error:
             if error.failure.kind is not FailureKind.TIMED_OUT:
                 raise

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import defaultdict
+from pathlib import Path
 from typing import Iterator, Sequence
 
 from kernel_usage.model.compiling import ListedCommand, Roots, Unit
@@ -170,15 +171,18 @@ class LoneFileProject(DatabaseProject):
         root = self._settings.root
         name = self._relative(self._settings.commands[0].source)
         source = os.path.join(root, name)
-        command = self._settings.toolchain.plain_command(self._settings.arch)
-        shown = " ".join(word for word in command[1:] if not word.startswith("-D"))
+        folder, stand_ins = os.path.dirname(source), Path(self.roots.build, "stand-ins")
+        folders = dict.fromkeys([folder, f"{folder}/include", f"{root}/include", root])
+        includes = [f"-I{one}" for one in folders]
+        toolchain, arch = self._settings.toolchain, self._settings.arch
+        command = toolchain.plain_command(arch, source, includes, stand_ins)
+        shown = " ".join(word for word in command if word.startswith(("-O", "-std", "-cl", "-no")))
+        if any(str(stand_ins) in word for word in command):
+            shown += ", and with stand-ins for ROCm's headers"
         advice = "Add your own with `extra_flags`"
         if os.path.exists(os.path.join(root, "CMakeLists.txt")):
             advice += ", or set `any_project` to take those of the CMake project around it"
         self._emit(Note(f"No project gives its flags, so it is compiled with {shown}. {advice}."))
-        folder = os.path.dirname(source)
-        includes = dict.fromkeys([folder, f"{folder}/include", f"{root}/include", root])
-        command += [f"-I{one}" for one in includes]
         yield self._unit(name, os.path.basename(name), source, folder, command)
 
 

@@ -16,6 +16,7 @@ from kernel_usage.model.cluster import (
     ParcelBack,
     ParcelResults,
     RoundStarted,
+    SlotsWanted,
 )
 from kernel_usage.model.compiling import CompileResult, Roots, Unit
 from kernel_usage.model.failures import Failure, FailureKind
@@ -74,7 +75,7 @@ class RemoteExecutor:
         grouped = {task for group in groups for task in group}
         parcels = Parcels(groups, [task for task in tasks if task not in grouped])
         on_their_way: set[asyncio.Future[None]] = set()
-        told_slots = None
+        told_slots = told_wish = None
         while parcels or on_their_way:
             self._link.raise_if_lost()
             slots = min(self._link.slots, scheduler.most_jobs or self._link.slots)
@@ -82,10 +83,15 @@ class RemoteExecutor:
                 told_slots = slots
                 scheduler.set_jobs(max(1, slots))
                 self._emit(Activity("compiling" if slots else "waiting for the cluster's workers"))
+            wish = min(len(parcels) + len(on_their_way), scheduler.most_jobs or len(tasks))
+            if wish != told_wish:
+                told_wish = wish
+                self._emit(SlotsWanted(wish))
             while parcels and len(on_their_way) < slots:
                 sending = self._compile(parcels.take(slots), parcels, scheduler)
                 on_their_way.add(asyncio.ensure_future(sending))
             on_their_way = await _when_one_ends(on_their_way)
+        self._emit(SlotsWanted(0))
         await self._compile_the_rest_here(scheduler)
 
     def _start_round(self, tasks: Sequence[Task]) -> None:

@@ -27,8 +27,8 @@ class Parcels:
         self._count = sum(map(len, self._waiting))
         self._losses: Counter[Task] = Counter()
 
-    def __bool__(self) -> bool:
-        return self._count > 0
+    def __len__(self) -> int:
+        return self._count
 
     def take(self, slots: int) -> list[Task]:
         """The next parcel, for a cluster that takes so many at once."""

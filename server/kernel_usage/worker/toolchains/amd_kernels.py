@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from kernel_usage.isa.hazard_clobbers import AsmSources
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.parse.assembly import parse_assembly
 from kernel_usage.parse.remark_blocks import REMARK_ORDER
 from kernel_usage.parse.remarks import parse_remarks
 
 
-def kernels_of(remarks: str, assembly: str, arch: str) -> list[Kernel]:
+def kernels_of(
+    remarks: str, assembly: str, arch: str, sources: AsmSources | None = None
+) -> list[Kernel]:
     """The remarks' figures, and from the assembly what they lack or give only as symbols."""
     remarked = {kernel.kernel: kernel for kernel in parse_remarks([remarks]).kernels}
-    kernels = parse_assembly(assembly)
+    kernels = parse_assembly(assembly, arch, sources)
     for kernel in kernels:
         kernel.arch = arch
         for name in ("source", *REMARK_ORDER):

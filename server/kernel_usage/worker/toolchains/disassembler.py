@@ -9,16 +9,18 @@ from pathlib import Path
 
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.gpus import chip
-from kernel_usage.model.protocol import Disassemble, Disassembly
+from kernel_usage.model.protocol import Assemble, Assembled, Disassemble, Disassembly
 from kernel_usage.worker.processes import find_program, run
 from kernel_usage.worker.toolchains.discovery import installed
 
 _OBJDUMP, _SYMBOLIZER = "llvm-objdump", "llvm-symbolizer"
 _OBJCOPY, _BUNDLER = "llvm-objcopy", "clang-offload-bundler"
-_ADDRESS = re.compile(r"(?m)^\s+[a-z][^/\n]*// ([0-9A-F]{8,16}):")
+_ADDRESS = re.compile(r"(?m)^\s+[a-z].*// ([0-9A-F]{8,16}):")
 _NOT_DECODED = re.compile(r"(?m)^\s+(\.long|<unknown>)")
 _POSITION = re.compile(r"(.+:\d+):\d+")
-_TIME_LIMIT = 120
+_ASSEMBLER = "llvm-mc"
+_TIME_LIMIT, _TIME_TO_ASSEMBLE = 120, 20
+_LIMITS = "ulimit -v 2000000; ulimit -f 65536"  # a few lines of .rept or .fill can ask for any size
 
 
 def disassemble(request: Disassemble) -> Disassembly | None:
@@ -41,6 +43,34 @@ def disassemble(request: Disassemble) -> Disassembly | None:
         f"{programs[0]} cannot decode its instructions. Install the llvm-objdump of the "
         "toolchain that built it, or a newer one."
     )
+
+
+def assemble(request: Assemble) -> Assembled | str:
+    """The first assembler that takes the text gives the answer. Or else why none did."""
+    programs = [*_beside(request.compiler, _ASSEMBLER), *installed(_ASSEMBLER)]
+    objections = []
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernel.s").write_text(request.text, encoding="utf-8")
+        features = [f"-mattr={one[-1]}{one[:-1]}" for one in request.arch.split(":")[1:]]
+        features += ["-mattr=+wavefrontsize64"] * request.is_wave64
+        options = ["-triple=amdgcn-amd-amdhsa", f"-mcpu={chip(request.arch)}", *features]
+        options += ["-filetype=obj", f"-I={request.folder}", "kernel.s", "-o=kernel.o"]
+        for program in programs:
+            limited = ["sh", "-c", f'{_LIMITS}; exec "$@"', "sh", program, *options]
+            outcome = run(limited, folder, time_limit=_TIME_TO_ASSEMBLE)
+            if outcome.status:
+                error = re.search(r"(\d+):\d+: error: (.*)", outcome.output)
+                objections.append(f"line {error[1]}: {error[2]}" if error else "it is too large")
+                if not error:
+                    break
+            elif objdumps := [*_beside(program, _OBJDUMP), *installed(_OBJDUMP)]:
+                command = [objdumps[0], "--disassemble", "--disassemble-zeroes", "kernel.o"]
+                listing = run(command, folder, time_limit=_TIME_LIMIT)
+                if not listing.status:
+                    return Assembled(Path(folder, "kernel.o").read_bytes(), listing.output)
+    if objections:
+        return f"{programs[0]} refuses it ({objections[0][:200]})"
+    return f"LLVM's {_ASSEMBLER} and {_OBJDUMP} are not installed"
 
 
 def disassemble_object(path: str, arch: str, compiler: str) -> str | None:

@@ -31,7 +31,7 @@ class Job(NamedTuple):
     @property
     def is_device_compile(self) -> bool:
         """Whether it compiles a source for the GPU."""
-        return self.is_front_end and "-fcuda-is-device" in self.words
+        return self.is_front_end and ("-fcuda-is-device" in self.words or "cl" in self.words[-2:])
 
     @property
     def is_host_compile(self) -> bool:

@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
+from typing import Sequence
 
+from kernel_usage.files import write_atomically
 from kernel_usage.model.ck import SUGGESTED_IMAGE
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.failures import BuildError, FailureKind
 from kernel_usage.model.gpus import AMD_GPUS, chip
+from kernel_usage.parse.build_output import OPENCL_SUFFIX
 from kernel_usage.worker.processes import run
-from kernel_usage.worker.toolchains import discovery
+from kernel_usage.worker.toolchains import discovery, stand_ins
 from kernel_usage.worker.toolchains.toolchain import Compiler
 
-# What ROCm's headers would define, so that a self-contained kernel compiles without them.
-_KEYWORDS = (
-    *(
-        f"-D__{n}__=__attribute__(({n}))"
-        for n in ("global", "device", "host", "shared", "constant")
-    ),
-    "-D__forceinline__=inline __attribute__((always_inline))",
-)
+_NEEDS_THE_RUNTIME = re.compile(rb"\b(threadIdx|blockIdx|__syncthreads)\b")
+_LACKS_THE_RUNTIME = re.compile(r"undeclared identifier '(threadIdx|blockIdx|__syncthreads)'")
 
 
 def choose_clang(wanted: str | None, arch: str, store: Path) -> tuple[Compiler, list[str]]:
@@ -37,14 +35,38 @@ def choose_clang(wanted: str | None, arch: str, store: Path) -> tuple[Compiler, 
     ]
 
 
-def plain_command(compiler: Compiler, arch: str) -> list[str]:
-    """An optimised build, with ROCm's headers and device libraries where the compiler has them."""
-    command = [compiler.path, "-O3", "-std=c++17"]
+def plain_command(
+    compiler: Compiler, arch: str, source: str, includes: Sequence[str], folder: Path
+) -> list[str]:
+    """An optimised build, with ROCm's headers and device libraries where the compiler has them.
+
+    Otherwise it gets our stand-ins, which are written into `folder`.
+    """
+    if source.endswith(OPENCL_SUFFIX):
+        command = [compiler.path, "-O3", "-cl-std=CL2.0", *includes]
+        if _accepts(compiler, "--target=amdgcn-amd-amdhsa", f"-mcpu={arch}", language="cl"):
+            return command
+        header = _written(folder / "opencl_runtime.h", stand_ins.OPENCL_RUNTIME)
+        return [*command, "-nogpulib", "-include", header]
+    command = [compiler.path, "-O3", "-std=c++17", *includes]
     if _accepts(compiler, f"--offload-arch={arch}"):
         return command
     if _accepts(compiler, f"--offload-arch={arch}", "-nogpulib"):
         return [*command, "-nogpulib"]
-    return [*command, "-nogpuinc", "-nogpulib", *_KEYWORDS]
+    header = _written(folder / "hip/hip_runtime.h", stand_ins.HIP_RUNTIME)
+    command += ["-nogpuinc", "-nogpulib", *stand_ins.HIP_KEYWORDS, "-idirafter", str(folder)]
+    # A file for hipRTC includes nothing, and one that is self-contained has its own definitions.
+    if os.path.isfile(source) and _NEEDS_THE_RUNTIME.search(Path(source).read_bytes()):
+        check = ["-x", "hip", f"--offload-arch={arch}", "--cuda-device-only", "-fsyntax-only"]
+        if _LACKS_THE_RUNTIME.search(run([*command, *check, source], time_limit=60).output):
+            command += ["-include", header]
+    return command
+
+
+def _written(path: Path, text: str) -> str:
+    if not path.exists() or path.read_text() != text:
+        write_atomically(path, text.encode())
+    return str(path)
 
 
 def _best_installed(store: Path) -> Compiler:
@@ -74,8 +96,8 @@ def _knows_gpu(compiler: Compiler, arch: str) -> bool:
     return not _accepts(compiler, *without_rocm, "--offload-arch=gfx900")
 
 
-def _accepts(compiler: Compiler, *flags: str) -> bool:
-    probe = run([compiler.path, "-###", "-x", "hip", *flags, "-c", os.devnull])
+def _accepts(compiler: Compiler, *flags: str, language: str = "hip") -> bool:
+    probe = run([compiler.path, "-###", "-x", language, *flags, "-c", os.devnull])
     # Before clang 17, -### ends with status 0 even after an error.
     return probe.status == 0 and ": error: " not in probe.output
 

@@ -13,6 +13,7 @@ from typing import Sequence
 
 from kernel_usage.model.compiling import CompileRequest, CompileResult, Roots, Unit
 from kernel_usage.model.failures import Failure, FailureKind
+from kernel_usage.parse.build_output import OPENCL_SUFFIX
 from kernel_usage.parse.remarks import REMARK_FLAG
 from kernel_usage.worker.processes import find_program, run
 from kernel_usage.worker.toolchains import hip_command
@@ -70,9 +71,11 @@ class HipClang:
         """See `hip_command.is_gpu_command`."""
         return hip_command.is_gpu_command(command)
 
-    def plain_command(self, arch: str) -> list[str]:
+    def plain_command(
+        self, arch: str, source: str, includes: Sequence[str], folder: Path
+    ) -> list[str]:
         """See `hip_choice.plain_command`."""
-        return plain_command(self.compiler, arch)
+        return plain_command(self.compiler, arch, source, includes, folder)
 
     def archs_of(self, unit: Unit) -> list[str]:
         """Those of its --offload-arch flags."""
@@ -122,7 +125,16 @@ class HipClang:
                 return compile.to_device_object()
             if invocation.links_each_unit:
                 return compile.through_device_link()
-            return compile.to_assembly()
+            result = compile.to_assembly()
+        if request.unit.source.endswith(OPENCL_SUFFIX) and (
+            missing := _undefined_symbols(result.assembly)
+        ):
+            # Each would stay a call, and cost registers that the real function does not.
+            message = (
+                f"it calls {min(missing)}, of ROCm's device library. Use a `container` with ROCm."
+            )
+            return CompileResult(Failure(FailureKind.COMPILE_ERROR, message))
+        return result
 
     def files_read(self, request: CompileRequest, roots: Roots) -> list[str] | None:
         """Those of the device side."""

@@ -7,6 +7,7 @@ from typing import Sequence
 
 from kernel_usage.model.compiling import CompileRequest, Roots
 from kernel_usage.model.gpus import chip
+from kernel_usage.parse.build_output import OPENCL_SUFFIX
 from kernel_usage.parse.remarks import REMARK_FLAG
 
 _GPU_COMMAND = re.compile(r"-x ?hip\b|--offload-arch=|--cuda-gpu-arch=|hipcc |\.hip\"?$")
@@ -14,8 +15,9 @@ _ARCH_FLAGS = ("--offload-arch=", "--cuda-gpu-arch=", "--amdgpu-target=")
 _DROPPED = ("-c", "-MD", "-MMD", REMARK_FLAG, "--offload-compress")
 _DROPPED_STARTS = (*_ARCH_FLAGS, "-save-temps", "--save-temps", "-parallel-jobs")
 _DROPPED_WITH_VALUE = ("-o", "-MF", "-MT")
+_PASSES_ON = ("-Xarch_", "-Xclang", "-Xoffload-compiler")
 # -w keeps a newer clang from stopping at CK's -Werror -Weverything; remarks are not warnings.
-_ADDED = ("-x", "hip", "-w", REMARK_FLAG, "-fno-color-diagnostics", "-fno-caret-diagnostics")
+_ADDED = ("-w", REMARK_FLAG, "-fno-color-diagnostics", "-fno-caret-diagnostics")
 
 
 def is_gpu_command(command: str) -> bool:
@@ -31,7 +33,10 @@ def archs_in(command: Sequence[str]) -> list[str]:
 
 def one_gpu_command(request: CompileRequest, roots: Roots) -> list[str]:
     """Lacks the source, the output, and the flag that says how far to compile."""
-    words = for_one_gpu(request.unit.command, request.arch)
+    if request.unit.source.endswith(OPENCL_SUFFIX):
+        words = [*request.unit.command, "--target=amdgcn-amd-amdhsa", f"-mcpu={request.arch}"]
+    else:
+        words = [*for_one_gpu(request.unit.command, request.arch), "-x", "hip"]
     return [*map(roots.local, words), *_ADDED, *request.extra_flags]
 
 
@@ -51,6 +56,8 @@ def for_one_gpu(command: Sequence[str], arch: str) -> list[str]:
             next(words, None)
         elif word not in _DROPPED and not word.startswith(_DROPPED_STARTS):
             kept.append(word)
+        elif kept and kept[-1].startswith(_PASSES_ON):
+            kept.pop()  # or it would take the next word
     return [*kept, f"--offload-arch={with_features[0] if with_features else arch}"]
 
 

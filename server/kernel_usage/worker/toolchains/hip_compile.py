@@ -8,8 +8,10 @@ import tempfile
 from pathlib import Path
 from typing import AbstractSet, Sequence
 
+from kernel_usage.isa.hazard_clobbers import AsmSources, AsmStatement
 from kernel_usage.model.compiling import CompileRequest, CompileResult, Roots
 from kernel_usage.model.failures import Failure, FailureKind
+from kernel_usage.parse.asm_statements import asm_statements_in
 from kernel_usage.parse.assembly import is_amd_assembly
 from kernel_usage.parse.includes import without_leading_includes
 from kernel_usage.worker.failures import compiler_failure
@@ -79,7 +81,9 @@ class HipCompile:
         if outcome.status:
             return _failed(outcome, self._roots)
         assembly = output.read_text(errors="replace")
-        return self._with_inputs(result_of(outcome, assembly, self._request.arch, self._roots))
+        inputs = self._all_inputs()
+        result = result_of(outcome, assembly, self._request.arch, self._roots, inputs)
+        return self._with_inputs(result)
 
     def through_device_link(self) -> CompileResult:
         """With link-time optimisation, a device-only compile would give other code."""
@@ -87,7 +91,8 @@ class HipCompile:
         if not jobs:
             return _failed(outcome, self._roots)
         outcome, assembly = self._run([job for job in jobs if not job.is_host_compile])
-        result = linked_result(outcome, assembly, self._request.arch, self._roots)
+        inputs = self._all_inputs() if assembly else []
+        result = linked_result(outcome, assembly, self._request.arch, self._roots, inputs)
         return result if result.failure else self._with_inputs(result)
 
     def to_device_object(self) -> CompileResult:
@@ -122,8 +127,11 @@ class HipCompile:
         replaced = {self.source: os.devnull, self._dependency_file: os.devnull}
         return Job([replaced.get(word, word) for word in host_compile.words])
 
+    def _all_inputs(self) -> list[str]:
+        return list(dict.fromkeys([*self.inputs(), *self._header_inputs]))
+
     def _with_inputs(self, result: CompileResult) -> CompileResult:
-        result.inputs = list(dict.fromkeys([*self.inputs(), *self._header_inputs]))
+        result.inputs = result.inputs or self._all_inputs()
         result.has_shared_headers = bool(self._header_inputs)
         for kernel in result.kernels:
             kernel.unit = self._request.unit.name
@@ -144,23 +152,33 @@ def _failed(outcome: Outcome, roots: Roots) -> CompileResult:
     return CompileResult(compiler_failure(outcome), output, seconds=outcome.seconds)
 
 
-def linked_result(outcome: Outcome, assembly: str, arch: str, roots: Roots) -> CompileResult:
+def linked_result(
+    outcome: Outcome, assembly: str, arch: str, roots: Roots, inputs: Sequence[str] = ()
+) -> CompileResult:
     """The result of a link that was told to write assembly."""
     # A linker that fails or is killed may have written some parts of the assembly, but not all.
     is_whole = assembly and outcome.status in (0, 1) and not _LINKER_ERROR.search(outcome.output)
     if outcome.status and not is_whole:
         return _failed(outcome, roots)
-    return result_of(outcome, assembly, arch, roots)
+    return result_of(outcome, assembly, arch, roots, inputs)
 
 
-def result_of(outcome: Outcome, assembly: str, arch: str, roots: Roots) -> CompileResult:
-    """The kernels of a compile that ended well."""
+def result_of(
+    outcome: Outcome, assembly: str, arch: str, roots: Roots, inputs: Sequence[str]
+) -> CompileResult:
+    """The kernels of a compile that ended well. `inputs` are the files that it read."""
     output = roots.portable(outcome.output)
     if not is_amd_assembly(assembly[:4096]):
         return CompileResult(_NO_ASSEMBLY, output)
-    kernels = kernels_of(outcome.output, assembly, arch)
+
+    def statements() -> list[AsmStatement]:
+        files = [(roots.local(path), re.sub(r"^<\w+>/", "", path)) for path in inputs]
+        return [one for file in files for one in asm_statements_in(*file)]
+
+    kernels = kernels_of(outcome.output, assembly, arch, AsmSources(statements))
     for kernel in kernels:
         kernel.source = kernel.source and roots.portable(kernel.source)
     result = CompileResult(None, output, kernels, assembly, peak_bytes=outcome.peak_bytes)
+    result.inputs = inputs
     result.seconds, result.processor_seconds = outcome.seconds, outcome.processor_seconds
     return result

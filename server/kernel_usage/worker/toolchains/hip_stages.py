@@ -119,7 +119,11 @@ class HipStages:
         return digest_of([*map(digest_of, parts)])
 
     def back_end(
-        self, module: Path, locations: Mapping[str, str | None], request: CompileRequest
+        self,
+        module: Path,
+        locations: Mapping[str, str | None],
+        request: CompileRequest,
+        inputs: Sequence[str],
     ) -> CompileResult:
         """The module is linked into an empty source: read as IR, it would lose HIP's options."""
         output = module.with_suffix(".s")
@@ -128,14 +132,18 @@ class HipStages:
         outcome = run(command, self._folder, time_limit=request.time_limit)
         assembly = _made(outcome, output).path.read_text(errors="replace")
         outcome = outcome._replace(output=_with_locations(outcome.output, locations))
-        return result_of(outcome, assembly, request.arch, self._roots)
+        return result_of(outcome, assembly, request.arch, self._roots, inputs)
 
     def relocated(
-        self, earlier: CompileResult, locations: Mapping[str, str | None], request: CompileRequest
+        self,
+        earlier: CompileResult,
+        locations: Mapping[str, str | None],
+        request: CompileRequest,
+        inputs: Sequence[str],
     ) -> CompileResult:
         """Its remarks are written again with the new places, and read like any others."""
         outcome = Outcome(0, _with_locations(earlier.output, locations))
-        return result_of(outcome, earlier.assembly, request.arch, self._roots)
+        return result_of(outcome, earlier.assembly, request.arch, self._roots, inputs)
 
     def _run_clang(self, command: list[str], text: str, output: Path, limit: TimeLimit) -> Made:
         source = output.with_suffix(".hipi")

@@ -60,11 +60,19 @@ class Stages(Protocol):
         """Equal for modules that give the same code, whatever batch they came from; or empty."""
 
     def back_end(
-        self, module: Path, locations: Mapping[str, str | None], request: CompileRequest
+        self,
+        module: Path,
+        locations: Mapping[str, str | None],
+        request: CompileRequest,
+        inputs: Sequence[str],
     ) -> CompileResult:
         """Optimises the module and generates its code, as the unit's own command would."""
 
     def relocated(
-        self, earlier: CompileResult, locations: Mapping[str, str | None], request: CompileRequest
+        self,
+        earlier: CompileResult,
+        locations: Mapping[str, str | None],
+        request: CompileRequest,
+        inputs: Sequence[str],
     ) -> CompileResult:
         """What `back_end` gave for the same IR before, with the kernels' places as they are now."""

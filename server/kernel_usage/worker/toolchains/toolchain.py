@@ -56,8 +56,13 @@ class Toolchain(Protocol):
     def is_gpu_command(self, command: str) -> bool:
         """Whether a project's compile command makes device code."""
 
-    def plain_command(self, arch: str) -> list[str]:
-        """A command, without its source, for a file that no project gives flags for."""
+    def plain_command(
+        self, arch: str, source: str, includes: Sequence[str], folder: Path
+    ) -> list[str]:
+        """A command, without its source, for a file that no project gives flags for.
+
+        Headers that the machine lacks may be written into `folder`.
+        """
 
     def archs_of(self, unit: Unit) -> list[str]:
         """The GPUs for which the project itself compiles the unit."""

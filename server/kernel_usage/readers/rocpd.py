@@ -1,0 +1,69 @@
+"""Reads the kernel dispatches in a `rocpd` database, which is what rocprofv3 writes by default."""
+
+import contextlib
+import re
+import sqlite3
+from collections.abc import Iterator
+
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.kernel import Evidence
+from kernel_usage.parse.code_object import arch_of_target
+from kernel_usage.readers.input_file import InputFile
+from kernel_usage.readers.request import NoKernelsError, ReadOptions
+from kernel_usage.readers.rocprof import dispatched_kernels
+from kernel_usage.readers.tables import Row
+
+# Each profiled process has its own tables, whose names end in its id.
+_DISPATCHES = re.compile(r"rocpd_kernel_dispatch(\w*)")
+# By the headings that the profiler's CSV has for them.
+_COLUMNS = {
+    "kernel_name": "symbol.kernel_name",
+    "arch_vgpr": "symbol.arch_vgpr_count",
+    "accum_vgpr": "symbol.accum_vgpr_count",
+    "sgpr": "symbol.sgpr_count",
+    "lds": "coalesce(dispatch.group_segment_size, symbol.group_segment_size)",
+    "scr": "coalesce(dispatch.private_segment_size, symbol.private_segment_size)",
+    "wgr": "dispatch.workgroup_size_x * dispatch.workgroup_size_y * dispatch.workgroup_size_z",
+    "gpu": "agent.name",
+}
+_QUERY = """
+    SELECT DISTINCT {columns} FROM rocpd_kernel_dispatch{id} AS dispatch
+    JOIN rocpd_info_kernel_symbol{id} AS symbol
+        ON symbol.id = dispatch.kernel_id AND symbol.guid = dispatch.guid
+    LEFT JOIN rocpd_info_agent{id} AS agent
+        ON agent.id = dispatch.agent_id AND agent.guid = dispatch.guid
+"""
+
+
+def read_rocpd(file: InputFile, options: ReadOptions) -> Evidence:
+    """One kernel for all the dispatches that have the same name, figures and GPU."""
+    address = f"{file.path.resolve().as_uri()}?immutable=1"  # so no file is made beside it
+    try:
+        with contextlib.closing(sqlite3.connect(address, uri=True)) as database:
+            rows = [
+                (row, arch_of_target(row.text("gpu")) or options.arch) for row in _rows(database)
+            ]
+    except sqlite3.Error as error:
+        raise UsageError(
+            f"The database cannot be read ({error}). Copy it again, or give the CSV of "
+            "`rocprofv3 --output-format csv`."
+        ) from None
+    if not rows:
+        raise NoKernelsError(
+            "It is an SQLite database without rocprofv3's kernel dispatches. Profile with "
+            "`rocprofv3 --kernel-trace`, or give the program itself."
+        )
+    return dispatched_kernels(rows)
+
+
+def _rows(database: sqlite3.Connection) -> Iterator[Row]:
+    # Only tables are read: a view could compute for ever.
+    tables = [
+        name for (name,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+    ]
+    for table in filter(None, map(_DISPATCHES.fullmatch, tables)):
+        if {f"rocpd_info_kernel_symbol{table[1]}", f"rocpd_info_agent{table[1]}"} <= set(tables):
+            query = _QUERY.format(columns=", ".join(_COLUMNS.values()), id=table[1])
+            for number, values in enumerate(database.execute(query), 1):
+                cells = ["" if value is None else str(value) for value in values]
+                yield Row(dict(zip(_COLUMNS, cells, strict=True)), number)
