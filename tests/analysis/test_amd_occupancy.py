@@ -12,7 +12,7 @@ UNKNOWN_TO_THE_COMPILER = {
     "gfx940": "gfx942",
     "gfx941": "gfx942",
     **dict.fromkeys(("gfx1154", "gfx1170", "gfx1171", "gfx1172", "gfx11-7-generic"), "gfx1102"),
-    **dict.fromkeys(("gfx1310", "gfx13-generic"), "gfx1200"),
+    **dict.fromkeys(("gfx1310", "gfx13-generic"), "gfx1102"),  # but with more LDS
     **dict.fromkeys(("gfx12-5-generic", "gfx1250-strict"), "gfx1250"),
 }
 TARGETS = [name for name in AMD_GPUS if name not in UNKNOWN_TO_THE_COMPILER]
@@ -34,6 +34,13 @@ define amdgpu_kernel void @{name}() "amdgpu-flat-work-group-size"="{size},{size}
 """
 
 
+def given_out(lds, arch):
+    """Clang 22 counts LDS by the byte, so it is asked for what the hardware would give out."""
+    granules = {"gfx950": 1280, "gfx125|gfx12-5": 2048, "gfx10(3|-3)|gfx1[123]": 1024, "": 512}
+    granule = next(size for family, size in granules.items() if re.match(family, arch))
+    return -(-lds // granule) * granule
+
+
 def compile_ir(text, arch, folder, *flags):
     (folder / "in.ll").write_text(text)
     target = ["--target=amdgcn-amd-amdhsa", f"-mcpu={arch}", "-nogpulib", "-w", "-O2", "-S", FLAG]
@@ -43,7 +50,7 @@ def compile_ir(text, arch, folder, *flags):
 @pytest.mark.parametrize(("arch", "mode"), MODES)
 def test_the_model_agrees_with_the_compiler(arch, mode, tmp_path):
     chance, gpu = random.Random(arch + mode), AMD_GPUS[arch]
-    sizes, text = {}, ""
+    sizes, declared, text = {}, {}, ""
     for name in (f"k{number}" for number in range(60)):
         sizes[name] = chance.choice([32, 64, 96, 128, 192, 256, 320, 512, 768, 1024])
         vgprs = chance.randint(1, chance.choice([40, 128, 256]))
@@ -51,7 +58,8 @@ def test_the_model_agrees_with_the_compiler(arch, mode, tmp_path):
         if gpu.agprs == "unified" and sizes[name] > 256:
             agprs %= 48  # more than a large workgroup's share would leave no VGPR to allocate
         lds = chance.choice([0, chance.randint(1, 9000), chance.randint(1, gpu.lds_per_workgroup)])
-        text += kernel_ir(name, vgprs, agprs, chance.randint(1, 100), lds, sizes[name])
+        declared[name], taken = lds, given_out(lds, arch)
+        text += kernel_ir(name, vgprs, agprs, chance.randint(1, 100), taken, sizes[name])
     flags = {"": [], "wave64": ["-mwavefrontsize64"], "cu_mode": ["-mcumode"]}[mode]
     for name, said in compiler_says(compile_ir(text, arch, tmp_path, *flags)).items():
         asked = {
@@ -59,7 +67,7 @@ def test_the_model_agrees_with_the_compiler(arch, mode, tmp_path):
             "vgprs": said["vgprs"],
             "agprs": said.get("agprs", 0),
             "sgprs": said["total_sgprs"],
-            "lds": said["lds_size"],
+            "lds": declared[name],
             "workgroup_size": sizes[name],
             **({mode: True} if mode else {}),
         }
@@ -68,7 +76,8 @@ def test_the_model_agrees_with_the_compiler(arch, mode, tmp_path):
 
 @pytest.mark.parametrize(("arch", "like"), UNKNOWN_TO_THE_COMPILER.items())
 def test_a_target_that_the_compiler_lacks_has_the_limits_of_its_kin(arch, like, tmp_path):
-    text = kernel_ir("registers", 130, 0, 8, 0, 256) + kernel_ir("shared", 8, 0, 8, 60000, 256)
+    text = kernel_ir("registers", 130, 0, 8, 0, 256) + kernel_ir("shared", 8, 0, 8, 61440, 256)
+    text = text.partition("@shared")[0] if arch.startswith("gfx13") else text
     log = compile_ir(text, like, tmp_path)
     (tmp_path / "build.log").write_text(f"clang --offload-arch={arch}\n{log}")
     assert call("report", source=tmp_path / "build.log")["arch"] == arch
@@ -96,7 +105,8 @@ def test_the_compiler_confirms_cuts_and_headroom(seed, tmp_path):
             cases["cut"] = {n: v - cut.get(n, 0) for n, v in now.items()}, promised
             cases["short"] = {n: v - cut.get(n, 1) + 1 for n, v in now.items()}, waves
         for case, (use, occupancy) in cases.items():
-            text += kernel_ir(f"{case}{number}", use["vgprs"], 0, 8, use["lds"], size)
+            lds = given_out(use["lds"], "gfx942")
+            text += kernel_ir(f"{case}{number}", use["vgprs"], 0, 8, lds, size)
             expected[f"{case}{number}"] = occupancy
     said = compiler_says(compile_ir(text, "gfx942", tmp_path))
     assert {name: found["occupancy"] for name, found in said.items()} == expected
@@ -148,3 +158,23 @@ def test_dynamic_lds_counts():
 def test_impossible_input(asked, message):
     with pytest.raises(UsageError, match=message):
         call("occupancy", **asked)
+
+
+@pytest.mark.parametrize(
+    ("arch", "vgprs", "lds", "size", "waves"),
+    [
+        ("gfx1100", 32, 25700, 128, 4),  # 26,624 B each, of 128 KiB
+        ("gfx1310", 96, 0, 256, 10),
+        ("gfx1310", 32, 98304, 256, 4),
+        ("gfx950", 64, 53760, 256, 3),  # 42 granules of 1,280 B
+        ("gfx950", 64, 53761, 256, 2),
+    ],
+)
+def test_the_hardware_rounds_lds_up(arch, vgprs, lds, size, waves):
+    asked = {"arch": arch, "vgprs": vgprs, "lds": lds, "workgroup_size": size}
+    assert call("occupancy", **asked)["occupancy"] == waves
+
+
+def test_advice_on_lds_counts_the_granule():
+    answer = call("occupancy", arch="gfx950", vgprs=64, lds=60000, workgroup_size=256)
+    assert "6,240 B" in str(answer)

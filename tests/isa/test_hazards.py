@@ -132,6 +132,10 @@ def test_a_wait_given_as_a_number_means_what_the_assembler_says(arch):
         # Scalar loads share the counter of LDS, but finish in any order.
         ("gfx942", [LDS_LOAD, "s_load_dword s8, s[0:1], 0", "s_waitcnt lgkmcnt(1)", USE], CERTAIN),
         ("gfx942", ["s_load_dword s8, s[0:1], 0", "v_mov_b32 v0, s8"], CERTAIN),
+        ("gfx942", ["s_memtime s[8:9]", "v_mov_b32 v0, s8"], CERTAIN),
+        ("gfx942", ["s_atomic_add s8, s[0:1], 0 glc", "v_mov_b32 v0, s8"], CERTAIN),
+        ("gfx942", ["s_atomic_add s8, s[0:1], 0", "v_mov_b32 v0, s8"], NONE),
+        ("gfx942", [LOAD, "s_waitcnt (0)", USE], NONE),
         ("gfx942", [LOAD, "flat_load_dword v9, v[2:3]", "s_waitcnt vmcnt(1)", USE], POSSIBLE),
         ("gfx942", ["flat_load_dword v1, v[2:3]", WAIT, USE], POSSIBLE),
         ("gfx942", ["flat_load_dword v1, v[2:3]", USE], CERTAIN),
@@ -142,8 +146,10 @@ def test_a_wait_given_as_a_number_means_what_the_assembler_says(arch):
         ("gfx1201", [LOAD, LOAD], POSSIBLE),
         ("gfx942", [LOAD, LDS_LOAD], CERTAIN),
         ("gfx942", [LOAD, "global_load_dword v1, v1, s[0:1]"], CERTAIN),
-        ("gfx1100", ["ds_load_u16_d16 v1, v2", "global_load_d16_hi_b16 v1, v[2:3], off"], NONE),
-        ("gfx1100", ["ds_load_u16_d16 v1, v2", "v_mov_b16 v4.l, v1.h"], NONE),
+        ("gfx942", ["ds_read_u16_d16 v1, v2", "global_load_short_d16_hi v1, v[2:3], off"], NONE),
+        # From gfx11 on, a load into one half writes the whole register.
+        ("gfx1100", ["ds_load_u16_d16 v1, v2", "global_load_d16_hi_b16 v1, v[2:3], off"], CERTAIN),
+        ("gfx1100", ["ds_load_u16_d16 v1, v2", "v_mov_b16 v4.l, v1.h"], CERTAIN),
         ("gfx1100", ["ds_load_u16_d16 v1, v2", "v_mov_b16 v4.l, v1.l"], CERTAIN),
         ("gfx942", [LOAD, "s_xor_b64 exec, exec, s[0:1]", "v_mov_b32 v1, 0"], POSSIBLE),
         ("gfx942", [LOAD, "s_swappc_b64 s[30:31], s[0:1]", USE], NONE),

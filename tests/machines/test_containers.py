@@ -196,6 +196,18 @@ def test_podmans_socket_is_found(tmp_path_factory, container_name, monkeypatch):
             assert api.ping()
 
 
+def test_dockers_current_context_is_followed(tmp_path_factory, container_name, monkeypatch):
+    folder = tmp_path_factory.mktemp("c")
+    with relay_to_docker(folder / "d") as address:
+        monkeypatch.delenv("DOCKER_HOST", raising=False)
+        monkeypatch.setenv("DOCKER_CONFIG", str(folder))
+        run("docker", "context", "create", "desktop", "--docker", f"host={address}")
+        run("docker", "context", "use", "desktop")
+        with docker_machine.docker_api() as api:
+            assert api._custom_adapter.socket_path == f"{folder}/d"
+            assert api.ping()
+
+
 def test_the_second_compiler_of_amds_images_is_named(project, start_container, tmp_path):
     for folder in ("rocm", "second"):
         script(tmp_path / folder / "clang++", 'exec /usr/bin/clang++-17 "$@"')

@@ -21,6 +21,7 @@ from support import (
     kernel_source,
     script,
 )
+from synthetic import write_log
 
 
 @pytest.fixture
@@ -168,3 +169,12 @@ def test_a_name_cannot_start_a_workflow_command():
         "::error title=a%2Cb%3A%3Ac%0A%3A%3Astop-commands%3A%3Ax 5%25 got worse::",
         "::warning title=Kernel resource usage::one%0A::two",
     ]
+
+
+def test_a_summary_fits_into_a_comment_on_github(tmp_path):
+    log, summary = write_log(tmp_path / "build.log", 3000), tmp_path / "summary.md"
+    (tmp_path / "budget.toml").write_text("[[rule]]\nmax_vgprs = 1\n")
+    call("check_budget", source=log, budget=tmp_path / "budget.toml", save=[str(summary)])
+    text = summary.read_text()
+    assert 50_000 < len(text) <= 65_536
+    assert "more rows do not fit" in text

@@ -9,9 +9,9 @@ from functools import lru_cache
 from math import ceil
 from typing import NamedTuple
 
-from kernel_usage.analysis.overview import plural
 from kernel_usage.model.gpus import AmdGpu, amd_gpu, round_up
 from kernel_usage.model.kernel import Kernel
+from kernel_usage.model.words import plural
 
 _SGPR_STEPS = {10: 80, 9: 88, 8: 100}  # waves: the most SGPRs that allow them, on gfx9
 _MOST_SGPRS = 108
@@ -198,3 +198,12 @@ def _most(gpu: AmdGpu, usage: Usage, waves: int) -> dict[str, int]:
         share = gpu.lds_pool // groups // gpu.lds_granule * gpu.lds_granule
         most["lds"] = min(share, gpu.lds_per_workgroup)
     return most
+
+
+def most_threads_if_too_few(kernel: Kernel) -> int | None:
+    """The largest workgroup that its registers allow, if it is declared for a larger one."""
+    gpu, size, used = gpu_of(kernel), kernel.workgroup_size, kernel.effective_vgprs
+    if not gpu or not size or not used:
+        return None
+    waves = gpu.waves_by_vgprs(max(used, kernel.allocated_vgprs or 0))
+    return None if resident_workgroups(gpu, waves, size) else waves * gpu.simds * gpu.wave_size

@@ -18,13 +18,14 @@ from kernel_usage.analysis.budget_kernels import OwnEntries, chip_of, find_own_e
 from kernel_usage.analysis.budget_writing import first_budget
 from kernel_usage.analysis.copies import units_of
 from kernel_usage.analysis.names import demangle
-from kernel_usage.analysis.overview import NO_KERNELS, plural
+from kernel_usage.analysis.overview import NO_KERNELS
 from kernel_usage.analysis.pattern_index import PatternIndex
 from kernel_usage.analysis.selection import matches_name
 from kernel_usage.model.errors import did_you_mean
 from kernel_usage.model.gpus import AMD_GPUS, NVIDIA_GPUS
 from kernel_usage.model.kernel import Evidence, Kernel
 from kernel_usage.model.patterns import matches_unit, split_unit_name
+from kernel_usage.model.words import plural
 
 __all__ = [
     "Audit",

@@ -15,10 +15,10 @@ from kernel_usage.analysis.changes import (
     worst_first,
 )
 from kernel_usage.analysis.copies import is_shared, units_of
-from kernel_usage.analysis.overview import plural
 from kernel_usage.analysis.pairing import Pair, file_of, pair_kernels
 from kernel_usage.model.gpus import chip
 from kernel_usage.model.kernel import Evidence, Kernel
+from kernel_usage.model.words import plural
 
 __all__ = ["Change", "Comparison", "Status", "Verdict", "compare", "two_gpus"]
 

@@ -13,11 +13,11 @@ from kernel_usage.analysis.kernel_values import (
     typed,
     unknown_name,
 )
-from kernel_usage.analysis.overview import plural
 from kernel_usage.analysis.parameters import SHAPE
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.patterns import matches
+from kernel_usage.model.words import plural
 from kernel_usage.parse.conditions import Constant, Expression, Name, parse_condition
 
 _ON_NUMBERS: dict[str, Callable[[float, float], Value]] = {

@@ -10,16 +10,18 @@ from kernel_usage.analysis.amd_occupancy import (
     explain_kernel,
     gpu_of,
     is_lds_counted_short,
+    most_threads_if_too_few,
     resident_workgroups,
 )
 from kernel_usage.analysis.code_notes import spill_accesses
 from kernel_usage.analysis.nvidia_occupancy import MOST_REGISTERS
-from kernel_usage.analysis.overview import CERTAIN_HAZARDS, POSSIBLE_HAZARDS, badness, plural
+from kernel_usage.analysis.overview import CERTAIN_HAZARDS, POSSIBLE_HAZARDS, TOO_WIDE, badness
 from kernel_usage.analysis.parameters import wave_bound_of
 from kernel_usage.isa.hazards import EARLY_CLOBBER, LDS_LOAD
 from kernel_usage.isa.instructions import UNDETERMINED
 from kernel_usage.model.gpus import nvidia_gpu
 from kernel_usage.model.kernel import Kernel
+from kernel_usage.model.words import plural
 
 Severity = Literal["serious", "warning", "note"]
 
@@ -248,13 +250,13 @@ def _shared_near_capacity(kernel: Kernel) -> str | None:
 
 
 def _cannot_launch(kernel: Kernel) -> str | None:
-    gpu, size, used = gpu_of(kernel), kernel.workgroup_size, kernel.effective_vgprs
-    if not gpu or not size or not used:
+    most, size, used = (
+        most_threads_if_too_few(kernel),
+        kernel.workgroup_size,
+        kernel.effective_vgprs,
+    )
+    if not most:
         return None
-    waves = gpu.waves_by_vgprs(max(used, kernel.allocated_vgprs or 0))
-    if resident_workgroups(gpu, waves, size):
-        return None
-    most = waves * gpu.simds * gpu.wave_size
     return f"it is declared for {size:,} threads, but {used} registers allow only {most:,}"
 
 
@@ -348,7 +350,7 @@ _RULES = {
         Rule(
             "cannot_launch",
             "serious",
-            "too many registers for their workgroup size",
+            TOO_WIDE,
             _cannot_launch,
             "A launch of that size fails. Launch smaller workgroups, or state the size in "
             "__launch_bounds__ and compile again.",

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Literal
 from kernel_usage.analysis.amd_occupancy import gpu_of
 from kernel_usage.analysis.findings import HAZARD_KINDS, Finding, find
 from kernel_usage.analysis.nvidia_occupancy import WARP
-from kernel_usage.analysis.overview import badness, plural
+from kernel_usage.analysis.overview import badness
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.gpus import nvidia_gpu
 from kernel_usage.model.kernel import Evidence, Kernel
+from kernel_usage.model.words import plural
 
 if TYPE_CHECKING:  # every command imports this module, and few need the comparison
     from kernel_usage.analysis.changes import Change

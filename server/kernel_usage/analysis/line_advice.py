@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from kernel_usage.analysis.amd_occupancy import explain_kernel, gpu_of
 from kernel_usage.analysis.kernel_code import NO_LINE
-from kernel_usage.analysis.overview import plural
 from kernel_usage.analysis.parameters import wave_bound_of
 from kernel_usage.analysis.pressure import Curve, Holding
 from kernel_usage.analysis.private_memory import Site, cause_of_variables
 from kernel_usage.model.kernel import Kernel
+from kernel_usage.model.words import plural
 
 _HOLDERS_NAMED = 3
 _WORTH_NAMING = 0.2  # of the largest holder's size

@@ -2,8 +2,8 @@
 
 from math import ceil
 
-from kernel_usage.analysis.overview import plural
 from kernel_usage.model.gpus import NvidiaGpu, round_up
+from kernel_usage.model.words import plural
 
 WARP = 32
 MOST_REGISTERS = 255

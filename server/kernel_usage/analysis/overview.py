@@ -8,8 +8,10 @@ from collections import Counter
 from operator import attrgetter
 from typing import Sequence
 
+from kernel_usage.analysis.amd_occupancy import most_threads_if_too_few
 from kernel_usage.model.gpus import AMD_GPUS, NVIDIA_GPUS, amd_gpu, chip
 from kernel_usage.model.kernel import Evidence, Kernel
+from kernel_usage.model.words import plural
 
 NO_KERNELS = (
     "No kernels were found. A log has them only if the units were really compiled (not up to date, "
@@ -20,6 +22,7 @@ NO_KERNELS = (
 _NOT_SEARCHED = "an earlier version made this run or report, and kept no reason. Make it again"
 CERTAIN_HAZARDS = "hazards that can give wrong results"
 POSSIBLE_HAZARDS = "possible hazards"
+TOO_WIDE = "too many registers for their workgroup size"
 TROUBLES = {
     "amd": {
         "vgpr_spill": "VGPR spills",
@@ -87,11 +90,6 @@ def badness(kernel: Kernel) -> tuple[int, ...]:
     )
 
 
-def plural(count: int, noun: str) -> str:
-    """`1 kernel`, or `2,000 kernels`."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def headline(evidence: Evidence) -> str:
     """A report's conclusion in one sentence."""
     kernels = evidence.kernels
@@ -125,6 +123,8 @@ def _troubles_in_words(evidence: Evidence) -> str:
     _, *counts = count_troubles(evidence).values()
     troubles = dict(zip(TROUBLES[evidence.vendor].values(), counts))
     found = hazards_in_words(evidence.kernels)
+    if too_wide := sum(1 for kernel in evidence.kernels if most_threads_if_too_few(kernel)):
+        found.append(f"{too_wide:,} with {TOO_WIDE}")
     found += [f"{count:,} with {trouble}" for trouble, count in troubles.items() if count]
     unknown = sum(1 for kernel in evidence.kernels if kernel.unknown_figures())
     if unknown:

@@ -41,11 +41,8 @@ def docker_api() -> Iterator[docker.APIClient]:
 
 
 def _connect() -> docker.DockerClient:
-    if (
-        os.environ.get("DOCKER_HOST")
-        or get_current_context_name() != "default"
-        or os.environ.get("DOCKER_CONTEXT")
-    ):
+    is_chosen = os.environ.get("DOCKER_HOST") or os.environ.get("DOCKER_CONTEXT")
+    if is_chosen or get_current_context_name() != "default":
         return docker.from_env()
     found = next(filter(os.path.exists, engine_sockets()), None)
     return docker.DockerClient(f"unix://{found}") if found else docker.from_env()

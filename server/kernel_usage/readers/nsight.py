@@ -1,4 +1,4 @@
-"""Reads the launches in Nsight Compute's CSV: a row for each metric, or with `--page raw` a column."""
+"""Reads Nsight Compute's CSV, which has a row for each metric, or with `--page raw` a column."""
 
 import re
 from collections.abc import Iterator

@@ -2,8 +2,8 @@
 
 import re
 
-from kernel_usage.analysis.overview import plural
 from kernel_usage.model.kernel import Evidence, Kernel
+from kernel_usage.model.words import plural
 
 _NUMBER = r"(?<![0-9])[0-9]{1,15}"
 _ARCH = r"sm_[0-9]{2,3}[af]?"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from kernel_usage.analysis.overview import plural
+from kernel_usage.model.words import plural
 from kernel_usage.render.document import cell_text, printable
 from kernel_usage.render.layout import Answer, difference
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from kernel_usage.analysis.overview import plural
 from kernel_usage.model.kernel import FIGURES, HAZARD_FIGURES
+from kernel_usage.model.words import plural
 from kernel_usage.render.candidates import candidate_table
 from kernel_usage.render.document import Document, Heading, Listing, Paragraph, Table, cell_text
 from kernel_usage.render.parameters import parameter_section

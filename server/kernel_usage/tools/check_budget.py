@@ -17,11 +17,11 @@ from kernel_usage.analysis.budget_file import LIMITS, MAX_BUDGET_CHARACTERS, che
 from kernel_usage.analysis.budget_lines import BudgetLines
 from kernel_usage.analysis.budget_update import update_budget
 from kernel_usage.analysis.comparison import Verdict
-from kernel_usage.analysis.overview import plural
 from kernel_usage.building.checkout import checkout_holding
 from kernel_usage.files import write_atomically
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import HAZARD_FIGURES, Evidence
+from kernel_usage.model.words import plural
 from kernel_usage.parse.text import text_pieces
 from kernel_usage.render.provenance import provenance_of
 from kernel_usage.runs.caller import Caller

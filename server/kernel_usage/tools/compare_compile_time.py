@@ -3,7 +3,6 @@
 from statistics import median
 from typing import Annotated, Any
 
-from kernel_usage.analysis.overview import plural
 from kernel_usage.analysis.significance import signed_rank_p_value
 from kernel_usage.building.options import BuildOptions
 from kernel_usage.building.revisions import resolve_revision
@@ -11,6 +10,7 @@ from kernel_usage.machines.worker_client import Worker
 from kernel_usage.model.compiling import CompileSettings
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.protocol import Activity, CompileVariants, Counted, CountFunctions, Note
+from kernel_usage.model.words import plural
 from kernel_usage.runs.caller import Caller
 from kernel_usage.runs.jobs import Job
 from kernel_usage.runs.run import Run

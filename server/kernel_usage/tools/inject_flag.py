@@ -2,13 +2,13 @@
 
 from typing import Annotated, Any
 
-from kernel_usage.analysis.overview import plural
 from kernel_usage.building.flagging import Lifetime, add_flag
 from kernel_usage.building.options import BuildOptions, check_setup
 from kernel_usage.building.settings import check_target
 from kernel_usage.edits.flag_edit import lines_of, revert_edits
 from kernel_usage.edits.journal import Edit
 from kernel_usage.model.protocol import ChooseUnits
+from kernel_usage.model.words import plural
 from kernel_usage.runs.caller import Caller
 from kernel_usage.runs.jobs import Cancelled, Job
 from kernel_usage.runs.run import Run

@@ -9,12 +9,13 @@ from typing import Annotated, Any
 from kernel_usage.analysis.code_notes import code_notes
 from kernel_usage.analysis.kernel_code import FunctionCode
 from kernel_usage.analysis.names import demangle, name_tree
-from kernel_usage.analysis.overview import NO_KERNELS, caveats, plural
+from kernel_usage.analysis.overview import NO_KERNELS, caveats
 from kernel_usage.analysis.parameters import listed_parameters
 from kernel_usage.analysis.private_memory import uses_private_memory
 from kernel_usage.analysis.selection import select, select_one
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import FIGURES, Kernel
+from kernel_usage.model.words import plural
 from kernel_usage.render.provenance import provenance_of
 from kernel_usage.runs.caller import Caller
 from kernel_usage.runs.jobs import Job, Work

@@ -4,10 +4,10 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Annotated, Any
 
-from kernel_usage.analysis.overview import plural
 from kernel_usage.building.options import BuildOptions, check_setup, for_first_gpu
 from kernel_usage.machines.place import FoundArch
 from kernel_usage.model.protocol import ListTargets, TargetList
+from kernel_usage.model.words import plural
 from kernel_usage.runs.caller import Caller
 from kernel_usage.runs.jobs import Job
 from kernel_usage.runs.run import Run

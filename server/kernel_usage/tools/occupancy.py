@@ -4,9 +4,9 @@ from typing import Annotated
 
 from kernel_usage.analysis import amd_occupancy as amd
 from kernel_usage.analysis import nvidia_occupancy as nvidia
-from kernel_usage.analysis.overview import plural
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.gpus import AMD_GPUS, NVIDIA_GPUS, AmdGpu, NvidiaGpu, check_arch, chip
+from kernel_usage.model.words import plural
 from kernel_usage.runs.caller import Caller
 from kernel_usage.tools.shared.answers import Answer, Omittable
 from kernel_usage.tools.shared.declaring import AtLeast, Group, tool

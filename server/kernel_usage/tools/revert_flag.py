@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Annotated
 
-from kernel_usage.analysis.overview import plural
 from kernel_usage.building.checkout import find_checkout, project_holding
 from kernel_usage.building.options import Repo
 from kernel_usage.edits.flag_edit import RESTORED, revert_edits, revert_unrecorded
 from kernel_usage.edits.journal import Edit, check_edit_id, damaged_edit_ids, open_edits
+from kernel_usage.model.words import plural
 from kernel_usage.runs.caller import Caller
 from kernel_usage.state.owner import this_owner
 from kernel_usage.tools.shared.answers import Answer, Model

@@ -5,7 +5,6 @@ import time
 from dataclasses import asdict
 from typing import Annotated
 
-from kernel_usage.analysis.overview import plural
 from kernel_usage.building.options import Container
 from kernel_usage.files import folder_bytes
 from kernel_usage.machines.place import choose_place, machine_for
@@ -13,6 +12,7 @@ from kernel_usage.machines.worker_client import Worker
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.gpus import products_of
 from kernel_usage.model.protocol import ListStorage
+from kernel_usage.model.words import plural
 from kernel_usage.readers.listings import remove_listings
 from kernel_usage.render.provenance import SHORT_REVISION
 from kernel_usage.runs.caller import Caller

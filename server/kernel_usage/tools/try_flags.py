@@ -10,7 +10,6 @@ from kernel_usage.analysis import grid
 from kernel_usage.analysis.candidates import Candidate, parse_candidate
 from kernel_usage.analysis.comparison import Verdict, compare
 from kernel_usage.analysis.conditions import Condition
-from kernel_usage.analysis.overview import plural
 from kernel_usage.analysis.preparing import labelled
 from kernel_usage.building.options import BuildOptions
 from kernel_usage.machines.place import machine_for
@@ -19,6 +18,7 @@ from kernel_usage.model.failures import FailureKind
 from kernel_usage.model.gpus import check_arch
 from kernel_usage.model.kernel import Evidence, Kernel
 from kernel_usage.model.protocol import Activity, Counted, Note, Variant
+from kernel_usage.model.words import plural
 from kernel_usage.parse.build_output import SOURCE_SUFFIXES
 from kernel_usage.parse.conditions import parse_condition
 from kernel_usage.readers.ir import IR_SUFFIXES

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 _PREPARED_AT_ONCE = 8  # each has megabytes on their way through Dask's scheduler
 _MOST_NAMED = 5
-# An adaptive cluster gives a core for each 5 s of waiting tasks, and takes a new kind to need 0.5 s.
+# An adaptive cluster gives a core for each 5 s of waiting tasks, and counts 0.5 s for a new one.
 _TASKS_FOR_A_SLOT = 10
 _MOST_SLOTS_WANTED = 1000
 
@@ -94,7 +94,7 @@ class Pool:
         await asyncio.gather(*self._running, return_exceptions=True)
 
     def _show_demand(self, tasks: int) -> None:
-        """A cluster that adapts sees only tasks. These ask for what no worker has, and never run."""
+        """A cluster that adapts sees only tasks. These need what no worker has, and never run."""
         while len(self._demand) > tasks:
             self._demand.pop().release()
         if lacking := tasks - len(self._demand):

@@ -82,7 +82,7 @@ class _Relay:
     async def run(self) -> None:
         """A client only dials out. Its certificates come from Dask's own configuration."""
         try:
-            client = _ClientWithoutErrors(
+            client: Client = _ClientWithoutErrors(  # type: ignore[no-untyped-call]
                 self._url,
                 asynchronous=True,
                 set_as_default=False,

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from kernel_usage.analysis.kernel_code import NO_LINE
 from kernel_usage.analysis.line_advice import next_wave_limit
 from kernel_usage.analysis.names import demangle
-from kernel_usage.analysis.overview import plural
 from kernel_usage.analysis.pressure import Curve, Holding
 from kernel_usage.model.kernel import Kernel
+from kernel_usage.model.words import plural
 from kernel_usage.runs.caller import Caller
 from kernel_usage.tools.inspecting.source_text import SourceText
 from kernel_usage.tools.shared.answers import Model, Omittable

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from kernel_usage.analysis.kernel_code import NO_LINE, FunctionCode
 from kernel_usage.analysis.line_advice import Advice, advise, on_variables
-from kernel_usage.analysis.overview import badness, plural
+from kernel_usage.analysis.overview import badness
 from kernel_usage.analysis.pressure import Holding, doubts_about, highest_curve, why_not_countable
 from kernel_usage.analysis.private_memory import (
     SCRATCH_KINDS,
@@ -19,6 +19,7 @@ from kernel_usage.analysis.private_memory import (
 )
 from kernel_usage.isa.private_pointers import makes_private_pointer
 from kernel_usage.model.kernel import Kernel
+from kernel_usage.model.words import plural
 from kernel_usage.runs.caller import Caller
 from kernel_usage.tools.inspecting.hazard_lines import hazards_with_lines
 from kernel_usage.tools.inspecting.line_rows import SpillLine, line_rows

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from kernel_usage.analysis.overview import plural
 from kernel_usage.building.database_doubts import database_doubts
 from kernel_usage.building.remote_project import RemoteProject, open_project
 from kernel_usage.model import protocol
 from kernel_usage.model.errors import UsageError
+from kernel_usage.model.words import plural
 from kernel_usage.runs.jobs import Job
 from kernel_usage.tools.shared.answers import Model, Omittable
 from kernel_usage.tools.shared.builds import BuildRequest, differing_files

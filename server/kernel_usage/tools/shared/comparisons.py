@@ -6,8 +6,8 @@ from functools import partial
 
 from kernel_usage.analysis.comparison import Change, Status, Verdict, compare, two_gpus
 from kernel_usage.analysis.focus import changes_in_focus
-from kernel_usage.analysis.overview import plural
 from kernel_usage.analysis.parameters import changed_parameters
+from kernel_usage.model.words import plural
 from kernel_usage.render.provenance import provenance_of
 from kernel_usage.runs.caller import Caller
 from kernel_usage.tools.shared.answers import Answer, Model, Omittable, Paged, Provenance, Shareable

@@ -4,9 +4,9 @@ from kernel_usage.analysis.conditions import Condition
 from kernel_usage.analysis.focus import FocusName, focus_of_request, request_warnings
 from kernel_usage.analysis.kernel_values import is_field, parameter_text
 from kernel_usage.analysis.ordering import parse_sort, sorted_by
-from kernel_usage.analysis.overview import plural
 from kernel_usage.analysis.selection import select
 from kernel_usage.model.kernel import Kernel
+from kernel_usage.model.words import plural
 from kernel_usage.tools.shared.arguments import View
 
 

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from kernel_usage.analysis.overview import plural
 from kernel_usage.building.remote_project import RemoteProject
 from kernel_usage.model.protocol import Note, PlannedUnit, PlanUnits, UnitPlan
+from kernel_usage.model.words import plural
 from kernel_usage.runs.caller import Caller
 from kernel_usage.runs.jobs import Job
 from kernel_usage.tools.shared.answers import Model, Omittable

@@ -178,7 +178,7 @@ class LoneFileProject(DatabaseProject):
         command = toolchain.plain_command(arch, source, includes, stand_ins)
         shown = " ".join(word for word in command if word.startswith(("-O", "-std", "-cl", "-no")))
         if any(str(stand_ins) in word for word in command):
-            shown += ", and with stand-ins for ROCm's headers"
+            shown += ". ROCm is not installed, so stand-ins replace any of its headers"
         advice = "Add your own with `extra_flags`"
         if os.path.exists(os.path.join(root, "CMakeLists.txt")):
             advice += ", or set `any_project` to take those of the CMake project around it"
