@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from kernel_usage.features import load_tool
 from kernel_usage.runs.caller import Caller
-from kernel_usage.tools import load_tool
 from synthetic import REMARKS
 
 ROOT = Path(__file__).parent.parent
@@ -54,10 +54,14 @@ def cli(*arguments, **options):
     return done
 
 
-def call(tool, /, **arguments):
-    """A tool's whole answer, as the command line gets it for JSON."""
-    arguments = {n: str(v) if isinstance(v, Path) else v for n, v in arguments.items()}
+def answer_of(tool, /, **arguments):
+    """A tool's whole answer, as the command line gets it."""
     return load_tool(tool).call(Caller(is_command=True, lists_everything=True), arguments)
+
+
+def call(tool, /, **arguments):
+    """The same as plain data, as it is printed for JSON."""
+    return answer_of(tool, **arguments).as_data()
 
 
 def analyze(project, target=TARGET, tool="analyze", **arguments):

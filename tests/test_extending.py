@@ -18,8 +18,8 @@ TYPED_TOOL = '''
 from __future__ import annotations
 from typing import Annotated
 from kernel_usage.runs.caller import Caller
-from kernel_usage.tools.shared.answers import Answer
-from kernel_usage.tools.shared.declaring import Group, tool
+from kernel_usage.answers.answer import Answer
+from kernel_usage.features.declaring import Group, tool
 
 @tool("Add", Group.CHECKS)
 def add(caller: Caller, first: Annotated[int, "One"], more: Annotated[list[int], "Rest"]) -> Answer:

@@ -10,24 +10,21 @@ from pathlib import Path
 
 import pytest
 
-from kernel_usage.tools import TOOL_NAMES
+from kernel_usage.features import TOOL_NAMES
 from support import ROOT, TARGET, analyze, cli, commit_all, edit, oldest_python, run
 
 PACKAGE = ROOT / "server/kernel_usage"
-# A layer may import those in the rows above its own.
 LAYERS = [
     {"files"},
     {"model"},
     {"isa"},
     {"parse"},
-    {"worker", "analysis", "state"},
-    {"render", "machines", "edits"},
-    {"building", "readers"},
-    {"runs"},
-    {"tools"},
-    {"mcp_schemas", "api", "detached"},
-    {"mcp_server"},
-    {"cli"},
+    {"worker", "kernels", "state"},
+    {"machines"},
+    {"readers", "runs"},
+    {"answers", "building"},
+    {"features"},
+    {"faces"},
     {"__main__"},
 ]
 SENT_TO_THE_WORKER = ("files", "model", "isa", "parse", "worker")
@@ -54,6 +51,25 @@ def test_imports_point_one_way(layer):
     assert imported - {layer} <= allowed - {"worker"}
     if layer in SENT_TO_THE_WORKER:
         assert {name[0] for name in names} <= {"kernel_usage", *sys.stdlib_module_names}
+
+
+def modules_reached_from(*starts):
+    """By imports at any depth, as paths from the package's root."""
+    reached = list(starts)
+    for module in reached:
+        for _, *name in (one for one in imports(PACKAGE / module) if one[0] == "kernel_usage"):
+            stems = ("/".join(name), "/".join(name[:-1]))
+            paths = (f"{stem}{end}" for stem in stems for end in (".py", "/__init__.py"))
+            path = next(path for path in paths if (PACKAGE / path).exists())
+            reached += [path] if path not in reached else []
+    return set(reached)
+
+
+def test_only_what_runs_beside_a_compiler_keeps_to_an_old_python():
+    needed = modules_reached_from("worker/main.py", "faces/standalone.py")
+    modules = {str(path.relative_to(PACKAGE)): path.read_text() for path in PACKAGE.rglob("*.py")}
+    old = {name for name, text in modules.items() if "\nfrom __future__ import" in text}
+    assert old - needed == set()
 
 
 def test_the_worker_runs_on_the_oldest_python(project, clang, monkeypatch):
@@ -141,7 +157,7 @@ def test_the_plugins_command_runs_the_code_as_it_is_now(tmp_path):
     *launch, _ = (word.replace("${CLAUDE_PLUGIN_ROOT}", str(source)) for word in server["args"])
     command = [TOOLS / server["command"], "--python", sys.executable, *launch, "--help"]
     assert "Start with" in run(*command).stdout
-    edit(source / "server/kernel_usage/cli/main.py", "Start with", "Begin with")
+    edit(source / "server/kernel_usage/faces/cli/main.py", "Start with", "Begin with")
     assert "Begin with" in run(*command).stdout
 
 

@@ -9,8 +9,10 @@ import shutil
 
 import pytest
 
-from kernel_usage.mcp_schemas import tool_list
-from support import DATA, call, cli, contents
+from kernel_usage.faces.cli.commands import command_for
+from kernel_usage.faces.mcp_schemas import tool_list
+from kernel_usage.features import load_tool
+from support import DATA, call, contents
 
 RELEASE = DATA / "release-d42f4c9"
 FORMATS = DATA / "formats"
@@ -73,11 +75,9 @@ def test_a_tool_keeps_its_arguments_and_fields(then):
 
 @pytest.mark.parametrize("then", released("commands.jsonl", "command"))
 def test_a_command_keeps_its_flags(then):
-    # The parser refuses an unknown flag before it acts on --help. A flag that takes no value
-    # leaves the "1" as a spare argument, which --help does not mind.
-    flags = [word for flag in then["flags"] for word in (flag, "1")]
-    assert cli(then["command"], *flags, "--help").returncode == 0
-    assert cli(then["command"], "--no-such-flag", "--help").returncode == 2
+    command = command_for(load_tool(then["command"].replace("-", "_")))
+    spellings = {flag for parameter in command.params for flag in parameter.opts}
+    assert set(then["flags"]) - {"--help", "-h"} <= spellings
 
 
 @pytest.mark.parametrize("then", released("answers.jsonl", "run_id"))

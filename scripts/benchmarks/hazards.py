@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.measure import show
 from kernel_usage.isa.hazards import HazardSearch
-from kernel_usage.parse.assembly import amd_function, function_texts
+from kernel_usage.parse.amd.assembly import amd_function, function_texts
 from support import DATA, compile_device
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks import plain_parser
 from benchmarks.measure import PRODUCT, best_of, measure, require_equal, show
-from kernel_usage.parse.remarks import parse_remarks
+from kernel_usage.parse.logs.remarks import parse_remarks
 from kernel_usage.parse.text import text_pieces
 from synthetic import write_log
 

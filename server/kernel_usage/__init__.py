@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from kernel_usage.api import (
+    from kernel_usage.faces.api import (
         Comparison,
         Kernel,
         Occupancy,
@@ -33,7 +33,7 @@ if not TYPE_CHECKING:  # a type checker would take this to mean that every name 
         """Imports the functions only when one is wanted, since every command imports this file."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from kernel_usage import api
+        from kernel_usage.faces import api
 
         return getattr(api, name)
 

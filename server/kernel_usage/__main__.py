@@ -1,3 +1,3 @@
-from kernel_usage.cli.main import main
+from kernel_usage.faces.cli.main import main
 
 main()

@@ -2,9 +2,9 @@ import re
 
 import pytest
 
-from kernel_usage.analysis.code_notes import code_notes
+from kernel_usage.features.report.code_notes import code_notes
 from kernel_usage.isa.operands import parse_operations
-from kernel_usage.parse.assembly import amd_instructions, function_texts, parse_assembly
+from kernel_usage.parse.amd.assembly import amd_instructions, function_texts, parse_assembly
 from support import DATA, call, compile_device, compiler_says, need
 
 

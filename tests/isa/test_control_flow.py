@@ -4,7 +4,7 @@ import re
 import pytest
 
 from kernel_usage.isa.control_flow import MAX_LOOP_DEPTH, Jump, build_control_flow
-from kernel_usage.parse.assembly import amd_function, function_texts, parse_assembly
+from kernel_usage.parse.amd.assembly import amd_function, function_texts, parse_assembly
 from support import DATA, HIP, compile_device, need, run
 
 ARCHS = ["gfx90a", "gfx942", "gfx1100", "gfx1201"]

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from kernel_usage.isa import hazard_paths
-from kernel_usage.parse.assembly import function_texts, parse_assembly
+from kernel_usage.parse.amd.assembly import function_texts, parse_assembly
 from support import DATA, compile_device, need, run
 
 ARCHS = ["gfx90a", "gfx942", "gfx950", "gfx1030", "gfx1100", "gfx1201"]

@@ -10,9 +10,9 @@ import pytest
 
 from batch_traps import Trap, add_group
 from dask_cluster import Cluster, install_dask, tunnel_to
+from kernel_usage.features import load_tool
 from kernel_usage.model.errors import UsageError
 from kernel_usage.runs.caller import Caller
-from kernel_usage.tools import load_tool
 from support import (
     IMAGE,
     TARGET,
@@ -87,7 +87,7 @@ def list_commands(project, sources):
 
 
 def ask(tool, **arguments):
-    return load_tool(tool).call(Caller(), arguments)
+    return load_tool(tool).call(Caller(), arguments).as_data()
 
 
 def start(cluster, place):

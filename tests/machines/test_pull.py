@@ -11,9 +11,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from kernel_usage.features import load_tool
 from kernel_usage.model.errors import UsageError
 from kernel_usage.runs.caller import Caller
-from kernel_usage.tools import load_tool
 from support import call, eventually, run
 
 MEDIA = "application/vnd.docker."
@@ -99,7 +99,7 @@ def test_a_long_pull_answers_running_and_wait_run_takes_over(
     registry, may_finish, project, container_name
 ):
     def ask(tool, **arguments):
-        return load_tool(tool).call(Caller(), arguments)
+        return load_tool(tool).call(Caller(), arguments).as_data()
 
     may_finish.clear()
     answer = ask("resolve_container", repo=str(project), image=f"{registry}:good", wait_seconds=0)

@@ -2,7 +2,7 @@ import pytest
 
 from kernel_usage.model import protocol, wire
 from kernel_usage.model.compiling import CompileResult, Roots
-from kernel_usage.model.failures import Failure, FailureKind
+from kernel_usage.model.errors import Failure, FailureKind
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.worker.service import Service
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from kernel_usage.parse.cmake import parse_commands
-from kernel_usage.parse.includes import leading_includes, without_leading_includes
-from kernel_usage.parse.ninja import NinjaFile
+from kernel_usage.parse.cpp.includes import leading_includes, without_leading_includes
 from kernel_usage.worker.projects.cmake.index import split_command
+from kernel_usage.worker.projects.cmake.listfiles import parse_commands
+from kernel_usage.worker.projects.cmake.ninja import NinjaFile
 from kernel_usage.worker.projects.cmake.variables import Variables
 from support import PYPI_CLANG, run
 

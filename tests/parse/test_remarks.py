@@ -8,10 +8,10 @@ import subprocess
 
 import pytest
 
-from kernel_usage.analysis.overview import caveats
+from kernel_usage.kernels.overview import caveats
 from kernel_usage.model.errors import UsageError
 from kernel_usage.parse import text
-from kernel_usage.parse.remarks import parse_remarks
+from kernel_usage.parse.logs.remarks import parse_remarks
 from support import DATA, FLAG, HIP, compile_device, compiler_says, figures, need, run
 
 SOURCE = DATA / "kernels.hip"

@@ -7,8 +7,8 @@ import pytest
 
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.gpus import AMD_GPUS
-from kernel_usage.parse.assembly import parse_assembly
-from kernel_usage.parse.expressions import Symbols
+from kernel_usage.parse.amd.assembly import parse_assembly
+from kernel_usage.parse.amd.expressions import Symbols
 from support import DATA, HIP, call, compile_device, compiler_says, figures, need, run
 
 MISREAD = DATA / "misread"

@@ -7,7 +7,7 @@ import signal
 import pytest
 from mcp import Client, StdioServerParameters
 
-from kernel_usage.detached import perform
+from kernel_usage.faces.detached import perform
 from kernel_usage.model.errors import UsageError
 from kernel_usage.runs.run import Run, RunArguments
 from kernel_usage.state.owner import this_owner

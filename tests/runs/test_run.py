@@ -3,8 +3,8 @@ import json
 import pytest
 from pydantic import ValidationError
 
+from kernel_usage.features.report.answer import Report
 from kernel_usage.runs.run import Run
-from kernel_usage.tools.shared.reports import Report
 
 
 def test_a_running_run_is_saved_small_and_a_finished_one_whole():

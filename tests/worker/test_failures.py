@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from kernel_usage.model.failures import FailureKind
+from kernel_usage.model.errors import FailureKind
 from kernel_usage.worker.failures import compiler_failure
 from kernel_usage.worker.processes import run
 from support import analyze, append, need

@@ -1,6 +1,6 @@
 import pytest
 
-from kernel_usage.model.failures import BuildError, FailureKind
+from kernel_usage.model.errors import BuildError, FailureKind
 from support import TARGET, analyze, append
 
 

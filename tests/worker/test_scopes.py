@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from kernel_usage.features import load_tool
 from kernel_usage.model.errors import UsageError
 from kernel_usage.runs.caller import Caller
-from kernel_usage.tools import load_tool
 from support import (
     TARGET,
     add_probe,

@@ -1,14 +1,14 @@
 """A compile that never ends is named, stopped, and costs the other units nothing."""
 
+from kernel_usage.features import load_tool
 from kernel_usage.runs.caller import Caller
-from kernel_usage.tools import load_tool
 from support import add_endless_unit, analyze, append, eventually, processes_naming, wrapper
 
 WAY_ROUND = "-mllvm -amdgpu-early-inline-all=false"
 
 
 def ask(tool, **arguments):
-    return load_tool(tool).call(Caller(), arguments)
+    return load_tool(tool).call(Caller(), arguments).as_data()
 
 
 def test_a_unit_far_slower_than_its_peers_is_named_while_it_runs(project):

@@ -4,8 +4,7 @@ import os
 
 import pytest
 
-from kernel_usage.model.errors import UsageError
-from kernel_usage.model.failures import BuildError, FailureKind
+from kernel_usage.model.errors import BuildError, FailureKind, UsageError
 from support import DATA, analyze, call, compile_device, need
 
 AGENT = "*******\nAgent {}\n*******\n  Name:   {}\n  Compute Unit:   {}\n      Name:   {}\n"

@@ -1,1 +1,1 @@
-"""The caller's side of a build: the checkout, checked settings and the worker's project."""
+"""The one engine that turns sides into runs, with checkouts, revisions and edits."""

@@ -36,8 +36,7 @@ def baseline_of(worker: Worker, root: Path, root_there: str, commit: str) -> tup
         raise UsageError(f"{root} does not exist in commit {commit[:12]}. Give a later revision.")
     top = top_of(root)
     prefix = "" if top == root else f"{root.relative_to(top)}/"
-    sees_the_top = f"{root_there}/".endswith(f"/{prefix}")
-    part = "" if prefix and sees_the_top and _is_small_beside(top, commit, prefix) else prefix
+    part = "" if _prefix_to_keep(top, root, root_there, commit) else prefix
     name = git(top, "rev-parse", f"{commit}:{part}").stdout.decode().strip()
     trees = [_Tree(top, name, part)]
     trees += _submodules(top, commit, part, top, "")
@@ -48,6 +47,21 @@ def baseline_of(worker: Worker, root: Path, root_there: str, commit: str) -> tup
     if part == prefix:
         return baseline_root, Mirror(root_there, baseline_root)
     return baseline_root, Mirror(f"{root_there}/".removesuffix(f"/{prefix}"), str(folder))
+
+
+def top_there(root: Path, root_there: str) -> str:
+    """The folder that a copy of the checkout must hold, as the worker's machine sees it."""
+    is_in_git = git(root, "rev-parse", "--verify", "HEAD").returncode == 0
+    top = top_of(root) if is_in_git else root
+    prefix = _prefix_to_keep(top, root, root_there, "HEAD")
+    return f"{root_there}/".removesuffix(f"/{prefix}") if prefix else root_there
+
+
+def _prefix_to_keep(top: Path, root: Path, root_there: str, commit: str) -> str:
+    """The way from the top to the project, if the rest of the repository is to come along."""
+    prefix = "" if top == root else f"{root.relative_to(top)}/"
+    sees_the_top = f"{root_there}/".endswith(f"/{prefix}")
+    return prefix if prefix and sees_the_top and _is_small_beside(top, commit, prefix) else ""
 
 
 def _is_small_beside(top: Path, commit: str, prefix: str) -> bool:

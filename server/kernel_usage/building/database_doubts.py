@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from kernel_usage.building.checkout import Checkout
 from kernel_usage.building.revisions import git
 from kernel_usage.files import digest_of, digest_of_file, read_json, write_json
-from kernel_usage.parse.build_output import CODE_SUFFIXES
+from kernel_usage.parse.logs.build_output import CODE_SUFFIXES
 from kernel_usage.state.folders import cache_folder
 
 _NO_BUILD_FILES = (*CODE_SUFFIXES, ".md", ".rst")

@@ -5,35 +5,35 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernel_usage.building.checkout import project_holding
+from kernel_usage.building.checks import check_target
 from kernel_usage.building.listed_projects import database_listing, is_database
-from kernel_usage.building.options import BuildOptions
-from kernel_usage.building.settings import check_target
 from kernel_usage.model.errors import UsageError
-from kernel_usage.parse.build_output import HEADER_SUFFIXES, SOURCE_SUFFIXES
+from kernel_usage.model.spec import BuildSpec
+from kernel_usage.parse.logs.build_output import HEADER_SUFFIXES, SOURCE_SUFFIXES
 from kernel_usage.state.folders import host_path
 
 
-def locate_target(target: str | None, options: BuildOptions) -> tuple[str | Path, BuildOptions]:
-    """A name or a glob as it is, or else a file; and options whose `repo` leads to its project."""
+def locate_target(target: str | None, spec: BuildSpec) -> tuple[str | Path, BuildSpec]:
+    """A name or a glob as it is, or else a file; and a spec whose `repo` leads to its project."""
     if target is None:
-        return "", options
-    file = _named_file(target, options)
+        return "", spec
+    file = _named_file(target, spec)
     if file is None:
         check_target(target, may_be_glob=True)
-        return target, options
+        return target, spec
     if file.name.endswith(HEADER_SUFFIXES):
         raise UsageError(
             f"{target} is a header. Give a source that includes it, or use `changed` to find "
             "the units that an edit of it reaches."
         )
     if is_database(file):
-        return file, replace(options, repo=str(file))
+        return file, replace(spec, repo=str(file))
     if not file.name.endswith(SOURCE_SUFFIXES):
         raise UsageError(
             f"{target} is neither a source ({', '.join(SOURCE_SUFFIXES)}) nor a "
             "compile_commands.json. For a log, a binary or assembly, use report."
         )
-    return file, replace(options, repo=str(_project_of(file, options)))
+    return file, replace(spec, repo=str(_project_of(file, spec)))
 
 
 def name_in_checkout(file: Path, root: Path) -> str:
@@ -42,12 +42,12 @@ def name_in_checkout(file: Path, root: Path) -> str:
     return relative if "/" in relative else f"./{relative}"
 
 
-def _named_file(target: str, options: BuildOptions) -> Path | None:
+def _named_file(target: str, spec: BuildSpec) -> Path | None:
     """A relative path starts from `repo`, from the current folder, or from the checkout's root."""
     if "/" not in target and not target.endswith((*SOURCE_SUFFIXES, *HEADER_SUFFIXES, ".json")):
         return None
-    repo = host_path(options.repo)
-    checkout = project_holding(repo.resolve(), options.any_project)
+    repo = host_path(spec.repo)
+    checkout = project_holding(repo.resolve(), spec.any_project)
     starts = [repo.parent if repo.is_file() else repo, host_path(None), *filter(None, [checkout])]
     paths = [host_path(target)] if target.startswith("~") else [one / target for one in starts]
     file = next(filter(os.path.isfile, paths), None)
@@ -62,12 +62,12 @@ def _named_file(target: str, options: BuildOptions) -> Path | None:
     return None
 
 
-def _project_of(source: Path, options: BuildOptions) -> Path:
+def _project_of(source: Path, spec: BuildSpec) -> Path:
     """What has the source's flags: a database or a CMake project. Or else the source itself."""
-    repo = host_path(options.repo)
+    repo = host_path(spec.repo)
     if is_database(repo):
         return repo
-    around_repo = project_holding(repo.resolve(), options.any_project) if options.repo else None
+    around_repo = project_holding(repo.resolve(), spec.any_project) if spec.repo else None
     if around_repo and source.is_relative_to(around_repo):
         return around_repo
-    return project_holding(source.parent, options.any_project) or database_listing(source) or source
+    return project_holding(source.parent, spec.any_project) or database_listing(source) or source

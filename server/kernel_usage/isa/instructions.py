@@ -6,14 +6,13 @@ import hashlib
 import re
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any, Iterable
+from typing import Iterable
 
 from kernel_usage.isa.operands import Operation, parse_operations
+from kernel_usage.model.code import Code
 
 # The `spill` of an access to private memory that may be a spill, or may be a variable's.
 UNDETERMINED = "undetermined"
-# The `data` of a kernel's `code`, in place of a digest, if it reads constants that we cannot see.
-UNKNOWN_DATA = "unknown"
 
 
 @dataclass
@@ -43,8 +42,8 @@ class Instruction:
         return parse_operations(self.text)
 
 
-def summarise(instructions: Iterable[Instruction]) -> dict[str, Any]:
-    """A kernel's `code`: small enough to keep, so that runs compare without their assembly."""
+def summarise(instructions: Iterable[Instruction]) -> Code:
+    """A kernel's `code`."""
     listing = list(instructions)
     text = "".join([f"{one.written or one.text}\n" for one in listing])
     mix = Counter([one.kind for one in listing if one.kind != "label"])

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from kernel_usage.machines.machine import LocalMachine, Machine
 from kernel_usage.machines.worker_client import Worker
-from kernel_usage.model.ck import ASSUMED_ARCH
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.gpus import check_arch
 from kernel_usage.model.protocol import ListGpus
+from kernel_usage.model.spec import ASSUMED_ARCH
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from typing import IO, Self, TypeVar, cast
 from kernel_usage.machines.machine import Machine
 from kernel_usage.model import wire
 from kernel_usage.model.cluster import Notice
-from kernel_usage.model.failures import BuildError, Failure, FailureKind
+from kernel_usage.model.errors import BuildError, Failure, FailureKind, error_of
 from kernel_usage.model.protocol import Emit, FileData, Logged, ReadFile, Reply, Request
 
 log = logging.getLogger(__name__)
@@ -88,7 +88,7 @@ class Worker:
                 case Failure(FailureKind.INTERNAL, traceback):
                     raise RuntimeError(traceback)
                 case Failure(kind, message):
-                    raise BuildError(kind, message)
+                    raise error_of(kind, message)
                 case Logged(text):
                     log.debug("%s", text)
                 case event:

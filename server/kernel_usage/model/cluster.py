@@ -17,11 +17,6 @@ from kernel_usage.model.protocol import Event, Request
 
 
 @dataclass(frozen=True)
-class UseCluster(Request[None]):
-    """From now on, the compiles of the open project go out as `ParcelReady` events."""
-
-
-@dataclass(frozen=True)
 class Notice:
     """News from the cluster. It is sent while a request is at work, and gets no reply."""
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Sequence
 
-from kernel_usage.model.failures import Failure
+from kernel_usage.model.errors import Failure
 from kernel_usage.model.kernel import Kernel
 
 DEFAULT_UNIT_TIMEOUT = 3600
@@ -92,6 +92,12 @@ class CompileRequest:
     arch: str
     extra_flags: Sequence[str] = ()  # these come last, so they override the project's
     time_limit: float | None = None  # in seconds
+    # For each input that those flags replace by an edited one: the file that has its text.
+    overlay: dict[str, str] = field(default_factory=dict)
+
+    def file_for(self, path: str, roots: Roots) -> str:
+        """The local file whose text the compiler sees at this portable path."""
+        return self.overlay.get(os.path.normpath(path)) or roots.local(path)
 
 
 @dataclass
@@ -110,13 +116,3 @@ class CompileResult:
     ir_digest: str = ""  # of the unoptimised IR, if the compile was in stages
     is_batched: bool = False  # it shared the front end, and `seconds` has its part of that
     has_shared_headers: bool = False  # it began from a precompiled header of several units
-
-
-@dataclass(frozen=True)
-class CompileSettings:
-    """What the user chose for all the compiles of a run."""
-
-    jobs: int | None = None
-    extra_flags: Sequence[str] = ()
-    unit_timeout: int | None = None  # None is the default limit, and 0 is no limit
-    use_batches: bool = True

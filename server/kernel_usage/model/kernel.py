@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, Sequence
 
+from kernel_usage.model.code import Code
 from kernel_usage.model.declarations import Declarations
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.gpus import amd_gpu
@@ -38,6 +39,7 @@ FIGURES = {
 }
 # These are counted from instructions, and so are neither in a log nor in a CSV.
 HAZARD_FIGURES = {"hazards": "Hazards", "certain_hazards": "Certain hazards"}
+HEADINGS = {**FIGURES["amd"], **FIGURES["nvidia"], **HAZARD_FIGURES}
 _OPTIONAL = ("agprs", "effective_vgprs", "barriers", "dynamic_stack")
 _ESSENTIAL = {vendor: [n for n in names if n not in _OPTIONAL] for vendor, names in FIGURES.items()}
 _ESSENTIAL_VALUES = {vendor: attrgetter(*names) for vendor, names in _ESSENTIAL.items()}
@@ -77,7 +79,7 @@ class Kernel:
     wavefront_size: int | None = None
     cu_mode: bool | None = None
     dynamic_lds: bool | None = None
-    code: dict[str, Any] | None = None
+    code: Code | None = None
     attributes: dict[str, str] | None = None
     # The effective VGPRs that the kernel descriptor allocates, where the metadata says otherwise.
     allocated_vgprs: int | None = None

@@ -9,10 +9,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Callable, Dict, Generic, List, Optional, Sequence, TypeVar, Union
 
-from kernel_usage.model.compiling import CompileSettings, ListedCommand, Roots
-from kernel_usage.model.failures import Failure
+from kernel_usage.model.compiling import ListedCommand, Roots
+from kernel_usage.model.errors import Failure
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.shards import Shard
+from kernel_usage.model.spec import BuildSpec, Edits, Side
 
 Result = TypeVar("Result")
 
@@ -168,45 +169,163 @@ class UnitPlan:
     jobs: int
 
 
-# Requests about a project. `OpenProject` comes first, and `ChooseUnits` before any that compiles.
+@dataclass(frozen=True)
+class UnitList:
+    """The names of an order's units."""
+
+    chosen: Sequence[str]
+    of_targets: Sequence[str]  # with those that were not chosen
+    shard: Shard | None  # the order's, which now has its range of names
+
+
+# Requests about a project.
 
 
 @dataclass(frozen=True)
-class OpenProject(Request[None]):
-    """Finds the compiler and locks the project's build tree. It configures nothing yet."""
+class Order:
+    """One side of a build, with all that the caller has found out for it."""
 
+    spec: BuildSpec
+    side: Side  # `root` holds its revision already, and its GPU is settled
     kind: str  # a key of worker.projects.PROJECT_KINDS
     root: str
-    arch: str
-    compiler: str | None
-    options: Sequence[str]
-    use_cache: bool = True
-    mirror: Mirror | None = None  # if `root` lies in a baseline
+    mirror: Mirror | None = None  # if `root` lies in a copy of ours
     commands: Sequence[ListedCommand] = ()  # for a project without CMake
+    shard: Shard | None = None
+    reach: Reach | None = None  # in place of the spec's `only` and `sample`
+    units: Sequence[str] | None = None  # these very ones, in place of any other choice
+
+    @property
+    def arch(self) -> str:
+        """The GPU."""
+        assert self.side.arch is not None
+        return self.side.arch
+
+    def has_project_of(self, other: Order) -> bool:
+        """Whether the two differ only in their units, their flags and their edits."""
+        first, second = (
+            (one.spec, one.root, one.commands, one.side.compiler, one.arch) for one in (self, other)
+        )
+        return first == second
 
 
 @dataclass(frozen=True)
-class ListTargets(Request[TargetList]):
+class AboutProject(Request[Result]):
+    """It holds all that it needs, so these requests may come in any order."""
+
+    order: Order
+
+
+@dataclass(frozen=True)
+class ListUnits(AboutProject[UnitList]):
+    """Configures as much as the target needs."""
+
+
+@dataclass(frozen=True)
+class CanLayOver(AboutProject[bool]):
+    """Whether only compiles read these files, so that an edit of them needs no copy."""
+
+    files: Sequence[str]  # as `Edits` name them
+
+
+@dataclass(frozen=True)
+class ListTargets(AboutProject[TargetList]):
     """Configures as much as the pattern needs, and lists the targets that it matches."""
 
     pattern: str | None
 
 
 @dataclass(frozen=True)
-class ChooseUnits(Request[List[str]]):
-    """Configures as much as the target needs. Replies with the names of the chosen units."""
-
-    target: str  # a name, a glob of names, or with a slash a path from the checkout's root
-    only: Sequence[str] = ()
-    sample: int | None = None
-    reach: Reach | None = None  # in place of `only` and `sample`; the target may then be empty
+class PlanUnits(AboutProject[UnitPlan]):
+    """Tells what `BuildDevice` would do."""
 
 
 @dataclass(frozen=True)
-class PlanUnits(Request[UnitPlan]):
-    """Tells what `BuildDevice` would do."""
+class SurveyUnits(AboutProject[Survey]):
+    """Configures and generates all that the target needs, to compare that with another side."""
 
-    settings: CompileSettings
+
+@dataclass(frozen=True)
+class FindReached(AboutProject[Reach]):
+    """Compares the working tree's surveyed units with those of a baseline on this machine."""
+
+    own: Survey
+    baseline: Survey
+    differing: Sequence[str]  # relative to the project
+
+
+@dataclass(frozen=True)
+class BuildDevice(AboutProject[List[str]]):
+    """Compiles the device side. Replies with the linked files whose kernels no unit gives."""
+
+    log: str
+
+
+@dataclass(frozen=True)
+class FindCached(AboutProject[List[Kernel]]):
+    """Replies with the kernels of those units that need no compile."""
+
+
+@dataclass(frozen=True)
+class BuildFull(AboutProject[List[str]]):
+    """Runs the project's own build. Replies as `BuildDevice` does."""
+
+    log: str
+
+
+@dataclass(frozen=True)
+class ListFlagSites(AboutProject[List[FlagSite]]):
+    """The target and its libraries; if asked, also those that an earlier edit flagged."""
+
+    with_earlier: bool = False
+
+
+@dataclass(frozen=True)
+class ConfigureAgain(AboutProject[None]):
+    """Makes the build tree see a flag edit. In a copy of ours, the worker makes that edit too."""
+
+
+@dataclass(frozen=True)
+class CompileVariants(AboutProject[List[Variant]]):
+    """Compiles the units once for each side.
+
+    The sides differ from the order's only in their flags, and in edits that can be laid over it.
+    """
+
+    sides: Sequence[Side]
+    with_assembly: bool = False
+    is_timed: bool = False  # each unit then does all its own work, and none comes from the cache
+
+
+@dataclass(frozen=True)
+class ProbeFlags(AboutProject[Optional[Failure]]):
+    """Replies with the compiler's objection to these flags, if it has one."""
+
+    flags: Sequence[str]
+
+
+@dataclass(frozen=True)
+class IsMentioned(AboutProject[bool]):
+    """Whether any file that the units read holds this word."""
+
+    word: str
+
+
+@dataclass(frozen=True)
+class CountFunctions(AboutProject[Dict[str, Optional[int]]]):
+    """Counts the functions that the units instantiate and generate."""
+
+
+@dataclass(frozen=True)
+class FindDeclarations(AboutProject[Dict[str, Any]]):
+    """Looks in the files that compiled units read. Replies with the data of `Declarations`."""
+
+    names: Sequence[str]  # of classes and enumerations
+    functions: Sequence[str]
+    telling_units: Sequence[str]  # between them, their kernels have all these names
+
+
+# Requests that need no project.
 
 
 @dataclass(frozen=True)
@@ -215,123 +334,6 @@ class ListDifferences(Request[Differing]):
 
     mirror: Mirror
     root: str  # of the project in the working tree
-
-
-@dataclass(frozen=True)
-class SurveyUnits(Request[Survey]):
-    """Configures and generates all that a target needs. An empty name stands for every target."""
-
-    target: str
-
-
-@dataclass(frozen=True)
-class FindReached(Request[Reach]):
-    """Compares the units of the last `SurveyUnits` with those of a baseline on this machine."""
-
-    baseline: Survey
-    differing: Sequence[str]  # relative to the project
-    settings: CompileSettings
-    only: Sequence[str]
-    sample: int | None
-
-
-@dataclass(frozen=True)
-class TakeShard(Request[Shard]):
-    """Keeps only this part of the chosen units. Replies with the shard, which then has a range."""
-
-    shard: Shard
-
-
-@dataclass(frozen=True)
-class BuildDevice(Request[List[str]]):
-    """Compiles the device side. Replies with the linked files whose kernels no unit gives."""
-
-    log: str
-    settings: CompileSettings
-
-
-@dataclass(frozen=True)
-class FindCached(Request[List[Kernel]]):
-    """Replies with the kernels of those chosen units that need no compile."""
-
-    settings: CompileSettings
-
-
-@dataclass(frozen=True)
-class BuildFull(Request[List[str]]):
-    """Runs the project's own build. Replies as `BuildDevice` does."""
-
-    log: str
-    jobs: int | None
-
-
-@dataclass(frozen=True)
-class ListFlagSites(Request[List[FlagSite]]):
-    """The chosen target and its libraries; if asked, also those that an earlier edit flagged."""
-
-    with_earlier: bool = False
-
-
-@dataclass(frozen=True)
-class ConfigureAgain(Request[None]):
-    """Makes the build tree see a flag edit.
-
-    With `edit_in_place` the worker makes that edit itself, which is only for a baseline's own copy.
-    """
-
-    edit_in_place: bool = False
-
-
-@dataclass(frozen=True)
-class CompileVariants(Request[List[Variant]]):
-    """Compiles the chosen units, or just `unit`, once for each list of flags."""
-
-    flag_lists: Sequence[Sequence[str]]
-    settings: CompileSettings
-    unit: str | None = None
-    with_assembly: bool = False
-    is_timed: bool = False  # each unit then does all its own work, and none comes from the cache
-
-
-@dataclass(frozen=True)
-class ProbeFlags(Request[Optional[Failure]]):
-    """Replies with the compiler's objection to these flags, if it has one."""
-
-    flags: Sequence[str]
-
-
-@dataclass(frozen=True)
-class IsMentioned(Request[bool]):
-    """Whether any file that the chosen units read holds this word."""
-
-    word: str
-    settings: CompileSettings
-
-
-@dataclass(frozen=True)
-class CountFunctions(Request[Dict[str, Optional[int]]]):
-    """Counts the functions that the chosen units instantiate and generate."""
-
-    settings: CompileSettings
-
-
-@dataclass(frozen=True)
-class FindDeclarations(Request[Dict[str, Any]]):
-    """Looks in the files that compiled units read. Replies with the data of `Declarations`."""
-
-    names: Sequence[str]  # of classes and enumerations
-    functions: Sequence[str]
-    telling_units: Sequence[str]  # between them, their kernels have all these names
-    settings: CompileSettings
-    in_whole_checkout: bool = False  # after a full build, which does not tell what it read
-
-
-@dataclass(frozen=True)
-class ListUnits(Request[List[str]]):
-    """The names of all the target's units, chosen or not."""
-
-
-# Requests that need no project.
 
 
 @dataclass(frozen=True)
@@ -386,6 +388,14 @@ class FindBaseline(Request[Optional[str]]):
 
     revision: str
     archive: bytes | None = None
+
+
+@dataclass(frozen=True)
+class CopyWithEdits(Request[str]):
+    """Replies with a copy of the folder that has the edits. The next such request changes it."""
+
+    folder: str
+    edits: Edits
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ import dataclasses
 import json
 from typing import Any
 
-from kernel_usage.model import cluster, compiling, protocol
-from kernel_usage.model.failures import Failure, FailureKind
+from kernel_usage.model import cluster, compiling, protocol, spec
+from kernel_usage.model.errors import Failure, FailureKind
 from kernel_usage.model.kernel import Kernel
 
 _TYPE_KEY = "$"
@@ -16,7 +16,7 @@ NOTICE_START = b'{"$":"Notice"'
 MESSAGE_START = b'{"$":'
 _TYPES = {
     name: kind
-    for module in (protocol, compiling, cluster)
+    for module in (protocol, compiling, cluster, spec)
     for name, kind in vars(module).items()
     if isinstance(kind, type) and dataclasses.is_dataclass(kind)
 }

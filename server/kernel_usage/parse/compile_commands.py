@@ -10,7 +10,7 @@ from itertools import takewhile
 from typing import Any, Iterator, Sequence
 
 from kernel_usage.model.compiling import ListedCommand
-from kernel_usage.parse.build_output import SOURCE_SUFFIXES
+from kernel_usage.parse.logs.build_output import SOURCE_SUFFIXES
 
 INCLUDE_FOLDER_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter")
 _SHELL_OPERATORS = ("&&", "||", ";", "|", ">", "2>", "2>&1")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Sequence
 
-from kernel_usage.parse.remarks import REMARK_FLAG
+from kernel_usage.parse.logs.remark_lines import REMARK_FLAG
 
 MARK = b"# kernel-usage "
 _OURS = re.compile(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import itertools
+import json
 import re
 import zlib
 from pathlib import Path
@@ -92,17 +93,8 @@ def _check_growth(packed: int, unpacked: int) -> None:
 
 def _decoded(blocks: Iterator[bytes]) -> Iterator[str]:
     first = next(blocks, b"")
-    decoder = codecs.getincrementaldecoder(_encoding(first))(errors="replace")
+    # It knows UTF-8 and UTF-16, which PowerShell saves, each with and without its mark.
+    decoder = codecs.getincrementaldecoder(json.detect_encoding(first))(errors="replace")
     for block in itertools.chain([first], blocks):
         yield decoder.decode(block)
     yield decoder.decode(b"", final=True)
-
-
-def _encoding(start: bytes) -> str:
-    """PowerShell saves UTF-16. Without its mark, it shows as a zero in every other byte."""
-    if start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-        return "utf-16"
-    even_zeros, odd_zeros = start[0:200:2].count(0), start[1:200:2].count(0)
-    if abs(even_zeros - odd_zeros) > len(start[:200]) // 3:
-        return "utf-16-le" if odd_zeros > even_zeros else "utf-16-be"
-    return "utf-8-sig"

@@ -1,6 +1,6 @@
 """Accounts for kernels whose descriptor allocates other VGPRs than their metadata states."""
 
-from kernel_usage.analysis.amd_occupancy import derive_occupancy, gpu_of
+from kernel_usage.kernels.amd_occupancy import derive_occupancy, gpu_of
 from kernel_usage.model.kernel import Evidence, Kernel
 
 

@@ -6,9 +6,14 @@ from kernel_usage.machines.worker_client import Worker
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import Evidence, Kernel
 from kernel_usage.model.protocol import Assemble, Assembled
-from kernel_usage.parse.amd_metadata import is_metadata_cut_off
-from kernel_usage.parse.assembly import describe_from, is_amd_assembly, named_arch, parse_assembly
-from kernel_usage.parse.disassembly import is_disassembly
+from kernel_usage.parse.amd.assembly import (
+    describe_from,
+    is_amd_assembly,
+    named_arch,
+    parse_assembly,
+)
+from kernel_usage.parse.amd.disassembly import is_disassembly
+from kernel_usage.parse.amd.metadata import is_metadata_cut_off
 from kernel_usage.readers.amd_code_object import arch_in_header, code_object_kernels
 from kernel_usage.readers.elf import Elf, Span
 from kernel_usage.readers.input_file import InputFile

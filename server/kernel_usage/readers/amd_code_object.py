@@ -7,8 +7,12 @@ import msgpack
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.gpus import amd_gpu
 from kernel_usage.model.kernel import Kernel
-from kernel_usage.parse.code_object import apply_descriptor, arch_of_target, kernel_from_metadata
-from kernel_usage.parse.descriptors import (
+from kernel_usage.parse.amd.code_object import (
+    apply_descriptor,
+    arch_of_target,
+    kernel_from_metadata,
+)
+from kernel_usage.parse.amd.descriptors import (
     DESCRIPTOR_BYTES,
     V2_DESCRIPTOR_BYTES,
     Descriptor,

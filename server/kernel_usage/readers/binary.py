@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import Evidence, Kernel
-from kernel_usage.parse.code_object import arch_of_target
+from kernel_usage.parse.amd.code_object import arch_of_target
 from kernel_usage.readers import elf
 from kernel_usage.readers.amd_code_object import arch_in_header, code_object_kernels
 from kernel_usage.readers.bundles import BUNDLE_MAGIC, COMPRESSED_MAGIC, bundle_entries

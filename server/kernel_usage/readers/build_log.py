@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import Evidence
-from kernel_usage.parse.remarks import arch_in_log_name, parse_remarks
+from kernel_usage.parse.logs.remarks import arch_in_log_name, parse_remarks
 from kernel_usage.readers.input_file import InputFile
 from kernel_usage.readers.ptxas_log import PtxasLog
 from kernel_usage.readers.request import ReadOptions

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from math import prod
 
 from kernel_usage.files import digest_of
-from kernel_usage.isa.instructions import UNKNOWN_DATA, Instruction, summarise
+from kernel_usage.isa.instructions import Instruction, summarise
 from kernel_usage.isa.nvidia import ptx_instructions, sass_instructions
+from kernel_usage.model.code import NO_CODE, UNKNOWN_DATA
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.readers.ptxas_log import take_linked_shared_memory
 
@@ -70,7 +71,7 @@ def cuda_instructions(text: str, kernel: Kernel) -> list[Instruction]:
     candidates = [ptx_instructions(body) for body in bodies]
     bodies = [body for symbol, body in _sass_functions(text) if symbol == kernel.kernel]
     candidates += [sass_instructions(body) for body in bodies]
-    digest = (kernel.code or {}).get("digest")
+    digest = (kernel.code or NO_CODE).get("digest")
     return next((one for one in candidates if summarise(one)["digest"] == digest), [])
 
 

@@ -10,7 +10,7 @@ from kernel_usage.model.errors import UsageError
 from kernel_usage.model.gpus import chip
 from kernel_usage.model.kernel import Evidence
 from kernel_usage.model.protocol import BitcodeToText, Replayed, ReplayIr
-from kernel_usage.parse.code_object import arch_of_target
+from kernel_usage.parse.amd.code_object import arch_of_target
 from kernel_usage.parse.text import read_text
 from kernel_usage.readers.input_file import InputFile
 from kernel_usage.readers.listings import keep_listing

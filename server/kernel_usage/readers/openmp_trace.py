@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from kernel_usage.model.kernel import Evidence
-from kernel_usage.parse.code_object import kernel_from_metadata
+from kernel_usage.parse.amd.code_object import kernel_from_metadata
 from kernel_usage.readers.input_file import InputFile
 from kernel_usage.readers.request import NoKernelsError, ReadOptions
 

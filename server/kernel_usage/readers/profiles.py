@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import Evidence
-from kernel_usage.parse.code_object import arch_of_target
+from kernel_usage.parse.amd.code_object import arch_of_target
 from kernel_usage.parse.text import read_text
 from kernel_usage.readers.by_content import read_file
 from kernel_usage.readers.request import ReadOptions

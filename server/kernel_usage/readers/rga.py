@@ -4,7 +4,7 @@ import re
 from math import prod
 
 from kernel_usage.model.kernel import Evidence, Kernel
-from kernel_usage.parse.code_object import arch_of_target
+from kernel_usage.parse.amd.code_object import arch_of_target
 from kernel_usage.readers.input_file import InputFile
 from kernel_usage.readers.request import ReadOptions
 from kernel_usage.readers.tables import Row, find_table, not_a_whole_row

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import Evidence
-from kernel_usage.parse.code_object import arch_of_target
+from kernel_usage.parse.amd.code_object import arch_of_target
 from kernel_usage.readers.input_file import InputFile
 from kernel_usage.readers.request import NoKernelsError, ReadOptions
 from kernel_usage.readers.rocprof import dispatched_kernels

@@ -6,8 +6,8 @@ Triton takes all its LDS (shared memory) at launch, so the compiler's figures le
 from pathlib import Path
 from typing import Any
 
-from kernel_usage.analysis.amd_occupancy import derive_occupancy
 from kernel_usage.files import read_json
+from kernel_usage.kernels.amd_occupancy import derive_occupancy
 from kernel_usage.model.kernel import Evidence, Kernel
 
 _STAGE_SUFFIXES = (".amdgcn", ".hsaco", ".llir", ".ptx", ".cubin", ".sass")

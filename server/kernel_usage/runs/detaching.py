@@ -14,7 +14,7 @@ ERROR_LOG = "process.log"
 _BOOTSTRAP = """
 import os, sys
 if os.fork() == 0:
-    from kernel_usage.detached import perform
+    from kernel_usage.faces.detached import perform
     perform(sys.argv[1])
 """
 

@@ -5,31 +5,27 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
 
-from kernel_usage.building.options import Setup
-from kernel_usage.building.remote_project import RemoteProject, open_project
-from kernel_usage.building.revisions import checkout_state
-from kernel_usage.machines.cluster.address import ClusterAddress
+from pydantic import BaseModel
+
 from kernel_usage.machines.machine import Machine
-from kernel_usage.machines.place import probed_arch
 from kernel_usage.machines.worker_client import Worker
-from kernel_usage.model.errors import UsageError, explain_os_error
-from kernel_usage.model.failures import BuildError
-from kernel_usage.model.protocol import Emit, Event, Note
+from kernel_usage.model.errors import BuildError, UsageError, explain_os_error
+from kernel_usage.model.protocol import Emit, Event, RegressionFound
 from kernel_usage.runs.recording import Recorder
 from kernel_usage.runs.run import Progress, Run
 from kernel_usage.runs.store import load_run, store_new_run
 from kernel_usage.state.owner import this_owner
 
+BASELINE = "baseline"  # the title of the part that a run is compared with
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.1
 _SECONDS_BETWEEN_SAVES = 0.5
 _CANCEL_FILE = "cancel"
 
-# Does a run's work, and returns the fields that it adds to the run's answer.
-Work = Callable[["Job"], dict[str, Any]]
+# Does a run's work. It may return an answer, or a part of one, for the run to keep.
+Work = Callable[["Job"], BaseModel | None]
 
 _jobs_of_this_process: dict[str, "Job"] = {}
 
@@ -44,20 +40,15 @@ class Job:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.finished = threading.Event()
-        self.listeners: list[Emit] = []  # each gets every event, once it is recorded
+        self.listeners: list[Emit] = []
         self._cancelled = threading.Event()
         self._recorder = Recorder(run)
         self._lock = threading.Lock()  # held while the run changes, is copied or is saved
         self._is_unsaved = False
         self._workers: list[Worker] = []
-        self._baseline: Job | None = None
+        self._part: Job | None = None
         run.owner = this_owner()
         store_new_run(run)
-
-    @property
-    def tests_were_turned_off(self) -> bool:
-        """Whether the project had to be configured with BUILD_TESTING=OFF."""
-        return self._recorder.tests_were_turned_off
 
     @property
     def is_cancelled(self) -> bool:
@@ -69,23 +60,41 @@ class Job:
         _jobs_of_this_process[self.run.id] = self
         threading.Thread(target=self._perform, args=(work,), daemon=True).start()
 
-    def perform_baseline(self, run: Run, work: Work) -> None:
-        """Does a second run as a part of this one, and waits for it."""
+    def perform_part(self, run: Run, title: str, work: Work) -> Run:
+        """Does another run as a part of this one, and returns it when it has ended.
+
+        Meanwhile its progress shows under `title`, its events reach our listeners, and a cancel
+        stops it too.
+        """
         self.stop_if_cancelled()
-        run.arguments.choices, run.shard = self.run.arguments.choices, self.run.shard
-        run.part_of = self.run.part_of or self.run.id
-        self._baseline = Job(run)
-        self.run.arguments.baseline, self._is_unsaved = run.id, True
-        self._baseline._perform(work)
-        self._baseline = None
+        run.part_of, run.title = self.run.part_of or self.run.id, title
+        part = self._part = _jobs_of_this_process[run.id] = Job(run)
+        part.listeners += self.listeners
+        self.run.current_part, self._is_unsaved = run.id, True
+        if self.is_cancelled:
+            part.cancel()
+        part._perform(work)
+        self._part = self.run.current_part = None
+        if run.progress.regression and not self.run.progress.regression:
+            self.on_event(RegressionFound(f"{title}: {run.progress.regression}"))
+        return run
+
+    @contextlib.contextmanager
+    def listening(self, listener: Emit) -> Iterator[None]:
+        """Gives the listener every event meanwhile, once it is recorded."""
+        self.listeners.append(listener)
+        try:
+            yield
+        finally:
+            self.listeners.remove(listener)
 
     def cancel(self) -> None:
         """Stops the work soon. Any thread may call this."""
         self._cancelled.set()
         for worker in list(self._workers):
             worker.stop()
-        if baseline := self._baseline:
-            baseline.cancel()
+        if part := self._part:
+            part.cancel()
 
     def stop_if_cancelled(self) -> None:
         """For work that no worker does, before a step that takes long or changes something."""
@@ -100,13 +109,6 @@ class Job:
         for listener in self.listeners:
             listener(event)
 
-    def progress(self) -> Progress:
-        """That of the baseline, while that is being built."""
-        baseline = self._baseline
-        if baseline is None:
-            return self.run.progress.model_copy()
-        return _of_baseline(baseline.progress(), self.run)
-
     def copy_of_run(self) -> Run:
         """The run as it is at this moment, which the work will not change."""
         with self._lock:
@@ -120,45 +122,13 @@ class Job:
             self.stop_if_cancelled()
             yield worker
 
-    @contextlib.contextmanager
-    def project(self, setup: Setup, commit: str | None = None) -> Iterator[RemoteProject]:
-        """Opens the working tree in a new worker, or with `commit` that revision."""
-        run = self.run
-        run.place, run.container = setup.place.description, setup.place.machine.container
-        run.revision, run.dirty = (commit, False) if commit else checkout_state(setup.checkout.root)
-        with self.worker(setup.place.machine) as worker:
-            found = setup.arch or probed_arch(worker)
-            run.arch = found.arch
-            for warning in filter(None, (found.warning, setup.place.warning)):
-                self.on_event(Note(warning))
-            project = open_project(worker, setup, found.arch, commit)
-            with (
-                self._on_cluster(setup.cluster, worker)
-                if setup.cluster
-                else contextlib.nullcontext()
-            ):
-                yield project
-
-    @contextlib.contextmanager
-    def _on_cluster(self, address: ClusterAddress, worker: Worker) -> Iterator[None]:
-        from kernel_usage.machines.cluster.relay import (
-            relayed,
-        )  # Dask is optional, and slow to load
-
-        self.run.place = f"{self.run.place}, with the cluster at {address.url}"
-        with relayed(address, worker, self.on_event, lambda: self.is_cancelled) as listener:
-            self.listeners.append(listener)
-            try:
-                yield
-            finally:
-                self.listeners.remove(listener)
-
     def _perform(self, work: Work) -> None:
         run = self.run
         log.debug("%s: %s %s", run.id, run.tool, run.target or "")
         threading.Thread(target=self._keep_in_touch, daemon=True).start()
         try:
-            run.result = {**run.result, **work(self)}
+            if result := work(self):
+                run.keep_result(result)
         except Cancelled:
             self._cancelled.set()
         except Exception as error:
@@ -211,18 +181,19 @@ def current_run(run_id: str) -> Run:
 
 
 def progress_of(run: Run) -> Progress:
-    """How far a running run is, or its baseline, whichever process does the work."""
-    if job := job_of(run.id):
-        return job.progress()
-    if run.arguments.baseline:
-        with contextlib.suppress(UsageError):
-            return _of_baseline(load_run(run.arguments.baseline).progress, run)
-    return run.progress
-
-
-def _of_baseline(progress: Progress, run: Run) -> Progress:
-    phase = f"baseline: {progress.phase}"
-    return progress.model_copy(update={"phase": phase, "regression": run.progress.regression})
+    """How far a running run is, or the part that it is at, whichever process does the work."""
+    own = run.progress.model_copy()
+    with contextlib.suppress(UsageError):
+        if part_id := run.current_part:
+            part = job.run if (job := job_of(part_id)) else load_run(part_id)
+            inner = progress_of(part)
+            regression = inner.regression and f"{part.title}: {inner.regression}"
+            inner.phase, inner.regression = (
+                f"{part.title}: {inner.phase}",
+                own.regression or regression,
+            )
+            return inner
+    return own
 
 
 def request_cancel(run_id: str) -> None:

@@ -14,7 +14,6 @@ class Recorder:
         self._run = run
         self._said: set[str] = set()
         self._jobs, self._compiling_since = 1, 0.0
-        self.tests_were_turned_off = False
 
     def record(self, event: protocol.Event) -> None:
         """Takes one event."""
@@ -45,7 +44,7 @@ class Recorder:
                 self._add_seconds("configure", seconds)
                 self._add_seconds("index", index_seconds)
             case protocol.TestsTurnedOff():
-                self.tests_were_turned_off = run.tests_off = True
+                run.tests_off = True
             case protocol.BuildStarted(total, is_subset, is_sample, log):
                 run.subset, run.is_sample, run.log, run.own_kernels = is_subset, is_sample, log, 0
                 progress.phase, progress.detail = "compiling", None

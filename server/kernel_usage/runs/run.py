@@ -13,13 +13,13 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from kernel_usage.files import read_json, write_json
 from kernel_usage.model.declarations import Declarations
-from kernel_usage.model.errors import UsageError
-from kernel_usage.model.failures import FailureKind
+from kernel_usage.model.errors import FailureKind, UsageError
 from kernel_usage.model.kernel import Evidence, Kernel, Origin, date_text
 from kernel_usage.model.shards import Shard
+from kernel_usage.model.spec import BuildSpec, Side
 from kernel_usage.state.folders import state_folder
 
-FORMAT = 1
+FORMAT = 2
 RunStatus = Literal["running", "succeeded", "failed", "cancelled"]
 
 _LIST_LENGTH_WHILE_RUNNING = 20
@@ -48,12 +48,9 @@ class RunArguments(_Stored):
     """What it takes to give the run's answer again, or to compile one of its units again."""
 
     call: dict[str, Any] | None = None  # the tool's arguments, to take the run up with
-    setup: dict[str, Any] | None = None  # the fields of BuildOptions
+    spec: BuildSpec | None = None  # None if it compiled no project
+    side: Side = Field(default_factory=Side)
     view: dict[str, Any] = Field(default_factory=dict)  # the fields of View
-    extra_flags: list[str] = Field(default_factory=list)
-    unit_timeout: int | None = None
-    choices: list[str] = Field(default_factory=list)  # of units and mode, as on the command line
-    commit: str | None = None  # if the run is a baseline
     is_of_change: bool = False  # it has only the units that a difference reaches
     is_dry: bool = False
     baseline: str | None = None  # the run that this one is compared with
@@ -73,6 +70,9 @@ class Run(_Stored):
     started: float = Field(default_factory=time.time)
     owner: str | None = None
     part_of: str | None = None  # the run that made it, and with which it is removed
+    title: str | None = None  # of such a part, as in "baseline"
+    current_part: str | None = None  # the one that is at work now
+    gpu_runs: dict[str, str] | None = None  # for several GPUs, the part of each
     status: RunStatus = "running"
     progress: Progress = Field(default_factory=_no_progress)
     place: str | None = None
@@ -112,6 +112,14 @@ class Run(_Stored):
             errors = self.errors[:_LIST_LENGTH_WHILE_RUNNING]
             saved = self.model_copy(update={"unit_seconds": slowest, "errors": errors})
         write_json(self.folder / "run.json", {"format": FORMAT, **saved.model_dump()})
+
+    def keep_result(self, result: BaseModel) -> None:
+        """Adds the fields that are set in an answer, or in a part of one, to those that it has."""
+        self.result = self.result | result.model_dump(exclude_unset=True)
+
+    def as_if_ended(self) -> "Run":
+        """A copy, for what the work itself writes about the run as its last step."""
+        return self.model_copy(update={"status": "failed" if self.errors else "succeeded"})
 
     def mark_cancelled(self, is_cut_off: bool = False) -> None:
         """`is_cut_off` if its process ended before it did. A note says how to go on."""
@@ -169,18 +177,18 @@ class Run(_Stored):
 
     def origin(self) -> Origin:
         """What it built, how and when."""
-        revision = self.revision or self.arguments.commit
+        revision = self.revision or self.arguments.side.revision
         date = date_text(self.started)
         return self.read_origin or Origin(revision, self.dirty, self._options(), date)
 
     def _options(self) -> list[str] | None:
-        given = self.arguments
-        if given.setup is None:
+        spec, flags = self.arguments.spec, self.arguments.side.flags
+        if spec is None:
             return None
-        cmake = [*(given.setup.get("cmake_options") or []), *["BUILD_TESTING=OFF"] * self.tests_off]
-        flags = [shlex.join(["--extra-flags", shlex.join(given.extra_flags)])]
+        cmake = [*(spec.cmake_options or []), *["BUILD_TESTING=OFF"] * self.tests_off]
+        added = [shlex.join(["--extra-flags", shlex.join(flags)])] if flags else []
         defined = [shlex.join(["-D", option]) for option in dict.fromkeys(cmake)]
-        return [*defined, *(flags if given.extra_flags else []), *given.choices]
+        return [*defined, *added, *["--changed"] * self.arguments.is_of_change, *spec.choices()]
 
     def _why_unfinished(self) -> str | None:
         if self.arguments.is_dry:

@@ -2,12 +2,11 @@
 
 import contextlib
 import re
+import shlex
 import shutil
 import time
 from pathlib import Path
 from typing import Any
-
-from pydantic import ValidationError
 
 from kernel_usage.files import read_json
 from kernel_usage.model.errors import UsageError, check_format
@@ -15,7 +14,7 @@ from kernel_usage.runs.run import FORMAT, Run, runs_folder
 from kernel_usage.state.owner import is_alive
 
 MOST_RUNS = 200  # of builds and stored logs, and as many again of the other tools
-_STORING_KERNELS = ("analyze", "build", "parse_log")
+STORING_KERNELS = ("analyze", "build", "parse_log")
 # A file, since there may be thousands of parts, too many to read each run.json.
 _PART_OF = "part-of"
 RUN_ID = re.compile(r"run-[0-9a-f]{8}")
@@ -55,7 +54,7 @@ def store_new_run(run: Run) -> None:
     whole = [folder for folder in folders if folder not in parts]
     if len(whole) <= MOST_RUNS:
         return
-    builds = {folder for folder in whole if _saved(folder).get("tool") in _STORING_KERNELS}
+    builds = {folder for folder in whole if _saved(folder).get("tool") in STORING_KERNELS}
     for is_build in (True, False):
         for folder in [one for one in whole if (one in builds) == is_build][MOST_RUNS:]:
             _remove_unless_running(folder)
@@ -80,8 +79,8 @@ def _read(run_id: str) -> Run:
     if isinstance(saved, dict):
         check_format(saved.get("format"), FORMAT, f"Run {run_id}")
     try:
-        return Run.model_validate(saved)
-    except ValidationError:
+        return Run.model_validate(_from_format_1(saved) if saved["format"] == 1 else saved)
+    except (AttributeError, LookupError, TypeError, ValueError):
         raise UsageError(f"{path} is damaged. Build again: compiled units are kept.") from None
 
 
@@ -95,3 +94,25 @@ def _remove_unless_running(folder: Path) -> None:
     saved = _saved(folder)
     if not (saved.get("status") == "running" and is_alive(str(saved.get("owner")))):
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
+    """That had the arguments of a build in several fields, and some only as a command's words."""
+    arguments, result = dict(saved.get("arguments") or {}), dict(saved.get("result") or {})
+    setup, flags = arguments.get("setup"), arguments.get("extra_flags") or []
+    spec = None
+    if setup:
+        choices = [shlex.split(choice) for choice in arguments.get("choices") or []]
+        chosen = {words[0]: words[-1] for words in choices}
+        spec = setup | {
+            "target": saved.get("target") or "",
+            "only": [words[1] for words in choices if words[0] == "--only"] or None,
+            "sample": chosen.get("--sample"),
+            "mode": chosen.get("--mode", "device"),
+            "unit_timeout": arguments.get("unit_timeout"),
+        }
+        arguments["is_of_change"] = arguments.get("is_of_change") or "--changed" in chosen
+    compiler = setup and setup.get("compiler")
+    side = {"revision": arguments.get("commit"), "compiler": compiler, "flags": flags}
+    moved = {"gpu_runs": result.pop("gpu_runs", None), "result": result}
+    return saved | moved | {"arguments": arguments | {"spec": spec, "side": side}}

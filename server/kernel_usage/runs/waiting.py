@@ -3,7 +3,7 @@
 import math
 import time
 
-from kernel_usage.model.failures import BuildError
+from kernel_usage.model.errors import error_of
 from kernel_usage.runs.caller import Caller
 from kernel_usage.runs.detaching import start_detached
 from kernel_usage.runs.jobs import POLL_SECONDS, Job, Work, current_run, job_of, progress_of
@@ -55,7 +55,7 @@ def wait_for(caller: Caller, run_id: str, seconds: float) -> Run:
             caller.on_progress(news, progress.done, progress.total)
         (job.finished if job else caller.gave_up).wait(POLL_SECONDS)
     if run.refusal:
-        raise BuildError(run.refusal_kind, run.refusal)
+        raise error_of(run.refusal_kind, run.refusal)
     return current_run(run_id)
 
 

@@ -7,7 +7,7 @@ import re
 from typing import Sequence
 
 from kernel_usage.model.compiling import Unit
-from kernel_usage.model.failures import Failure
+from kernel_usage.model.errors import Failure
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.protocol import (
     BuildStarted,
@@ -17,7 +17,7 @@ from kernel_usage.model.protocol import (
     UnitFinished,
     UnitsWithdrawn,
 )
-from kernel_usage.parse.build_output import NOTE_PREFIX
+from kernel_usage.parse.logs.build_output import NOTE_PREFIX
 
 _STEP = re.compile(r"^\[\d+/\d+\] Building HIP code (.*)\n", re.MULTILINE)
 

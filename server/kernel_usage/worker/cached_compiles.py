@@ -32,15 +32,15 @@ class CachedCompiles:
 
     def __init__(self, workspace: Workspace, units: Sequence[Unit], listener: Listener) -> None:
         self._workspace, self._listener = workspace, listener
-        self._snapshot = workspace.project.generate_sources(units)
+        self._snapshot = workspace.generate_sources(units)
         workspace.check_baseline(units)
         self._roots = workspace.project.roots
         self._cache = workspace.cache()
 
-    def run(self, tasks: Sequence[Task], jobs: int | None) -> None:
+    def run(self, tasks: Sequence[Task]) -> None:
         """The listener hears of all cached tasks before the first compile starts."""
         pending = [task for task in map(self._reuse_or_plan, tasks) if task]
-        self._workspace.scheduler(self).compile_all(pending, jobs)
+        self._workspace.scheduler(self).compile_all(pending, self._workspace.order.spec.jobs)
 
     def finished(self, task: Task, result: CompileResult) -> None:
         """A result is not kept if one of its inputs was written while it was compiled."""

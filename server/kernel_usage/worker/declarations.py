@@ -11,9 +11,9 @@ from kernel_usage.files import digest_of
 from kernel_usage.model.compiling import Unit
 from kernel_usage.model.declarations import Declarations, InstanceRow, Template
 from kernel_usage.model.protocol import FindDeclarations
-from kernel_usage.parse.declaration_search import DeclarationSearch, remembered, source_files
-from kernel_usage.parse.includes import names_looked_up
-from kernel_usage.parse.instance_lists import (
+from kernel_usage.parse.cpp.declaration_search import DeclarationSearch, remembered, source_files
+from kernel_usage.parse.cpp.includes import names_looked_up
+from kernel_usage.parse.cpp.instance_lists import (
     InstanceFile,
     WrittenRow,
     lists_in_use,
@@ -28,7 +28,7 @@ _INCLUDES_DEEP = 2  # a list is in the unit, in a header of the unit, or in one 
 def find_declarations(workspace: Workspace, request: FindDeclarations) -> dict[str, Any]:
     """While no file changes, asking again costs only a look at each file's time."""
     units = [unit.name for unit in workspace.units]
-    question = digest_of([request.names, request.functions, request.settings.extra_flags, units])
+    question = digest_of([request.names, request.functions, request.order.side.flags, units])
     targets = sorted({unit.target for unit in workspace.units})
     memory = workspace.settings.tree / "declarations" / f"{digest_of(targets)}.json"
     found = remembered(memory, question, lambda search: _Finder(workspace, request, search).find())
@@ -58,9 +58,9 @@ class _Finder:
 
     def _inputs(self, unit: Unit) -> list[str]:
         """The files that the compiler read. A full build does not tell them, so there it is all."""
-        request = self._workspace.task(unit, self._request.settings).request
+        request = self._workspace.task(unit).request
         source, *headers = map(os.path.normpath, self._cache.inputs(request))
-        if not headers and self._request.in_whole_checkout:
+        if not headers and self._request.order.spec.mode == "full":
             headers = self._whole_checkout(self._roots.checkout)
         return [source, *headers]
 

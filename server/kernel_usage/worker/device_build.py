@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from typing import Sequence
 
-from kernel_usage.model.compiling import CompileResult, CompileSettings, Unit
+from kernel_usage.model.compiling import CompileResult, Unit
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.worker.cached_compiles import CachedCompiles
 from kernel_usage.worker.program_link import CompiledObject, link_programs, require_whole_programs
@@ -18,24 +18,25 @@ log = logging.getLogger(__name__)
 class DeviceBuild:
     """One build of a workspace's chosen units."""
 
-    def __init__(self, workspace: Workspace, settings: CompileSettings, log_path: str) -> None:
-        if any(workspace.links_whole_program(unit, settings) for unit in workspace.units):
+    def __init__(self, workspace: Workspace, log_path: str) -> None:
+        if any(map(workspace.links_whole_program, workspace.units)):
             require_whole_programs(workspace)
-        self._workspace, self._settings = workspace, settings
+        self._workspace = workspace
         self._compiles = CachedCompiles(workspace, workspace.units, self)
         self._roots = workspace.project.roots
         self._progress = workspace.start_progress(log_path)
         self._awaiting_link: list[CompiledObject] = []
         self._next_round: list[Unit] = []
 
-    def run(self) -> None:
-        """Reports every unit, as reused, compiled or failed."""
+    def run(self) -> Sequence[str]:
+        """Reports every unit. Returns the linked files whose kernels no unit gives."""
         self._compile(self._compiles, self._workspace.units)
         while self._next_round:
             units, self._next_round = self._next_round, []
             self._compile(CachedCompiles(self._workspace, units, self), units)
         if self._awaiting_link:
             link_programs(self._workspace, self._awaiting_link, self._progress)
+        return self._workspace.steps.prebuilt_files if self._workspace.reads_linked_files else []
 
     def finished(self, task: Task, result: CompileResult, reused: bool) -> None:
         """See `Listener`."""
@@ -57,16 +58,15 @@ class DeviceBuild:
         self._progress.withdraw([task.name for task in tasks])
 
     def _compile(self, compiles: CachedCompiles, units: Sequence[Unit]) -> None:
-        tasks = [self._workspace.task(unit, self._settings) for unit in units]
-        compiles.run(tasks, self._settings.jobs)
+        compiles.run([self._workspace.task(unit) for unit in units])
 
 
-def cached_kernels(workspace: Workspace, settings: CompileSettings) -> list[Kernel]:
+def cached_kernels(workspace: Workspace) -> list[Kernel]:
     """Those of the chosen units that the cache has. It compiles nothing."""
-    workspace.project.generate_sources(workspace.units)
+    workspace.generate_sources(workspace.units)
     cache, kernels = workspace.cache(), []
     for unit in workspace.units if workspace.settings.use_cache else ():
-        result = cache.find(workspace.task(unit, settings)).current
+        result = cache.find(workspace.task(unit)).current
         for kernel in result.kernels if result else ():
             kernel.unit = unit.name
             kernels.append(kernel)

@@ -13,8 +13,8 @@ import shutil
 import signal
 from typing import Sequence
 
-from kernel_usage.model.failures import Failure, FailureKind
-from kernel_usage.parse.diagnostics import errors_in
+from kernel_usage.model.errors import Failure, FailureKind
+from kernel_usage.parse.logs.diagnostics import errors_in
 from kernel_usage.worker.processes import Outcome
 
 _LONGEST_MESSAGE = 400

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kernel_usage.files import digest_of
 from kernel_usage.model.compiling import Roots
-from kernel_usage.parse.includes import names_looked_up
+from kernel_usage.parse.cpp.includes import names_looked_up
 
 
 class InputDigests:

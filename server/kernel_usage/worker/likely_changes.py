@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import re
 from functools import lru_cache
-from pathlib import Path
 from typing import Sequence
 
 from kernel_usage.model.kernel import Kernel
+from kernel_usage.worker.changes.differences import content_of
 
-_DEFINED_CLASS = re.compile(r"\b(?:struct|class)\s+(\w+)\s*(?:final\s*)?[:{<]")
+# Only what begins in the first column, since a nested class has a name like `Problem`.
+_OUTER_CLASS = re.compile(
+    rb"(?m)^(?:template ?<.*> )?(?:struct|class)\s+(\w+)\s*(?:final\s*)?[:{<]"
+)
 _MOST_FILES_CONSIDERED = 50  # after a change of branch, nearly all is changed anyway
 
 
@@ -23,15 +26,12 @@ def likelihood_of_change(
     """
     symbols = " ".join(kernel.kernel for kernel in kernels)
     return sum(
-        path == source or any(name in symbols for name in _mangled_classes(path))
+        path == source or any(f"{len(name)}{name}" in symbols for name in classes_in(path))
         for path in changed_files[:_MOST_FILES_CONSIDERED]
     )
 
 
 @lru_cache(maxsize=1 << 10)
-def _mangled_classes(path: str) -> frozenset[str]:
-    try:
-        text = Path(path).read_text(errors="replace")
-    except OSError:
-        return frozenset()
-    return frozenset(f"{len(name)}{name}" for name in _DEFINED_CLASS.findall(text))
+def classes_in(path: str) -> frozenset[str]:
+    """Those that the file defines. A unit that names one is likely to change with the file."""
+    return frozenset(name.decode() for name in _OUTER_CLASS.findall(content_of(path) or b""))

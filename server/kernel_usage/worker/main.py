@@ -13,8 +13,7 @@ import traceback
 from pathlib import Path
 
 from kernel_usage.model import wire
-from kernel_usage.model.errors import UsageError, explain_os_error
-from kernel_usage.model.failures import BuildError, Failure, FailureKind
+from kernel_usage.model.errors import BuildError, Failure, FailureKind, UsageError, explain_os_error
 from kernel_usage.model.git import GIT_LOCATION_VARIABLES
 from kernel_usage.model.protocol import Logged, Reply
 from kernel_usage.worker.janitor import Janitor

@@ -9,7 +9,7 @@ from enum import IntEnum
 from typing import Callable, Protocol, Sequence
 
 from kernel_usage.model.compiling import CompileResult
-from kernel_usage.model.failures import Failure, FailureKind
+from kernel_usage.model.errors import Failure, FailureKind
 from kernel_usage.model.protocol import CompilingStarted, Emit, JobsChanged, Note
 from kernel_usage.worker.capacity import ASSUMED_UNIT_BYTES
 from kernel_usage.worker.overdue import WHOLE_COMPILE, OverdueWatch

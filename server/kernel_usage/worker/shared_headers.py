@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Sequence
 
 from kernel_usage.model.compiling import CompileRequest, CompileResult, Roots
-from kernel_usage.model.failures import FailureKind
-from kernel_usage.parse.includes import leading_includes
+from kernel_usage.model.errors import FailureKind
+from kernel_usage.parse.cpp.includes import leading_includes
 from kernel_usage.worker.toolchains.toolchain import PrecompiledHeader, Toolchain
 
 _FEWEST_SHARING_UNITS = 4  # to make and check the header takes two parses

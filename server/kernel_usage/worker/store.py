@@ -18,7 +18,7 @@ MOST_KEPT = 12
 DAYS_KEPT = 30
 _DAYS_BETWEEN_SWEEPS = 7
 _KINDS = ("trees", "baselines", "results")
-_LAYOUT = 7  # raise it when what a folder holds changes: these are caches, and are made again
+_LAYOUT = 8  # raise it when what a folder holds changes: these are caches, and are made again
 
 
 class Store:
@@ -51,6 +51,10 @@ class Store:
             draft.rename(checkout)
         return str(checkout) if checkout.exists() else None
 
+    def claim_copy(self, original: str, emit: Emit) -> str:
+        """The place for an edited copy of a folder. It stays the same, so its tree stays warm."""
+        return str(self._claim("baselines", {"what": "copy of", "folder": original}, emit) / "copy")
+
     def entries(self) -> list[StoredFolder]:
         """All that is kept, the most recently used of each kind first."""
         return [
@@ -72,6 +76,7 @@ class Store:
                     with _lock_file(folder) as lock:
                         if _try_lock(lock):
                             shutil.rmtree(folder, ignore_errors=True)
+        _remove_old_files(self.folder / "overlays")
         # A janitor removes its worker's scratch folder, but not after a power cut.
         for folder in newest_first(self.folder / "scratch"):
             if _days_unused(folder) >= max(days, 1):
@@ -102,6 +107,7 @@ def _remove_old_files(folder: Path) -> None:
     stamp = folder / "last-swept"
     if stamp.exists() and _days_unused(stamp) < _DAYS_BETWEEN_SWEEPS:
         return
+    folder.mkdir(parents=True, exist_ok=True)
     stamp.touch()
     for parent, _, names in os.walk(folder):
         for path in (Path(parent, name) for name in names):

@@ -8,9 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Sequence
 
-from kernel_usage.model.compiling import CompileResult, CompileSettings, Roots, Unit
-from kernel_usage.model.failures import Failure, FailureKind
+from kernel_usage.model.compiling import CompileResult, Roots, Unit
+from kernel_usage.model.errors import Failure, FailureKind
 from kernel_usage.model.protocol import CompileVariants, Variant
+from kernel_usage.model.spec import Side
 from kernel_usage.worker.cached_compiles import CachedCompiles
 from kernel_usage.worker.task import Task
 from kernel_usage.worker.unit_cache import stored_assembly
@@ -24,20 +25,19 @@ _NEEDS_PROGRAM_LINK = Failure(
 
 
 def compile_variants(workspace: Workspace, request: CompileVariants) -> list[Variant]:
-    """One variant for each list of flags, in their order."""
-    units = [unit for unit in workspace.units if request.unit in (None, unit.name)]
+    """One variant for each side, in their order."""
+    units = workspace.units
 
-    def task_of(unit: Unit, flags: Sequence[str]) -> Task:
-        task = workspace.task(unit, request.settings, flags)
-        return replace(task, needs_assembly=request.with_assembly)
+    def task_of(unit: Unit, side: Side) -> Task:
+        return replace(workspace.task(unit, side), needs_assembly=request.with_assembly)
 
-    rounds = [[task_of(unit, flags) for unit in units] for flags in request.flag_lists]
+    rounds = [[task_of(unit, side) for unit in units] for side in request.sides]
     tasks, results = [task for tasks in rounds for task in tasks], _Results(request.with_assembly)
     if request.is_timed:
-        workspace.project.generate_sources(units)
-        workspace.scheduler(results, shares_work=False).compile_all(tasks, request.settings.jobs)
+        workspace.generate_sources(units)
+        workspace.scheduler(results, shares_work=False).compile_all(tasks, 1)
     else:
-        CachedCompiles(workspace, units, results).run(tasks, request.settings.jobs)
+        CachedCompiles(workspace, units, results).run(tasks)
     roots = workspace.project.roots
     return [_combined([results.of(task) for task in tasks], roots) for tasks in rounds]
 
@@ -66,25 +66,25 @@ def probe_flags(workspace: Workspace, flags: Sequence[str]) -> Failure | None:
     """The compiler's objection to these flags, asked with an empty source."""
     with tempfile.NamedTemporaryFile(suffix=".hip") as empty:
         unit = replace(workspace.units[0], source=empty.name)
-        task = workspace.task(unit, CompileSettings(), flags)
+        task = workspace.task(unit, Side(flags=[*flags]))
         return workspace.toolchain.compile(task.request, workspace.project.roots).failure
 
 
-def is_mentioned(workspace: Workspace, word: str, settings: CompileSettings) -> bool:
+def is_mentioned(workspace: Workspace, word: str) -> bool:
     """Whether any file that the chosen units read, when they were last built, holds the word."""
     cache = workspace.cache()
-    requests = (workspace.task(unit, settings).request for unit in workspace.units)
+    requests = (workspace.task(unit).request for unit in workspace.units)
     files = {path for request in requests for path in cache.inputs(request)}
     whole_word = re.compile(rb"\b%s\b" % re.escape(word.encode()))
     return any(whole_word.search(Path(path).read_bytes()) for path in files)
 
 
-def count_functions(workspace: Workspace, settings: CompileSettings) -> dict[str, int | None]:
+def count_functions(workspace: Workspace) -> dict[str, int | None]:
     """The sums over the chosen units. A sum is unknown if any of its parts is."""
-    workspace.project.generate_sources(workspace.units)
+    workspace.generate_sources(workspace.units)
     totals: dict[str, int | None] = {}
     for unit in workspace.units:
-        request = workspace.task(unit, settings).request
+        request = workspace.task(unit).request
         counts = workspace.toolchain.count_functions(request, workspace.project.roots)
         for name, count in counts.items():
             so_far = totals.get(name, 0)

@@ -21,8 +21,8 @@ from typing import NamedTuple, Sequence
 from kernel_usage.files import digest_of, read_checked, write_atomically, write_checked
 from kernel_usage.model import wire
 from kernel_usage.model.compiling import CompileRequest, CompileResult, Roots
-from kernel_usage.parse.inlining import numbered_files
-from kernel_usage.worker.baseline_fence import BaselineFence
+from kernel_usage.parse.amd.inlining import numbered_files
+from kernel_usage.worker.baseline_isolation import BaselineIsolation
 from kernel_usage.worker.input_digests import InputDigests
 from kernel_usage.worker.task import Task
 from kernel_usage.worker.toolchains.toolchain import Toolchain
@@ -54,9 +54,18 @@ class UnitCache:
     """Serves one build: it looks at each file only once."""
 
     def __init__(
-        self, folder: Path, toolchain: Toolchain, roots: Roots, fence: BaselineFence | None = None
+        self,
+        folder: Path,
+        toolchain: Toolchain,
+        roots: Roots,
+        isolation: BaselineIsolation | None = None,
     ) -> None:
-        self._folder, self._toolchain, self._roots, self._fence = folder, toolchain, roots, fence
+        self._folder, self._toolchain, self._roots, self._isolation = (
+            folder,
+            toolchain,
+            roots,
+            isolation,
+        )
         self._inputs = InputDigests(roots)
         self._kept: dict[int, Path] = {}  # by the id of the request
         self._changed_headers = lru_cache(maxsize=None)(self._find_changed_headers)
@@ -146,7 +155,7 @@ class UnitCache:
         for part, digest in self._key(request).items():
             if entry.key.get(part) != digest:
                 return f"{part} changed"
-        if self._is_fenced_off(request.unit.source):
+        if self._is_working_trees(request.unit.source):
             return "its source is the working tree's"
         changed = self._changed_headers(entry.headers, self._include_folders(request))
         if changed is None:
@@ -176,12 +185,12 @@ class UnitCache:
         return [
             self._roots.local(path)
             for path, digest in headers.items()
-            if self._inputs.digest(path, folders) != digest or self._is_fenced_off(path)
+            if self._inputs.digest(path, folders) != digest or self._is_working_trees(path)
         ]
 
-    def _is_fenced_off(self, path: str) -> bool:
+    def _is_working_trees(self, path: str) -> bool:
         """A link in a baseline may lead into the working tree. A compile will then say so."""
-        return bool(self._fence and self._fence.first_stray([self._roots.local(path)]))
+        return bool(self._isolation and self._isolation.first_stray([self._roots.local(path)]))
 
     def _add_payload(
         self, result: CompileResult, entry: _Entry, path: Path, request: CompileRequest

@@ -3,26 +3,35 @@
 from __future__ import annotations
 
 import os
+import shlex
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Iterable, Sequence
 
-from kernel_usage.model.compiling import DEFAULT_UNIT_TIMEOUT, CompileRequest, CompileSettings, Unit
-from kernel_usage.model.failures import BuildError, FailureKind
+from kernel_usage.model.compiling import DEFAULT_UNIT_TIMEOUT, CompileRequest, Unit
+from kernel_usage.model.errors import MissingTarget, UsageError
 from kernel_usage.model.gpus import chip
-from kernel_usage.model.protocol import Emit, Gap, Note, Reach
+from kernel_usage.model.protocol import CompilerChosen, Emit, Gap, Note, Order, Reach, UnitList
 from kernel_usage.model.shards import Shard
+from kernel_usage.model.spec import GENERATED, Side
 from kernel_usage.parse.compile_commands import INCLUDE_FOLDER_FLAGS, values_of
-from kernel_usage.worker.baseline_fence import BaselineFence
+from kernel_usage.parse.logs.build_output import CODE_SUFFIXES
+from kernel_usage.worker.baseline_isolation import BaselineIsolation
 from kernel_usage.worker.build_progress import BuildProgress
+from kernel_usage.worker.edited_sources import write_overlay
 from kernel_usage.worker.local_executor import LocalExecutor
-from kernel_usage.worker.projects.project import Project, ProjectSettings
+from kernel_usage.worker.projects import PROJECT_KINDS
+from kernel_usage.worker.projects.listed import listed_compiler
+from kernel_usage.worker.projects.project import BuildSystem, OtherSteps, Project, ProjectSettings
 from kernel_usage.worker.remote.executor import RemoteExecutor
 from kernel_usage.worker.remote.link import ClusterLink
 from kernel_usage.worker.scheduler import Executor, Receiver, Scheduler
 from kernel_usage.worker.selection import choose_units
 from kernel_usage.worker.sharding import place_shard
+from kernel_usage.worker.snapshot import Snapshot
+from kernel_usage.worker.store import Store
 from kernel_usage.worker.task import Task
+from kernel_usage.worker.toolchains import find_toolchain
 from kernel_usage.worker.toolchains.toolchain import Invocation, Toolchain
 from kernel_usage.worker.unit_cache import UnitCache
 
@@ -33,19 +42,21 @@ _KNOWN_HANG_TIMEOUT = 300
 class Workspace:
     """What the builds and the trials work on."""
 
+    order: Order  # that of the request at hand
     project: Project
     settings: ProjectSettings
     results: Path  # the folder of the cache
     emit: Emit
-    fence: BaselineFence | None = None  # if the project is a baseline
-    cluster: ClusterLink | None = None  # if the compiles go there
+    isolation: BaselineIsolation | None = None  # if the project is a baseline
+    cluster: ClusterLink | None = None  # where the compiles go, if the order has a cluster
     all_units: list[Unit] = field(default_factory=list)
     units: list[Unit] = field(default_factory=list)  # the chosen ones
     shard: Shard | None = None
     reserves: dict[str, list[Unit]] = field(default_factory=dict)  # see `Selection`
     is_sample: bool = False  # chance has left out some of the units that were asked for
-    is_of_change: bool = False  # `all_units` are only those that a difference reaches
-    unreached: list[Unit] = field(default_factory=list)  # the others of their targets
+    unreached: list[Unit] = field(default_factory=list)  # of the targets that a difference reaches
+    _of_target: list[Unit] | None = None
+    _chosen_for: Order | None = None
 
     @property
     def toolchain(self) -> Toolchain:
@@ -60,38 +71,91 @@ class Workspace:
     @property
     def reads_linked_files(self) -> bool:
         """Whether the kernels of prebuilt libraries belong to it. Of shards, the first has them."""
-        if self.is_of_change:
+        if self.order.reach:
             return False
         shard = self.shard
         return shard.number == 1 and not shard.is_of_subset if shard else self.is_whole
 
-    def choose(self, target: str, only: Sequence[str], sample: int | None) -> None:
-        """Finds the target's units, picks among them, and warns of settings that miss them."""
-        self.all_units = self.project.open_target(target)
-        self.units, self.reserves = choose_units(self.all_units, only, sample)
-        self.is_sample = bool(self.reserves)
-        self._warn_of_missed_settings()
+    @property
+    def steps(self) -> OtherSteps:
+        """What the build has besides its compiles."""
+        has_any = isinstance(self.project, BuildSystem) and self._of_target is not None
+        return self.build_system().other_steps() if has_any else OtherSteps()
 
-    def choose_reached(self, target: str, reach: Reach) -> None:
+    def build_system(self) -> BuildSystem:
+        """Refuses a project that is only a list of compiles."""
+        if not isinstance(self.project, BuildSystem):
+            raise UsageError("That needs a CMake project. Use analyze in `mode` device.")
+        return self.project
+
+    def generate_sources(self, units: Sequence[Unit]) -> Snapshot:
+        """A list of compiles has no generators: the project's own build must have run them."""
+        if isinstance(self.project, BuildSystem):
+            return self.project.generate_sources(units)
+        return Snapshot(None, self.settings.store)
+
+    def can_lay_over(self, names: Sequence[str]) -> bool:
+        """See `protocol.CanLayOver`."""
+        self.generate_sources(self.units)
+        read = set(map(os.path.realpath, self.steps.files_read))
+        paths = [os.path.join(self.order.root, n) for n in names if not n.startswith(GENERATED)]
+        return all(
+            path.endswith(CODE_SUFFIXES) and os.path.isfile(path) and not os.path.islink(path)
+            for path in paths
+        ) and read.isdisjoint(map(os.path.realpath, paths))
+
+    def open_target(self, may_be_missing: bool) -> list[Unit]:
+        """A baseline may lack a target that the difference has added."""
+        try:
+            if self._of_target is None:
+                self._of_target = self.project.open_target(self.order.spec.target)
+        except MissingTarget:
+            if not may_be_missing:
+                raise
+        return self._of_target or []
+
+    def choose_units(self) -> None:
+        """Picks the order's among the target's, and warns of settings that miss them."""
+        order = self.order
+        if order == self._chosen_for:
+            return
+        self.all_units = self.open_target(may_be_missing=bool(order.reach and order.mirror))
+        self.shard, self.reserves, self.unreached = None, {}, []
+        if order.reach:
+            self._choose_reached(order.reach)
+        elif order.units is None:
+            self.units, self.reserves = choose_units(
+                self.all_units, order.spec.only or (), order.spec.sample
+            )
+            self.is_sample = bool(self.reserves)
+        if order.units is not None:
+            names = set(order.units)
+            self.units = [unit for unit in self.all_units if unit.name in names]
+        elif order.shard:
+            self._take_shard(order.shard)
+        self._warn_of_missed_settings()
+        self._chosen_for = order
+
+    def unit_list(self) -> UnitList:
+        """See `protocol.ListUnits`."""
+        others = [unit.name for unit in (*self.all_units, *self.unreached)]
+        return UnitList([unit.name for unit in self.units], others, self.shard)
+
+    def _choose_reached(self, reach: Reach) -> None:
         """Those of the units that this side has."""
-        units = self.open_target(target, may_be_missing=self.fence is not None)
-        reached, chosen = set(reach.reached), set(reach.chosen)
+        units, reached, chosen = self.all_units, set(reach.reached), set(reach.chosen)
         self.all_units = [unit for unit in units if self.key_of(unit) in reached]
         self.units = [unit for unit in units if self.key_of(unit) in chosen]
         self.is_sample = len(chosen) < len(reached)
         targets = {unit.target for unit in self.all_units}
         self.unreached = [u for u in units if u.target in targets and self.key_of(u) not in reached]
-        self.is_of_change = True
-        self._warn_of_missed_settings()
 
-    def open_target(self, name: str, may_be_missing: bool) -> list[Unit]:
-        """A baseline may lack a target that the difference has added."""
-        try:
-            return self.project.open_target(name)
-        except BuildError as error:
-            if may_be_missing and error.kind is FailureKind.MISSING_TARGET:
-                return []
-            raise
+    def _take_shard(self, shard: Shard) -> None:
+        """A baseline is given the working tree's range, so that both sides have the same units."""
+        if shard.division is None:
+            names = (unit.name for unit in self.units)
+            shard = place_shard(replace(shard, arch=self.settings.arch), names, not self.is_whole)
+        self.shard, self.units = shard, [unit for unit in self.units if shard.holds(unit.name)]
 
     def _warn_of_missed_settings(self) -> None:
         for unit in self.units:
@@ -102,40 +166,39 @@ class Workspace:
         for warning in self.project.unreached_options(self.units):
             self.emit(Note(warning))
 
-    def take_shard(self, shard: Shard) -> Shard:
-        """A baseline is given the working tree's range, so that both sides have the same units."""
-        if shard.division is None:
-            names = (unit.name for unit in self.units)
-            shard = place_shard(replace(shard, arch=self.settings.arch), names, not self.is_whole)
-        self.shard, self.units = shard, [unit for unit in self.units if shard.holds(unit.name)]
-        return shard
-
     def replace_by_reserve(self, unit: Unit) -> Unit | None:
         """Gives a sampled unit's place to the next of its reserves, if it has one left."""
         reserves = self.reserves.pop(unit.name, None)
         if not reserves:
             return None
         reserve, *others = reserves
-        self.reserves[reserve.name] = others
+        self.reserves[reserve.name], self._chosen_for = others, None
         self.units = [reserve if one is unit else one for one in self.units]
         return reserve
 
-    def task(self, unit: Unit, settings: CompileSettings, flags: Sequence[str] = ()) -> Task:
-        """The unit's compile, with the user's extra flags and then these."""
-        extra_flags = [*settings.extra_flags, *flags]
-        if self.fence:
-            extra_flags = self.fence.redirected(extra_flags)
-        hang_advice = self.project.hang_risk(unit, extra_flags) or ""
+    def task(self, unit: Unit, side: Side | None = None) -> Task:
+        """The unit's compile, with the flags and the edits of this side, or of the order's."""
+        spec, side, rules = self.order.spec, side or self.order.side, self.project.rules
+        extra_flags = [*side.flags]
+        overlay: dict[str, str] = {}
+        if self.isolation:
+            extra_flags = self.isolation.redirected(extra_flags)
+        if side.edits:
+            shown, overlay = write_overlay(side.edits, self.project.roots, self.settings.store)
+            extra_flags += shown
+        flags = [*unit.command, *extra_flags]
+        hang_advice = rules.hang_risk(unit, flags, self.toolchain.compiler) or ""
         is_known_to_hang = bool(hang_advice)
-        limit = settings.unit_timeout
+        limit = spec.unit_timeout
         if limit is None:
             limit = _KNOWN_HANG_TIMEOUT if is_known_to_hang else DEFAULT_UNIT_TIMEOUT
-        request = CompileRequest(unit, self.settings.arch, extra_flags, limit or None)
-        gains = not is_known_to_hang and self.project.gains_from_a_batch(unit)
+        request = CompileRequest(unit, self.settings.arch, extra_flags, limit or None, overlay)
+        gains = not is_known_to_hang and rules.gains_from_a_batch(unit)
+        must_be_plain = spec.no_batches or bool(overlay)  # what shares work reads the real files
         return Task(
             request,
-            must_be_plain=not settings.use_batches,
-            may_be_batched=settings.use_batches and gains,
+            must_be_plain=must_be_plain,
+            may_be_batched=gains and not must_be_plain,
             hang_advice=hang_advice,
         )
 
@@ -143,7 +206,7 @@ class Workspace:
         """Its compiles go to the cluster if there is one, unless they are to be timed."""
         toolchain, roots = self.toolchain, self.project.roots
         executor: Executor = LocalExecutor(toolchain, roots, shares_work)
-        if self.cluster and shares_work:
+        if self.cluster and self.order.spec.cluster and shares_work:
             store = self.settings.store
             executor = RemoteExecutor(
                 self.cluster, toolchain, roots, store, self.all_units, self.emit
@@ -152,7 +215,7 @@ class Workspace:
 
     def cache(self) -> UnitCache:
         """A new view of the cache, which sees the files as they are now."""
-        return UnitCache(self.results, self.toolchain, self.project.roots, self.fence)
+        return UnitCache(self.results, self.toolchain, self.project.roots, self.isolation)
 
     def start_progress(self, log: str) -> BuildProgress:
         """Announces the build of the chosen units, and begins its log."""
@@ -160,9 +223,9 @@ class Workspace:
         counts = len(self.units), len(self.all_units)
         return BuildProgress(log, heading, *counts, self.is_sample, self.emit)
 
-    def links_whole_program(self, unit: Unit, settings: CompileSettings) -> bool:
+    def links_whole_program(self, unit: Unit) -> bool:
         """Whether the unit's code is generated only by the program's link, as with -fgpu-rdc."""
-        request = self.task(unit, settings).request
+        request = self.task(unit).request
         return self.toolchain.examine(request, self.project.roots).links_whole_program
 
     def key_of(self, unit: Unit) -> str:
@@ -171,7 +234,7 @@ class Workspace:
 
     def as_in_working_tree(self, text: str) -> str:
         """A baseline's portable text, with the paths that `Roots` does not know made the same."""
-        mirror = self.settings.mirror
+        mirror = self.order.mirror
         if mirror is None:
             return text
         root = self.settings.root.replace(mirror.baseline, mirror.working_tree)
@@ -184,9 +247,9 @@ class Workspace:
 
     def baseline_gaps(self, units: Sequence[Unit]) -> list[str]:
         """From all but the files that the compiler reads, which `keeps_to_baseline` is given."""
-        if self.fence is None:
+        if self.isolation is None:
             return []
-        roots, used = self.project.roots, self.project.paths_used()
+        roots, used = self.project.roots, self.steps.paths_used
         folders: set[str] = set()
         read = {roots.local(unit.source) for unit in units}
         for unit in {(unit.command, unit.folder): unit for unit in units}.values():
@@ -195,9 +258,9 @@ class Workspace:
         for invocation in filter(None, map(self.indirect_invocation, units)):
             folders.update(invocation.include_folders)
             read.update(invocation.wrapper_files)
-        stray = self.fence.first_stray(sorted({*read, *folders, *filter(os.path.isfile, used)}))
+        stray = self.isolation.first_stray(sorted({*read, *folders, *filter(os.path.isfile, used)}))
         gaps = [_reads_working_tree(stray)] if stray else []
-        if lacking := self.fence.first_lacking(sorted(folders), used):
+        if lacking := self.isolation.first_lacking(sorted(folders), used):
             gaps.append(
                 f"The baseline needs {lacking}, which git does not keep with the project, so it "
                 "was built without. Commit that, or analyze each revision and use compare."
@@ -209,13 +272,11 @@ class Workspace:
         has_hidden_flags = any(word.startswith(("@", "--config")) for word in unit.command)
         if not has_hidden_flags and not self.toolchain.is_wrapped(unit):
             return None
-        return self.toolchain.examine(
-            self.task(unit, CompileSettings()).request, self.project.roots
-        )
+        return self.toolchain.examine(self.task(unit).request, self.project.roots)
 
     def keeps_to_baseline(self, paths: Iterable[str]) -> bool:
         """False, after saying so, if this is a baseline and a path is the working tree's."""
-        stray = self.fence.first_stray(paths) if self.fence else None
+        stray = self.isolation.first_stray(paths) if self.isolation else None
         if stray:
             self.emit(Gap(_reads_working_tree(stray)))
         return stray is None
@@ -226,3 +287,31 @@ def _reads_working_tree(path: str) -> str:
         f"The baseline reads {path} of the working tree, so it is not the revision alone. "
         "Refer to that file by a path relative to the project."
     )
+
+
+def open_workspace(order: Order, store: Store, cluster: ClusterLink, emit: Emit) -> Workspace:
+    """Finds the compiler and locks the project's build tree. It configures nothing yet."""
+    options, isolation = order.spec.cmake_options or [], None
+    compiler = order.side.compiler or listed_compiler(order.commands)
+    if order.mirror:
+        isolation = BaselineIsolation(order.mirror, store.folder)
+        isolation.redirect_environment()
+        options = isolation.redirected(options)
+        compiler = compiler and isolation.own_program(compiler)
+    toolchain = find_toolchain(compiler, order.arch, store.folder)
+    emit(CompilerChosen(str(toolchain.compiler)))
+    for note in toolchain.notes:
+        emit(Note(note))
+    about = {
+        "root": order.root,
+        "arch": order.arch,
+        "compiler": toolchain.compiler.path,
+        "options": shlex.join(options),
+    }
+    settings = ProjectSettings(
+        order, options, toolchain, store.folder, store.claim_tree(about, emit)
+    )
+    toolchain.remember_wrappers_in(settings.tree / "wrappers")
+    project = PROJECT_KINDS[order.kind](settings, emit)
+    results = store.share_results(toolchain.compiler.path, order.arch, emit)
+    return Workspace(order, project, settings, results, emit, isolation, cluster)

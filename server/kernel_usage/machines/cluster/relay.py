@@ -23,7 +23,6 @@ from kernel_usage.model.cluster import (
     ParcelReady,
     RoundStarted,
     SlotsWanted,
-    UseCluster,
 )
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.protocol import Emit, Event
@@ -48,9 +47,7 @@ def relayed(
     thread = threading.Thread(target=lambda: asyncio.run(relay.run()), daemon=True)
     thread.start()
     try:
-        on_event = relay.connected.result()
-        worker.call(UseCluster())
-        yield on_event
+        yield relay.connected.result()
     finally:
         relay.should_end.set()
         thread.join(2 * _CLOSING_SECONDS)

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Sequence
 
 from kernel_usage.model.compiling import CompileResult
-from kernel_usage.model.failures import FailureKind
+from kernel_usage.model.errors import FailureKind
 from kernel_usage.worker.batching.declarations import NotIsolated
 from kernel_usage.worker.batching.friends import MARK
 from kernel_usage.worker.batching.members import Member, batch_text

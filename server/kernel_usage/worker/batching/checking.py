@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 
+from kernel_usage.model.code import NO_CODE
 from kernel_usage.model.compiling import CompileResult
-from kernel_usage.parse.remark_blocks import REMARK_ORDER
+from kernel_usage.parse.logs.remark_blocks import REMARK_ORDER
 
 _FUNCTION = re.compile(r"^([\w$.]+):[ \t]*;\s*@\1\n(.*?)^\.Lfunc_end\d+:", re.MULTILINE | re.DOTALL)
 _COMMENT = re.compile(r"[ \t]*;.*")
@@ -37,6 +38,9 @@ def instructions_by_function(assembly: str) -> dict[str, list[str]]:
 
 def _figures(result: CompileResult) -> dict[str, list[object]]:
     return {
-        one.kernel: [*(getattr(one, name) for name in REMARK_ORDER), (one.code or {}).get("data")]
+        one.kernel: [
+            *(getattr(one, name) for name in REMARK_ORDER),
+            (one.code or NO_CODE).get("data"),
+        ]
         for one in result.kernels
     }

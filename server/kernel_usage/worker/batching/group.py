@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Awaitable, Callable, Iterable, Mapping, Sequence
 
 from kernel_usage.model.compiling import CompileRequest, CompileResult
-from kernel_usage.model.failures import FailureKind
+from kernel_usage.model.errors import FailureKind
 from kernel_usage.model.protocol import Note
 from kernel_usage.worker.batching.batch import Batch
 from kernel_usage.worker.batching.checking import is_same_code

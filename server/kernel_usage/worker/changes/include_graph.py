@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Iterable, Sequence
 
 from kernel_usage.files import digest_of
-from kernel_usage.parse.directives import Include, headers_in_macros, read_directives
+from kernel_usage.parse.cpp.directives import Include, headers_in_macros, read_directives
 from kernel_usage.worker.changes.differences import Differences, content_of
 
 

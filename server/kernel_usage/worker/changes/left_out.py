@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from typing import Iterable, Sequence
 
-from kernel_usage.parse.build_output import CODE_SUFFIXES
+from kernel_usage.parse.logs.build_output import CODE_SUFFIXES
 from kernel_usage.worker.changes.differences import content_of
 from kernel_usage.worker.projects.cmake.outline import LIST_FILE
 from kernel_usage.worker.snapshot import is_document

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Iterator, Sequence
 
 from kernel_usage.files import digest_of, read_checked, write_checked
-from kernel_usage.model.compiling import CompileSettings, Unit
+from kernel_usage.model.compiling import Unit
 from kernel_usage.model.protocol import Activity, Counted
 from kernel_usage.worker.capacity import usable_cores
 from kernel_usage.worker.changes.include_graph import IncludeGraph
@@ -21,10 +21,8 @@ from kernel_usage.worker.workspace import Workspace
 class Preprocessor:
     """What it finds is kept, and holds until a directive or a header of the system changes."""
 
-    def __init__(
-        self, workspace: Workspace, settings: CompileSettings, graph: IncludeGraph
-    ) -> None:
-        self._workspace, self._settings, self._graph = workspace, settings, graph
+    def __init__(self, workspace: Workspace, graph: IncludeGraph) -> None:
+        self._workspace, self._graph = workspace, graph
         self._roots = workspace.project.roots
         self._stamp = lru_cache(maxsize=None)(stamp_of)
 
@@ -36,7 +34,7 @@ class Preprocessor:
             alike[unit.command, unit.folder, os.path.dirname(unit.source), directives].append(unit)
         groups, emit = list(alike.values()), self._workspace.emit
         emit(Activity("preprocessing"))
-        with ThreadPoolExecutor(self._settings.jobs or usable_cores()) as pool:
+        with ThreadPoolExecutor(self._workspace.order.spec.jobs or usable_cores()) as pool:
             found = pool.map(self._headers_of, (group[0] for group in groups))
             for done, (group, headers) in enumerate(zip(groups, found), 1):
                 emit(Counted(done, len(groups)))
@@ -45,7 +43,7 @@ class Preprocessor:
 
     def _headers_of(self, unit: Unit) -> list[str] | None:
         workspace, roots = self._workspace, self._roots
-        request = workspace.task(unit, self._settings).request
+        request = workspace.task(unit).request
         source = os.path.normpath(roots.local(unit.source))
         compile = [
             workspace.toolchain.compiler.identity,

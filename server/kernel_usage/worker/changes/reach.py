@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Iterator, Sequence
 
 from kernel_usage.files import digest_of, digest_of_file
-from kernel_usage.model.compiling import CompileSettings, Unit
+from kernel_usage.model.compiling import Unit
 from kernel_usage.model.protocol import Activity, FindReached, Gap, Reach, Survey
 from kernel_usage.parse.compile_commands import INCLUDE_FOLDER_FLAGS, values_of
-from kernel_usage.parse.directives import Include
+from kernel_usage.parse.cpp.directives import Include
 from kernel_usage.worker.changes.differences import Differences
 from kernel_usage.worker.changes.include_graph import IncludeGraph
 from kernel_usage.worker.changes.left_out import first_reaching
@@ -28,13 +28,13 @@ log = logging.getLogger(__name__)
 _FORCING_FLAGS = ("-include", "--include", "-imacros")
 
 
-def survey(workspace: Workspace, target: str) -> Survey:
+def survey(workspace: Workspace) -> Survey:
     """Opens the target, and writes all its generated files so that they can be compared."""
-    project, mirror = workspace.project, workspace.settings.mirror
-    units = workspace.all_units = workspace.open_target(target, may_be_missing=bool(mirror))
+    project, mirror = workspace.project, workspace.order.mirror
+    units = workspace.open_target(may_be_missing=bool(mirror))
     if not units:
         return Survey(None, {}, [], mirror)
-    project.generate_sources(units)
+    workspace.generate_sources(units)
 
     @lru_cache(maxsize=None)
     def digest(command: Sequence[str]) -> str:
@@ -50,33 +50,33 @@ def survey(workspace: Workspace, target: str) -> Survey:
         _folders_of_working_tree(workspace),
         mirror,
         workspace.baseline_gaps(units),
-        sorted(map(digest_of_file, project.prebuilt_files())),
+        sorted(map(digest_of_file, workspace.steps.prebuilt_files)),
     )
 
 
-def find_reached(workspace: Workspace, now: Survey, request: FindReached) -> Reach:
-    """`now` is the survey of this workspace, which is the working tree's."""
-    then = request.baseline
+def find_reached(workspace: Workspace, request: FindReached) -> Reach:
+    """The workspace is the working tree's."""
+    then, now, all_units = request.baseline, request.own, workspace.open_target(False)
     new = {key for key, row in now.units.items() if then.units.get(key, [])[1:] != row[1:]}
     removed = [
         Unit(name, key.partition("\t")[0], key.partition("\t")[2], "", "", ())
         for key, (name, _) in then.units.items()
         if key not in now.units
     ]
-    units = matching_units([*workspace.all_units, *removed], request.only)
+    units = matching_units([*all_units, *removed], request.order.spec.only or ())
     checked = len(units)
     present = [unit for unit in units if unit.key in now.units]
-    finder = _Finder(workspace, request.settings, then, present) if present and then.roots else None
+    finder = _Finder(workspace, then, present) if present and then.roots else None
     reached = new | (finder.reached_through_files(new) if finder else set())
     reached.update(unit.key for unit in removed)
     units = [unit for unit in units if unit.key in reached]
     for gap in [*then.gaps, *_unchecked_parts(workspace, now, request)]:
         workspace.emit(Gap(gap))
-    whole = _with_rest_of_programs(workspace, request.settings, units)
+    whole = _with_rest_of_programs(workspace, units)
     chosen = whole or units
-    if request.sample and request.sample < len(chosen) and not whole:
+    if request.order.spec.sample and request.order.spec.sample < len(chosen) and not whole:
         likelihood = finder.likelihood(new) if finder else lambda unit: 0
-        chosen = sample_of_change(units, request.sample, likelihood)
+        chosen = sample_of_change(units, request.order.spec.sample, likelihood)
     keys = [unit.key for unit in whole or units]
     return Reach(keys, [unit.key for unit in chosen], checked)
 
@@ -88,7 +88,7 @@ def _unchecked_parts(workspace: Workspace, now: Survey, request: FindReached) ->
             "The targets link prebuilt files with kernels, which may differ between the two sides. "
             "Give a `target` and `against` without `changed`, or use compare on those files."
         )
-    root, left_out = workspace.settings.root, workspace.project.left_out_folders()
+    root, left_out = workspace.settings.root, workspace.steps.left_out
     differing = [os.path.normpath(os.path.join(root, name)) for name in request.differing]
     files = Snapshot(root if left_out else None, workspace.settings.store).stamps
     for folder, remedy, is_switched_off in left_out:
@@ -100,12 +100,10 @@ def _unchecked_parts(workspace: Workspace, now: Survey, request: FindReached) ->
 
 
 class _Finder:
-    def __init__(
-        self, workspace: Workspace, settings: CompileSettings, then: Survey, units: list[Unit]
-    ) -> None:
+    def __init__(self, workspace: Workspace, then: Survey, units: list[Unit]) -> None:
         assert then.roots is not None
         assert then.mirror is not None
-        self._workspace, self._settings, self._units = workspace, settings, units
+        self._workspace, self._units = workspace, units
         self._roots = workspace.project.roots
         self._differences = Differences(self._roots, then.roots, then.mirror, then.shared_folders)
         self._is_file = lru_cache(maxsize=None)(os.path.isfile)
@@ -135,7 +133,7 @@ class _Finder:
             elif not possible.isdisjoint(starts) or self._has_hidden_flags(unit):
                 doubtful.append(unit)
         log.debug("%d units are reached for certain, and %d may be", len(reached), len(doubtful))
-        for alike, headers in Preprocessor(self._workspace, self._settings, graph).inputs(doubtful):
+        for alike, headers in Preprocessor(self._workspace, graph).inputs(doubtful):
             if headers is None or any(map(self._differs_or_was_hidden, headers)):
                 reached.update(unit.key for unit in alike)
         return reached
@@ -159,7 +157,7 @@ class _Finder:
         return self._workspace.indirect_invocation(unit) is not None
 
     def _command_of(self, unit: Unit) -> list[str]:
-        request = self._workspace.task(unit, self._settings).request
+        request = self._workspace.task(unit).request
         words = self._workspace.toolchain.command_for(request, self._roots)
         return [word for word in words if word != "-Xclang"]
 
@@ -167,7 +165,7 @@ class _Finder:
         """The compiler is asked for one command, which shows what wrappers and variables add."""
         found: list[str] = []
         for unit in (units[0], *filter(self._has_hidden_flags, units)):
-            request = self._workspace.task(unit, self._settings).request
+            request = self._workspace.task(unit).request
             found += self._workspace.toolchain.examine(request, self._roots).include_folders
         for (_, folder), words in self._words.items():
             values = values_of(INCLUDE_FOLDER_FLAGS, words)
@@ -189,7 +187,7 @@ class _Finder:
 
 def _folders_of_working_tree(workspace: Workspace) -> list[str]:
     """A database's baseline has no build folder of its own, and uses the working tree's."""
-    mirror = workspace.settings.mirror
+    mirror = workspace.order.mirror
     if mirror is None:
         return []
     root, working_tree = mirror.baseline, mirror.working_tree
@@ -202,11 +200,9 @@ def _folders_of_working_tree(workspace: Workspace) -> list[str]:
     return sorted(shared)
 
 
-def _with_rest_of_programs(
-    workspace: Workspace, settings: CompileSettings, units: list[Unit]
-) -> list[Unit]:
+def _with_rest_of_programs(workspace: Workspace, units: list[Unit]) -> list[Unit]:
     """With -fgpu-rdc, all the units of each program that is reached. Empty if there is none."""
-    linked = [one for one in workspace.project.programs() if "-fgpu-rdc" in one.link_command]
+    linked = [one for one in workspace.steps.programs if "-fgpu-rdc" in one.link_command]
     targets: set[str] = set()
     pending = {unit.target for unit in units}
     while pending:

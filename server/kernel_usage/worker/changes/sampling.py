@@ -13,9 +13,7 @@ from kernel_usage.files import digest_of
 from kernel_usage.model.compiling import Unit
 from kernel_usage.worker.changes.differences import content_of
 from kernel_usage.worker.changes.include_graph import IncludeGraph
-
-# Only what begins in the first column, since a nested class has a name like `Problem`.
-_OUTER_CLASS = re.compile(rb"(?m)^(?:template ?<.*> )?(?:struct|class)\s+(\w+)\s*(?:final\s*)?[:{]")
+from kernel_usage.worker.likely_changes import classes_in
 
 
 class Likelihood:
@@ -76,4 +74,4 @@ def _in_turns(units: list[Unit]) -> list[Unit]:
 
 
 def _classes_in(paths: Iterable[str]) -> set[bytes]:
-    return {name for path in paths for name in _OUTER_CLASS.findall(content_of(path) or b"")}
+    return {name.encode() for path in paths for name in classes_in(path)}

@@ -8,7 +8,7 @@ from typing import Mapping, Sequence
 
 from kernel_usage.files import write_atomically
 from kernel_usage.model.compiling import Unit
-from kernel_usage.worker.projects.cmake.habits import Habits
+from kernel_usage.worker.projects.rules import ProjectRules
 from kernel_usage.worker.toolchains.toolchain import Compiler
 
 # Those of script/cmake-ck-dev.sh, which we never run: it builds inside the checkout.
@@ -42,8 +42,8 @@ _SOURCES_FOR_SOME_GPUS = (
 )
 
 
-class CkHabits(Habits):
-    """See `Habits` for what each method answers."""
+class CkRules(ProjectRules):
+    """See `ProjectRules` for what each method answers."""
 
     can_leave_out_folders = True
     harmless_functions = ("enable_cppcheck", "enable_clang_tidy", "clang_tidy_check")

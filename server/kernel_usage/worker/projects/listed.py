@@ -9,26 +9,18 @@ from pathlib import Path
 from typing import Iterator, Sequence
 
 from kernel_usage.model.compiling import ListedCommand, Roots, Unit
-from kernel_usage.model.errors import UsageError
-from kernel_usage.model.failures import BuildError, FailureKind
+from kernel_usage.model.errors import MissingTarget, UsageError
 from kernel_usage.model.patterns import matches
-from kernel_usage.model.protocol import Emit, FlagSite, Mirror, Note, TargetList, TargetSize
-from kernel_usage.parse.build_output import SOURCE_SUFFIXES
-from kernel_usage.worker.build_progress import BuildProgress
+from kernel_usage.model.protocol import Emit, Mirror, Note, TargetList, TargetSize
+from kernel_usage.parse.logs.build_output import SOURCE_SUFFIXES
 from kernel_usage.worker.processes import find_program
-from kernel_usage.worker.projects.project import (
-    USUAL_UNIT_SECONDS,
-    LeftOut,
-    Program,
-    ProjectSettings,
-)
-from kernel_usage.worker.snapshot import Snapshot
+from kernel_usage.worker.projects.project import ProjectSettings
+from kernel_usage.worker.projects.rules import ProjectRules
 from kernel_usage.worker.toolchains.hip_command import is_gpu_command
 
 _TARGET = "compile_commands"
 _COMPILER_NAME = re.compile(r"hipcc|(amd)?clang(\+\+)?(-\d+)?")
 _OTHER_LANGUAGE = re.compile(r"-x ?(c|c\+\+|cuda)( |$)")
-_NEEDS_CMAKE = "That needs a CMake project. Use analyze in `mode` device, which needs no edit."
 
 
 def listed_compiler(commands: Sequence[ListedCommand]) -> str | None:
@@ -42,7 +34,7 @@ class DatabaseProject:
     """A `Project` that has no targets: a name is that of the database, or of one of its sources."""
 
     def __init__(self, settings: ProjectSettings, emit: Emit) -> None:
-        self._settings, self._emit = settings, emit
+        self._settings, self._emit, self.rules = settings, emit, ProjectRules()
         self.roots = Roots(settings.root, f"{settings.tree}/build", f"{settings.tree}/downloads")
 
     def list_targets(self, pattern: str | None) -> TargetList:
@@ -56,7 +48,7 @@ class DatabaseProject:
         units = sorted(self._units(), key=lambda unit: unit.name)
         if not units:
             raise UsageError(
-                f"None of the database's {len(self._settings.commands):,} compiles is of HIP code: "
+                f"None of the {len(self._settings.order.commands):,} compiles is of HIP code: "
                 "none uses hipcc, -x hip, --offload-arch or a .hip file."
             )
         if name.endswith(SOURCE_SUFFIXES) and "/" in name:
@@ -66,59 +58,13 @@ class DatabaseProject:
             units = [unit for unit in units if matches(name, unit.name)]
         if not units:
             message = f"The database compiles no {name} as HIP. list_targets shows its sources."
-            raise BuildError(FailureKind.MISSING_TARGET, message)
+            raise MissingTarget(message)
         return units
 
     def unreached_options(self, units: Sequence[Unit]) -> list[str]:
         """All of CMake's."""
         warning = "CMake does not run here, so `cmake_options` have no effect. Use `extra_flags`."
         return [warning] if self._settings.options else []
-
-    def guess_seconds(self, unit: Unit) -> float:
-        """That of a small kernel."""
-        return USUAL_UNIT_SECONDS
-
-    def hang_risk(self, unit: Unit, extra_flags: Sequence[str]) -> str | None:
-        """Nothing is known of such a project."""
-        return None
-
-    def gains_from_a_batch(self, unit: Unit) -> bool:
-        """Nothing speaks against it."""
-        return True
-
-    def generate_sources(self, units: Sequence[Unit]) -> Snapshot:
-        """The list has no generators, so the project's own build must have run them."""
-        return Snapshot(None, self._settings.store)
-
-    def paths_used(self) -> list[str]:
-        """The list has no steps before its compiles."""
-        return []
-
-    def left_out_folders(self) -> list[LeftOut]:
-        """The list is taken whole."""
-        return []
-
-    def programs(self) -> list[Program]:
-        """The list has no links."""
-        return []
-
-    def prebuilt_files(self) -> list[str]:
-        """The list has no links."""
-        return []
-
-    def build_fully(
-        self, units: Sequence[Unit], is_whole: bool, progress: BuildProgress, jobs: int | None
-    ) -> None:
-        """Refused."""
-        raise UsageError(_NEEDS_CMAKE)
-
-    def flag_sites(self, with_earlier: bool) -> list[FlagSite]:
-        """Refused."""
-        raise UsageError(_NEEDS_CMAKE)
-
-    def configure_again(self, edit_in_place: bool) -> None:
-        """Refused."""
-        raise UsageError(_NEEDS_CMAKE)
 
     def _units(self) -> Iterator[Unit]:
         for source, commands in self._commands_by_source().items():
@@ -138,8 +84,8 @@ class DatabaseProject:
     def _commands_by_source(self) -> dict[str, list[ListedCommand]]:
         """Without repeats, which a database gets when it is appended to."""
         by_source: dict[str, list[ListedCommand]] = defaultdict(list)
-        for listed in filter(_compiles_hip, self._settings.commands):
-            mirror = self._settings.mirror
+        for listed in filter(_compiles_hip, self._settings.order.commands):
+            mirror = self._settings.order.mirror
             command = _in_baseline(listed, mirror) if mirror else listed
             if command and command not in by_source[command.source]:
                 by_source[command.source].append(command)
@@ -155,7 +101,7 @@ class DatabaseProject:
         return [compiler, *["-O3"] * was_hipcc, *words[1:]]
 
     def _relative(self, source: str) -> str:
-        mirror = self._settings.mirror
+        mirror = self._settings.order.mirror
         roots = [self._settings.root, *([mirror.working_tree] if mirror else [])]
         return next((source[len(r) + 1 :] for r in roots if source.startswith(f"{r}/")), source)
 
@@ -165,11 +111,13 @@ class LoneFileProject(DatabaseProject):
 
     def list_targets(self, pattern: str | None) -> TargetList:
         """Just the file."""
-        return TargetList([TargetSize(self._relative(self._settings.commands[0].source), 1)], 1)
+        return TargetList(
+            [TargetSize(self._relative(self._settings.order.commands[0].source), 1)], 1
+        )
 
     def _units(self) -> Iterator[Unit]:
         root = self._settings.root
-        name = self._relative(self._settings.commands[0].source)
+        name = self._relative(self._settings.order.commands[0].source)
         source = os.path.join(root, name)
         folder, stand_ins = os.path.dirname(source), Path(self.roots.build, "stand-ins")
         folders = dict.fromkeys([folder, f"{folder}/include", f"{root}/include", root])

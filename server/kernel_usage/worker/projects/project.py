@@ -4,30 +4,40 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Protocol, Sequence
+from typing import NamedTuple, Protocol, Sequence, runtime_checkable
 
-from kernel_usage.model.compiling import ListedCommand, Roots, Unit
-from kernel_usage.model.protocol import FlagSite, Mirror, TargetList
+from kernel_usage.model.compiling import Roots, Unit
+from kernel_usage.model.protocol import FlagSite, Order, TargetList
 from kernel_usage.worker.build_progress import BuildProgress
+from kernel_usage.worker.projects.rules import ProjectRules
 from kernel_usage.worker.snapshot import Snapshot
 from kernel_usage.worker.toolchains.toolchain import Toolchain
-
-USUAL_UNIT_SECONDS = 5.0  # HIP's own headers take most of that
 
 
 @dataclass(frozen=True)
 class ProjectSettings:
-    """What a project is opened with."""
+    """What a project is opened with: an order, and what this machine has made of it."""
 
-    root: str
-    arch: str
-    options: Sequence[str]  # NAME=VALUE, for the build system
+    order: Order
+    options: Sequence[str]  # NAME=VALUE, with the paths of a baseline turned into its own
     toolchain: Toolchain
     store: Path
     tree: Path  # the folder in the store that is this project's alone
-    use_cache: bool
-    commands: Sequence[ListedCommand] = ()  # for a project without a build system that we run
-    mirror: Mirror | None = None  # if `root` lies in a baseline
+
+    @property
+    def root(self) -> str:
+        """The folder with the sources."""
+        return self.order.root
+
+    @property
+    def arch(self) -> str:
+        """The GPU."""
+        return self.order.arch
+
+    @property
+    def use_cache(self) -> bool:
+        """Whether earlier configures and compiles may be reused."""
+        return not self.order.spec.no_cache
 
 
 class Program(NamedTuple):
@@ -47,49 +57,46 @@ class LeftOut(NamedTuple):
     is_switched_off: bool = False  # by the project itself, so its build does not depend on others
 
 
+class OtherSteps(NamedTuple):
+    """What a build has besides its compiles. A list of compiles has none of it."""
+
+    paths_used: Sequence[str] = ()  # what the steps before them have read or looked for
+    files_read: Sequence[str] = ()  # those of these whose content counts
+    left_out: Sequence[LeftOut] = ()  # folders that may have more of the targets asked for
+    programs: Sequence[Program] = ()  # what the target links
+    prebuilt_files: Sequence[str] = ()  # what it links that has GPU code, but that no unit makes
+
+
 class Project(Protocol):
-    """All but the first two methods are about the target that was last opened."""
+    """Knows which units there are. All but the first two methods are about the opened target."""
 
     def list_targets(self, pattern: str | None) -> TargetList:
         """The targets with GPU code that the pattern matches."""
 
     def open_target(self, name: str) -> list[Unit]:
-        """The units of the target and of the libraries that it links, sorted by name.
-
-        The name may also be a glob of targets, or with a slash the path of one source.
-        An empty one stands for every target.
-        """
+        """The units of a `BuildSpec.target` and of the libraries that it links, sorted by name."""
 
     @property
     def roots(self) -> Roots:
         """What the units' portable paths stand for."""
 
+    @property
+    def rules(self) -> ProjectRules:
+        """What is known of this project in particular."""
+
     def unreached_options(self, units: Sequence[Unit]) -> list[str]:
         """A warning for each of the user's options that does not reach these units."""
 
-    def guess_seconds(self, unit: Unit) -> float:
-        """How long such a unit takes to compile, for a plan that has nothing better to go by."""
 
-    def hang_risk(self, unit: Unit, extra_flags: Sequence[str]) -> str | None:
-        """What to do, if this very kind of unit has been seen to hang under such a compiler."""
-
-    def gains_from_a_batch(self, unit: Unit) -> bool:
-        """False for a unit that is known to hold so many kernels that it is a batch in itself."""
+@runtime_checkable
+class BuildSystem(Protocol):
+    """What a project can do besides if we run its build system, and not only a list of compiles."""
 
     def generate_sources(self, units: Sequence[Unit]) -> Snapshot:
         """Writes the generated files that these units need. Returns the checkout as it then is."""
 
-    def paths_used(self) -> list[str]:
-        """What the steps before the compiles have read or looked for."""
-
-    def left_out_folders(self) -> list[LeftOut]:
-        """Those that may have more of the targets that were asked for."""
-
-    def programs(self) -> list[Program]:
-        """What the target links."""
-
-    def prebuilt_files(self) -> list[str]:
-        """The libraries and objects with GPU code that it links, but that no unit makes."""
+    def other_steps(self) -> OtherSteps:
+        """For the opened target, and the generators that have run so far."""
 
     def build_fully(
         self, units: Sequence[Unit], is_whole: bool, progress: BuildProgress, jobs: int | None

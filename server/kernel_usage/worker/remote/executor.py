@@ -19,7 +19,7 @@ from kernel_usage.model.cluster import (
     SlotsWanted,
 )
 from kernel_usage.model.compiling import CompileResult, Roots, Unit
-from kernel_usage.model.failures import Failure, FailureKind
+from kernel_usage.model.errors import Failure, FailureKind
 from kernel_usage.model.protocol import Activity, Emit, Note
 from kernel_usage.worker.batching.grouping import similar_tasks
 from kernel_usage.worker.capacity import ASSUMED_UNIT_BYTES

@@ -15,7 +15,7 @@ from kernel_usage.model.cluster import (
     ParcelBack,
     ParcelReady,
 )
-from kernel_usage.model.failures import BuildError, FailureKind
+from kernel_usage.model.errors import BuildError, FailureKind
 from kernel_usage.model.protocol import Emit
 
 

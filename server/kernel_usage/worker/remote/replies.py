@@ -10,7 +10,7 @@ from typing import Any
 from kernel_usage.model import wire
 from kernel_usage.model.cluster import ParcelResults
 from kernel_usage.model.compiling import CompileResult
-from kernel_usage.model.failures import Failure
+from kernel_usage.model.errors import Failure
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.kernel_checks import FIELD_CHECKS, is_count, is_list_of_texts, is_text
 from kernel_usage.model.protocol import Reply

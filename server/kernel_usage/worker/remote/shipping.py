@@ -13,7 +13,7 @@ from kernel_usage.files import digest_of
 from kernel_usage.model.cluster import Parcel
 from kernel_usage.model.compiling import CompileRequest, Roots, Unit
 from kernel_usage.model.errors import UsageError
-from kernel_usage.parse.build_output import CODE_SUFFIXES
+from kernel_usage.parse.logs.build_output import CODE_SUFFIXES
 from kernel_usage.worker.snapshot import Snapshot
 from kernel_usage.worker.toolchains.toolchain import Toolchain
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from kernel_usage.isa.hazard_clobbers import AsmSources
 from kernel_usage.model.kernel import Kernel
-from kernel_usage.parse.assembly import parse_assembly
-from kernel_usage.parse.remark_blocks import REMARK_ORDER
-from kernel_usage.parse.remarks import parse_remarks
+from kernel_usage.parse.amd.assembly import parse_assembly
+from kernel_usage.parse.logs.remark_blocks import REMARK_ORDER
+from kernel_usage.parse.logs.remarks import parse_remarks
 
 
 def kernels_of(

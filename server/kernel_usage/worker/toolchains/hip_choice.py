@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Sequence
 
 from kernel_usage.files import write_atomically
-from kernel_usage.model.ck import SUGGESTED_IMAGE
-from kernel_usage.model.errors import UsageError
-from kernel_usage.model.failures import BuildError, FailureKind
+from kernel_usage.model.errors import BuildError, FailureKind, UsageError
 from kernel_usage.model.gpus import AMD_GPUS, chip
-from kernel_usage.parse.build_output import OPENCL_SUFFIX
+from kernel_usage.model.spec import SUGGESTED_IMAGE
+from kernel_usage.parse.logs.build_output import OPENCL_SUFFIX
 from kernel_usage.worker.processes import run
 from kernel_usage.worker.toolchains import discovery, stand_ins
 from kernel_usage.worker.toolchains.toolchain import Compiler

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Sequence
 
 from kernel_usage.model.compiling import CompileRequest, CompileResult, Roots, Unit
-from kernel_usage.model.failures import Failure, FailureKind
-from kernel_usage.parse.build_output import OPENCL_SUFFIX
-from kernel_usage.parse.remarks import REMARK_FLAG
+from kernel_usage.model.errors import Failure, FailureKind
+from kernel_usage.parse.logs.build_output import OPENCL_SUFFIX
+from kernel_usage.parse.logs.remark_lines import REMARK_FLAG
 from kernel_usage.worker.processes import find_program, run
 from kernel_usage.worker.toolchains import hip_command
 from kernel_usage.worker.toolchains.discovery import named_compiler

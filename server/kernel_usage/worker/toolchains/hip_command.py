@@ -7,8 +7,8 @@ from typing import Sequence
 
 from kernel_usage.model.compiling import CompileRequest, Roots
 from kernel_usage.model.gpus import chip
-from kernel_usage.parse.build_output import OPENCL_SUFFIX
-from kernel_usage.parse.remarks import REMARK_FLAG
+from kernel_usage.parse.logs.build_output import OPENCL_SUFFIX
+from kernel_usage.parse.logs.remark_lines import REMARK_FLAG
 
 _GPU_COMMAND = re.compile(r"-x ?hip\b|--offload-arch=|--cuda-gpu-arch=|hipcc |\.hip\"?$")
 _ARCH_FLAGS = ("--offload-arch=", "--cuda-gpu-arch=", "--amdgpu-target=")

@@ -10,10 +10,10 @@ from typing import AbstractSet, Sequence
 
 from kernel_usage.isa.hazard_clobbers import AsmSources, AsmStatement
 from kernel_usage.model.compiling import CompileRequest, CompileResult, Roots
-from kernel_usage.model.failures import Failure, FailureKind
-from kernel_usage.parse.asm_statements import asm_statements_in
-from kernel_usage.parse.assembly import is_amd_assembly
-from kernel_usage.parse.includes import without_leading_includes
+from kernel_usage.model.errors import Failure, FailureKind
+from kernel_usage.parse.amd.assembly import is_amd_assembly
+from kernel_usage.parse.cpp.asm_statements import asm_statements_in
+from kernel_usage.parse.cpp.includes import without_leading_includes
 from kernel_usage.worker.failures import compiler_failure
 from kernel_usage.worker.processes import Outcome, run
 from kernel_usage.worker.toolchains import hip_command
@@ -49,7 +49,7 @@ class HipCompile:
     def use(self, header: PrecompiledHeader) -> None:
         """The source is read without those includes, or an unguarded header would count twice."""
         rest = Path(self.temporary, "rest")
-        text = Path(self.source).read_bytes()
+        text = Path(self._request.file_for(self._request.unit.source, self._roots)).read_bytes()
         rest.write_bytes(without_leading_includes(text, header.include_count))
         self._command += for_front_end("-include-pch", header.path)
         self._command += for_front_end("-remap-file", f"{self.source};{rest}")
@@ -82,7 +82,8 @@ class HipCompile:
             return _failed(outcome, self._roots)
         assembly = output.read_text(errors="replace")
         inputs = self._all_inputs()
-        result = result_of(outcome, assembly, self._request.arch, self._roots, inputs)
+        overlay = self._request.overlay
+        result = result_of(outcome, assembly, self._request.arch, self._roots, inputs, overlay)
         return self._with_inputs(result)
 
     def through_device_link(self) -> CompileResult:
@@ -92,7 +93,8 @@ class HipCompile:
             return _failed(outcome, self._roots)
         outcome, assembly = self._run([job for job in jobs if not job.is_host_compile])
         inputs = self._all_inputs() if assembly else []
-        result = linked_result(outcome, assembly, self._request.arch, self._roots, inputs)
+        arch, overlay = self._request.arch, self._request.overlay
+        result = linked_result(outcome, assembly, arch, self._roots, inputs, overlay)
         return result if result.failure else self._with_inputs(result)
 
     def to_device_object(self) -> CompileResult:
@@ -153,18 +155,28 @@ def _failed(outcome: Outcome, roots: Roots) -> CompileResult:
 
 
 def linked_result(
-    outcome: Outcome, assembly: str, arch: str, roots: Roots, inputs: Sequence[str] = ()
+    outcome: Outcome,
+    assembly: str,
+    arch: str,
+    roots: Roots,
+    inputs: Sequence[str] = (),
+    overlay: dict[str, str] | None = None,
 ) -> CompileResult:
     """The result of a link that was told to write assembly."""
     # A linker that fails or is killed may have written some parts of the assembly, but not all.
     is_whole = assembly and outcome.status in (0, 1) and not _LINKER_ERROR.search(outcome.output)
     if outcome.status and not is_whole:
         return _failed(outcome, roots)
-    return result_of(outcome, assembly, arch, roots, inputs)
+    return result_of(outcome, assembly, arch, roots, inputs, overlay)
 
 
 def result_of(
-    outcome: Outcome, assembly: str, arch: str, roots: Roots, inputs: Sequence[str]
+    outcome: Outcome,
+    assembly: str,
+    arch: str,
+    roots: Roots,
+    inputs: Sequence[str],
+    overlay: dict[str, str] | None = None,
 ) -> CompileResult:
     """The kernels of a compile that ended well. `inputs` are the files that it read."""
     output = roots.portable(outcome.output)
@@ -172,8 +184,9 @@ def result_of(
         return CompileResult(_NO_ASSEMBLY, output)
 
     def statements() -> list[AsmStatement]:
-        files = [(roots.local(path), re.sub(r"^<\w+>/", "", path)) for path in inputs]
-        return [one for file in files for one in asm_statements_in(*file)]
+        files = {path: (overlay or {}).get(os.path.normpath(path), path) for path in inputs}
+        named = [(roots.local(file), re.sub(r"^<\w+>/", "", path)) for path, file in files.items()]
+        return [one for file in named for one in asm_statements_in(*file)]
 
     kernels = kernels_of(outcome.output, assembly, arch, AsmSources(statements))
     for kernel in kernels:

@@ -10,7 +10,7 @@ from typing import Collection, Mapping, Sequence
 
 from kernel_usage.files import digest_of
 from kernel_usage.model.compiling import CompileRequest, CompileResult, Roots
-from kernel_usage.parse.remarks import REMARK_FLAG
+from kernel_usage.parse.logs.remark_lines import REMARK_FLAG
 from kernel_usage.worker.failures import compiler_failure
 from kernel_usage.worker.processes import Outcome, TimeLimit, run
 from kernel_usage.worker.toolchains.hip_compile import HipCompile, result_of

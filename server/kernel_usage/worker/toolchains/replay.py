@@ -9,7 +9,7 @@ from typing import Sequence
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.gpus import chip
 from kernel_usage.model.protocol import Variant
-from kernel_usage.parse.remarks import REMARK_FLAG
+from kernel_usage.parse.logs.remark_lines import REMARK_FLAG
 from kernel_usage.worker.failures import compiler_failure
 from kernel_usage.worker.processes import run
 from kernel_usage.worker.toolchains import discovery

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import AbstractSet, Mapping, NamedTuple, Protocol, Sequence
 
 from kernel_usage.model.compiling import CompileRequest, CompileResult
-from kernel_usage.model.failures import Failure
+from kernel_usage.model.errors import Failure
 from kernel_usage.worker.processes import TimeLimit
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Iterable, NamedTuple
 
 from kernel_usage.files import digest_of
-from kernel_usage.parse.build_output import CODE_SUFFIXES
+from kernel_usage.parse.logs.build_output import CODE_SUFFIXES
 
 # A shell or the worker sets these anew for each command.
 _VOLATILE = ("_", "PWD", "OLDPWD", "SHLVL", "TMPDIR")

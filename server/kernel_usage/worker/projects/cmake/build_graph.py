@@ -9,8 +9,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Callable, Iterator, Mapping, NamedTuple
 
-from kernel_usage.parse.ninja import NinjaFile, Statement
 from kernel_usage.worker.projects.cmake.hook import DeclaredTarget
+from kernel_usage.worker.projects.cmake.ninja import NinjaFile, Statement
 
 # Each object waits for this node of its target, which in turn waits for all generated files.
 _BEFORE_OBJECTS = "cmake_object_order_depends_target_"

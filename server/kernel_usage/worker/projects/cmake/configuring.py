@@ -10,23 +10,23 @@ from functools import cached_property
 from pathlib import Path
 
 from kernel_usage.files import write_atomically
-from kernel_usage.model.failures import BuildError, FailureKind
+from kernel_usage.model.errors import BuildError, FailureKind
 from kernel_usage.model.gpus import chip
 from kernel_usage.model.protocol import Activity, Configured, Emit
 from kernel_usage.parse.flag_lines import remove_lines
-from kernel_usage.parse.remarks import REMARK_FLAG
+from kernel_usage.parse.logs.remark_lines import REMARK_FLAG
 from kernel_usage.worker.failures import cmake_failure
 from kernel_usage.worker.processes import Outcome, require_program, run
 from kernel_usage.worker.projects.cmake.build_graph import BuildGraph
 from kernel_usage.worker.projects.cmake.configuration import Configuration
 from kernel_usage.worker.projects.cmake.freshness import Basis, cmake_files, globbed_paths
-from kernel_usage.worker.projects.cmake.habits import Habits
 from kernel_usage.worker.projects.cmake.hook import HookReport, hook_script
 from kernel_usage.worker.projects.cmake.index import write_index
 from kernel_usage.worker.projects.cmake.indexing import Indexer
 from kernel_usage.worker.projects.cmake.outline import Outline
 from kernel_usage.worker.projects.cmake.scope import Planner, Scope
 from kernel_usage.worker.projects.project import ProjectSettings
+from kernel_usage.worker.projects.rules import ProjectRules
 from kernel_usage.worker.snapshot import Snapshot
 from kernel_usage.worker.watching.inputs import Inputs, Watch
 from kernel_usage.worker.watching.tracer import Access
@@ -43,15 +43,15 @@ class ConfigureError(BuildError):
 class Configurer:
     """Knows the checkout as it was when this was made, and configures parts of it."""
 
-    def __init__(self, settings: ProjectSettings, habits: Habits, emit: Emit) -> None:
-        self._settings, self._habits, self._emit = settings, habits, emit
+    def __init__(self, settings: ProjectSettings, rules: ProjectRules, emit: Emit) -> None:
+        self._settings, self._rules, self._emit = settings, rules, emit
         self.snapshot = Snapshot(settings.root, settings.store)
         self.options = dict(option.split("=", 1) for option in settings.options)
 
     @cached_property
     def outline(self) -> Outline:
         """What the project's CMake files can be seen to do."""
-        return Outline(self._settings.root, self.snapshot.stamps, self._habits.harmless_functions)
+        return Outline(self._settings.root, self.snapshot.stamps, self._rules.harmless_functions)
 
     @cached_property
     def planner(self) -> Planner:
@@ -93,7 +93,7 @@ class Configurer:
         script = hook_script(
             configuration.scope,
             known=self.outline.folders,
-            stand_ins=self._habits.stand_in_script(),
+            stand_ins=self._rules.stand_in_script(),
             users_file=self.options.get("CMAKE_PROJECT_INCLUDE"),
         )
         write_atomically(hook, os.fsencode(script))
@@ -121,7 +121,7 @@ class Configurer:
         return outcome._replace(output="".join(lines))
 
     def _cache_variables(self, configuration: Configuration) -> dict[str, str]:
-        """Our defaults, then the project's habits, the user's options, and what we rely on."""
+        """Our defaults, then the project's rules, the user's options, and what we rely on."""
         settings, scope = self._settings, configuration.scope
         compiler = settings.toolchain.compiler
         variables = {
@@ -132,7 +132,7 @@ class Configurer:
             "CMAKE_PREFIX_PATH": os.environ.get("ROCM_PATH", "/opt/rocm/"),
             "GPU_TARGETS": settings.arch,
             "FETCHCONTENT_BASE_DIR": configuration.roots.downloads,
-            **self._habits.cache_settings(settings.root, settings.tree),
+            **self._rules.cache_settings(settings.root, settings.tree),
             **dict(setting.split("=", 1) for setting in scope.narrowing),
         }
         if not compiler.can_link:
@@ -170,7 +170,7 @@ class Configurer:
         outside = [path for path in read if path not in files]
         if not outside:
             return self.outline
-        return Outline(self._settings.root, [*files, *outside], self._habits.harmless_functions)
+        return Outline(self._settings.root, [*files, *outside], self._rules.harmless_functions)
 
     def _error(self, configuration: Configuration, outcome: Outcome) -> ConfigureError:
         settings = self._settings

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import Iterator, NamedTuple
 
-from kernel_usage.parse.cmake import Command
+from kernel_usage.worker.projects.cmake.listfiles import Command
 from kernel_usage.worker.projects.cmake.variables import ANY, glob_patterns
 
 

@@ -10,12 +10,12 @@ from typing import Sequence
 
 from kernel_usage.files import write_atomically
 from kernel_usage.model.compiling import CompileRequest, Roots, Unit
-from kernel_usage.model.failures import Failure
+from kernel_usage.model.errors import Failure
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.protocol import Emit, Note
-from kernel_usage.parse.assembly import parse_assembly
-from kernel_usage.parse.build_output import CODE_SUFFIXES
-from kernel_usage.parse.remarks import parse_remarks
+from kernel_usage.parse.amd.assembly import parse_assembly
+from kernel_usage.parse.logs.build_output import CODE_SUFFIXES
+from kernel_usage.parse.logs.remarks import parse_remarks
 from kernel_usage.worker.build_progress import BuildProgress
 from kernel_usage.worker.failures import compiler_failure
 from kernel_usage.worker.processes import Outcome, require_program, run

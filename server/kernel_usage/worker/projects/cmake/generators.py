@@ -10,14 +10,14 @@ from functools import partial
 from itertools import groupby
 from typing import Iterable, Sequence
 
-from kernel_usage.model.failures import BuildError, FailureKind
+from kernel_usage.model.errors import BuildError, FailureKind
 from kernel_usage.model.protocol import Activity, Emit
 from kernel_usage.worker.capacity import usable_cores
 from kernel_usage.worker.failures import last_words
 from kernel_usage.worker.processes import Outcome, require_program, run
 from kernel_usage.worker.projects.cmake.build_graph import Generator
 from kernel_usage.worker.projects.cmake.configuration import Configuration
-from kernel_usage.worker.watching.inputs import Watch
+from kernel_usage.worker.watching.inputs import States, Watch
 from kernel_usage.worker.watching.memory import StepMemory
 from kernel_usage.worker.watching.tracer import Access
 
@@ -47,7 +47,7 @@ class GeneratorRun:
         self._records = configuration.folder / "generated"
         values = (option.partition("=")[2] for option in options)
         self._patterns = [value for value in values if re.search(r"[*?\[]", value)]
-        self.paths_used: set[str] = set()
+        self.paths_used: States = {}
 
     def run(self, generators: Sequence[Generator]) -> bool:
         """Runs those that are out of date, side by side. False if none was."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Iterable, Iterator
 
 from kernel_usage.parse.flag_lines import flagged_targets
-from kernel_usage.parse.remarks import REMARK_FLAG
+from kernel_usage.parse.logs.remark_lines import REMARK_FLAG
 from kernel_usage.worker.projects.cmake.build_graph import BuildGraph
 from kernel_usage.worker.projects.cmake.hook import HookReport
 from kernel_usage.worker.projects.cmake.index import Details, Target

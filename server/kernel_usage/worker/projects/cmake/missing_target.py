@@ -10,8 +10,8 @@ from kernel_usage.model.errors import did_you_mean
 from kernel_usage.worker.projects.cmake.configuration import Configuration
 from kernel_usage.worker.projects.cmake.configuring import Configurer
 from kernel_usage.worker.projects.cmake.facts import Effect, Fact
-from kernel_usage.worker.projects.cmake.habits import Habits
 from kernel_usage.worker.projects.cmake.outline import LIST_FILE, ancestors
+from kernel_usage.worker.projects.rules import ProjectRules
 
 NO_GOOGLETEST_REMEDY = (
     "-D BUILD_TESTING=ON tries again, and -D FETCHCONTENT_SOURCE_DIR_GTEST=FOLDER uses a copy."
@@ -32,7 +32,7 @@ def sources_of(creation: Fact) -> list[str]:
     return [word for word in creation.command.arguments[1:] if "${" not in word]
 
 
-class MissingTarget:
+class MissingTargetHints:
     """Gathers what the project's files and CMake's own output say about one name."""
 
     def __init__(
@@ -41,9 +41,9 @@ class MissingTarget:
         arch: str,
         configuration: Configuration,
         configurer: Configurer,
-        habits: Habits,
+        rules: ProjectRules,
     ) -> None:
-        self._name, self._arch, self._habits = name, arch, habits
+        self._name, self._arch, self._rules = name, arch, rules
         self._configuration, self._configurer = configuration, configurer
 
     def explain(self) -> str:
@@ -72,7 +72,7 @@ class MissingTarget:
                 )
             elif folder not in configuration.entered:
                 reasons += self.why_not_entered(folder)
-        reasons += [f"{need}." for need in self._habits.why_a_wrapper_skips([name], self._arch)]
+        reasons += [f"{need}." for need in self._rules.why_a_wrapper_skips([name], self._arch)]
         start = f"No target compiles {os.path.normpath(self._name)} as HIP for {self._arch}."
         remedy = "A .hip file that no CMake file names is compiled with a neighbour's flags."
         return " ".join([start, *dict.fromkeys(reasons or [remedy])])
@@ -91,7 +91,7 @@ class MissingTarget:
         reasons += self._switches(creation)
         reasons += [f'CMake said: "{said}".' for said in self._messages(folder, creation)]
         if is_wrapper(creation):
-            needs = self._habits.why_a_wrapper_skips(
+            needs = self._rules.why_a_wrapper_skips(
                 sources_of(creation) or [self._name], self._arch
             )
             reasons += [f"{need}." for need in needs]
@@ -108,7 +108,7 @@ class MissingTarget:
             target = os.path.relpath(outline.absolute(parent, fact.subject), outline.root)
             if target == first_missed and fact.conditions:
                 return [f"CMake enters {target}{self._only_if(fact)}.", *self._switches(fact)]
-        needs = self._habits.why_a_wrapper_skips([self._name], self._arch)
+        needs = self._rules.why_a_wrapper_skips([self._name], self._arch)
         return [f"CMake did not enter {first_missed}.", *(f"{need}." for need in needs)]
 
     def _only_if(self, fact: Fact) -> str:

@@ -11,15 +11,19 @@ from kernel_usage.model.protocol import TargetElsewhere
 from kernel_usage.worker.projects.cmake.configuration import Configuration
 from kernel_usage.worker.projects.cmake.configuring import Configurer
 from kernel_usage.worker.projects.cmake.facts import Effect, Fact
-from kernel_usage.worker.projects.cmake.habits import Habits
 from kernel_usage.worker.projects.cmake.missing_target import is_wrapper, sources_of
 from kernel_usage.worker.projects.cmake.outline import LIST_FILE, ancestors
+from kernel_usage.worker.projects.rules import ProjectRules
 
 _ABOUT_THE_GPU = re.compile(r"(?i)gfx\d|gpu_(targets?|list|arch)|HIP_ARCHITECTURES|\bgpu\b")
 
 
 def targets_for_other_gpus(
-    pattern: str, arch: str, configuration: Configuration, configurer: Configurer, habits: Habits
+    pattern: str,
+    arch: str,
+    configuration: Configuration,
+    configurer: Configurer,
+    rules: ProjectRules,
 ) -> list[TargetElsewhere]:
     """Those that match, and for which a condition on the GPU is what stands in the way.
 
@@ -34,7 +38,7 @@ def targets_for_other_gpus(
         if folder in configuration.entered:
             reasons = _conditions(folder, creation)
             if is_wrapper(creation):
-                reasons += habits.why_a_wrapper_skips(sources_of(creation) or [name], arch)
+                reasons += rules.why_a_wrapper_skips(sources_of(creation) or [name], arch)
         else:
             reasons = [closed[one] for one in (folder, *ancestors(folder)) if one in closed]
         if reasons:

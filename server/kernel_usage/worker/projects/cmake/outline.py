@@ -13,9 +13,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Iterable, Iterator, NamedTuple, Sequence
 
-from kernel_usage.parse.cmake import Command, parse_commands
 from kernel_usage.parse.flag_lines import remove_lines
 from kernel_usage.worker.projects.cmake.facts import Effect, Fact, effects_of
+from kernel_usage.worker.projects.cmake.listfiles import Command, parse_commands
 from kernel_usage.worker.projects.cmake.variables import ANY, Variables, finished
 
 LIST_FILE = "CMakeLists.txt"

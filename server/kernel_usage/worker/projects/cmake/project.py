@@ -9,8 +9,7 @@ from typing import Sequence
 
 from kernel_usage.files import write_atomically
 from kernel_usage.model.compiling import Roots, Unit
-from kernel_usage.model.errors import UsageError, did_you_mean
-from kernel_usage.model.failures import BuildError, FailureKind
+from kernel_usage.model.errors import MissingTarget, UsageError, did_you_mean
 from kernel_usage.model.patterns import is_glob, matches
 from kernel_usage.model.protocol import (
     CompilingStarted,
@@ -30,9 +29,11 @@ from kernel_usage.worker.processes import require_program, run
 from kernel_usage.worker.projects.cmake.configuration import Configuration
 from kernel_usage.worker.projects.cmake.full_build import FullBuild
 from kernel_usage.worker.projects.cmake.generators import GeneratorRun, needed_generators
-from kernel_usage.worker.projects.cmake.habits import Habits
 from kernel_usage.worker.projects.cmake.index import DamagedIndex, Details, Target, split_command
-from kernel_usage.worker.projects.cmake.missing_target import NO_GOOGLETEST_REMEDY, MissingTarget
+from kernel_usage.worker.projects.cmake.missing_target import (
+    NO_GOOGLETEST_REMEDY,
+    MissingTargetHints,
+)
 from kernel_usage.worker.projects.cmake.other_gpus import targets_for_other_gpus
 from kernel_usage.worker.projects.cmake.outline import LIST_FILE, ROOT, is_within
 from kernel_usage.worker.projects.cmake.resolving import Resolver
@@ -41,8 +42,10 @@ from kernel_usage.worker.projects.cmake.sources import (
     nearest_folder,
     with_borrowed_command,
 )
-from kernel_usage.worker.projects.project import LeftOut, Program, ProjectSettings
+from kernel_usage.worker.projects.project import LeftOut, OtherSteps, Program, ProjectSettings
+from kernel_usage.worker.projects.rules import ProjectRules
 from kernel_usage.worker.snapshot import Snapshot
+from kernel_usage.worker.watching.inputs import CONTENT, States
 
 _PROGRAM_KINDS = ("EXECUTABLE", "SHARED_LIBRARY", "MODULE_LIBRARY")
 _GPU_CODE_MARKS = (b".hip_fatbin", b"__CLANG_OFFLOAD_BUNDLE__", b".llvm.offloading")
@@ -51,16 +54,16 @@ _SYSTEM_FOLDERS = ("/usr/", "/lib/", "/lib64/", "/opt/rocm")
 
 
 class CMakeProject:
-    """See `Project` for what each method does."""
+    """A `Project` and a `BuildSystem`. See those for what each method does."""
 
-    def __init__(self, settings: ProjectSettings, habits: Habits, emit: Emit) -> None:
-        self._settings, self._habits, self._emit = settings, habits, emit
-        self._resolver = Resolver(settings, habits, emit)
+    def __init__(self, settings: ProjectSettings, rules: ProjectRules, emit: Emit) -> None:
+        self._settings, self.rules, self._emit = settings, rules, emit
+        self._resolver = Resolver(settings, rules, emit)
         self._configuration: Configuration
         self._targets: list[str] = []
         self._has_all_units = True  # and not just those of one source
         self._details: dict[str, Details] = {}  # of the target and its libraries
-        self._used_by_generators: set[str] = set()
+        self._used_by_generators: States = {}
         self._left_out: list[LeftOut] = []
 
     @property
@@ -92,7 +95,7 @@ class CMakeProject:
             self._settings.arch,
             self._configuration,
             self._resolver.configurer,
-            self._habits,
+            self.rules,
         )
         names = (size.name for size in with_gpu_code)
         hint = "" if matching or elsewhere else did_you_mean(pattern or "", names)
@@ -110,7 +113,7 @@ class CMakeProject:
         if self._configuration.index.missing_folders(self._targets):
             gap = f"A part of {name} needs GoogleTest, whose download failed."
             self._emit(Gap(f"{gap} {NO_GOOGLETEST_REMEDY}"))
-        if not units and not self.prebuilt_files():
+        if not units and not self._prebuilt_files():
             raise UsageError(
                 f"{name} and the libraries that it links have no HIP sources. "
                 "list_targets shows the targets that have."
@@ -125,19 +128,6 @@ class CMakeProject:
         warning = f"CMAKE_CXX_FLAGS misses {missed} units of LANGUAGE HIP: set CMAKE_HIP_FLAGS too."
         return [warning] if missed else []
 
-    def guess_seconds(self, unit: Unit) -> float:
-        """The project's habits may know."""
-        return self._habits.guess_seconds(unit)
-
-    def hang_risk(self, unit: Unit, extra_flags: Sequence[str]) -> str | None:
-        """Only a project whose habits we know has any."""
-        compiler = self._settings.toolchain.compiler
-        return self._habits.hang_risk(unit, [*unit.command, *extra_flags], compiler)
-
-    def gains_from_a_batch(self, unit: Unit) -> bool:
-        """See `Project`."""
-        return self._habits.gains_from_a_batch(unit)
-
     def generate_sources(self, units: Sequence[Unit]) -> Snapshot:
         """Runs only the generators of these units' targets, and of those only what they need."""
         chosen = {self.roots.local(unit.source) for unit in units}
@@ -147,20 +137,23 @@ class CMakeProject:
         generators = (one for target in targets for one in self._details[target].generators)
         generating = GeneratorRun(self._configuration, self._settings.options, self._emit)
         has_run = generating.run(needed_generators(generators, unwanted=all_sources - chosen))
-        self._used_by_generators |= generating.paths_used
+        self._used_by_generators.update(generating.paths_used)
         if has_run:  # a generator may write into the checkout, which is no edit during the build
             return Snapshot(self._settings.root, self._settings.store)
         return self._resolver.configurer.snapshot
 
-    def paths_used(self) -> list[str]:
-        """Those of the configure, and of the generators so far."""
-        return [*self._configuration.basis.inputs.paths, *self._used_by_generators]
+    def other_steps(self) -> OtherSteps:
+        """The folders left out are the costly ones, and the tests if GoogleTest is missing."""
+        used = [*self._configuration.basis.inputs.paths.items(), *self._used_by_generators.items()]
+        return OtherSteps(
+            paths_used=[path for path, _ in used],
+            files_read=[path for path, state in used if state.depth == CONTENT],
+            left_out=self._left_out,
+            programs=self._programs(),
+            prebuilt_files=self._prebuilt_files(),
+        )
 
-    def left_out_folders(self) -> list[LeftOut]:
-        """The costly ones, and the tests if GoogleTest is not to be had."""
-        return self._left_out
-
-    def programs(self) -> list[Program]:
+    def _programs(self) -> list[Program]:
         """The target itself if it is one, and the shared libraries or programs that it brings."""
         programs = []
         for target in self._built() if self._has_all_units else ():
@@ -172,7 +165,7 @@ class CMakeProject:
                 programs.append(Program(target.name, path, self._linked_into(target), command))
         return programs
 
-    def prebuilt_files(self) -> list[str]:
+    def _prebuilt_files(self) -> list[str]:
         """Imported libraries, and objects that a custom command makes."""
         links = [one.link for one in self._details.values() if one.link and self._has_all_units]
         paths = {os.path.join(self.roots.build, path) for link in links for path in link.prebuilt}
@@ -222,7 +215,7 @@ class CMakeProject:
         configuration, configurer = self._configuration, self._resolver.configurer
         settings = ", ".join(sorted(configuration.scope.narrowing))
         notes = [f"Only the targets for {settings} were configured."] if settings else []
-        for folder in self._habits.costly_folders({}):
+        for folder in self.rules.costly_folders({}):
             is_closed = configuration.scope.admits(folder) and folder not in configuration.entered
             if (
                 is_closed
@@ -242,7 +235,7 @@ class CMakeProject:
     def _one_target(self, name: str) -> str:
         self._configuration = self._resolver.for_target(name)
         if name not in self._configuration.index.targets:
-            raise BuildError(FailureKind.MISSING_TARGET, self._missing(name).explain())
+            raise MissingTarget(self._missing(name).explain())
         return name
 
     def _matching_targets(self, pattern: str) -> list[str]:
@@ -252,11 +245,11 @@ class CMakeProject:
         if not listed.matching:
             start = f"No target with GPU code matches {pattern!r} for {self._settings.arch}."
             message = f"{start}{listed.hint} list_targets shows them all."
-            raise BuildError(FailureKind.MISSING_TARGET, message)
+            raise MissingTarget(message)
         return [target.name for target in listed.matching]
 
     def _open_every_target(self) -> list[Unit]:
-        costly = self._habits.costly_folders(self._resolver.configurer.options)
+        costly = self.rules.costly_folders(self._resolver.configurer.options)
         root = self._settings.root
         left_out = {one: how for one, how in costly.items() if os.path.isdir(f"{root}/{one}")}
         self._configuration = self._resolver.for_all_but(list(left_out))
@@ -304,14 +297,14 @@ class CMakeProject:
         naming = folders_naming(outline, source)
         if naming or not others or not source.endswith(".hip"):
             why = self._missing(source).explain_source(naming or [nearest_folder(outline, source)])
-            raise BuildError(FailureKind.MISSING_TARGET, why)
+            raise MissingTarget(why)
         unit, lender = with_borrowed_command(source, others)
         self._emit(Note(f"No target compiles {source}, so it has the flags of {lender.name}."))
         return unit
 
-    def _missing(self, name: str) -> MissingTarget:
+    def _missing(self, name: str) -> MissingTargetHints:
         configurer, arch = self._resolver.configurer, self._settings.arch
-        return MissingTarget(name, arch, self._configuration, configurer, self._habits)
+        return MissingTargetHints(name, arch, self._configuration, configurer, self.rules)
 
     def _read_units(self) -> list[Unit]:
         try:

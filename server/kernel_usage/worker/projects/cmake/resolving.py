@@ -13,17 +13,17 @@ import shutil
 from dataclasses import replace
 from typing import Callable, Iterable, Sequence
 
-from kernel_usage.model.failures import FailureKind
+from kernel_usage.model.errors import FailureKind
 from kernel_usage.model.patterns import matches
 from kernel_usage.model.protocol import Emit, Note
 from kernel_usage.worker.projects.cmake.configuration import Configuration, finished_configurations
 from kernel_usage.worker.projects.cmake.configuring import ConfigureError, Configurer
-from kernel_usage.worker.projects.cmake.habits import Habits
 from kernel_usage.worker.projects.cmake.index import DamagedIndex
 from kernel_usage.worker.projects.cmake.outline import LIST_FILE, ROOT, is_within
 from kernel_usage.worker.projects.cmake.scope import Scope
 from kernel_usage.worker.projects.cmake.sources import folders_naming, nearest_folder
 from kernel_usage.worker.projects.project import ProjectSettings
+from kernel_usage.worker.projects.rules import ProjectRules
 
 log = logging.getLogger(__name__)
 
@@ -37,9 +37,9 @@ _NOTHING = Scope(frozenset())
 class Resolver:
     """Serves one question about one project."""
 
-    def __init__(self, settings: ProjectSettings, habits: Habits, emit: Emit) -> None:
-        self._settings, self._habits, self._emit = settings, habits, emit
-        self.configurer = Configurer(settings, habits, emit)
+    def __init__(self, settings: ProjectSettings, rules: ProjectRules, emit: Emit) -> None:
+        self._settings, self._rules, self._emit = settings, rules, emit
+        self.configurer = Configurer(settings, rules, emit)
         self._kept = finished_configurations(settings)
         self._changes: dict[Configuration, str | None] = {}
 
@@ -48,7 +48,7 @@ class Resolver:
         found = self._reusable(lambda kept: self._has_complete(kept, name))
         if found:
             return found
-        if not self._habits.can_leave_out_folders:
+        if not self._rules.can_leave_out_folders:
             return self._covering(Scope())
         planner = self.configurer.planner
 
@@ -66,7 +66,7 @@ class Resolver:
         whole = self._reusable(lambda kept: kept.scope.covers(Scope()))
         if whole:
             return whole
-        if self._habits.can_leave_out_folders and pattern and pattern.strip("*?"):
+        if self._rules.can_leave_out_folders and pattern and pattern.strip("*?"):
 
             def matching(configuration: Configuration) -> list[str]:
                 return [name for name in configuration.index.targets if matches(pattern, name)]
@@ -101,13 +101,13 @@ class Resolver:
 
     def for_source(self, source: str) -> Configuration:
         """One with the folders that could compile this file, whose path is from the root."""
-        if not self._habits.can_leave_out_folders:
+        if not self._rules.can_leave_out_folders:
             return self._covering(Scope())
         outline, planner = self.configurer.outline, self.configurer.planner
         folders = {nearest_folder(outline, source), *folders_naming(outline, source)}
         wanted = set(folders)
-        if self._habits.plain_target:
-            folders |= planner.likeliest_creators(self._habits.plain_target, _NOTHING)
+        if self._rules.plain_target:
+            folders |= planner.likeliest_creators(self._rules.plain_target, _NOTHING)
 
         def missing(configuration: Configuration) -> set[str]:
             targets = configuration.index.targets.values()
@@ -120,7 +120,7 @@ class Resolver:
         """The same scope, configured from the checkout as it is now."""
         if reason:
             self._emit(Note(f"The build tree was configured afresh: {reason}."))
-        self.configurer = Configurer(self._settings, self._habits, self._emit)
+        self.configurer = Configurer(self._settings, self._rules, self._emit)
         return self.configurer.configure(configuration.scope)
 
     def _has_complete(self, configuration: Configuration, name: str) -> bool:
@@ -131,7 +131,7 @@ class Resolver:
 
     def _first_scope(self, name: str, folders: set[str]) -> Scope:
         planner = self.configurer.planner
-        narrowing = self._habits.narrowing(name, planner.cached_lists(folders))
+        narrowing = self._rules.narrowing(name, planner.cached_lists(folders))
         unset = (f"{n}={v}" for n, v in narrowing.items() if n not in self.configurer.options)
         return planner.widened(replace(_NOTHING, narrowing=frozenset(unset)), folders)
 
@@ -188,7 +188,7 @@ class Resolver:
     def _after_trying_downloads(self, scope: Scope) -> Scope:
         """A download that fails at the end of a whole configure would waste minutes."""
         is_large = scope.folders is None or len(scope.folders) > _MANY_FOLDERS
-        if not is_large or not self._habits.can_leave_out_folders:
+        if not is_large or not self._rules.can_leave_out_folders:
             return scope
         folders = set(filter(scope.admits, self.configurer.planner.downloading_folders()))
         if not folders or "BUILD_TESTING" in self.configurer.options:
@@ -230,7 +230,7 @@ class Resolver:
             return None
         in_errors = _LIST_FILE_IN_ERROR.findall(output[output.rfind("CMake Error") :])
         folder = os.path.normpath(in_errors[-1] if in_errors else ROOT)
-        can_block = self._habits.can_leave_out_folders and folder in self.configurer.outline.folders
+        can_block = self._rules.can_leave_out_folders and folder in self.configurer.outline.folders
         if can_block and folder != ROOT and folder not in scope.blocked:
             return replace(scope, blocked=scope.blocked | {folder})
         return replace(scope, tests_off=True)

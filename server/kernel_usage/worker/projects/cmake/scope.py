@@ -10,8 +10,8 @@ from functools import cached_property, lru_cache
 from typing import Iterable, Iterator
 
 from kernel_usage.model.patterns import matches
-from kernel_usage.parse.cmake import Command
 from kernel_usage.worker.projects.cmake.facts import Effect, Fact
+from kernel_usage.worker.projects.cmake.listfiles import Command
 from kernel_usage.worker.projects.cmake.outline import ROOT, Outline, ancestors, is_within
 
 

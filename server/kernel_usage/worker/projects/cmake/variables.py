@@ -10,7 +10,7 @@ import re
 from collections import defaultdict
 from typing import Iterable, Mapping, Sequence
 
-from kernel_usage.parse.cmake import Command
+from kernel_usage.worker.projects.cmake.listfiles import Command
 
 ANY = "\0"
 _MOST_VALUES = 2000

@@ -1,0 +1,141 @@
+"""Opens a side: starts a worker, and gives it the side's sources."""
+
+import contextlib
+import io
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from kernel_usage.building.baselines import baseline_of, top_there
+from kernel_usage.building.revisions import checkout_state, without_ignored
+from kernel_usage.building.setup import Setup
+from kernel_usage.machines.cluster.address import ClusterAddress
+from kernel_usage.machines.place import probed_arch
+from kernel_usage.machines.worker_client import Worker
+from kernel_usage.model.compiling import ListedCommand
+from kernel_usage.model.protocol import (
+    CanLayOver,
+    CopyWithEdits,
+    ListDifferences,
+    Mirror,
+    Note,
+    Order,
+    Reach,
+)
+from kernel_usage.model.spec import GENERATED, Edits, Side
+from kernel_usage.runs.jobs import Job
+
+
+@dataclass(frozen=True)
+class OpenSide:
+    """Requests about the side go to `worker`, each with `order`."""
+
+    worker: Worker
+    setup: Setup
+    order: Order
+
+    def with_units(self, names: Iterable[str | None]) -> Self:
+        """The same side, for just these units."""
+        return replace(self, order=replace(self.order, units=sorted(set(filter(None, names)))))
+
+    def can_lay_over(self, edits: Edits) -> bool:
+        """Whether `CompileVariants` can take a side with these edits."""
+        return None not in edits.values() and self.worker.call(CanLayOver(self.order, [*edits]))
+
+    def read(self, name: str) -> bytes:
+        """A file as the compiler sees it. A relative path starts at the project's root."""
+        if name in self.order.side.edits:
+            return os.fsencode(self.order.side.edits[name] or "")
+        data = io.BytesIO()
+        self.worker.copy_file(os.path.join(self.order.root, name), data)
+        return data.getvalue()
+
+    def differing_files(self) -> tuple[list[str], bool]:
+        """For a revision: the files that the user has changed, and whether anything differs."""
+        assert self.order.mirror is not None
+        found = self.worker.call(ListDifferences(self.order.mirror, self.setup.place.root))
+        files = without_ignored(self.setup.checkout.root, found.files)
+        return files, bool(found.files) or found.has_others
+
+
+@contextlib.contextmanager
+def open_side(
+    job: Job,
+    setup: Setup,
+    side: Side,
+    *,
+    reach: Reach | None = None,
+    units: Sequence[str] | None = None,
+    is_recorded: bool = True,
+) -> Iterator[OpenSide]:
+    """A side that is not recorded leaves no trace in the job's run, and compiles on no cluster."""
+    spec = setup.spec if is_recorded else replace(setup.spec, cluster=None)
+    if is_recorded:
+        _note_origin(job, setup, side)
+    with job.worker(setup.place.machine, is_recorded) as worker, contextlib.ExitStack() as stack:
+        if side.arch is None:
+            found = probed_arch(worker)
+            side = replace(side, arch=found.arch)
+            if found.warning and is_recorded:
+                job.on_event(Note(found.warning))
+        job.run.arch = side.arch if is_recorded else job.run.arch
+        commands = [_in_place(command, setup) for command in setup.checkout.commands]
+        order = Order(spec, side, setup.checkout.kind, setup.place.root, None, commands)
+        order = replace(order, shard=setup.shard, reach=reach, units=units)
+        if side.revision:
+            root, mirror = baseline_of(worker, setup.checkout.root, order.root, side.revision)
+            order = replace(order, root=root, mirror=mirror)
+        opened = OpenSide(worker, setup, order)
+        if side.edits and not _unedited(opened).can_lay_over(side.edits):
+            opened = _in_a_copy(opened)
+        if setup.cluster and is_recorded:
+            stack.enter_context(_on_cluster(job, setup.cluster, worker))
+        yield opened
+
+
+def _note_origin(job: Job, setup: Setup, side: Side) -> None:
+    run, place = job.run, setup.place
+    run.place, run.container = place.description, place.machine.container
+    state = (side.revision, False) if side.revision else checkout_state(setup.checkout.root)
+    run.revision, run.dirty = state[0], bool(side.edits) or state[1]
+    if place.warning:
+        job.on_event(Note(place.warning))
+
+
+def _unedited(opened: OpenSide) -> OpenSide:
+    return replace(opened, order=replace(opened.order, side=replace(opened.order.side, edits={})))
+
+
+def _in_a_copy(opened: OpenSide) -> OpenSide:
+    """Only the edits of generated files are left to be laid over it."""
+    order, edits = opened.order, opened.order.side.edits
+    top = (
+        order.mirror.baseline if order.mirror else top_there(opened.setup.checkout.root, order.root)
+    )
+    prefix = os.path.relpath(order.root, top)
+    generated = {name: text for name, text in edits.items() if name.startswith(GENERATED)}
+    own = {os.path.normpath(f"{prefix}/{n}"): edits[n] for n in edits.keys() - generated.keys()}
+    copy = opened.worker.call(CopyWithEdits(top, own))
+    mirror = Mirror(order.mirror.working_tree if order.mirror else top, copy)
+    root, side = os.path.normpath(f"{copy}/{prefix}"), replace(order.side, edits=generated)
+    return replace(opened, order=replace(order, root=root, mirror=mirror, side=side))
+
+
+@contextlib.contextmanager
+def _on_cluster(job: Job, address: ClusterAddress, worker: Worker) -> Iterator[None]:
+    from kernel_usage.machines.cluster import relay  # Dask is optional, and slow to load
+
+    job.run.place = f"{job.run.place}, with the cluster at {address.url}"
+    with (
+        relay.relayed(address, worker, job.on_event, lambda: job.is_cancelled) as listener,
+        job.listening(listener),
+    ):
+        yield
+
+
+def _in_place(command: ListedCommand, setup: Setup) -> ListedCommand:
+    if setup.place.root == str(setup.checkout.root):
+        return command
+    source, folder, *words = map(setup.in_place, [command.source, command.folder, *command.words])
+    return ListedCommand(source, folder, words)

@@ -1,1 +1,0 @@
-"""The command line face: each tool of the catalog as a subcommand."""

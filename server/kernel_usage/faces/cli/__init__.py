@@ -1,0 +1,1 @@
+"""The command line: each tool as a subcommand."""

@@ -1,0 +1,1 @@
+"""`analyze`, `build` and `list_targets`: the tools that compile a target."""

@@ -1,0 +1,108 @@
+"""The main tool, `analyze`, and `build`, which compiles in the same way but reports nothing."""
+
+from dataclasses import asdict, replace
+from typing import Annotated
+
+from kernel_usage.building.revisions import resolve_revision
+from kernel_usage.building.setup import check_spec
+from kernel_usage.features import arguments as arg
+from kernel_usage.features.analyze.answer import (
+    BuildAnswer,
+    Saved,
+    analysis_answer,
+    build_answer,
+    save_analysis,
+)
+from kernel_usage.features.analyze.work import BuildWork
+from kernel_usage.features.declaring import Group, tool
+from kernel_usage.features.report.view import View
+from kernel_usage.features.saving import checked_paths
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.spec import BuildSpec
+from kernel_usage.runs.caller import Caller
+from kernel_usage.runs.jobs import Job
+from kernel_usage.runs.resume import keep_call
+from kernel_usage.runs.waiting import run_job
+
+_Target = Annotated[str | None, arg.TARGET_HELP]
+_Changed = Annotated[bool, "Compare all that the edits reach; needs no target"]
+_DryRun = Annotated[bool, "Only list the units and the likely time"]
+_Detach = Annotated[bool, "Answer at once; the run outlives this process"]
+
+
+@tool(
+    "Compile a target, and report or compare its kernels",
+    Group.USUAL,
+    gives_verdict=True,
+    takes_up_runs=True,
+    answer_of_run=analysis_answer,
+)
+def analyze(
+    caller: Caller,
+    target: _Target = None,
+    *,
+    spec: BuildSpec,
+    view: View,
+    against: Annotated[str | None, "Git revision to compare with"] = None,
+    changed: _Changed = False,
+    dry_run: _DryRun = False,
+    save: arg.Save = None,
+    detach: _Detach = False,
+    wait_seconds: arg.WaitSeconds = arg.WAIT_SECONDS,
+) -> BuildAnswer:
+    """Start here: compile a CK target and report its kernels' registers, spills, scratch, LDS and
+    occupancy, with what to try. With `against`, says if any got worse. `arch` may list several
+    GPUs. A run_id as `target` resumes that run."""
+    work = _checked_work(target, spec, against, changed, dry_run)
+    paths = checked_paths(save)
+    run = work.new_run("analyze")
+    run.arguments.view = asdict(view)
+    resolved = {
+        "target": work.setup.lasting_target,
+        "against": work.earlier and work.earlier.revision,
+    }
+    keep_call(run, caller.arguments, **resolved, save=list(map(str, paths)) or None)
+
+    def perform(job: Job) -> Saved | None:
+        work.perform(job)
+        return save_analysis(caller, job, paths) if paths else None
+
+    return analysis_answer(caller, run_job(caller, run, perform, wait_seconds, detach))
+
+
+@tool(
+    "Compile a target, for a run to report on",
+    Group.STEPS,
+    takes_up_runs=True,
+    answer_of_run=build_answer,
+)
+def build(
+    caller: Caller,
+    target: _Target = None,
+    *,
+    spec: BuildSpec,
+    changed: _Changed = False,
+    dry_run: _DryRun = False,
+    detach: _Detach = False,
+    wait_seconds: arg.WaitSeconds = arg.WAIT_SECONDS,
+) -> BuildAnswer:
+    """Step by step: compile a target, for a run_id to report on. Needs no inject_flag."""
+    work = replace(_checked_work(target, spec, None, changed, dry_run), writes_reports=changed)
+    run = work.new_run("build")
+    keep_call(run, caller.arguments, target=work.setup.lasting_target)
+    return build_answer(caller, run_job(caller, run, work.perform, wait_seconds, detach))
+
+
+def _checked_work(
+    target: str | None, spec: BuildSpec, against: str | None, changed: bool, dry_run: bool
+) -> BuildWork:
+    """Refuses bad arguments before a run is made for them."""
+    if target is None and not changed:
+        raise UsageError("Give a `target`, or set `changed` to compare all that your edits reach.")
+    if spec.mode == "full" and (changed or dry_run):
+        raise UsageError("`changed` and `dry_run` need `mode` device. Leave `mode` out.")
+    setup, earlier = check_spec(spec, target, takes_gpus=True), None
+    if changed or against is not None:
+        revision = resolve_revision(setup.checkout.root, "HEAD" if against is None else against)
+        earlier = replace(setup.side, revision=revision)
+    return BuildWork(setup=setup, earlier=earlier, is_of_change=changed, is_dry=dry_run)

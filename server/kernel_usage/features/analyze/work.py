@@ -1,0 +1,80 @@
+"""What a run of `analyze` or `build` does: a plan, a build, or a build and its baseline."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from kernel_usage.building.engine import build_baseline, build_side, cached_kernels, log_path
+from kernel_usage.building.setup import Setup
+from kernel_usage.building.several_gpus import ask_each_gpu, for_each_gpu
+from kernel_usage.features.analyze.changed import Changed, Reached, both_sides, find_reach
+from kernel_usage.features.analyze.plans import plan_build
+from kernel_usage.features.compare.early_regression import RegressionWatch
+from kernel_usage.features.report.parse_log import write_reports
+from kernel_usage.features.sources import labelled
+from kernel_usage.machines.worker_client import Worker
+from kernel_usage.model.protocol import Reach
+from kernel_usage.model.spec import Side
+from kernel_usage.runs.jobs import Job
+from kernel_usage.runs.run import Run
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildWork:
+    """The checked arguments of one call."""
+
+    setup: Setup
+    earlier: Side | None = None  # to compare with; its GPU is that of the side it is compared with
+    is_of_change: bool = False
+    is_dry: bool = False
+    writes_reports: bool = True
+
+    def new_run(self, tool: str) -> Run:
+        """The run that `perform` will fill in."""
+        run = self.setup.new_run(tool)
+        run.arguments.is_dry, run.arguments.is_of_change = self.is_dry, self.is_of_change
+        return run
+
+    def perform(self, job: Job) -> None:
+        """Leaves what it finds in the run."""
+        setup, earlier = self.setup, self.earlier
+        if self.is_dry:
+            job.run.keep_result(plan_build(job, setup, earlier, self.is_of_change))
+            return
+        reaches: dict[str | None, Reach] = {}
+        if self.is_of_change and earlier:
+            found = ask_each_gpu(job, setup, partial(self._find_reached, job, earlier))
+            reaches = {arch: reach for arch, (reach, _) in found.items()}
+            changed = Changed.total([changed for _, changed in found.values()])
+            job.run.keep_result(Reached(changed=changed))
+            if not changed.units_reached:
+                return
+
+        def build(job: Job, side: Side) -> None:
+            reach = reaches.get(side.arch, reaches.get(None, Reach([], [], 0))) if reaches else None
+            self._build(job, side, reach)
+
+        if for_each_gpu(job, setup, build) and self.writes_reports:
+            with job.worker(setup.place.machine) as worker:
+                _write_reports(job.run, worker)
+
+    def _find_reached(self, job: Job, earlier: Side, side: Side) -> tuple[Reach, Changed]:
+        with both_sides(job, self.setup, side, earlier) as (now, then):
+            return find_reach(job, now, then)
+
+    def _build(self, job: Job, side: Side, reach: Reach | None) -> None:
+        then = _write_reports if self.writes_reports else None
+        if (earlier := self.earlier) is None:
+            build_side(job, self.setup, side, reach, then)
+            return
+        watch = RegressionWatch(job)
+        with watch.during_the_build(lambda: cached_kernels(job, self.setup, earlier, reach)):
+            build_side(job, self.setup, side, reach, then)
+        with job.listening(watch.on_baseline_event):
+            build_baseline(job, self.setup, earlier, reach)
+
+
+def _write_reports(run: Run, worker: Worker) -> None:
+    if run.progress.kernels:
+        evidence = labelled(run.as_if_ended().evidence())
+        if files := write_reports(worker, run.log or log_path(run, "ck_build"), evidence):
+            run.keep_result(files)

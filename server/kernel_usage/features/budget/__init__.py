@@ -1,0 +1,1 @@
+"""`check_budget`: the file, the audit and the update."""

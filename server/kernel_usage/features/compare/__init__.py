@@ -1,0 +1,1 @@
+"""`compare` and `compare_compile_time`: pairing kernels, and the verdict."""

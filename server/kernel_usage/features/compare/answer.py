@@ -1,0 +1,243 @@
+"""The comparison of two sets of kernels, as an answer."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from functools import partial
+
+from kernel_usage.answers.answer import (
+    Annotation,
+    Call,
+    Model,
+    Omittable,
+    Paged,
+    Provenance,
+    Shareable,
+    Verdict,
+    table_of,
+)
+from kernel_usage.answers.document import Document, Table, cell_text
+from kernel_usage.answers.paging import limited_warnings, page
+from kernel_usage.answers.provenance import provenance_of
+from kernel_usage.features.compare.changes import Change, Status
+from kernel_usage.features.compare.verdict import compare, two_gpus
+from kernel_usage.features.parameters.names import changed_parameters
+from kernel_usage.features.report.focus import changes_in_focus
+from kernel_usage.features.report.view import Narrowing, View
+from kernel_usage.features.sources import Loaded
+from kernel_usage.model.kernel import HEADINGS
+from kernel_usage.model.words import plural
+from kernel_usage.runs.caller import Caller
+
+# Scripts read the CSV by column, so these are there whichever fields the rows happen to have.
+_COLUMNS = (
+    *("label", "status", "figures", "worse", "renamed_from", "same_code", "mix"),
+    *("attributes", "kernel", "note", "parameters", "arch", "better"),
+)
+
+
+_STATUS_IN_A_SUMMARY = {"same": "unchanged", "regression": "worse"}
+
+
+class ChangeRow(Model):
+    """What became of one kernel. Each pair of values is [before, after]."""
+
+    label: str
+    status: Status
+    arch: Omittable[str] = None  # if the sources have several GPUs
+    figures: dict[str, list[int | bool | None]]
+    worse: Omittable[list[str]] = None
+    better: Omittable[list[str]] = None  # only in a kernel that is also worse
+    renamed_from: Omittable[str] = None
+    parameters: Omittable[dict[str, list[str | None]]] = None
+    same_code: Omittable[bool] = None
+    mix: Omittable[dict[str, int]] = None
+    attributes: Omittable[dict[str, list[str | None]]] = None
+    kernel: Omittable[str] = None
+    note: Omittable[str] = None
+
+    def difference(self) -> str:
+        """What moved, with what got worse first."""
+        worse_first = sorted(self.figures, key=lambda name: name not in (self.worse or ()))
+        parts = [f"{HEADINGS[name]} {_arrow(self.figures[name])}" for name in worse_first]
+        for moved in (self.attributes or {}, self.parameters or {}):
+            parts += [f"{name} {_arrow(values)}" for name, values in moved.items()]
+        if self.same_code is not None:
+            mix = ", ".join(f"{kind} {count:+}" for kind, count in (self.mix or {}).items())
+            parts.append(f"instructions {'identical' if self.same_code else mix or 'reordered'}")
+        return "; ".join([*parts, self.note] if self.note else parts)
+
+    def name_in_words(self) -> str:
+        """With what it was called before."""
+        was = self.renamed_from
+        return self.label + (
+            "" if not was else " (renamed)" if was == self.label else f" (was {was})"
+        )
+
+
+class ComparisonAnswer(Paged, Shareable):
+    """The verdict and the counts cover all kernels, and `changes` lists those that differ."""
+
+    verdict: Verdict
+    counts: dict[str, int]
+    code: Omittable[dict[str, int]] = None
+    changes: list[ChangeRow]
+    provenance_before: Omittable[Provenance] = None
+
+    sheet_headings = (_COLUMNS,)
+
+    def sections(self) -> Document:
+        """A row for each change."""
+        return changes_section(self.changes)
+
+    def sheet(self) -> Table:
+        """The changes."""
+        return table_of(self.changes, first=_COLUMNS)
+
+    def annotations(self) -> list[Annotation]:
+        """The kernels that got worse."""
+        worse = (row for row in self.changes if row.status == "regression")
+        return [Annotation("error", row.difference(), f"{row.label} got worse") for row in worse]
+
+    def judgement(self) -> Verdict:
+        """The verdict."""
+        return self.verdict
+
+    def earlier_provenance(self) -> Provenance | None:
+        """That of `before`."""
+        return self.provenance_before
+
+    def next_step(self, source: Call | None, baseline: str | None = None) -> Call | None:
+        """To inspect the first change. A `baseline` can be compiled again as it was."""
+        row = next((row for row in self.changes if row.status != "removed"), None)
+        if source is None or row is None:
+            return None
+        against = None if row.status == "added" else baseline
+        return source.but("inspect_kernel", match=row.label, against=against)
+
+
+def make_comparison(
+    caller: Caller, before: Loaded, after: Loaded, view: View, sources: Call
+) -> ComparisonAnswer:
+    """`sources` is the call of `compare` that reads the same kernels."""
+    gaps = [*after.evidence.gaps, *_lost_own_kernels(before, after)]
+    result = compare(before.evidence, replace(after.evidence, gaps=gaps))
+    counts: dict[str, int] = dict(Counter(change.status for change in result.changes))
+    parts = [f"{n:,} {_STATUS_IN_A_SUMMARY.get(status, status)}" for status, n in counts.items()]
+    summary = f"{result.verdict.capitalize()}: {', '.join(parts) or 'nothing to compare'}."
+    if trade := _trade(result.changes):
+        summary = f"{trade} {summary}"
+    if before.evidence.subset and after.evidence.subset and result.verdict == "ok":
+        summary = f"{summary[:-1]}, in the units that were chosen."
+    if gpus := two_gpus(before.evidence, after.evidence):
+        summary = _summary_across_gpus(*gpus, counts)
+    same_code = [change.same_code for change in result.changes if change.same_code is not None]
+    if same_code:
+        compared = plural(len(same_code), "kernel")
+        summary += f" Instructions: {sum(same_code):,} of {compared} identical."
+
+    to_row = partial(change_row, with_symbol=view.names or caller.lists_everything)
+    listed, hidden = _listed(result.changes, view)
+    shown = page(caller, listed, to_row, view.limit, view.offset)
+    if len(after.evidence.archs) > 1:
+        for row, change in zip(
+            shown.rows, listed[0 if caller.is_file else view.offset :], strict=False
+        ):
+            row.arch = change.kernel.arch
+    return ComparisonAnswer(
+        summary=summary,
+        warnings=limited_warnings(caller, result.doubts + hidden + result.notes),
+        verdict=result.verdict,
+        counts=counts,
+        code={"identical": sum(same_code), "compared": len(same_code)} if same_code else None,
+        changes=shown.rows,
+        provenance=Provenance(**provenance_of(after.evidence)),
+        provenance_before=Provenance(**provenance_of(before.evidence)),
+        left_out=shown.left_out,
+        more=shown.more(caller, replace(sources, options={**sources.options, **asdict(view)})),
+    )
+
+
+def changes_section(changes: list[ChangeRow] | None) -> Document:
+    """Also for the candidates of a trial."""
+    rows = [[row.status, row.name_in_words(), row.difference()] for row in changes or ()]
+    return [Table(["Status", "Kernel", "Before → after"], rows)] if rows else []
+
+
+def _trade(changes: list[Change]) -> str | None:
+    """Both sides of it, if the kernels that got worse in one way got better in another."""
+    worse = [change for change in changes if change.status == "regression"]
+    traded = [change for change in worse if change.better]
+    if not traded:
+        return None
+    first = traded[0]
+
+    def moves(names: list[str]) -> str:
+        return " and ".join("{} {} -> {}".format(name, *first.figures[name]) for name in names)
+
+    where = first.kernel.label
+    if len(worse) > 1:
+        where = f"{len(traded):,} of the {len(worse):,} worse kernels, such as {where}"
+    return f"A trade in {where}: {moves(first.better)}, at the cost of {moves(first.worse)}."
+
+
+def _summary_across_gpus(old: str, new: str, counts: dict[str, int]) -> str:
+    words = {
+        "changed": "with other figures",
+        "same": "with the same",
+        "added": f"only on {new}",
+        "removed": f"only on {old}",
+    }
+    parts = ", ".join(f"{count:,} {words[status]}" for status, count in counts.items())
+    return f"From {old} to {new}, with no verdict of better or worse: {parts}."
+
+
+def change_row(change: Change, with_symbol: bool = False) -> ChangeRow:
+    """One change as a row of an answer."""
+    earlier = change.pair.before
+    moved = changed_parameters(earlier, change.kernel) if earlier and change.pair.is_renamed else {}
+    return ChangeRow(
+        label=change.kernel.label,
+        status=change.status,
+        figures={name: list(values) for name, values in change.figures.items()},
+        worse=change.worse or None,
+        better=change.better if change.worse and change.better else None,
+        renamed_from=earlier.label if earlier and change.pair.is_renamed else None,
+        parameters={name: list(values) for name, values in moved.items()} or None,
+        same_code=change.same_code,
+        mix=change.mix or None,
+        attributes={name: list(values) for name, values in change.attributes.items()} or None,
+        kernel=change.kernel.kernel if with_symbol else None,
+        note=change.note,
+    )
+
+
+def _listed(changes: list[Change], view: View) -> tuple[list[Change], list[str]]:
+    """The changes to list, and warnings of what the view hides."""
+    narrowing = Narrowing([change.kernel for change in changes], view)
+    places = {id(kernel): n for n, kernel in enumerate(narrowing.in_order(narrowing.kernels))}
+    listed = [c for c in changes if c.status != "same" and id(c.kernel) in places]
+    if view.sort:
+        listed.sort(key=lambda change: places[id(change.kernel)])
+    warnings = narrowing.warnings
+    if narrowing.outcome:
+        warnings.insert(0, f"{narrowing.outcome} The verdict is on all, but only those are listed.")
+    if narrowing.focus:
+        listed, hidden = changes_in_focus(listed, narrowing.focus)
+        warnings += hidden
+    return listed, warnings
+
+
+def _lost_own_kernels(before: Loaded, after: Loaded) -> list[str]:
+    """The kernels of a library that both link must not make that look like a pass."""
+    then, now = before.run, after.run
+    has_units = now and now.progress.total and after.evidence.may_be_empty
+    if has_units and before.evidence.kernels and not after.evidence.kernels:
+        return ["None of the kernels is left in the units that the change reaches."]
+    if then and now and then.target == now.target and then.own_kernels and now.own_kernels == 0:
+        return [f"None of the kernels of {now.target} itself is left, only its libraries' are."]
+    return []
+
+
+def _arrow(values: Sequence[object]) -> str:
+    return " → ".join("none" if value is None else cell_text(value) for value in values)

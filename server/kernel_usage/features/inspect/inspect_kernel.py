@@ -1,0 +1,285 @@
+"""One kernel in depth, or the lines of private memory that several kernels share."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from kernel_usage.answers.answer import Provenance
+from kernel_usage.answers.paging import limited_warnings
+from kernel_usage.answers.provenance import provenance_of
+from kernel_usage.features import arguments as arg
+from kernel_usage.features.declaring import AtLeast, Group, tool
+from kernel_usage.features.inspect import line_tables, listings
+from kernel_usage.features.inspect.answer import Inspection
+from kernel_usage.features.inspect.earlier_build import EarlierBuild, earlier_build
+from kernel_usage.features.inspect.holder_changes import (
+    describe_change,
+    holder_changes,
+    remember_holders,
+)
+from kernel_usage.features.inspect.kernel_code import FunctionCode
+from kernel_usage.features.inspect.listings import Excerpt, code_at_hand, code_with_lines
+from kernel_usage.features.inspect.pressure_rows import Holder
+from kernel_usage.features.inspect.private_memory import uses_private_memory
+from kernel_usage.features.inspect.tracing import (
+    Trace,
+    kernels_to_survey,
+    trace_kernel,
+    trace_several,
+)
+from kernel_usage.features.parameters.names import listed_parameters
+from kernel_usage.features.report.code_notes import code_notes
+from kernel_usage.features.report.rows import finding_rows, kernel_row
+from kernel_usage.features.report.selection import select, select_one
+from kernel_usage.features.run_answers import run_answer
+from kernel_usage.features.saving import answer_and_save, checked_paths
+from kernel_usage.features.sources import Loaded, load_source
+from kernel_usage.kernels.demangler import demangle, name_tree
+from kernel_usage.kernels.overview import NO_KERNELS, caveats
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.kernel import FIGURES, Kernel
+from kernel_usage.model.words import plural
+from kernel_usage.runs.caller import Caller
+from kernel_usage.runs.jobs import Job, Work
+from kernel_usage.runs.run import Run
+from kernel_usage.runs.waiting import run_job
+
+_NO_ASSEMBLY = "This source has no assembly, so no instruction mix. analyze has."
+
+
+@tool("Show one kernel's arguments, instructions, live registers and spills", Group.USUAL)
+def inspect_kernel(
+    caller: Caller,
+    source: arg.Source,
+    match: Annotated[str | None, "The kernel's label, or a unique piece of it"] = None,
+    excerpt: Annotated[Excerpt | None, "Add 80 instructions from there"] = None,
+    offset: Annotated[int, "Instructions to skip in the excerpt", AtLeast(0)] = 0,
+    source_lines: Annotated[bool, "Lines of registers, spills and scratch; recompiles"] = False,
+    against: Annotated[str | None, "Git revision or run id: which lines grew"] = None,
+    *,
+    reading: arg.SourceOptions,
+    save: Annotated[list[str] | None, "Files for the answer; .html draws it"] = None,
+    wait_seconds: arg.WaitSeconds = arg.WAIT_SECONDS,
+) -> Inspection:
+    """Why is this one kernel as it is? Gives its template arguments, limiter, instruction mix and
+    live registers. With `source_lines` and several kernels, the lines of their scratch."""
+    paths = checked_paths(save)
+    loaded = load_source(caller, source, reading)
+    kernels = loaded.evidence.kernels
+    if not kernels:
+        raise UsageError(" ".join(loaded.evidence.gaps) or NO_KERNELS)
+    call = _Call(caller, source, loaded, reading, paths, wait_seconds)
+    if source_lines and against is None and excerpt is None:
+        exact = [kernel for kernel in kernels if match in (kernel.label, kernel.kernel)]
+        matching = exact or (select(kernels, match) if match else kernels)
+        if len(matching) > 1:
+            return call.survey(matching)
+    return call.inspect(select_one(kernels, match), excerpt, offset, source_lines, against)
+
+
+class _Call:
+    """One call of the tool, on a source that has been read."""
+
+    def __init__(
+        self,
+        caller: Caller,
+        source: str,
+        loaded: Loaded,
+        reading: arg.SourceOptions,
+        paths: list[Path],
+        wait: float,
+    ) -> None:
+        self._caller, self._loaded, self._reading, self._wait = caller, loaded, reading, wait
+        self._where, self._paths = (source, loaded, reading), paths
+
+    def inspect(
+        self,
+        kernel: Kernel,
+        excerpt: Excerpt | None,
+        offset: int,
+        source_lines: bool,
+        against: str | None,
+    ) -> Inspection:
+        origin = self._loaded.run
+        wants_lines = source_lines or against is not None
+        must_compile = wants_lines and line_tables.can_recompile(origin, kernel)
+        functions: list[FunctionCode] = []
+        sources = obstacle = None
+        if wants_lines and not must_compile:
+            functions, sources = code_with_lines(kernel, *self._where)
+        elif excerpt or not must_compile:
+            try:
+                functions, _ = code_at_hand(kernel, *self._where)
+            except UsageError as error:
+                if excerpt:
+                    raise
+                obstacle = str(error)
+
+        answer = _describe(kernel, self._caller.lists_everything)
+        answer.warnings = self._caveats([kernel])
+        if obstacle and answer.notes is not None:
+            answer.notes = [note for note in answer.notes if note != _NO_ASSEMBLY] + [obstacle]
+
+        def trace_for(reader: Caller) -> Trace:
+            return trace_kernel(reader, kernel, functions, sources) if functions else Trace()
+
+        if excerpt:
+            trace = trace_for(self._caller)
+            answer.excerpt = self._excerpt(kernel, functions, trace, excerpt, offset)
+        earlier = None
+        if against is not None:
+            earlier = earlier_build(self._caller, against, self._loaded, kernel, self._reading)
+        if must_compile:
+            return self._in_a_run(partial(self._compile_and_trace, kernel, earlier, answer))
+        if earlier and earlier.holders is None:
+            return self._in_a_run(
+                lambda job: self._finish(answer, trace_for, earlier.compile_holders(job))
+            )
+        return self._finish(answer, trace_for, earlier.holders if earlier else None)
+
+    def survey(self, kernels: list[Kernel]) -> Inspection:
+        origin = self._loaded.run
+        if kernels[0].vendor != "amd":
+            raise UsageError("`source_lines` is for AMD kernels. Leave it out, and give a `match`.")
+        affected = sum(map(uses_private_memory, kernels))
+        summary = f"{affected:,} of {plural(len(kernels), 'kernel')} spill or have scratch."
+        answer = Inspection(summary=summary, warnings=self._caveats(kernels))
+        # The kernels of a library that the target only links cannot be compiled again.
+        compilable = [kernel for kernel in kernels if line_tables.can_recompile(origin, kernel)]
+        chosen = kernels_to_survey(compilable) or kernels_to_survey(kernels)
+        answer.surveyed = [kernel.label for kernel in chosen]
+        if not chosen:
+            answer.summary += " So there are no lines to show, and nothing was compiled."
+            answer.notes = ["For the lines that hold a kernel's registers, give its label."]
+            return self._finish(answer, lambda reader: Trace())
+        if len(chosen) < affected:
+            answer.warnings.append(f"Only {len(chosen)} of those {affected:,} kernels were traced.")
+        if line_tables.can_recompile(origin, chosen[0]):
+            return self._in_a_run(partial(self._compile_and_survey, chosen, answer))
+        found = [code_with_lines(kernel, *self._where) for kernel in chosen]
+        surveyed = [(kernel, code) for kernel, (code, _) in zip(chosen, found, strict=True)]
+        return self._finish(answer, lambda reader: trace_several(reader, surveyed, found[0][1]))
+
+    def _caveats(self, kernels: list[Kernel]) -> list[str]:
+        evidence = replace(self._loaded.evidence, kernels=kernels)
+        return limited_warnings(self._caller, caveats(evidence))
+
+    def _excerpt(
+        self,
+        kernel: Kernel,
+        functions: list[FunctionCode],
+        trace: Trace,
+        where: Excerpt,
+        offset: int,
+    ) -> str:
+        if not functions:
+            container = self._loaded.run.container if self._loaded.run else None
+            return listings.excerpt_of(listings.kept_instructions(kernel, container), where, offset)
+        if where == "peak" and trace.peak:
+            code, index = trace.peak
+            return listings.excerpt_of(code.instructions, where, offset, index)
+        return listings.excerpt_of(functions[0].instructions, where, offset)
+
+    def _in_a_run(self, work: Work) -> Inspection:
+        run = Run(tool="inspect_kernel", target=self._loaded.evidence.target)
+        return run_answer(self._caller, run_job(self._caller, run, work, self._wait), Inspection)
+
+    def _compile_and_trace(
+        self, kernel: Kernel, earlier: EarlierBuild | None, answer: Inspection, job: Job
+    ) -> Inspection:
+        origin = self._loaded.run
+        assert origin is not None
+        before = earlier.compile_holders(job) if earlier else None
+        with line_tables.recompiled(job, origin, [kernel]) as compiled:
+            again = compiled.counterpart(kernel)
+            functions, moved = compiled.code_of(again), line_tables.moved_figures(kernel, again)
+
+            def trace_for(reader: Caller) -> Trace:
+                trace = trace_kernel(reader, again, functions, compiled.sources)
+                if moved:
+                    trace.warnings.append(f"Compiled again with line tables, it moved: {moved}.")
+                    return trace
+                trace.notes.append("Compiled again with line tables, its figures stayed the same.")
+                if trace.pressure:
+                    remember_holders(origin, kernel, trace.holders)
+                return trace
+
+            return self._finish(answer, trace_for, before)
+
+    def _compile_and_survey(
+        self, kernels: list[Kernel], answer: Inspection, job: Job
+    ) -> Inspection:
+        origin = self._loaded.run
+        assert origin is not None
+        with line_tables.recompiled(job, origin, kernels) as compiled:
+            counterparts = [compiled.counterpart(kernel) for kernel in kernels]
+            surveyed = [(again, compiled.code_of(again)) for again in counterparts]
+            answer.warnings += [
+                f"Compiled with line tables, {kernel.label} moved: {moved}."
+                for kernel, again in zip(kernels, counterparts, strict=True)
+                if (moved := line_tables.moved_figures(kernel, again))
+            ]
+            trace_for = partial(trace_several, surveyed=surveyed, sources=compiled.sources)
+            return self._finish(answer, trace_for)
+
+    def _finish(
+        self,
+        answer: Inspection,
+        trace_for: Callable[[Caller], Trace],
+        before: list[Holder] | None = None,
+    ) -> Inspection:
+        """A file gets every row and the picture, of which an agent gets only a few."""
+
+        def whole(reader: Caller) -> Inspection:
+            return _with_trace(answer.model_copy(deep=True), trace_for(reader), before)
+
+        answer.provenance = Provenance(**provenance_of(self._loaded.evidence))
+        return answer_and_save(self._caller, self._paths, whole)
+
+
+def _describe(kernel: Kernel, in_full: bool) -> Inspection:
+    figures = [(name, getattr(kernel, name)) for name in FIGURES[kernel.vendor]]
+    nonzero = ", ".join(f"{name} {value}" for name, value in figures if value)
+    answer = Inspection(
+        summary=f"{kernel.label}: {nonzero or 'no figures are known'}.",
+        warnings=[],
+        kernel=kernel_row(kernel, in_full),
+        name_tree=name_tree(demangle(kernel.kernel)),
+        parameters=listed_parameters(kernel, in_full) or None,
+        findings=finding_rows([kernel]),
+    )
+    notes = (
+        ["It also takes LDS at launch, which occupancy leaves out."] if kernel.dynamic_lds else []
+    )
+    code = kernel.code
+    if code is None:
+        answer.notes = [*notes, _NO_ASSEMBLY]
+        return answer
+    answer.instructions, answer.matrix_shapes = code["mix"], code["matrix"]
+    answer.spills, answer.spills_in_loops = code["spills"], code["spills_in_loops"]
+    answer.code_bytes = code.get("bytes")
+    answer.notes = notes + code_notes(code, kernel.vendor)
+    return answer
+
+
+def _with_trace(answer: Inspection, trace: Trace, before: list[Holder] | None = None) -> Inspection:
+    """`before` are the holders of an earlier build, if it is to be compared with one."""
+    conclusions = trace.conclusions
+    if before is not None and trace.pressure:
+        answer.holder_changes = changes = holder_changes(before, trace.holders)
+        conclusions = [describe_change(before, trace.holders, changes)]
+    answer.summary = " ".join([answer.summary, *conclusions])
+    answer.warnings += trace.warnings
+    answer.notes = [*(answer.notes or []), *trace.notes]
+    answer.pressure = trace.pressure
+    answer.spill_lines, answer.scratch_lines = trace.spill_lines, trace.scratch_lines
+    answer.advice = [advice.text for advice in trace.advice] or None
+    for finding in answer.findings or []:
+        if finding.examples and trace.hazards and finding.kind != "early_clobber":
+            finding.examples = trace.hazards
+        for advice in trace.advice:
+            if finding.kind in advice.findings:
+                finding.advice = advice.text
+    return answer

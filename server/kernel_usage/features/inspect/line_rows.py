@@ -1,0 +1,60 @@
+"""The source lines of a kernel's private memory, as a part of an answer."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from kernel_usage.answers.answer import Model, Omittable
+from kernel_usage.features.inspect.private_memory import Kind, Site
+from kernel_usage.features.inspect.source_text import SourceText
+from kernel_usage.kernels.demangler import demangle
+from kernel_usage.runs.caller import Caller
+
+_MOST_LINES = {"vgpr": 8, "sgpr": 3, "agpr": 3, "variable": 6, "undetermined": 6}
+_LONGEST_NAME = 200
+
+
+class SpillLine(Model):
+    """A line of the kernel, and the accesses that the compiler places at it or in its helpers."""
+
+    line: str
+    accesses: int
+    in_loops: int
+    # A run that an earlier release stored has none of the following.
+    kind: Omittable[Kind] = None
+    text: Omittable[str] = None
+    innermost: Omittable[str] = None
+    innermost_text: Omittable[str] = None
+    other_lines: Omittable[int] = None
+    value_from: Omittable[str] = None
+    function: Omittable[str] = None
+    kernels: Omittable[int] = None
+
+
+def line_rows(
+    caller: Caller, sites: Sequence[Site], sources: SourceText, counts_kernels: bool = False
+) -> list[SpillLine]:
+    """The first few of each kind, unless the caller lists everything."""
+    rows = []
+    listed: Counter[Kind] = Counter()
+    for site in sites:
+        listed[site.kind] += 1
+        if caller.lists_everything or listed[site.kind] <= _MOST_LINES[site.kind]:
+            rows.append(_row(site, sources, counts_kernels))
+    return rows
+
+
+def _row(site: Site, sources: SourceText, counts_kernels: bool) -> SpillLine:
+    names_a_variable = site.kind == "variable" and site.innermost != site.line
+    return SpillLine(
+        line=site.line,
+        accesses=site.accesses,
+        in_loops=site.in_loops,
+        kind=site.kind,
+        text=sources.at(site.line),
+        innermost=site.innermost,
+        innermost_text=sources.at(site.innermost) if names_a_variable else None,
+        other_lines=site.other_lines or None,
+        value_from=site.value_from,
+        function=demangle(site.callee)[:_LONGEST_NAME] if site.callee else None,
+        kernels=site.kernels if counts_kernels else None,
+    )

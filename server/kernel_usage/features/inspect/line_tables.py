@@ -1,0 +1,83 @@
+"""Compiles units of a run again, with line tables."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from kernel_usage.building.open_side import open_side
+from kernel_usage.building.setup import setup_of
+from kernel_usage.features.inspect.kernel_code import FunctionCode, code_in
+from kernel_usage.features.inspect.source_text import SourceText
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.kernel import FIGURES, Kernel
+from kernel_usage.model.protocol import Activity, CompileVariants, Variant
+from kernel_usage.model.symbols import stable_symbol
+from kernel_usage.runs.jobs import Job
+from kernel_usage.runs.run import Run
+
+# Without the second flag, code that has lost its line would seem to have that of its neighbour.
+_LINE_TABLES = ["-gline-tables-only", "-mllvm", "-use-unknown-locations=Enable"]
+# A cached compile also serves a baseline or a second checkout, so it must name no folder of one.
+_ANY_CHECKOUT = "/.checkout/"
+
+
+@dataclass(frozen=True)
+class Recompiled:
+    """Some units with line tables. `sources` can be read only while the project is open."""
+
+    variant: Variant
+    sources: SourceText
+
+    def counterpart(self, kernel: Kernel) -> Kernel:
+        """What has become of a kernel of the run, under the same label."""
+        symbol = stable_symbol(kernel.kernel)
+        namesakes = [one for one in self.variant.kernels if stable_symbol(one.kernel) == symbol]
+        if not namesakes:
+            failure = self.variant.failure
+            cause = failure.message if failure else "the checkout has changed. Run analyze again."
+            raise UsageError(f"Compiling {kernel.unit} again did not give this kernel: {cause}")
+        again = max(namesakes, key=lambda one: one.unit == kernel.unit)
+        again.label = kernel.label
+        return again
+
+    def code_of(self, kernel: Kernel) -> list[FunctionCode]:
+        """For one of its own kernels. Paths in the checkout are relative to that."""
+        functions = code_in(
+            self.variant.assembly, kernel, lambda path: path.removeprefix(_ANY_CHECKOUT)
+        )
+        if not functions:
+            raise UsageError(f"Compiling {kernel.unit} again gave no assembly for this kernel.")
+        return functions
+
+
+def can_recompile(origin: Run | None, kernel: Kernel) -> bool:
+    """Whether the kernel is from a unit that a run has compiled."""
+    return bool(origin and origin.arguments.spec and kernel.unit)
+
+
+@contextlib.contextmanager
+def recompiled(
+    job: Job, origin: Run, kernels: list[Kernel], revision: str | None = None
+) -> Iterator[Recompiled]:
+    """The kernels' units, compiled as the run did, or as they were in `revision`."""
+    setup = setup_of(origin, kernels[0].arch)
+    side = replace(setup.side, revision=revision, edits={}) if revision else setup.side
+    units = sorted({kernel.unit for kernel in kernels if kernel.unit})
+    with open_side(job, setup.to_match(origin) if revision else setup, side, units=units) as opened:
+        job.on_event(Activity("compiling with line tables"))
+        root, side = opened.order.root.rstrip("/"), opened.order.side
+        flags = [*side.flags, *_LINE_TABLES, f"-fdebug-prefix-map={root}/={_ANY_CHECKOUT}"]
+        request = CompileVariants(opened.order, [replace(side, flags=flags)], with_assembly=True)
+        (variant,) = opened.worker.call(request)
+        job.on_event(Activity("tracing registers"))
+        yield Recompiled(variant, SourceText(opened.read))
+
+
+def moved_figures(kernel: Kernel, again: Kernel) -> str | None:
+    """Such as "vgprs 60 to 64", if the compile with line tables gave other figures."""
+    moved = [
+        f"{name} {getattr(kernel, name)} to {getattr(again, name)}"
+        for name in FIGURES["amd"]
+        if getattr(kernel, name) not in (None, getattr(again, name))
+    ]
+    return ", ".join(moved) or None

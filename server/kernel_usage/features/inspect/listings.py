@@ -1,0 +1,117 @@
+"""Finds one kernel's instructions in its listing, and picks out what is worth showing."""
+
+import contextlib
+from typing import Literal
+
+from kernel_usage.features.arguments import SourceOptions
+from kernel_usage.features.inspect.disassembling import disassembled
+from kernel_usage.features.inspect.kernel_code import FunctionCode, code_in
+from kernel_usage.features.inspect.source_text import SourceText
+from kernel_usage.features.sources import Loaded, listing_text
+from kernel_usage.isa.instructions import Instruction, summarise
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.kernel import Kernel
+from kernel_usage.readers.amd_assembly import assembled_size
+from kernel_usage.readers.cuda_listings import cuda_instructions
+from kernel_usage.readers.request import ReadOptions
+
+Excerpt = Literal["start", "loop", "spills", "peak"]
+
+_EXCERPT_LINES = 80
+_LINES_BEFORE = 5  # a spill or the peak
+_TO_MEMORY = ("stores", "loads")
+_NOT_KEPT = "Its assembly is no longer kept. Run analyze or report again."
+
+
+def kept_listing(kernel: Kernel, container: str | None) -> str:
+    """The text that the kernel was read from."""
+    if kernel.code and kernel.unit and kernel.source and "file" not in kernel.code:
+        raise UsageError(
+            "Only a summary of its code was kept, as in a saved report or a run on a cluster. On "
+            "a run, `source_lines` compiles its unit here."
+        )
+    if not kernel.code or "file" not in kernel.code:
+        raise UsageError("This source has no assembly. Use analyze, or give an assembly file.")
+    with contextlib.suppress(UsageError, FileNotFoundError):
+        return listing_text(kernel.code["file"], container)
+    raise UsageError(_NOT_KEPT)
+
+
+def kept_code(kernel: Kernel, listing: str) -> list[FunctionCode]:
+    """An AMD kernel with its callees, if its listing still holds this very code."""
+    functions = code_in(listing, kernel)
+    digest = summarise(one for code in functions for one in code.instructions)["digest"]
+    if not functions or not kernel.code or digest != kernel.code["digest"]:
+        raise UsageError(_NOT_KEPT)
+    return functions
+
+
+def kept_instructions(kernel: Kernel, container: str | None) -> list[Instruction]:
+    """Those of the kernel itself, for either vendor."""
+    listing = kept_listing(kernel, container)
+    if kernel.vendor == "amd":
+        return kept_code(kernel, listing)[0].instructions
+    if found := cuda_instructions(listing, kernel):
+        return found
+    raise UsageError(_NOT_KEPT)
+
+
+def excerpt_of(
+    instructions: list[Instruction], where: Excerpt, offset: int, peak: int | None = None
+) -> str:
+    """A screenful from the start, the deepest loop, the most costly spill, or the `peak`."""
+
+    def interest(index: int) -> tuple[int, ...]:
+        one = instructions[index]
+        if where == "spills":
+            return one.spill in _TO_MEMORY, bool(one.spill), one.loop_depth
+        return (one.loop_depth,) if where == "loop" else (where == "peak" and index == peak,)
+
+    if where == "peak" and peak is None:
+        raise UsageError("The peak of its live registers is not known. Ask for another `excerpt`.")
+    first = max(range(len(instructions)), key=interest, default=0)
+    start = max(0, first - _LINES_BEFORE if where in ("spills", "peak") else first) + offset
+    lines = [
+        f"{index:5}  {_annotated(one)}{'  ; the peak' if index == peak else ''}"
+        for index, one in enumerate(instructions[start : start + _EXCERPT_LINES], start)
+    ]
+    return "\n".join([*lines, f"({len(lines)} of {len(instructions):,} lines)"])
+
+
+def _annotated(instruction: Instruction) -> str:
+    if instruction.spill:
+        return f"{instruction.text}  ; {instruction.spill} (spill)"
+    if instruction.kind == "label" and instruction.loop_depth:
+        return f"{instruction.text}  ; loop depth {instruction.loop_depth}"
+    return instruction.text
+
+
+NO_LINES = (
+    "`source_lines` needs the run_id of a build, or AMD assembly or a binary with line tables "
+    "(-gline-tables-only)."
+)
+
+
+def code_at_hand(
+    kernel: Kernel, source: str, loaded: Loaded, reading: SourceOptions, with_lines: bool = False
+) -> tuple[list[FunctionCode], SourceText]:
+    """No functions if the source has only figures, as a log does."""
+    if kernel.vendor != "amd":
+        return [], SourceText()
+    if kernel.code is None:
+        return [] if loaded.run else disassembled(kernel, source, reading, with_lines), SourceText()
+    listing = kept_listing(kernel, loaded.run.container if loaded.run else None)
+    if not loaded.run:
+        options = ReadOptions(kernel.arch, reading.compiler)
+        kernel.code["bytes"] = assembled_size(kernel, listing, options) or kernel.code.get("bytes")
+    return kept_code(kernel, listing), SourceText.of_listing(listing)
+
+
+def code_with_lines(
+    kernel: Kernel, source: str, loaded: Loaded, reading: SourceOptions
+) -> tuple[list[FunctionCode], SourceText]:
+    """The same, for a source that must have line tables already."""
+    functions, sources = code_at_hand(kernel, source, loaded, reading, with_lines=True)
+    if not any(code.has_lines for code in functions):
+        raise UsageError(NO_LINES)
+    return functions, sources

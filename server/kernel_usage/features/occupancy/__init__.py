@@ -1,0 +1,1 @@
+"""What-ifs that need no build: `occupancy` and `lds_budget`."""

@@ -1,0 +1,1 @@
+"""A kernel's template parameters: their names, and the text that gives them their values."""

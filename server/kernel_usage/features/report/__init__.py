@@ -1,0 +1,1 @@
+"""`report` and `parse_log`: findings, focuses, conditions and the lists of kernels."""

@@ -1,0 +1,81 @@
+"""Picks kernels by a pattern."""
+
+import re
+from fnmatch import fnmatchcase
+
+from kernel_usage.features.parameters.names import parameters_of, values_named
+from kernel_usage.kernels.copies import units_of
+from kernel_usage.kernels.demangler import demangle
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.kernel import Kernel
+from kernel_usage.model.patterns import matches, matches_unit
+
+_SETTING = re.compile(r"([A-Za-z_][\w.\[\]]*)=(\S+)")
+
+
+def matches_name(pattern: str, kernel: Kernel) -> bool:
+    """Whether the pattern fits the kernel's symbol or its demangled name."""
+    return matches(pattern, kernel.kernel) or matches(pattern, demangle(kernel.kernel))
+
+
+def select(kernels: list[Kernel], pattern: str) -> list[Kernel]:
+    """The kernels that match by label, symbol, name or any unit that holds them.
+
+    `MPerBlock=64 NPerBlock=128` picks by parameters instead, whether or not the label shows them.
+    """
+    found = _with_settings(kernels, pattern)
+    if found is None:
+        found = _matching(kernels, pattern)
+    if kernels and not found:
+        raise UsageError(f"No kernel matches {pattern!r}. Labels are like: {_examples(kernels)}.")
+    return found
+
+
+def _with_settings(kernels: list[Kernel], pattern: str) -> list[Kernel] | None:
+    """None if the pattern is not `name=value` throughout, or no kernel has such a parameter."""
+    settings = list(filter(None, map(_SETTING.fullmatch, pattern.split())))
+    if not settings or len(settings) < len(pattern.split()):
+        return None
+    for name, wanted in (setting.groups() for setting in settings):
+        values = [_value_meant(kernel, name) for kernel in kernels]
+        if kernels and not any(values):
+            return None
+        kernels = [
+            kernel
+            for kernel, own in zip(kernels, values, strict=True)
+            if own and fnmatchcase(own, wanted)
+        ]
+    return kernels
+
+
+def _value_meant(kernel: Kernel, name: str) -> str | None:
+    """Of several parameters with the name: the one that the label shows, or else the outermost."""
+    found = values_named(parameters_of(kernel), name)
+    shown = re.search(rf"(?:^|[ .]){re.escape(name)}=(\S+)", kernel.label)
+    if shown and shown[1] in found.values():
+        return shown[1]
+    return found[min(found, key=lambda path: path.count("."))] if found else None
+
+
+def _matching(kernels: list[Kernel], pattern: str) -> list[Kernel]:
+    return [
+        kernel
+        for kernel in kernels
+        if matches(pattern, kernel.label)
+        or any(matches_unit(pattern, unit) for unit in units_of(kernel))
+        or matches_name(pattern, kernel)
+    ]
+
+
+def select_one(kernels: list[Kernel], pattern: str | None) -> Kernel:
+    """The only kernel that matches. A whole label or symbol wins over a piece of another."""
+    exact = [kernel for kernel in kernels if pattern in (kernel.label, kernel.kernel)]
+    found = exact or (select(kernels, pattern) if pattern else kernels)
+    if len(found) > 1:
+        raise UsageError(f"{len(found):,} kernels match. Give one label: {_examples(found)}.")
+    return found[0]
+
+
+def _examples(kernels: list[Kernel]) -> str:
+    rest = [f"and {len(kernels) - 8:,} more"] if len(kernels) > 8 else []
+    return "; ".join([*(kernel.label for kernel in kernels[:8]), *rest])

@@ -1,0 +1,1 @@
+"""`wait_run`, `cancel_run` and `storage`."""

@@ -1,0 +1,227 @@
+"""Turns a source, which is a run id or a path here or in a container, into labelled kernels."""
+
+import contextlib
+import io
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from kernel_usage.features.arguments import SourceOptions
+from kernel_usage.features.parameters.declarations import declarations_of_file, named_as_run
+from kernel_usage.features.parameters.labels import label_by_parameters
+from kernel_usage.kernels.amd_occupancy import derive_occupancy
+from kernel_usage.kernels.copies import merge_copies
+from kernel_usage.kernels.demangler import demangle
+from kernel_usage.kernels.labels import assign_labels
+from kernel_usage.machines.machine import Machine
+from kernel_usage.machines.place import machine_for
+from kernel_usage.machines.worker_client import Worker
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.gpus import check_arch
+from kernel_usage.model.kernel import Evidence, date_text
+from kernel_usage.model.protocol import ListFiles
+from kernel_usage.parse.text import MAX_UNPACKED_BYTES, read_text, text_pieces
+from kernel_usage.readers.by_content import read_file
+from kernel_usage.readers.folder import read_folder
+from kernel_usage.readers.folder_files import may_hold_kernels
+from kernel_usage.readers.joining import join
+from kernel_usage.readers.listings import keep_listing
+from kernel_usage.readers.profiles import may_be_a_profile, profiles_in, read_profiles
+from kernel_usage.readers.request import OtherArchError, ReadOptions
+from kernel_usage.readers.several import named_files, saved_reports_in
+from kernel_usage.readers.triton import metadata_beside
+from kernel_usage.runs.caller import Caller
+from kernel_usage.runs.jobs import current_run
+from kernel_usage.runs.run import Run
+from kernel_usage.runs.store import RUN_ID, STORING_KERNELS
+from kernel_usage.state.folders import host_path
+
+_BLOCK_BYTES = 1 << 24
+_IDS_NAMED = 4
+_LIKE_A_RUN = re.compile(r"run-[^,*?]*")
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A source's kernels, ready to be reported, and its run if it is one."""
+
+    evidence: Evidence
+    run: Run | None = None
+
+
+def load_source(caller: Caller, source: str, options: SourceOptions) -> Loaded:
+    """Reads a run id, a path, or `-` for standard input."""
+    arch = None if options.arch is None else check_arch(options.arch)
+    if not source:
+        raise UsageError("The source is empty. Give a run id, or the path of a file or folder.")
+    is_run = RUN_ID.fullmatch(source) or (
+        _LIKE_A_RUN.fullmatch(source) and not os.path.exists(source)
+    )
+    run = current_run(source) if is_run else None
+    if run and run.tool not in STORING_KERNELS:
+        raise UsageError(f"{source} is a run of {run.tool}, and has no kernels. {_instead_of(run)}")
+    reading = ReadOptions(arch, options.compiler, machine_for(None if run else options.container))
+    try:
+        evidence = reading.narrow(run.evidence()) if run else _read(caller, source, reading)
+    except UsageError as error:
+        raise UsageError(f"{source}: {error}") from None
+    return Loaded(labelled(named_as_run(evidence, run) if run else evidence), run)
+
+
+def load_run_kernels(run: Run) -> Loaded:
+    """The same, for a run that is at hand."""
+    return Loaded(labelled(named_as_run(run.evidence(), run)), run)
+
+
+def listing_text(path: str, container: str | None) -> str:
+    """The text of a kept listing, here or in a container."""
+    if container is None:
+        return read_text(Path(path))
+    data = io.BytesIO()
+    with Worker(machine_for(container)) as worker:
+        worker.copy_file(path, data)
+    return "".join(text_pieces(io.BytesIO(data.getvalue())))
+
+
+@contextlib.contextmanager
+def local_copy(path: str, machine: Machine) -> Iterator[Path]:
+    """The file or folder itself if it is on this machine, and otherwise a copy of it."""
+    if machine.container is None:
+        yield host_path(path)
+        return
+    if not path.startswith("/"):
+        raise UsageError("A path in a container must be absolute.")
+    with tempfile.TemporaryDirectory() as folder, Worker(machine) as worker:
+        copy = Path(folder, os.path.basename(os.path.normpath(path)))
+        for file in worker.call(ListFiles(path)):
+            name = os.path.relpath(file, path)
+            if name == "." or may_hold_kernels(name) or may_be_a_profile(name):
+                (copy / name).parent.mkdir(parents=True, exist_ok=True)
+                with (copy / name).open("wb") as stream:
+                    worker.copy_file(file, stream)
+        if copy.is_file():
+            _copy_triton_metadata(worker, Path(path), copy.parent)
+        yield copy
+
+
+def is_stream(source: str) -> bool:
+    """Whether the source can be read only once, as a pipe can."""
+    path = host_path(source)
+    return source == "-" or (path.exists() and not path.is_file() and not path.is_dir())
+
+
+def _instead_of(run: Run) -> str:
+    if run.status == "running":
+        return "Use wait_run."
+    if baseline := run.result.get("baseline_run_id"):
+        rows = [row for row in run.result["candidates"] if "run_id" in row]
+        ids = "".join(f", {row['run_id']} has {row['candidate']}" for row in rows[:_IDS_NAMED])
+        return f"Give the run of one side: {baseline} has no candidate{ids}."
+    return "Give a run of analyze or build; storage lists them."
+
+
+def _read(caller: Caller, source: str, options: ReadOptions) -> Evidence:
+    if options.machine.container is None and (files := named_files(source)):
+        return _read_as_one(files, options)
+    is_piped = options.machine.container is None and is_stream(source)
+    if is_piped and not caller.is_command:
+        raise UsageError("A server cannot read a pipe or a device. Give a file.")
+    with _spooled(source) if is_piped else local_copy(source, options.machine) as path:
+        evidence = _read_folder(path, options) if path.is_dir() else read_file(path, options)
+        if is_piped or options.machine.container:
+            _keep_listings_under(path, evidence)
+        else:
+            evidence.declarations = declarations_of_file(path, evidence.kernels)
+            if evidence.origin.date is None and path.is_file():
+                evidence.origin = replace(evidence.origin, date=date_text(path.stat().st_mtime))
+        return evidence
+
+
+def _read_folder(folder: Path, options: ReadOptions) -> Evidence:
+    """Reports and profiles count only in a folder that has no code, which they might repeat."""
+    try:
+        return read_folder(folder, options)
+    except UsageError:
+        if reports := saved_reports_in(folder):
+            return _read_as_one(reports, options)
+        if profiles := profiles_in(folder):
+            return read_profiles(profiles, options)
+        raise
+
+
+def _read_as_one(files: list[Path], options: ReadOptions) -> Evidence:
+    folder, parts = os.path.commonpath([file.parent for file in files]), {}
+    other_gpus = None
+    for file in files:
+        name = os.path.relpath(file, folder)
+        try:
+            part = read_file(file, options)
+        except OtherArchError as error:
+            other_gpus = error
+        except UsageError as error:
+            raise UsageError(f"{name}: {error}") from None
+        else:
+            if part.shard is None or options.wants(part.shard.arch):
+                parts[name] = part
+    if other_gpus and not parts:
+        raise other_gpus
+    evidence = join(parts)
+    evidence.declarations = declarations_of_file(min(files, key=os.path.getmtime), evidence.kernels)
+    return evidence
+
+
+@contextlib.contextmanager
+def _spooled(source: str) -> Iterator[Path]:
+    """Readers need to seek, which a pipe cannot."""
+    with contextlib.ExitStack() as stack:
+        stream = sys.stdin.buffer if source == "-" else stack.enter_context(open(source, "rb"))
+        copy = stack.enter_context(tempfile.NamedTemporaryFile())
+        while block := stream.read(_BLOCK_BYTES):
+            is_all_zeros = block.count(0) == _BLOCK_BYTES
+            if is_all_zeros or copy.tell() > MAX_UNPACKED_BYTES:
+                raise UsageError("The stream is endless or over the size limit. Give a file.")
+            copy.write(block)
+        copy.flush()
+        yield Path(copy.name)
+
+
+def _copy_triton_metadata(worker: Worker, original: Path, folder: Path) -> None:
+    """A file of a Triton cache lacks its LDS without the metadata that lies beside it."""
+    if metadata := metadata_beside(original):
+        data = io.BytesIO()
+        with contextlib.suppress(UsageError, FileNotFoundError):  # most files are not Triton's
+            worker.copy_file(str(metadata), data)
+            (folder / metadata.name).write_bytes(data.getvalue())
+
+
+def _keep_listings_under(copy: Path, evidence: Evidence) -> None:
+    """The copy is about to go, and inspect_kernel may want its assembly."""
+    files = {kernel.code.get("file", "") for kernel in evidence.kernels if kernel.code}
+    for file in (file for file in files if Path(file).is_relative_to(copy)):
+        kernels = [k for k in evidence.kernels if k.code and k.code.get("file") == file]
+        keep_listing(read_text(Path(file)), kernels)
+
+
+def labelled(evidence: Evidence) -> Evidence:
+    """Derives missing occupancies, lists identical copies once, and gives each kernel a label.
+
+    It changes and returns `evidence`. A second call changes nothing more.
+    """
+    for kernel in evidence.kernels:
+        if kernel.occupancy is None:
+            derive_occupancy(kernel)
+    evidence.kernels = merge_copies(evidence.kernels)
+    declarations = evidence.declarations
+    if declarations is None:
+        assign_labels(evidence.kernels, demangle)
+        return evidence
+    for kernel in evidence.kernels:
+        kernel.declarations = declarations
+    by_parameters = partial(label_by_parameters, declarations=declarations)
+    assign_labels(evidence.kernels, demangle, by_parameters, declarations.unit_labels)
+    return evidence

@@ -1,0 +1,1 @@
+"""`try_flags` and `try_edit`: candidates, compiled and compared with a baseline."""

@@ -1,0 +1,76 @@
+"""The answer of a trial: what each candidate did, and how that is shown."""
+
+from typing import Literal
+
+from kernel_usage.answers.answer import Model, Omittable, RunAnswer, Verdict, table_of
+from kernel_usage.answers.document import Document, Heading, Paragraph, Table
+from kernel_usage.features.compare.answer import ChangeRow, changes_section
+from kernel_usage.model.kernel import HEADINGS
+
+_FIGURES = ("effective_vgprs", "occupancy", "vgpr_spill", "sgpr_spill", "scratch_size", "lds_size")
+_COLUMNS = ("candidate", "outcome", "no_effect", "detail", "verdict", "changes")
+
+
+class CandidateRow(Model):
+    """What one candidate did. Its figures are the worst of the kernels that candidates change."""
+
+    candidate: str
+    values: Omittable[dict[str, str]] = None
+    meets: bool | None = None
+    outcome: Literal["unknown_option", "identical", "changed", "failed"]
+    no_effect: bool
+    detail: str
+    verdict: Omittable[Verdict] = None
+    run_id: Omittable[str] = None
+    occupancy: int | None = None
+    effective_vgprs: int | None = None
+    vgpr_spill: int | None = None
+    sgpr_spill: int | None = None
+    scratch_size: int | None = None
+    lds_size: int | None = None
+    changes: Omittable[list[ChangeRow]] = None
+    left_out: Omittable[int] = None  # of `changes`
+    more: Omittable[str] = None
+
+
+class TrialAnswer(RunAnswer):
+    """`controls` has those that were needed, and whether each held."""
+
+    candidates: Omittable[list[CandidateRow]] = None
+    controls: Omittable[dict[str, bool]] = None
+    baseline_run_id: Omittable[str] = None  # the run without any candidate
+
+    def sections(self) -> Document:
+        """The candidates side by side, and then each with its changes."""
+        document: Document = [_side_by_side(self.candidates)] if self.candidates else []
+        for one in self.candidates or ():
+            if one.values and one.outcome == "changed":
+                continue  # in a search, the table says it all
+            outcome = ", ".join(filter(None, [one.outcome.replace("_", " "), one.verdict]))
+            document += [Heading(f"{one.candidate}: {outcome}"), Paragraph(one.detail)]
+            document += changes_section(one.changes)
+        return document
+
+    def sheet(self) -> Table:
+        """The candidates."""
+        return table_of(self.candidates or [], first=_COLUMNS, without=("left_out", "more"))
+
+    def run_in_words(self) -> str | None:
+        """With its baseline."""
+        return (
+            f"{self.run_id}, against {self.baseline_run_id}"
+            if self.baseline_run_id
+            else self.run_id
+        )
+
+
+def _side_by_side(candidates: list[CandidateRow]) -> Table:
+    """One that failed has no figures."""
+    columns = {"candidate": "Candidate", **{name: HEADINGS[name] for name in _FIGURES}}
+    if any("meets" in one.model_fields_set for one in candidates):
+        columns["meets"] = "Meets"
+    columns["run_id"] = "Run"
+    rows = [
+        [record.get(name, "-") for name in columns] for record in map(Model.as_data, candidates)
+    ]
+    return Table(list(columns.values()), rows)

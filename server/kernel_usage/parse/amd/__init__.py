@@ -1,0 +1,1 @@
+"""AMD assembly, disassembly and code objects."""

@@ -1,0 +1,1 @@
+"""C++ source as text: includes, declarations, instance lists and inline assembly."""

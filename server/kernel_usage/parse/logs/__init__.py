@@ -1,0 +1,1 @@
+"""Build logs: LLVM's remarks, diagnostics, and the steps of Ninja and Make."""

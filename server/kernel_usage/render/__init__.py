@@ -1,1 +1,0 @@
-"""Answers as terminal text, Markdown, CSV and HTML."""

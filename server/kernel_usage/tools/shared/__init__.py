@@ -1,1 +1,0 @@
-"""What several tools have in common."""
