@@ -30,8 +30,10 @@ import zlib
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from functools import lru_cache
 from itertools import islice
+from math import ceil
 from operator import attrgetter
 from pathlib import Path
 from typing import (
@@ -45,8 +47,324 @@ from typing import (
     Mapping,
     NamedTuple,
     Sequence,
+    TypedDict,
     Union,
 )
+
+# --------------------------------------------------------------------------------------------------
+# An answer laid out for reading, before it becomes terminal text, Markdown or HTML.
+
+
+@dataclass
+class Heading:
+    """The title of a section, or with level 1 of the document."""
+
+    text: str
+    level: int = 2
+
+
+@dataclass
+class Paragraph:
+    """Running text. Each format has its own way to show the tone."""
+
+    text: str
+    tone: str = "plain"  # or "lead", "warning", "serious", "finding-<severity>"
+
+
+@dataclass
+class Table:
+    """Rows of plain values, in which None is unknown."""
+
+    headings: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+
+@dataclass
+class Listing:
+    """Text whose lines and spaces are kept as they are."""
+
+    text: str
+
+
+@dataclass
+class Picture:
+    """A part that only a page can show. The other formats show `instead`."""
+
+    template: str | None  # from the package's root. None leaves it out of a page.
+    context: Callable[[], Mapping[str, object]] = dict  # what the template is given
+    instead: Sequence[Part] = ()
+
+
+TextPart = Union[Heading, Paragraph, Table, Listing]
+Part = Union[TextPart, Picture]
+Document = List[Part]
+
+# GitHub takes 65,536 characters, and a saved file gets a title and a seal.
+_LONGEST_COMMENT = 65_000
+_FOR_ALL = "Save the answer as .html, .csv or .json to see all."
+# A spreadsheet runs a cell that starts like this; an apostrophe before it keeps it text.
+FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# Inside a word, an underscore starts no emphasis; @ would mention someone in a pull request.
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$@]|(?<![^\W_])_|_(?![^\W_])|^[#+=-]")
+
+
+def printable(text: str) -> str:
+    """Replaces control characters, by which a name from a log could steer a terminal."""
+    return _CONTROL.sub("\ufffd", text)
+
+
+def cell_text(value: object) -> str:
+    """A table's value as people read it: `?` for unknown, and `yes` or `no`."""
+    if value is None:
+        return "?"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return printable(str(value))
+
+
+def is_numeric(table: Table, column: int) -> bool:
+    """Whether a column has no text, and so is aligned to the right."""
+    return not any(isinstance(row[column], str) for row in table.rows)
+
+
+def as_text(document: Sequence[Part]) -> list[TextPart]:
+    """With what stands for each picture."""
+    nested = (as_text(part.instead) if isinstance(part, Picture) else [part] for part in document)
+    return [part for parts in nested for part in parts]
+
+
+def inline(value: object) -> str:
+    """Any value of an answer, on one line."""
+    if isinstance(value, dict):
+        return ", ".join(f"{name} {inline(part)}" for name, part in value.items())
+    return ", ".join(map(inline, value)) if isinstance(value, list) else cell_text(value)
+
+
+def to_csv(table: Table) -> str:
+    """CSV in which no cell can run as a spreadsheet's formula."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(table.headings)
+    writer.writerows(map(_inert_cell, row) for row in table.rows)
+    return text.getvalue()
+
+
+def to_markdown(document: Document) -> str:
+    """GitHub's Markdown, in which no name can act as markup."""
+    return "\n\n".join(map(_markdown_part, as_text(document))) + "\n"
+
+
+def to_comment(document: Document) -> str:
+    """Markdown that fits a comment on GitHub. The longest tables lose their last rows."""
+    document = [*as_text(document)]
+    most_rows = max((len(part.rows) for part in document if isinstance(part, Table)), default=0)
+    text = to_markdown(document)
+    while len(text) > _LONGEST_COMMENT and most_rows:
+        most_rows = min(most_rows - 1, most_rows * _LONGEST_COMMENT // len(text))
+        text = to_markdown([cut for part in document for cut in _first_rows(part, most_rows)])
+    if len(text) > _LONGEST_COMMENT:
+        text = (
+            text[:_LONGEST_COMMENT].rpartition("\n")[0] + f"\n\nThe rest is left out. {_FOR_ALL}\n"
+        )
+    return text
+
+
+def _first_rows(part: Part, rows: int) -> Document:
+    if not isinstance(part, Table) or len(part.rows) <= rows:
+        return [part]
+    left_out = f"{len(part.rows) - rows:,} more rows do not fit into a comment. {_FOR_ALL}"
+    return [Table(part.headings, part.rows[:rows]), Paragraph(left_out)]
+
+
+def _escaped(text: str) -> str:
+    return _MARKDOWN.sub(r"\\\g<0>", printable(text).replace("\n", " "))
+
+
+def _markdown_part(part: TextPart) -> str:
+    if isinstance(part, Heading):
+        return f"{'#' * part.level} {_escaped(part.text)}"
+    if isinstance(part, Paragraph):
+        shapes = {"lead": "**{}**", "warning": "> {}", "serious": "> **{}**"}
+        return shapes.get(part.tone, "{}").format(_escaped(part.text))
+    if isinstance(part, Listing):
+        longest_run = max(map(len, re.findall("`+", part.text)), default=0)
+        fence = "`" * max(3, longest_run + 1)  # longer than any in the text, which would end it
+        return f"{fence}\n{printable(part.text)}\n{fence}"
+    rule = ["--:" if is_numeric(part, column) else "---" for column in range(len(part.headings))]
+    rows = [[_escaped(cell_text(value)) for value in row] for row in [part.headings, *part.rows]]
+    return "\n".join(f"| {' | '.join(row)} |" for row in [rows[0], rule, *rows[1:]])
+
+
+def _inert_cell(value: object) -> object:
+    return f"'{value}" if isinstance(value, str) and FORMULA.match(value) else value
+
+
+# --------------------------------------------------------------------------------------------------
+# Files that are whole or absent, whenever the process is killed.
+
+
+def write_atomically(path: Path, data: bytes, durable: bool = False) -> None:
+    """`durable` also waits for the disk, so that the file survives a power cut."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_ident()}")
+    try:
+        with draft.open("wb") as file:
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    if durable:
+        sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """Waits until the disk knows the folder's list of files, as after a rename."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_json(path: Path, value: Any, durable: bool = False) -> None:
+    """Replaces the file atomically; `durable` is as for `write_atomically`."""
+    write_atomically(path, json.dumps(value).encode(), durable)
+
+
+def read_json(path: Path) -> Any:
+    """None if the file is missing or damaged."""
+    try:
+        return json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None
+
+
+def write_checked(path: Path, data: bytes) -> None:
+    """Writes a cache's file with a checksum, so that damage cannot pass for content."""
+    write_atomically(path, digest_of(data).encode() + b"\n" + data)
+
+
+def read_checked(path: Path) -> bytes | None:
+    """What `write_checked` wrote, or None if the file is missing or damaged."""
+    try:
+        checksum, _, data = path.read_bytes().partition(b"\n")
+    except OSError:
+        return None
+    return data if checksum == digest_of(data).encode() else None
+
+
+def digest_of(value: Any) -> str:
+    """A short hash of bytes, or of anything that JSON can hold."""
+    data = value if isinstance(value, bytes) else json.dumps(value).encode()
+    return hashlib.sha256(data).hexdigest()[:20]
+
+
+def digest_of_file(path: str) -> str:
+    """The same for a file's content, which may be large. Empty if it cannot be read."""
+    digest = hashlib.sha256()
+    try:
+        with open(path, "rb") as file:
+            while block := file.read(1 << 20):
+                digest.update(block)
+    except OSError:
+        return ""
+    return digest.hexdigest()[:20]
+
+
+def folder_bytes(folder: Path) -> int:
+    """The size of all the files below a folder."""
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(OSError):
+                total += os.lstat(os.path.join(parent, name)).st_size
+    return total
+
+
+# --------------------------------------------------------------------------------------------------
+# Tells our own Markdown, HTML and CSV reports from files that merely look like them.
+#
+# Only a report that is as we wrote it may be replaced: one with a user's notes in it is the user's.
+
+_SEAL = re.compile(r"<!-- kernel-usage (\w+) -->\n\Z")
+
+
+def sealed(text: str) -> str:
+    """Markdown or HTML, with a checksum in a comment at its end."""
+    text = text.encode(errors="replace").decode().rstrip("\n") + "\n\n"
+    return f"{text}<!-- kernel-usage {digest_of(text)} -->\n"
+
+
+def is_sealed(content: bytes) -> bool:
+    """Whether it is still what `sealed` gave. git may have changed its line ends."""
+    text = content.decode(errors="replace").replace("\r\n", "\n")
+    seal = _SEAL.search(text[-100:])
+    return seal is not None and seal[1] == digest_of(text[: -len(seal.group())])
+
+
+def is_our_table(content: bytes, headings: Iterable[Sequence[str]]) -> bool:
+    """A CSV has no place for a checksum. It must have just our columns, and only whole rows."""
+    try:
+        first, *rows = csv.reader(io.StringIO(content.decode(errors="replace"), newline=""))
+    except (ValueError, csv.Error):
+        return False
+    is_whole = all(len(row) == len(first) and any(row[1:]) for row in rows)
+    return is_whole and first in map(list, headings)
+
+
+# --------------------------------------------------------------------------------------------------
+# The summary of a kernel's instructions. A run keeps it, so runs compare without assembly.
+
+# The `data` of a kernel that reads constants which we cannot see.
+UNKNOWN_DATA = "unknown"
+
+
+class _Counts(TypedDict):
+    digest: str  # of the instructions, with those of its callees
+    mix: dict[str, int]  # instructions by kind
+    matrix: dict[str, int]  # matrix instructions by shape
+    spills: dict[str, int]  # instructions by `Instruction.spill`
+    spills_in_loops: dict[str, int]
+
+
+class Code(_Counts, total=False):
+    """It is stored and sent as it is, so it holds only what JSON can."""
+
+    bytes: int | None
+    data: str  # a digest of the constants that it reads, or UNKNOWN_DATA
+    form: str  # "disassembly", "ptx" or "sass", which spell instructions in their own ways
+    file: str  # the kept listing
+    hazards: list[dict[str, Any]]  # a few examples, as `Hazard.as_record` gives them
+    hazards_unknown: str  # why there may be more, in words that can follow "because"
+    needs_assembler: bool  # macros or encoded words hide some instructions
+    virtual_registers: int  # in PTX
+
+
+NO_CODE: Code = {"digest": "", "mix": {}, "matrix": {}, "spills": {}, "spills_in_loops": {}}
+
+
+def code_identity(code: Code | None) -> tuple[str, str | None] | None:
+    """Equal for two kernels whose instructions and constants cannot be told apart."""
+    return (code["digest"], code.get("data")) if code else None
+
+
+def is_same_code(old: Code | None, new: Code | None) -> bool | None:
+    """None if one side does not show its instructions in that form, or the data that they read."""
+    if not old or not new or old.get("form") != new.get("form"):
+        return None
+    if old["digest"] != new["digest"]:
+        return False
+    data = old.get("data"), new.get("data")
+    return None if data.count(None) == 1 or UNKNOWN_DATA in data else data[0] == data[1]
+
 
 # --------------------------------------------------------------------------------------------------
 # What a project's source says about its kernels' names: a symbol holds only their values.
@@ -155,6 +473,60 @@ class UsageError(Exception):
     """A failure whose message names the cause and the remedy. It is shown without a traceback."""
 
 
+class UnknownArgument(UsageError):
+    """A tool has no such argument. To a Python program, that is a TypeError."""
+
+
+class FailureKind(str, Enum):
+    """Decided from exit statuses, signals and the form of a diagnostic, never from its wording."""
+
+    BAD_INPUT = "bad_input"
+    SYSTEM = "system"  # the operating system refused, as for a missing file
+    DISK_FULL = "disk_full"
+    CONFIGURE = "configure"
+    MISSING_TARGET = "missing_target"
+    GENERATOR = "generator"
+    UNSUPPORTED_GPU = "unsupported_gpu"
+    UNKNOWN_OPTION = "unknown_option"
+    COMPILE_ERROR = "compile_error"
+    MISSING_FILE = "missing_file"  # a compile error: the source or an include was not found
+    COMPILER_CRASH = "compiler_crash"
+    OUT_OF_MEMORY = "out_of_memory"
+    TIMED_OUT = "timed_out"
+    NEEDS_LINK = "needs_link"  # the code is generated only when the whole program is linked
+    WORKER_LOST = "worker_lost"
+    INTERNAL = "internal"  # a bug of ours
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A failure as a value, for work that goes on without the part that failed."""
+
+    kind: FailureKind
+    message: str
+
+
+class BuildError(UsageError):
+    """A failure that ends a request to the worker. It keeps its kind on the way to the caller."""
+
+    def __init__(self, kind: FailureKind, message: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+class MissingTarget(BuildError):
+    """The project has no such target. That is in order for one of several GPUs, or a baseline."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(FailureKind.MISSING_TARGET, message)
+
+
+def error_of(kind: FailureKind, message: str) -> BuildError:
+    """The error that a failure was, before it went to another process as a value."""
+    is_missing = kind is FailureKind.MISSING_TARGET
+    return MissingTarget(message) if is_missing else BuildError(kind, message)
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence with the names nearest to `word`, or nothing."""
     names = sorted(known)
@@ -220,7 +592,9 @@ class AmdGpu:
             file, granule = self.vgpr_file // 2, self.vgpr_granule // 2
             gpu = replace(gpu, wave_size=64, vgpr_file=file, vgpr_granule=granule)
         if self.has_wave64_and_cu_modes and cu_mode:
-            gpu = replace(gpu, simds=2, lds_pool=self.lds_pool // 2, barriers=self.barriers // 2)
+            pool = self.lds_pool // 2
+            gpu = replace(gpu, simds=2, lds_pool=pool, barriers=self.barriers // 2)
+            gpu = replace(gpu, lds_per_workgroup=min(pool, self.lds_per_workgroup))
         return gpu
 
     def effective_vgprs(self, vgprs: int, agprs: int) -> int:
@@ -270,7 +644,8 @@ def round_up(value: int, step: int) -> int:
 _GCN = AmdGpu("GCN 5", 10, 64, 256, 4, 64 * KIB, 16, sgprs_limit_waves=True)
 _CDNA = replace(_GCN, max_waves=8, vgpr_file=512, vgpr_granule=8, vgprs_per_wave=512)
 _CDNA = replace(_CDNA, agprs="unified")
-_RDNA = AmdGpu("RDNA 2", 16, 32, 1024, 16, 128 * KIB, 32, has_wave64_and_cu_modes=True)
+_RDNA = AmdGpu("RDNA 2", 16, 32, 1024, 16, 128 * KIB, 32, lds_granule=KIB)
+_RDNA = replace(_RDNA, has_wave64_and_cu_modes=True)
 _RDNA_LARGE = replace(_RDNA, vgpr_file=1536, vgpr_granule=24)
 
 AMD_FAMILIES = {
@@ -282,7 +657,7 @@ AMD_FAMILIES = {
         _CDNA, family="CDNA 4", lds_pool=160 * KIB, lds_per_workgroup=160 * KIB, lds_granule=1280
     ),
     "gfx1010 gfx1011 gfx1012 gfx1013": replace(
-        _RDNA, family="RDNA 1", max_waves=20, vgpr_granule=8
+        _RDNA, family="RDNA 1", max_waves=20, vgpr_granule=8, lds_granule=512
     ),
     "gfx1030 gfx1031 gfx1032 gfx1033 gfx1034 gfx1035 gfx1036": _RDNA,
     "gfx1100 gfx1101 gfx1151": replace(_RDNA_LARGE, family="RDNA 3"),
@@ -292,7 +667,7 @@ AMD_FAMILIES = {
     "gfx1250 gfx1251": AmdGpu(
         "GFX12.5", 16, 32, 1024, 16, 320 * KIB, 16, 320 * KIB, 2048, vgprs_per_wave=1024
     ),
-    "gfx1310": replace(_RDNA_LARGE, family="GFX13"),
+    "gfx1310": replace(_RDNA, family="GFX13", lds_pool=192 * KIB, lds_per_workgroup=192 * KIB),
 }
 NVIDIA_FAMILIES = {
     "sm_75": NvidiaGpu("Turing", 32, 16, 64 * KIB, 0, 256),
@@ -317,7 +692,7 @@ GENERIC_TARGETS = {
     "gfx12-generic": "gfx1200",
     "gfx12-5-generic": "gfx1250",
     "gfx1250-strict": "gfx1250",
-    "gfx13-generic": "gfx1200",
+    "gfx13-generic": "gfx1310",
 }
 AMD_CHIPS = {name: gpu for names, gpu in AMD_FAMILIES.items() for name in names.split()}
 AMD_GPUS = {**AMD_CHIPS, **{name: AMD_CHIPS[like] for name, like in GENERIC_TARGETS.items()}}
@@ -444,6 +819,7 @@ FIGURES = {
 }
 # These are counted from instructions, and so are neither in a log nor in a CSV.
 HAZARD_FIGURES = {"hazards": "Hazards", "certain_hazards": "Certain hazards"}
+HEADINGS = {**FIGURES["amd"], **FIGURES["nvidia"], **HAZARD_FIGURES}
 _OPTIONAL = ("agprs", "effective_vgprs", "barriers", "dynamic_stack")
 _ESSENTIAL = {vendor: [n for n in names if n not in _OPTIONAL] for vendor, names in FIGURES.items()}
 _ESSENTIAL_VALUES = {vendor: attrgetter(*names) for vendor, names in _ESSENTIAL.items()}
@@ -483,7 +859,7 @@ class Kernel:
     wavefront_size: int | None = None
     cu_mode: bool | None = None
     dynamic_lds: bool | None = None
-    code: dict[str, Any] | None = None
+    code: Code | None = None
     attributes: dict[str, str] | None = None
     # The effective VGPRs that the kernel descriptor allocates, where the metadata says otherwise.
     allocated_vgprs: int | None = None
@@ -589,6 +965,522 @@ class Evidence:
 
 
 # --------------------------------------------------------------------------------------------------
+# States what a report is about: its target, GPU, compiler, revision, options and date.
+
+SHORT_REVISION = 12
+
+
+def provenance_of(evidence: Evidence) -> dict[str, Any]:
+    """The fields of an answer's `provenance`."""
+    return {
+        "target": evidence.target,
+        "arch": ", ".join(evidence.archs) or None,
+        "compiler": evidence.compiler,
+        **vars(evidence.origin),
+    }
+
+
+def provenance_lines(now: Mapping[str, Any], before: Mapping[str, Any] | None = None) -> list[str]:
+    """A line for each fact, with both sides where they differ, and one for all that is unknown."""
+    later = _provenance_in_words(now)
+    earlier = _provenance_in_words(before) if before else later
+    lines = []
+    for name, value in later.items():
+        if earlier[name] != value:
+            lines.append(f"{name}: {earlier[name] or 'unknown'} → {value or 'unknown'}")
+        elif value:
+            lines.append(f"{name}: {value}")
+    unknown = [name for name in later if not earlier[name] and not later[name]]
+    names = ", ".join(name if name.isupper() else name.lower() for name in unknown)
+    return [*lines, f"Not known: {names}"] if unknown else lines
+
+
+def _provenance_in_words(provenance: Mapping[str, Any]) -> dict[str, str | None]:
+    revision, options, date = (provenance[name] for name in ("revision", "options", "date"))
+    tree = {True: " (dirty)", False: " (clean)", None: ""}[provenance["dirty"]]
+    return {
+        "Target": provenance["target"],
+        "GPU": provenance["arch"],
+        "Compiler": provenance["compiler"],
+        "Revision": revision and revision[:SHORT_REVISION] + tree,
+        "Options": None if options is None else " ".join(options) or "none",
+        "Date": date and date.replace("T", " ").replace("Z", " UTC"),
+    }
+
+
+# --------------------------------------------------------------------------------------------------
+# Counts in words, for messages.
+
+
+def plural(count: int, noun: str) -> str:
+    """`1 kernel`, or `2,000 kernels`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+# --------------------------------------------------------------------------------------------------
+# The occupancy model for AMD GPUs: what limits a kernel, and how far the next wave is.
+#
+# It is LLVM's, but with LDS given out in granules. The hardware always did that, and LLVM counts so
+# only after clang 22.
+
+_SGPR_STEPS = {10: 80, 9: 88, 8: 100}  # waves: the most SGPRs that allow them, on gfx9
+_MOST_SGPRS = 108
+_USUAL_SIZE = 256
+
+
+class Usage(NamedTuple):
+    """None is unknown, and then limits nothing. `vgprs` is the effective count."""
+
+    vgprs: int
+    sgprs: int | None = None
+    lds: int | None = None
+    workgroup_size: int | None = None
+    waves_per_eu: int | None = None
+    has_agprs: bool = False  # then `vgprs` is more than the VGPRs alone, and advice must say so
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Why the occupancy is what it is, what must go for one more wave, and what is to spare."""
+
+    occupancy: int
+    limiters: list[str] | None  # empty at the maximum; None where they cannot be told
+    next_wave: str | None
+    to_cut: dict[str, int] = field(default_factory=dict)
+    headroom: dict[str, int] = field(default_factory=dict)
+
+
+def limits(gpu: AmdGpu, usage: Usage) -> dict[str, int]:
+    """The waves per SIMD that each resource would allow by itself."""
+    found = {"vgprs": gpu.waves_by_vgprs(usage.vgprs)}
+    if gpu.sgprs_limit_waves and usage.sgprs is not None:
+        found["sgprs"] = next((w for w, most in _SGPR_STEPS.items() if usage.sgprs <= most), 7)
+    if usage.workgroup_size:
+        waves = _waves_in_workgroup(gpu, usage.workgroup_size)
+        slots = gpu.simds * gpu.max_waves // waves
+        groups = min(slots, gpu.barriers) if waves > 1 else slots
+        found["workgroup_size"] = ceil(groups * waves / gpu.simds)
+        if usage.lds:
+            groups = gpu.lds_pool // round_up(usage.lds, gpu.lds_granule)
+            found["lds"] = ceil(groups * waves / gpu.simds)
+    if usage.waves_per_eu:
+        found["waves_per_eu"] = usage.waves_per_eu
+    return {name: max(1, min(waves, gpu.max_waves)) for name, waves in found.items()}
+
+
+def occupancy_up_to_clang_22(gpu: AmdGpu, usage: Usage) -> int:
+    """These compilers count LDS by the byte, and so may report more waves than will run."""
+    return min(limits(replace(gpu, lds_granule=1), usage).values())
+
+
+def limits_after_clang_22(gpu: AmdGpu, usage: Usage) -> dict[str, int]:
+    """Later compilers count SGPRs in blocks of 16, with one more block for the trap handler."""
+    found = limits(gpu, usage)
+    if "sgprs" in found:
+        found["sgprs"] = min(gpu.max_waves, 800 // (round_up(usage.sgprs or 0, 16) + 16))
+    return found
+
+
+def explain(gpu: AmdGpu, usage: Usage) -> Explanation:
+    """The model's own answer for these resources."""
+    found = limits(gpu, usage)
+    waves = min(found.values())
+    headroom = {
+        name: max(0, most - getattr(usage, name)) for name, most in _most(gpu, usage, waves).items()
+    }
+    if waves == gpu.max_waves:
+        return Explanation(waves, [], None, headroom=headroom)
+    limiters = [name for name, allowed in found.items() if allowed == waves]
+    if "waves_per_eu" in limiters:
+        return Explanation(waves, limiters, "raise the waves-per-eu maximum", headroom=headroom)
+    if "workgroup_size" in limiters:
+        return Explanation(waves, limiters, "change the workgroup size", headroom=headroom)
+
+    most = {name: top for name, top in _most(gpu, usage, waves + 1).items() if name in limiters}
+    to_cut = {name: getattr(usage, name) - top for name, top in most.items()}
+    after_cuts = usage._replace(
+        vgprs=most.get("vgprs", usage.vgprs),
+        sgprs=most.get("sgprs", usage.sgprs),
+        lds=most.get("lds", usage.lds),
+    )
+    reached = min(limits(gpu, after_cuts).values())
+    return Explanation(
+        waves, limiters, _advice(gpu, usage, to_cut, waves, reached), to_cut, headroom
+    )
+
+
+def _advice(gpu: AmdGpu, usage: Usage, to_cut: dict[str, int], waves: int, reached: int) -> str:
+    """A sentence such as "3 VGPRs fewer gives 4 waves"."""
+    nouns = {"vgprs": "effective VGPR" if usage.has_agprs else "VGPR", "sgprs": "SGPR"}
+    cuts = " and ".join(
+        f"{count:,} B less LDS" if name == "lds" else f"{plural(count, nouns[name])} fewer"
+        for name, count in to_cut.items()
+    )
+    if usage.workgroup_size is not None:
+        return f"{cuts} gives {reached} waves"
+    at_usual_size = limits(gpu, usage._replace(workgroup_size=_USUAL_SIZE))
+    lds_would_hold_it = at_usual_size.get("lds", reached) <= waves
+    doubt = f"; at {_USUAL_SIZE}, LDS holds it too" if lds_would_hold_it else ""
+    return f"{cuts} gives up to {reached} waves (workgroup size unknown{doubt})"
+
+
+def resident_workgroups(gpu: AmdGpu, waves: int, workgroup_size: int) -> int:
+    """Hardware runs whole workgroups, so one more wave per SIMD may add none."""
+    return waves * gpu.simds // _waves_in_workgroup(gpu, workgroup_size)
+
+
+def gpu_of(kernel: Kernel) -> AmdGpu | None:
+    """The limits of the kernel's GPU in the kernel's mode, if the GPU is known."""
+    return amd_gpu(kernel.arch, kernel.wavefront_size, kernel.cu_mode)
+
+
+def explain_kernel(kernel: Kernel) -> Explanation | None:
+    """Explains the compiler's occupancy, and says so where the model gives another."""
+    gpu, usage, reported = gpu_of(kernel), _usage(kernel), kernel.occupancy
+    if gpu is None or usage is None or reported is None:
+        return None
+    model = explain(gpu, usage)
+    if model.occupancy == reported:
+        return model
+    if reported > model.occupancy and is_lds_counted_short(kernel):
+        assert usage.lds
+        taken = f"LDS is given out as {round_up(usage.lds, gpu.lds_granule):,} B"
+        why = f"{taken}, so only {plural(model.occupancy, 'wave')} will run; {model.next_wave}"
+        return replace(model, occupancy=reported, next_wave=why)
+    if reported > model.occupancy:
+        size = f" at {usage.workgroup_size} threads" if usage.workgroup_size else ""
+        why = f"the model gives {model.occupancy} waves{size}; the compiler counts its best case"
+        return Explanation(reported, None, why)
+    if usage.workgroup_size is None:
+        suspects = ["LDS"] if usage.lds else []
+        suspects += ["wave64"] if gpu.has_wave64_and_cu_modes else []
+        held_by = ", ".join([*suspects, "workgroup size or waves-per-eu"])
+        return Explanation(reported, None, f"held by {held_by}; a log cannot tell which")
+    newer = [name for name, waves in limits_after_clang_22(gpu, usage).items() if waves == reported]
+    if newer:
+        return Explanation(reported, newer, f"use less: {' and '.join(newer)} count rounded up")
+    return explain(gpu, usage._replace(waves_per_eu=reported))
+
+
+def is_lds_counted_short(kernel: Kernel) -> bool:
+    """Whether the compiler reports more waves than will run, as it did not round the LDS up."""
+    gpu, usage = gpu_of(kernel), _usage(kernel)
+    if not (gpu and usage and usage.lds and usage.lds % gpu.lds_granule and kernel.occupancy):
+        return False
+    return _model_occupancy(gpu, usage) < kernel.occupancy <= occupancy_up_to_clang_22(gpu, usage)
+
+
+def derive_occupancy(kernel: Kernel) -> None:
+    """Sets a missing occupancy from the model and marks it as derived. Binaries store none."""
+    gpu, usage = gpu_of(kernel), _usage(kernel)
+    if kernel.occupancy is None and gpu and usage and usage.workgroup_size:
+        kernel.occupancy, kernel.derived = _model_occupancy(gpu, usage), ("occupancy",)
+
+
+@lru_cache(maxsize=1 << 14)
+def _model_occupancy(gpu: AmdGpu, usage: Usage) -> int:
+    return min(limits(gpu, usage).values())
+
+
+def _usage(kernel: Kernel) -> Usage | None:
+    if kernel.effective_vgprs is None:
+        return None
+    return Usage(
+        kernel.effective_vgprs,
+        kernel.total_sgprs,
+        kernel.lds_size,
+        kernel.workgroup_size,
+        has_agprs=bool(kernel.agprs),
+    )
+
+
+def _waves_in_workgroup(gpu: AmdGpu, size: int) -> int:
+    return ceil(size / gpu.wave_size)
+
+
+def _most(gpu: AmdGpu, usage: Usage, waves: int) -> dict[str, int]:
+    """The most of each resource that still allows this many waves."""
+    most = {"vgprs": gpu.vgprs_for_waves(waves)}
+    if gpu.sgprs_limit_waves and usage.sgprs is not None:
+        most["sgprs"] = _SGPR_STEPS.get(waves, _MOST_SGPRS)
+    if usage.workgroup_size and usage.lds is not None:
+        groups = (waves - 1) * gpu.simds // _waves_in_workgroup(gpu, usage.workgroup_size) + 1
+        share = gpu.lds_pool // groups // gpu.lds_granule * gpu.lds_granule
+        most["lds"] = min(share, gpu.lds_per_workgroup)
+    return most
+
+
+def most_threads_if_too_few(kernel: Kernel) -> int | None:
+    """The largest workgroup that its registers allow, if it is declared for a larger one."""
+    gpu, size, used = gpu_of(kernel), kernel.workgroup_size, kernel.effective_vgprs
+    if not gpu or not size or not used:
+        return None
+    waves = gpu.waves_by_vgprs(max(used, kernel.allocated_vgprs or 0))
+    return None if resident_workgroups(gpu, waves, size) else waves * gpu.simds * gpu.wave_size
+
+
+# --------------------------------------------------------------------------------------------------
+# The counts of a report, and what must be said before them.
+
+NO_KERNELS = (
+    "No kernels were found. A log has them only if the units were really compiled (not up to date, "
+    "not from ccache) with -Rpass-analysis=kernel-resource-usage, and standard error was captured. "
+    "The flag must be on the libraries that hold the kernels too, and with -fgpu-rdc the figures "
+    "exist only in the linked binary."
+)
+_NOT_SEARCHED = "an earlier version made this run or report, and kept no reason. Make it again"
+CERTAIN_HAZARDS = "hazards that can give wrong results"
+POSSIBLE_HAZARDS = "possible hazards"
+TOO_WIDE = "too many registers for their workgroup size"
+TROUBLES = {
+    "amd": {
+        "vgpr_spill": "VGPR spills",
+        "sgpr_spill": "SGPR spills",
+        "scratch_size": "scratch",
+        "dynamic_stack": "a dynamic stack",
+    },
+    "nvidia": {
+        "spill_stores": "register spills",
+        "stack_frame": "a stack frame",
+        "dynamic_stack": "a dynamic stack",
+    },
+}
+
+
+def count_troubles(evidence: Evidence) -> dict[str, int | None]:
+    """How many kernels have each trouble; None where no kernel's figure is known."""
+    counts: dict[str, int | None] = {"kernels": len(evidence.kernels)}
+    for figure in TROUBLES[evidence.vendor]:
+        known = [value for value in map(attrgetter(figure), evidence.kernels) if value is not None]
+        counts[figure.replace("_size", "")] = sum(map(bool, known)) if known else None
+    if with_hazards := sum(1 for kernel in evidence.kernels if kernel.hazards):
+        counts["hazards"] = with_hazards
+    return counts
+
+
+def count_waves(kernels: Sequence[Kernel]) -> dict[str, int]:
+    """How many kernels have an occupancy of 1, 2, 3, and 4 or more."""
+    waves = Counter(min(k.occupancy, 4) if k.occupancy else None for k in kernels)
+    counts = {"1": waves[1], "2": waves[2], "3": waves[3], "4+": waves[4]}
+    return {**counts, "unknown": waves[None]} if waves[None] else counts
+
+
+def vgpr_buckets(evidence: Evidence) -> list[tuple[str, int, int]]:
+    """(range of effective VGPRs, waves that it allows, kernels), given one known architecture."""
+    gpu = amd_gpu(evidence.archs[0]) if len(evidence.archs) == 1 else None
+    if gpu is None:
+        return []
+    tops, waves = zip(*gpu.cliffs())
+    used = (k.effective_vgprs for k in evidence.kernels if k.effective_vgprs is not None)
+    counts = Counter(min(bisect_left(tops, vgprs), len(tops) - 1) for vgprs in used)
+    return [
+        (f"{tops[step - 1] + 1 if step else 0}-{top}", waves[step], counts[step])
+        for step, top in enumerate(tops)
+    ]
+
+
+def is_stub(kernel: Kernel) -> bool:
+    """Whether it does no vector work at all, like CK's kernels for another GPU or wave size."""
+    if kernel.code:
+        return set(kernel.code["mix"]) <= {"scalar", "waits", "branches"}
+    return kernel.vgprs == 0 and not kernel.agprs
+
+
+def badness(kernel: Kernel) -> tuple[int, ...]:
+    """Sorts the worst kernel first: by hazards, scratch, spills, and then occupancy."""
+    return (
+        -bool(kernel.certain_hazards) - bool(kernel.hazards),
+        -(kernel.scratch_size or kernel.stack_frame or 0),
+        -bool(kernel.dynamic_stack),
+        -(kernel.vgpr_spill or kernel.spill_stores or 0),
+        -(kernel.sgpr_spill or 0),
+        kernel.occupancy or 0,
+        -(kernel.effective_vgprs or kernel.registers or 0),
+    )
+
+
+def headline(evidence: Evidence) -> str:
+    """A report's conclusion in one sentence."""
+    kernels = evidence.kernels
+    if not kernels and evidence.gaps:
+        first_sentence = re.sub(r"(?<=\.) .*", "", evidence.gaps[0])
+        return f"No kernels to report. {first_sentence}"
+    if not kernels:
+        return (
+            f"Shard {evidence.shard} has no kernels."
+            if evidence.shard
+            else "No kernels were found."
+        )
+    subject = plural(len(kernels), "kernel")
+    if evidence.archs:
+        subject += f" on {', '.join(evidence.archs)}"
+    sentence = f"{subject}: {_troubles_in_words(evidence)}{_occupancy_in_words(kernels)}."
+    sentence = f"Shard {evidence.shard}: {sentence}" if evidence.shard else sentence
+    return f"Partial: {sentence}" if evidence.gaps else sentence
+
+
+def hazards_in_words(kernels: Sequence[Kernel]) -> list[str]:
+    """How many kernels have a certain hazard, and how many only possible ones, if any have."""
+    affected = [kernel for kernel in kernels if kernel.hazards]
+    certain = sum(1 for kernel in affected if kernel.certain_hazards)
+    counts = {CERTAIN_HAZARDS: certain, POSSIBLE_HAZARDS: len(affected) - certain}
+    return [f"{count:,} with {kind}" for kind, count in counts.items() if count]
+
+
+def _troubles_in_words(evidence: Evidence) -> str:
+    """The troubles that were found, or else those that are known to be absent."""
+    _, *counts = count_troubles(evidence).values()
+    troubles = dict(zip(TROUBLES[evidence.vendor].values(), counts))
+    found = hazards_in_words(evidence.kernels)
+    if too_wide := sum(1 for kernel in evidence.kernels if most_threads_if_too_few(kernel)):
+        found.append(f"{too_wide:,} with {TOO_WIDE}")
+    found += [f"{count:,} with {trouble}" for trouble, count in troubles.items() if count]
+    unknown = sum(1 for kernel in evidence.kernels if kernel.unknown_figures())
+    if unknown:
+        found.append(f"{unknown:,} with unknown figures")
+    if found:
+        return ", ".join(found)
+    absent = [trouble for trouble, count in troubles.items() if count == 0]
+    return f"none has {', '.join(absent[:-1])} or {absent[-1]}"
+
+
+def _occupancy_in_words(kernels: Sequence[Kernel]) -> str:
+    """A stub for another wave size has the most waves, which would say nothing of the others."""
+    working = [kernel for kernel in kernels if not is_stub(kernel)] or kernels
+    waves = sorted({kernel.occupancy for kernel in working if kernel.occupancy})
+    if not waves:
+        return ""
+    span = f"{waves[0]} to {waves[-1]}" if len(waves) > 1 else str(waves[0])
+    stubs = len(kernels) - len(working)
+    besides = f", not counting {stubs:,} with no vector code" if stubs else ""
+    return f"; occupancy {span} waves per SIMD{besides}"
+
+
+def caveats(evidence: Evidence) -> list[str]:
+    """Everything that limits the trust in a report, the gravest first."""
+    kernels = evidence.kernels
+    said = [*evidence.gaps, *evidence.notes]
+    if not kernels and not evidence.gaps and not evidence.notes:
+        said.append(NO_KERNELS)
+    unknown = [kernel for kernel in kernels if kernel.unknown_figures()]
+    if unknown:
+        said.append(
+            f"Unknown figures in {plural(len(unknown), 'kernel')}, such as {unknown[0].label} "
+            f"({', '.join(unknown[0].unknown_figures())}): the source has no number for them."
+        )
+    if unsearched := [k for k in kernels if k.code and k.hazards is None and k.vendor == "amd"]:
+        reason = (unsearched[0].code or NO_CODE).get("hazards_unknown", _NOT_SEARCHED)
+        said.append(
+            f"Hazards are unknown in {plural(len(unsearched), 'kernel')}, such as "
+            f"{unsearched[0].label}, because {reason}."
+        )
+    if any(kernel.arch is None for kernel in kernels):
+        said.append("The architecture is unknown, so what depends on it is left out. Give `arch`.")
+    said += [
+        f"{arch} is not in the GPU table: the compiler's figures stand, but effective VGPRs, "
+        "limiters and cliffs cannot be derived."
+        for arch in evidence.archs
+        if chip(arch) not in AMD_GPUS and chip(arch) not in NVIDIA_GPUS
+    ]
+    for kind, how in (("derived", "derived, not the compiler's"), ("approximate", "approximate")):
+        figures = Counter(figure for kernel in kernels for figure in getattr(kernel, kind))
+        said += [f"{name} is {how}, in {plural(n, 'kernel')}." for name, n in figures.items()]
+    return said
+
+
+# --------------------------------------------------------------------------------------------------
+# The two files that lie beside a log: `<log>_report.md` and `<log>_report.csv`.
+
+CSV_COLUMNS = {
+    "amd": ["source", "kernel", *FIGURES["amd"]],
+    "nvidia": ["source", "kernel", "arch", *FIGURES["nvidia"]],
+}
+COVERAGE = "coverage"
+KERNEL_HEADINGS = [
+    [*columns, *added]
+    for columns in CSV_COLUMNS.values()
+    for added in ([], ["arch"], [COVERAGE], ["arch", COVERAGE])
+]
+
+
+def report_paths(log: str) -> tuple[str, str]:
+    """The paths of the Markdown and the CSV file for a log."""
+    stem = re.sub(r"(\.(log|txt))?(\.gz)?$", "", log, count=1)
+    return f"{stem}_report.md", f"{stem}_report.csv"
+
+
+def report_texts(evidence: Evidence) -> tuple[str, str]:
+    """The contents of the Markdown and the CSV file."""
+    kernels = [vars(kernel) for kernel in sorted(evidence.kernels, key=badness)]
+    document: Document = [
+        Heading(f"Kernel resource usage{': ' + evidence.target if evidence.target else ''}", 1),
+        Paragraph(headline(evidence), "lead"),
+        *(Paragraph(caveat, "warning") for caveat in caveats(evidence)),
+    ]
+    if kernels and evidence.vendor == "amd":
+        document += occupancy_tables(count_waves(evidence.kernels), vgpr_buckets(evidence))
+    if kernels:
+        document += [Heading("Kernels, worst first"), kernel_table(kernels, evidence.vendor)]
+    document.append(Listing("\n".join(provenance_lines(provenance_of(evidence)))))
+    part = coverage(not evidence.gaps, evidence.is_sample, evidence.subset)
+    return sealed(to_markdown(document)), to_csv(kernel_sheet(kernels, evidence.vendor, part))
+
+
+def may_be_replaced(path: str, content: bytes) -> bool:
+    """Whether the file at one of the `report_paths` is empty, or is a report as we wrote it."""
+    is_ours = (
+        is_our_table(content, KERNEL_HEADINGS) if path.endswith(".csv") else is_sealed(content)
+    )
+    return is_ours or not content
+
+
+def coverage(is_complete: bool, is_sample: bool, is_subset: bool) -> str | None:
+    """The word by which a CSV says that it lacks some of its target's kernels, if it does."""
+    if not is_complete:
+        return "incomplete"
+    return "sample" if is_sample else "selection" if is_subset else None
+
+
+def occupancy_tables(waves: Mapping[str, int], buckets: Sequence[tuple[str, int, int]]) -> Document:
+    """How many kernels have each occupancy, and how many lie on each step of VGPRs."""
+    parts: Document = [
+        Heading("Occupancy"),
+        Table(["Waves per SIMD", *waves], [["Kernels", *waves.values()]]),
+    ]
+    if buckets:
+        parts.append(Table(["Effective VGPRs", "Allow waves", "Kernels"], buckets))
+    return parts
+
+
+def kernel_table(
+    kernels: Sequence[Mapping[str, Any]], vendor: str, figures: Sequence[str] = ()
+) -> Table:
+    """A row for each kernel, with the chosen `figures` or all. `Units` counts a kernel's copies."""
+    names = figures or list(FIGURES[vendor])
+    headings = ["Kernel", *(FIGURES[vendor][name] for name in names)]
+    rows = [[kernel["label"], *(kernel[name] for name in names)] for kernel in kernels]
+    if any(kernel.get("hazards") for kernel in kernels):
+        headings.insert(1, HAZARD_FIGURES["hazards"])
+        for row, kernel in zip(rows, kernels):
+            row.insert(1, kernel.get("hazards"))
+    if any(kernel.get("copies") for kernel in kernels):
+        headings.append("Units")
+        for row, kernel in zip(rows, kernels):
+            row.append(kernel.get("copies") or 1)
+    return Table(headings, rows)
+
+
+def kernel_sheet(kernels: Sequence[Mapping[str, Any]], vendor: str, part: str | None) -> Table:
+    """The columns that scripts know. Several AMD GPUs add one at the end, and so does `part`."""
+    columns = CSV_COLUMNS[vendor]
+    if len({kernel["arch"] for kernel in kernels}) > 1 and "arch" not in columns:
+        columns = [*columns, "arch"]
+    heading, cell = ([COVERAGE], [part]) if part else ([], [])
+    rows = [[*(kernel[name] for name in columns), *cell] for kernel in kernels]
+    return Table([*columns, *heading], rows)
+
+
+# --------------------------------------------------------------------------------------------------
 # Symbols without the parts that change from one build, or one unit, to the next.
 
 # Clang adds a hash of the unit to a static kernel; OpenMP and nvcc put in one of the file.
@@ -638,7 +1530,7 @@ def is_shared(kernel: Kernel) -> bool:
 
 def identity(kernel: Kernel) -> tuple[object, ...]:
     """Equal for two records exactly if they are copies of one kernel."""
-    digest = (kernel.code.get("digest"), kernel.code.get("data")) if kernel.code else None
+    digest = code_identity(kernel.code)
     return stable_symbol(kernel.kernel), digest, _COMPARED_FIELDS[kernel.vendor](kernel)
 
 
@@ -1108,38 +2000,6 @@ def _glob(pattern: str) -> re.Pattern[str]:
 
 
 # --------------------------------------------------------------------------------------------------
-# Splits a unit's name into the parts that describe its kernels, such as `d128` and `fp16`.
-
-_SWITCH_VALUES = ("True", "False", "true", "false")
-
-
-def unit_parts(unit: str) -> list[str]:
-    """The words of the file's name. In `path@target`, those of the target come first."""
-    path, target = split_unit_name(unit)
-    file_parts = path.replace("\\", "/").rpartition("/")[2].rsplit(".", 1)[0].split("_")
-    if target is None:
-        return file_parts
-    return _with_numbered_switches(target.split("_")) + file_parts
-
-
-def part_as_written(part: str) -> str:
-    """`True` for `flag[2]=True`, and any other part as it is."""
-    return part.rpartition("]=")[2]
-
-
-def _with_numbered_switches(parts: list[str]) -> list[str]:
-    """tile_engine writes its switches as `False_True_False`, so only their place names them."""
-    numbered, switches = [], 0
-    for part in parts:
-        if part in _SWITCH_VALUES:
-            numbered.append(f"flag[{switches}]={part}")
-            switches += 1
-        else:
-            numbered.append(part)
-    return numbered
-
-
-# --------------------------------------------------------------------------------------------------
 # A short label for each unit, from the parts in which the units' names differ.
 
 MAX_LABEL = 72
@@ -1225,6 +2085,35 @@ def _trie_of(parts: dict[str, list[str]]) -> dict[str, Any]:
             node = node.setdefault(part, {})
         node[_END_OF_NAME] = {}
     return trie
+
+
+_SWITCH_VALUES = ("True", "False", "true", "false")
+
+
+def unit_parts(unit: str) -> list[str]:
+    """The words of the file's name. In `path@target`, those of the target come first."""
+    path, target = split_unit_name(unit)
+    file_parts = path.replace("\\", "/").rpartition("/")[2].rsplit(".", 1)[0].split("_")
+    if target is None:
+        return file_parts
+    return _with_numbered_switches(target.split("_")) + file_parts
+
+
+def part_as_written(part: str) -> str:
+    """`True` for `flag[2]=True`, and any other part as it is."""
+    return part.rpartition("]=")[2]
+
+
+def _with_numbered_switches(parts: list[str]) -> list[str]:
+    """tile_engine writes its switches as `False_True_False`, so only their place names them."""
+    numbered, switches = [], 0
+    for part in parts:
+        if part in _SWITCH_VALUES:
+            numbered.append(f"flag[{switches}]={part}")
+            switches += 1
+        else:
+            numbered.append(part)
+    return numbered
 
 
 # --------------------------------------------------------------------------------------------------
@@ -1383,263 +2272,6 @@ def _add_numbers(clashes: list[list[Kernel]]) -> None:
 
 
 # --------------------------------------------------------------------------------------------------
-# The counts of a report, and what must be said before them.
-
-NO_KERNELS = (
-    "No kernels were found. A log has them only if the units were really compiled (not up to date, "
-    "not from ccache) with -Rpass-analysis=kernel-resource-usage, and standard error was captured. "
-    "The flag must be on the libraries that hold the kernels too, and with -fgpu-rdc the figures "
-    "exist only in the linked binary."
-)
-CERTAIN_HAZARDS = "hazards that can give wrong results"
-POSSIBLE_HAZARDS = "possible hazards"
-TROUBLES = {
-    "amd": {
-        "vgpr_spill": "VGPR spills",
-        "sgpr_spill": "SGPR spills",
-        "scratch_size": "scratch",
-        "dynamic_stack": "a dynamic stack",
-    },
-    "nvidia": {
-        "spill_stores": "register spills",
-        "stack_frame": "a stack frame",
-        "dynamic_stack": "a dynamic stack",
-    },
-}
-
-
-def count_troubles(evidence: Evidence) -> dict[str, int | None]:
-    """How many kernels have each trouble; None where no kernel's figure is known."""
-    counts: dict[str, int | None] = {"kernels": len(evidence.kernels)}
-    for figure in TROUBLES[evidence.vendor]:
-        known = [value for value in map(attrgetter(figure), evidence.kernels) if value is not None]
-        counts[figure.replace("_size", "")] = sum(map(bool, known)) if known else None
-    if with_hazards := sum(1 for kernel in evidence.kernels if kernel.hazards):
-        counts["hazards"] = with_hazards
-    return counts
-
-
-def count_waves(kernels: Sequence[Kernel]) -> dict[str, int]:
-    """How many kernels have an occupancy of 1, 2, 3, and 4 or more."""
-    waves = Counter(min(k.occupancy, 4) if k.occupancy else None for k in kernels)
-    counts = {"1": waves[1], "2": waves[2], "3": waves[3], "4+": waves[4]}
-    return {**counts, "unknown": waves[None]} if waves[None] else counts
-
-
-def vgpr_buckets(evidence: Evidence) -> list[tuple[str, int, int]]:
-    """(range of effective VGPRs, waves that it allows, kernels), given one known architecture."""
-    gpu = amd_gpu(evidence.archs[0]) if len(evidence.archs) == 1 else None
-    if gpu is None:
-        return []
-    tops, waves = zip(*gpu.cliffs())
-    used = (k.effective_vgprs for k in evidence.kernels if k.effective_vgprs is not None)
-    counts = Counter(min(bisect_left(tops, vgprs), len(tops) - 1) for vgprs in used)
-    return [
-        (f"{tops[step - 1] + 1 if step else 0}-{top}", waves[step], counts[step])
-        for step, top in enumerate(tops)
-    ]
-
-
-def is_stub(kernel: Kernel) -> bool:
-    """Whether it does no vector work at all, like CK's kernels for another GPU or wave size."""
-    if kernel.code:
-        return set(kernel.code["mix"]) <= {"scalar", "waits", "branches"}
-    return kernel.vgprs == 0 and not kernel.agprs
-
-
-def badness(kernel: Kernel) -> tuple[int, ...]:
-    """Sorts the worst kernel first: by hazards, scratch, spills, and then occupancy."""
-    return (
-        -bool(kernel.certain_hazards) - bool(kernel.hazards),
-        -(kernel.scratch_size or kernel.stack_frame or 0),
-        -bool(kernel.dynamic_stack),
-        -(kernel.vgpr_spill or kernel.spill_stores or 0),
-        -(kernel.sgpr_spill or 0),
-        kernel.occupancy or 0,
-        -(kernel.effective_vgprs or kernel.registers or 0),
-    )
-
-
-def plural(count: int, noun: str) -> str:
-    """`1 kernel`, or `2,000 kernels`."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def headline(evidence: Evidence) -> str:
-    """A report's conclusion in one sentence."""
-    kernels = evidence.kernels
-    if not kernels and evidence.gaps:
-        first_sentence = re.sub(r"(?<=\.) .*", "", evidence.gaps[0])
-        return f"No kernels to report. {first_sentence}"
-    if not kernels:
-        return (
-            f"Shard {evidence.shard} has no kernels."
-            if evidence.shard
-            else "No kernels were found."
-        )
-    subject = plural(len(kernels), "kernel")
-    if evidence.archs:
-        subject += f" on {', '.join(evidence.archs)}"
-    sentence = f"{subject}: {_troubles_in_words(evidence)}{_occupancy_in_words(kernels)}."
-    sentence = f"Shard {evidence.shard}: {sentence}" if evidence.shard else sentence
-    return f"Partial: {sentence}" if evidence.gaps else sentence
-
-
-def hazards_in_words(kernels: Sequence[Kernel]) -> list[str]:
-    """How many kernels have a certain hazard, and how many only possible ones, if any have."""
-    affected = [kernel for kernel in kernels if kernel.hazards]
-    certain = sum(1 for kernel in affected if kernel.certain_hazards)
-    counts = {CERTAIN_HAZARDS: certain, POSSIBLE_HAZARDS: len(affected) - certain}
-    return [f"{count:,} with {kind}" for kind, count in counts.items() if count]
-
-
-def _troubles_in_words(evidence: Evidence) -> str:
-    """The troubles that were found, or else those that are known to be absent."""
-    _, *counts = count_troubles(evidence).values()
-    troubles = dict(zip(TROUBLES[evidence.vendor].values(), counts))
-    found = hazards_in_words(evidence.kernels)
-    found += [f"{count:,} with {trouble}" for trouble, count in troubles.items() if count]
-    unknown = sum(1 for kernel in evidence.kernels if kernel.unknown_figures())
-    if unknown:
-        found.append(f"{unknown:,} with unknown figures")
-    if found:
-        return ", ".join(found)
-    absent = [trouble for trouble, count in troubles.items() if count == 0]
-    return f"none has {', '.join(absent[:-1])} or {absent[-1]}"
-
-
-def _occupancy_in_words(kernels: Sequence[Kernel]) -> str:
-    """A stub for another wave size has the most waves, which would say nothing of the others."""
-    working = [kernel for kernel in kernels if not is_stub(kernel)] or kernels
-    waves = sorted({kernel.occupancy for kernel in working if kernel.occupancy})
-    if not waves:
-        return ""
-    span = f"{waves[0]} to {waves[-1]}" if len(waves) > 1 else str(waves[0])
-    stubs = len(kernels) - len(working)
-    besides = f", not counting {stubs:,} with no vector code" if stubs else ""
-    return f"; occupancy {span} waves per SIMD{besides}"
-
-
-def caveats(evidence: Evidence) -> list[str]:
-    """Everything that limits the trust in a report, the gravest first."""
-    kernels = evidence.kernels
-    said = [*evidence.gaps, *evidence.notes]
-    if not kernels and not evidence.gaps and not evidence.notes:
-        said.append(NO_KERNELS)
-    unknown = [kernel for kernel in kernels if kernel.unknown_figures()]
-    if unknown:
-        said.append(
-            f"Unknown figures in {plural(len(unknown), 'kernel')}, such as {unknown[0].label} "
-            f"({', '.join(unknown[0].unknown_figures())}): the source has no number for them."
-        )
-    if unsearched := [k for k in kernels if k.code and k.hazards is None and k.vendor == "amd"]:
-        said.append(
-            f"Hazards are unknown in {plural(len(unsearched), 'kernel')}, such as "
-            f"{unsearched[0].label}: the search for them needs the GPU, and assembly without "
-            "macros. A run or report that is older than the search has none."
-        )
-    if any(kernel.arch is None for kernel in kernels):
-        said.append("The architecture is unknown, so what depends on it is left out. Give `arch`.")
-    said += [
-        f"{arch} is not in the GPU table: the compiler's figures stand, but effective VGPRs, "
-        "limiters and cliffs cannot be derived."
-        for arch in evidence.archs
-        if chip(arch) not in AMD_GPUS and chip(arch) not in NVIDIA_GPUS
-    ]
-    for kind, how in (("derived", "derived, not the compiler's"), ("approximate", "approximate")):
-        figures = Counter(figure for kernel in kernels for figure in getattr(kernel, kind))
-        said += [f"{name} is {how}, in {plural(n, 'kernel')}." for name, n in figures.items()]
-    return said
-
-
-# --------------------------------------------------------------------------------------------------
-# Files that are whole or absent, whenever the process is killed.
-
-
-def write_atomically(path: Path, data: bytes, durable: bool = False) -> None:
-    """`durable` also waits for the disk, so that the file survives a power cut."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_ident()}")
-    try:
-        with draft.open("wb") as file:
-            file.write(data)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
-        draft.replace(path)
-    except OSError as error:
-        with contextlib.suppress(OSError):
-            draft.unlink()
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    if durable:
-        sync_folder(path.parent)
-
-
-def sync_folder(folder: Path) -> None:
-    """Waits until the disk knows the folder's list of files, as after a rename."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def write_json(path: Path, value: Any, durable: bool = False) -> None:
-    """Replaces the file atomically; `durable` is as for `write_atomically`."""
-    write_atomically(path, json.dumps(value).encode(), durable)
-
-
-def read_json(path: Path) -> Any:
-    """None if the file is missing or damaged."""
-    try:
-        return json.loads(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError, ValueError):
-        return None
-
-
-def write_checked(path: Path, data: bytes) -> None:
-    """Writes a cache's file with a checksum, so that damage cannot pass for content."""
-    write_atomically(path, digest_of(data).encode() + b"\n" + data)
-
-
-def read_checked(path: Path) -> bytes | None:
-    """What `write_checked` wrote, or None if the file is missing or damaged."""
-    try:
-        checksum, _, data = path.read_bytes().partition(b"\n")
-    except OSError:
-        return None
-    return data if checksum == digest_of(data).encode() else None
-
-
-def digest_of(value: Any) -> str:
-    """A short hash of bytes, or of anything that JSON can hold."""
-    data = value if isinstance(value, bytes) else json.dumps(value).encode()
-    return hashlib.sha256(data).hexdigest()[:20]
-
-
-def digest_of_file(path: str) -> str:
-    """The same for a file's content, which may be large. Empty if it cannot be read."""
-    digest = hashlib.sha256()
-    try:
-        with open(path, "rb") as file:
-            while block := file.read(1 << 20):
-                digest.update(block)
-    except OSError:
-        return ""
-    return digest.hexdigest()[:20]
-
-
-def folder_bytes(folder: Path) -> int:
-    """The size of all the files below a folder."""
-    total = 0
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            with contextlib.suppress(OSError):
-                total += os.lstat(os.path.join(parent, name)).st_size
-    return total
-
-
-# --------------------------------------------------------------------------------------------------
 # Recognises a compiler's diagnostics by their form, never by the words in their message.
 
 _DIAGNOSTIC = re.compile(
@@ -1781,7 +2413,8 @@ def _is_error_of_the_toolchain(diagnostic: Diagnostic) -> bool:
 # What a log says between the remarks: the unit, the architecture, and how the build ended.
 
 NOTE_PREFIX = "kernel-usage note: "  # our own builds mark a sample or selection so in their log
-SOURCE_SUFFIXES = (".cpp", ".hip", ".cu", ".cc", ".cxx", ".c")
+OPENCL_SUFFIX = ".cl"
+SOURCE_SUFFIXES = (".cpp", ".hip", ".cu", ".cc", ".cxx", ".c", OPENCL_SUFFIX)
 HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl", ".ipp", ".tpp", ".def")
 CODE_SUFFIXES = (*SOURCE_SUFFIXES, *HEADER_SUFFIXES)
 
@@ -2601,288 +3234,11 @@ def _check_growth(packed: int, unpacked: int) -> None:
 
 def _decoded(blocks: Iterator[bytes]) -> Iterator[str]:
     first = next(blocks, b"")
-    decoder = codecs.getincrementaldecoder(_encoding(first))(errors="replace")
+    # It knows UTF-8 and UTF-16, which PowerShell saves, each with and without its mark.
+    decoder = codecs.getincrementaldecoder(json.detect_encoding(first))(errors="replace")
     for block in itertools.chain([first], blocks):
         yield decoder.decode(block)
     yield decoder.decode(b"", final=True)
-
-
-def _encoding(start: bytes) -> str:
-    """PowerShell saves UTF-16. Without its mark, it shows as a zero in every other byte."""
-    if start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-        return "utf-16"
-    even_zeros, odd_zeros = start[0:200:2].count(0), start[1:200:2].count(0)
-    if abs(even_zeros - odd_zeros) > len(start[:200]) // 3:
-        return "utf-16-le" if odd_zeros > even_zeros else "utf-16-be"
-    return "utf-8-sig"
-
-
-# --------------------------------------------------------------------------------------------------
-# An answer laid out for reading, before it becomes terminal text, Markdown or HTML.
-
-
-@dataclass
-class Heading:
-    """The title of a section, or with level 1 of the document."""
-
-    text: str
-    level: int = 2
-
-
-@dataclass
-class Paragraph:
-    """Running text. Each format has its own way to show the tone."""
-
-    text: str
-    tone: str = "plain"  # or "lead", "warning", "serious", "finding-<severity>"
-
-
-@dataclass
-class Table:
-    """Rows of plain values, in which None is unknown."""
-
-    headings: Sequence[str]
-    rows: Sequence[Sequence[object]]
-
-
-@dataclass
-class Listing:
-    """Text whose lines and spaces are kept as they are."""
-
-    text: str
-
-
-Part = Union[Heading, Paragraph, Table, Listing]
-Document = List[Part]
-
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-# Inside a word, an underscore starts no emphasis; @ would mention someone in a pull request.
-_MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$@]|(?<![^\W_])_|_(?![^\W_])|^[#+=-]")
-
-
-def printable(text: str) -> str:
-    """Replaces control characters, by which a name from a log could steer a terminal."""
-    return _CONTROL.sub("\ufffd", text)
-
-
-def cell_text(value: object) -> str:
-    """A table's value as people read it: `?` for unknown, and `yes` or `no`."""
-    if value is None:
-        return "?"
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    return printable(str(value))
-
-
-def is_numeric(table: Table, column: int) -> bool:
-    """Whether a column has no text, and so is aligned to the right."""
-    return not any(isinstance(row[column], str) for row in table.rows)
-
-
-def to_markdown(document: Document) -> str:
-    """GitHub's Markdown, in which no name can act as markup."""
-    return "\n\n".join(map(_markdown_part, document)) + "\n"
-
-
-def _escaped(text: str) -> str:
-    return _MARKDOWN.sub(r"\\\g<0>", printable(text).replace("\n", " "))
-
-
-def _markdown_part(part: Part) -> str:
-    if isinstance(part, Heading):
-        return f"{'#' * part.level} {_escaped(part.text)}"
-    if isinstance(part, Paragraph):
-        shapes = {"lead": "**{}**", "warning": "> {}", "serious": "> **{}**"}
-        return shapes.get(part.tone, "{}").format(_escaped(part.text))
-    if isinstance(part, Listing):
-        longest_run = max(map(len, re.findall("`+", part.text)), default=0)
-        fence = "`" * max(3, longest_run + 1)  # longer than any in the text, which would end it
-        return f"{fence}\n{printable(part.text)}\n{fence}"
-    rule = ["--:" if is_numeric(part, column) else "---" for column in range(len(part.headings))]
-    rows = [[_escaped(cell_text(value)) for value in row] for row in [part.headings, *part.rows]]
-    return "\n".join(f"| {' | '.join(row)} |" for row in [rows[0], rule, *rows[1:]])
-
-
-# --------------------------------------------------------------------------------------------------
-# Tells our own Markdown, HTML and CSV reports from files that merely look like them.
-#
-# Only a report that is as we wrote it may be replaced: one with a user's notes in it is the user's.
-
-_SEAL = re.compile(r"<!-- kernel-usage (\w+) -->\n\Z")
-
-
-def sealed(text: str) -> str:
-    """Markdown or HTML, with a checksum in a comment at its end."""
-    text = text.encode(errors="replace").decode().rstrip("\n") + "\n\n"
-    return f"{text}<!-- kernel-usage {digest_of(text)} -->\n"
-
-
-def is_sealed(content: bytes) -> bool:
-    """Whether it is still what `sealed` gave. git may have changed its line ends."""
-    text = content.decode(errors="replace").replace("\r\n", "\n")
-    seal = _SEAL.search(text[-100:])
-    return seal is not None and seal[1] == digest_of(text[: -len(seal.group())])
-
-
-def is_our_table(content: bytes, headings: Iterable[Sequence[str]]) -> bool:
-    """A CSV has no place for a checksum. It must have just our columns, and only whole rows."""
-    try:
-        first, *rows = csv.reader(io.StringIO(content.decode(errors="replace"), newline=""))
-    except (ValueError, csv.Error):
-        return False
-    is_whole = all(len(row) == len(first) and any(row[1:]) for row in rows)
-    return is_whole and first in map(list, headings)
-
-
-# --------------------------------------------------------------------------------------------------
-# States what a report is about: its target, GPU, compiler, revision, options and date.
-
-SHORT_REVISION = 12
-
-
-def provenance_of(evidence: Evidence) -> dict[str, Any]:
-    """The fields of an answer's `provenance`."""
-    return {
-        "target": evidence.target,
-        "arch": ", ".join(evidence.archs) or None,
-        "compiler": evidence.compiler,
-        **vars(evidence.origin),
-    }
-
-
-def provenance_lines(now: Mapping[str, Any], before: Mapping[str, Any] | None = None) -> list[str]:
-    """A line for each fact, with both sides where they differ, and one for all that is unknown."""
-    later = _provenance_in_words(now)
-    earlier = _provenance_in_words(before) if before else later
-    lines = []
-    for name, value in later.items():
-        if earlier[name] != value:
-            lines.append(f"{name}: {earlier[name] or 'unknown'} → {value or 'unknown'}")
-        elif value:
-            lines.append(f"{name}: {value}")
-    unknown = [name for name in later if not earlier[name] and not later[name]]
-    names = ", ".join(name if name.isupper() else name.lower() for name in unknown)
-    return [*lines, f"Not known: {names}"] if unknown else lines
-
-
-def _provenance_in_words(provenance: Mapping[str, Any]) -> dict[str, str | None]:
-    revision, options, date = (provenance[name] for name in ("revision", "options", "date"))
-    tree = {True: " (dirty)", False: " (clean)", None: ""}[provenance["dirty"]]
-    return {
-        "Target": provenance["target"],
-        "GPU": provenance["arch"],
-        "Compiler": provenance["compiler"],
-        "Revision": revision and revision[:SHORT_REVISION] + tree,
-        "Options": None if options is None else " ".join(options) or "none",
-        "Date": date and date.replace("T", " ").replace("Z", " UTC"),
-    }
-
-
-# --------------------------------------------------------------------------------------------------
-# The two files that lie beside a log: `<log>_report.md` and `<log>_report.csv`.
-
-CSV_COLUMNS = {
-    "amd": ["source", "kernel", *FIGURES["amd"]],
-    "nvidia": ["source", "kernel", "arch", *FIGURES["nvidia"]],
-}
-COVERAGE = "coverage"
-KERNEL_HEADINGS = [
-    [*columns, *added]
-    for columns in CSV_COLUMNS.values()
-    for added in ([], ["arch"], [COVERAGE], ["arch", COVERAGE])
-]
-# A spreadsheet runs a cell that starts like this; an apostrophe before it keeps it text.
-FORMULA = re.compile(r"'*[=+\-@\t\r]")
-
-
-def report_paths(log: str) -> tuple[str, str]:
-    """The paths of the Markdown and the CSV file for a log."""
-    stem = re.sub(r"(\.(log|txt))?(\.gz)?$", "", log, count=1)
-    return f"{stem}_report.md", f"{stem}_report.csv"
-
-
-def report_texts(evidence: Evidence) -> tuple[str, str]:
-    """The contents of the Markdown and the CSV file."""
-    kernels = [vars(kernel) for kernel in sorted(evidence.kernels, key=badness)]
-    document: Document = [
-        Heading(f"Kernel resource usage{': ' + evidence.target if evidence.target else ''}", 1),
-        Paragraph(headline(evidence), "lead"),
-        *(Paragraph(caveat, "warning") for caveat in caveats(evidence)),
-    ]
-    if kernels and evidence.vendor == "amd":
-        document += occupancy_tables(count_waves(evidence.kernels), vgpr_buckets(evidence))
-    if kernels:
-        document += [Heading("Kernels, worst first"), kernel_table(kernels, evidence.vendor)]
-    document.append(Listing("\n".join(provenance_lines(provenance_of(evidence)))))
-    part = coverage(not evidence.gaps, evidence.is_sample, evidence.subset)
-    return sealed(to_markdown(document)), kernels_as_csv(kernels, evidence.vendor, part)
-
-
-def may_be_replaced(path: str, content: bytes) -> bool:
-    """Whether the file at one of the `report_paths` is empty, or is a report as we wrote it."""
-    is_ours = (
-        is_our_table(content, KERNEL_HEADINGS) if path.endswith(".csv") else is_sealed(content)
-    )
-    return is_ours or not content
-
-
-def coverage(is_complete: bool, is_sample: bool, is_subset: bool) -> str | None:
-    """The word by which a CSV says that it lacks some of its target's kernels, if it does."""
-    if not is_complete:
-        return "incomplete"
-    return "sample" if is_sample else "selection" if is_subset else None
-
-
-def kernels_as_csv(kernels: Sequence[Mapping[str, Any]], vendor: str, part: str | None) -> str:
-    """The columns that scripts know. Several AMD GPUs add one at the end, and so does `part`."""
-    columns = CSV_COLUMNS[vendor]
-    if len({kernel["arch"] for kernel in kernels}) > 1 and "arch" not in columns:
-        columns = [*columns, "arch"]
-    heading, cell = ([COVERAGE], [part]) if part else ([], [])
-    rows = ([*(kernel[name] for name in columns), *cell] for kernel in kernels)
-    return to_csv([*columns, *heading], rows)
-
-
-def occupancy_tables(waves: Mapping[str, int], buckets: Sequence[tuple[str, int, int]]) -> Document:
-    """How many kernels have each occupancy, and how many lie on each step of VGPRs."""
-    parts: Document = [
-        Heading("Occupancy"),
-        Table(["Waves per SIMD", *waves], [["Kernels", *waves.values()]]),
-    ]
-    if buckets:
-        parts.append(Table(["Effective VGPRs", "Allow waves", "Kernels"], buckets))
-    return parts
-
-
-def kernel_table(
-    kernels: Sequence[Mapping[str, Any]], vendor: str, figures: Sequence[str] = ()
-) -> Table:
-    """A row for each kernel, with the chosen `figures` or all. `Units` counts a kernel's copies."""
-    names = figures or list(FIGURES[vendor])
-    headings = ["Kernel", *(FIGURES[vendor][name] for name in names)]
-    rows = [[kernel["label"], *(kernel[name] for name in names)] for kernel in kernels]
-    if any(kernel.get("hazards") for kernel in kernels):
-        headings.insert(1, HAZARD_FIGURES["hazards"])
-        for row, kernel in zip(rows, kernels):
-            row.insert(1, kernel.get("hazards"))
-    if any(kernel.get("copies") for kernel in kernels):
-        headings.append("Units")
-        for row, kernel in zip(rows, kernels):
-            row.append(kernel.get("copies") or 1)
-    return Table(headings, rows)
-
-
-def to_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """CSV in which no cell can run as a spreadsheet's formula."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(headings)
-    writer.writerows(map(_inert_cell, row) for row in rows)
-    return text.getvalue()
-
-
-def _inert_cell(value: object) -> object:
-    return f"'{value}" if isinstance(value, str) and FORMULA.match(value) else value
 
 
 # --------------------------------------------------------------------------------------------------

@@ -46,7 +46,7 @@ def test_bad_input_raises_a_usage_error(tmp_path):
         kernel_usage.read(b"\x7fELF broken")
     with pytest.raises(kernel_usage.UsageError, match="Check the path"):
         kernel_usage.read(tmp_path / "missing.s")
-    with pytest.raises(kernel_usage.UsageError, match="`vgprs` is 'many'"):
+    with pytest.raises(kernel_usage.UsageError, match="`vgprs` cannot be 'many'"):
         kernel_usage.occupancy("gfx942", "many")
     with pytest.raises(TypeError, match="Did you mean sample"):
         kernel_usage.analyze(TARGET, sampel=1)

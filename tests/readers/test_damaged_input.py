@@ -1,6 +1,5 @@
 """Whatever a file holds, reading it gives kernels or a message, and never a traceback."""
 
-import contextlib
 import random
 import re
 import struct
@@ -22,6 +21,13 @@ def without_nvidias_tools(monkeypatch):
     monkeypatch.setattr(cuda_tools, "_search_path", lambda: "")
 
 
+def kernels_in(source, arch):
+    try:
+        return call("report", source=source, arch=arch)["kernels"]
+    except UsageError:
+        return None
+
+
 def damage(text, chance):
     lines = text.split("\n")
     for _ in range(chance.randint(1, 3)):
@@ -38,12 +44,17 @@ def damage(text, chance):
 @pytest.mark.parametrize("path", TEXTS, ids=lambda path: path.name)
 def test_text_with_odd_numbers_and_lines(path, tmp_path):
     chance = random.Random(path.name)
-    for _ in range(60):
-        (tmp_path / "file").write_text(damage(path.read_text(), chance), encoding="utf-8")
-        with contextlib.suppress(UsageError):
-            answer = call("report", source=tmp_path / "file", arch=chance.choice([None, "gfx942"]))
-            counts = [v for k in answer["kernels"] for v in k.values() if isinstance(v, int)]
-            assert min(counts, default=0) >= 0
+    whole = kernels_in(path, None)
+    outcomes = []
+    for _ in range(30):
+        text = damage(path.read_text(), chance)
+        (tmp_path / "file").write_text(text, encoding="utf-8")
+        outcomes.append(kernels := kernels_in(tmp_path / "file", chance.choice([None, "gfx942"])))
+        for kernel in kernels or ():
+            assert all(0 <= value < 1 << 63 for value in kernel.values() if type(value) is int)
+            assert kernel["kernel"].partition("(")[0].split()[-1] in text  # it was not made up
+    # Most damage is to lines that no figure depends on, and must not cost the whole file.
+    assert not whole or sum(map(bool, outcomes)) >= len(outcomes) // 5
 
 
 @pytest.mark.parametrize(

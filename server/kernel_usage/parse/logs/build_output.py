@@ -9,16 +9,6 @@ from kernel_usage.model.kernel import Kernel
 from kernel_usage.parse.logs.build_failures import first_failure
 from kernel_usage.parse.logs.log_lines import lines_with, without_line_prefix
 
-__all__ = [
-    "CODE_SUFFIXES",
-    "HEADER_SUFFIXES",
-    "NOTE_PREFIX",
-    "SOURCE_SUFFIXES",
-    "BuildOutput",
-    "lines_with",
-    "without_line_prefix",
-]
-
 NOTE_PREFIX = "kernel-usage note: "  # our own builds mark a sample or selection so in their log
 OPENCL_SUFFIX = ".cl"
 SOURCE_SUFFIXES = (".cpp", ".hip", ".cu", ".cc", ".cxx", ".c", OPENCL_SUFFIX)

@@ -20,7 +20,6 @@ from kernel_usage.parse.logs.remark_lines import (
     FIGURE_OF_HEADING,
     NAME_HEADING,
     NAME_START,
-    REMARK_FLAG,
     REMARK_TAG,
     RemarkLine,
     parse_remark_line,
@@ -28,8 +27,6 @@ from kernel_usage.parse.logs.remark_lines import (
     source_in,
 )
 from kernel_usage.parse.logs.remark_records import RECORD_START, records_as_remarks
-
-__all__ = ["REMARK_FLAG", "arch_in_log_name", "parse_remarks"]
 
 _SIGNS_OF_FIGURES = ("GPRs", "[bytes/")
 
