@@ -52,275 +52,6 @@ from typing import (
 )
 
 # --------------------------------------------------------------------------------------------------
-# An answer laid out for reading, before it becomes terminal text, Markdown or HTML.
-
-
-@dataclass
-class Heading:
-    """The title of a section, or with level 1 of the document."""
-
-    text: str
-    level: int = 2
-
-
-@dataclass
-class Paragraph:
-    """Running text. Each format has its own way to show the tone."""
-
-    text: str
-    tone: str = "plain"  # or "lead", "warning", "serious", "finding-<severity>"
-
-
-@dataclass
-class Table:
-    """Rows of plain values, in which None is unknown."""
-
-    headings: Sequence[str]
-    rows: Sequence[Sequence[object]]
-
-
-@dataclass
-class Listing:
-    """Text whose lines and spaces are kept as they are."""
-
-    text: str
-
-
-@dataclass
-class Picture:
-    """A part that only a page can show. The other formats show `instead`."""
-
-    template: str | None  # from the package's root. None leaves it out of a page.
-    context: Callable[[], Mapping[str, object]] = dict  # what the template is given
-    instead: Sequence[Part] = ()
-
-
-TextPart = Union[Heading, Paragraph, Table, Listing]
-Part = Union[TextPart, Picture]
-Document = List[Part]
-
-# GitHub takes 65,536 characters, and a saved file gets a title and a seal.
-_LONGEST_COMMENT = 65_000
-_FOR_ALL = "Save the answer as .html, .csv or .json to see all."
-# A spreadsheet runs a cell that starts like this; an apostrophe before it keeps it text.
-FORMULA = re.compile(r"'*[=+\-@\t\r]")
-
-
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-# Inside a word, an underscore starts no emphasis; @ would mention someone in a pull request.
-_MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$@]|(?<![^\W_])_|_(?![^\W_])|^[#+=-]")
-
-
-def printable(text: str) -> str:
-    """Replaces control characters, by which a name from a log could steer a terminal."""
-    return _CONTROL.sub("\ufffd", text)
-
-
-def cell_text(value: object) -> str:
-    """A table's value as people read it: `?` for unknown, and `yes` or `no`."""
-    if value is None:
-        return "?"
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    return printable(str(value))
-
-
-def is_numeric(table: Table, column: int) -> bool:
-    """Whether a column has no text, and so is aligned to the right."""
-    return not any(isinstance(row[column], str) for row in table.rows)
-
-
-def as_text(document: Sequence[Part]) -> list[TextPart]:
-    """With what stands for each picture."""
-    nested = (as_text(part.instead) if isinstance(part, Picture) else [part] for part in document)
-    return [part for parts in nested for part in parts]
-
-
-def inline(value: object) -> str:
-    """Any value of an answer, on one line."""
-    if isinstance(value, dict):
-        return ", ".join(f"{name} {inline(part)}" for name, part in value.items())
-    return ", ".join(map(inline, value)) if isinstance(value, list) else cell_text(value)
-
-
-def to_csv(table: Table) -> str:
-    """CSV in which no cell can run as a spreadsheet's formula."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(table.headings)
-    writer.writerows(map(_inert_cell, row) for row in table.rows)
-    return text.getvalue()
-
-
-def to_markdown(document: Document) -> str:
-    """GitHub's Markdown, in which no name can act as markup."""
-    return "\n\n".join(map(_markdown_part, as_text(document))) + "\n"
-
-
-def to_comment(document: Document) -> str:
-    """Markdown that fits a comment on GitHub. The longest tables lose their last rows."""
-    document = [*as_text(document)]
-    most_rows = max((len(part.rows) for part in document if isinstance(part, Table)), default=0)
-    text = to_markdown(document)
-    while len(text) > _LONGEST_COMMENT and most_rows:
-        most_rows = min(most_rows - 1, most_rows * _LONGEST_COMMENT // len(text))
-        text = to_markdown([cut for part in document for cut in _first_rows(part, most_rows)])
-    if len(text) > _LONGEST_COMMENT:
-        text = (
-            text[:_LONGEST_COMMENT].rpartition("\n")[0] + f"\n\nThe rest is left out. {_FOR_ALL}\n"
-        )
-    return text
-
-
-def _first_rows(part: Part, rows: int) -> Document:
-    if not isinstance(part, Table) or len(part.rows) <= rows:
-        return [part]
-    left_out = f"{len(part.rows) - rows:,} more rows do not fit into a comment. {_FOR_ALL}"
-    return [Table(part.headings, part.rows[:rows]), Paragraph(left_out)]
-
-
-def _escaped(text: str) -> str:
-    return _MARKDOWN.sub(r"\\\g<0>", printable(text).replace("\n", " "))
-
-
-def _markdown_part(part: TextPart) -> str:
-    if isinstance(part, Heading):
-        return f"{'#' * part.level} {_escaped(part.text)}"
-    if isinstance(part, Paragraph):
-        shapes = {"lead": "**{}**", "warning": "> {}", "serious": "> **{}**"}
-        return shapes.get(part.tone, "{}").format(_escaped(part.text))
-    if isinstance(part, Listing):
-        longest_run = max(map(len, re.findall("`+", part.text)), default=0)
-        fence = "`" * max(3, longest_run + 1)  # longer than any in the text, which would end it
-        return f"{fence}\n{printable(part.text)}\n{fence}"
-    rule = ["--:" if is_numeric(part, column) else "---" for column in range(len(part.headings))]
-    rows = [[_escaped(cell_text(value)) for value in row] for row in [part.headings, *part.rows]]
-    return "\n".join(f"| {' | '.join(row)} |" for row in [rows[0], rule, *rows[1:]])
-
-
-def _inert_cell(value: object) -> object:
-    return f"'{value}" if isinstance(value, str) and FORMULA.match(value) else value
-
-
-# --------------------------------------------------------------------------------------------------
-# Files that are whole or absent, whenever the process is killed.
-
-
-def write_atomically(path: Path, data: bytes, durable: bool = False) -> None:
-    """`durable` also waits for the disk, so that the file survives a power cut."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_ident()}")
-    try:
-        with draft.open("wb") as file:
-            file.write(data)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
-        draft.replace(path)
-    except OSError as error:
-        with contextlib.suppress(OSError):
-            draft.unlink()
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    if durable:
-        sync_folder(path.parent)
-
-
-def sync_folder(folder: Path) -> None:
-    """Waits until the disk knows the folder's list of files, as after a rename."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def write_json(path: Path, value: Any, durable: bool = False) -> None:
-    """Replaces the file atomically; `durable` is as for `write_atomically`."""
-    write_atomically(path, json.dumps(value).encode(), durable)
-
-
-def read_json(path: Path) -> Any:
-    """None if the file is missing or damaged."""
-    try:
-        return json.loads(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError, ValueError):
-        return None
-
-
-def write_checked(path: Path, data: bytes) -> None:
-    """Writes a cache's file with a checksum, so that damage cannot pass for content."""
-    write_atomically(path, digest_of(data).encode() + b"\n" + data)
-
-
-def read_checked(path: Path) -> bytes | None:
-    """What `write_checked` wrote, or None if the file is missing or damaged."""
-    try:
-        checksum, _, data = path.read_bytes().partition(b"\n")
-    except OSError:
-        return None
-    return data if checksum == digest_of(data).encode() else None
-
-
-def digest_of(value: Any) -> str:
-    """A short hash of bytes, or of anything that JSON can hold."""
-    data = value if isinstance(value, bytes) else json.dumps(value).encode()
-    return hashlib.sha256(data).hexdigest()[:20]
-
-
-def digest_of_file(path: str) -> str:
-    """The same for a file's content, which may be large. Empty if it cannot be read."""
-    digest = hashlib.sha256()
-    try:
-        with open(path, "rb") as file:
-            while block := file.read(1 << 20):
-                digest.update(block)
-    except OSError:
-        return ""
-    return digest.hexdigest()[:20]
-
-
-def folder_bytes(folder: Path) -> int:
-    """The size of all the files below a folder."""
-    total = 0
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            with contextlib.suppress(OSError):
-                total += os.lstat(os.path.join(parent, name)).st_size
-    return total
-
-
-# --------------------------------------------------------------------------------------------------
-# Tells our own Markdown, HTML and CSV reports from files that merely look like them.
-#
-# Only a report that is as we wrote it may be replaced: one with a user's notes in it is the user's.
-
-_SEAL = re.compile(r"<!-- kernel-usage (\w+) -->\n\Z")
-
-
-def sealed(text: str) -> str:
-    """Markdown or HTML, with a checksum in a comment at its end."""
-    text = text.encode(errors="replace").decode().rstrip("\n") + "\n\n"
-    return f"{text}<!-- kernel-usage {digest_of(text)} -->\n"
-
-
-def is_sealed(content: bytes) -> bool:
-    """Whether it is still what `sealed` gave. git may have changed its line ends."""
-    text = content.decode(errors="replace").replace("\r\n", "\n")
-    seal = _SEAL.search(text[-100:])
-    return seal is not None and seal[1] == digest_of(text[: -len(seal.group())])
-
-
-def is_our_table(content: bytes, headings: Iterable[Sequence[str]]) -> bool:
-    """A CSV has no place for a checksum. It must have just our columns, and only whole rows."""
-    try:
-        first, *rows = csv.reader(io.StringIO(content.decode(errors="replace"), newline=""))
-    except (ValueError, csv.Error):
-        return False
-    is_whole = all(len(row) == len(first) and any(row[1:]) for row in rows)
-    return is_whole and first in map(list, headings)
-
-
-# --------------------------------------------------------------------------------------------------
 # The summary of a kernel's instructions. A run keeps it, so runs compare without assembly.
 
 # The `data` of a kernel that reads constants which we cannot see.
@@ -820,6 +551,13 @@ FIGURES = {
 # These are counted from instructions, and so are neither in a log nor in a CSV.
 HAZARD_FIGURES = {"hazards": "Hazards", "certain_hazards": "Certain hazards"}
 HEADINGS = {**FIGURES["amd"], **FIGURES["nvidia"], **HAZARD_FIGURES}
+COVERAGE = "coverage"  # the column of a CSV that lacks some of its target's kernels
+
+
+# A spreadsheet runs a cell that starts like this; an apostrophe before it keeps it text.
+FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+
 _OPTIONAL = ("agprs", "effective_vgprs", "barriers", "dynamic_stack")
 _ESSENTIAL = {vendor: [n for n in names if n not in _OPTIONAL] for vendor, names in FIGURES.items()}
 _ESSENTIAL_VALUES = {vendor: attrgetter(*names) for vendor, names in _ESSENTIAL.items()}
@@ -962,6 +700,278 @@ class Evidence:
     def archs(self) -> list[str]:
         """The architectures that the kernels name, sorted."""
         return sorted({kernel.arch for kernel in self.kernels if kernel.arch})
+
+
+def kernel_digest(kernel: Kernel) -> str:
+    """Equal for two AMD kernels with the same figures and instructions, whatever their names."""
+    return repr([code_identity(kernel.code), *(getattr(kernel, name) for name in FIGURES["amd"])])
+
+
+# --------------------------------------------------------------------------------------------------
+# An answer laid out for reading, before it becomes terminal text, Markdown or HTML.
+
+
+@dataclass
+class Heading:
+    """The title of a section, or with level 1 of the document."""
+
+    text: str
+    level: int = 2
+
+
+@dataclass
+class Paragraph:
+    """Running text. Each format has its own way to show the tone."""
+
+    text: str
+    tone: str = "plain"  # or "lead", "warning", "serious", "finding-<severity>"
+
+
+@dataclass
+class Table:
+    """Rows of plain values, in which None is unknown."""
+
+    headings: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+
+@dataclass
+class Listing:
+    """Text whose lines and spaces are kept as they are."""
+
+    text: str
+
+
+@dataclass
+class Picture:
+    """A part that only a page can show. The other formats show `instead`."""
+
+    template: str | None  # from the package's root. None leaves it out of a page.
+    context: Callable[[], Mapping[str, object]] = dict  # what the template is given
+    instead: Sequence[Part] = ()
+
+
+TextPart = Union[Heading, Paragraph, Table, Listing]
+Part = Union[TextPart, Picture]
+Document = List[Part]
+
+# GitHub takes 65,536 characters, and a saved file gets a title and a seal.
+_LONGEST_COMMENT = 65_000
+_FOR_ALL = "Save the answer as .html, .csv or .json to see all."
+
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# Inside a word, an underscore starts no emphasis; @ would mention someone in a pull request.
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$@]|(?<![^\W_])_|_(?![^\W_])|^[#+=-]")
+
+
+def printable(text: str) -> str:
+    """Replaces control characters, by which a name from a log could steer a terminal."""
+    return _CONTROL.sub("\ufffd", text)
+
+
+def cell_text(value: object) -> str:
+    """A table's value as people read it: `?` for unknown, and `yes` or `no`."""
+    if value is None:
+        return "?"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return printable(str(value))
+
+
+def is_numeric(table: Table, column: int) -> bool:
+    """Whether a column has no text, and so is aligned to the right."""
+    return not any(isinstance(row[column], str) for row in table.rows)
+
+
+def as_text(document: Sequence[Part]) -> list[TextPart]:
+    """With what stands for each picture."""
+    nested = (as_text(part.instead) if isinstance(part, Picture) else [part] for part in document)
+    return [part for parts in nested for part in parts]
+
+
+def inline(value: object) -> str:
+    """Any value of an answer, on one line."""
+    if isinstance(value, dict):
+        return ", ".join(f"{name} {inline(part)}" for name, part in value.items())
+    return ", ".join(map(inline, value)) if isinstance(value, list) else cell_text(value)
+
+
+def to_csv(table: Table) -> str:
+    """CSV in which no cell can run as a spreadsheet's formula."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(table.headings)
+    writer.writerows(map(_inert_cell, row) for row in table.rows)
+    return text.getvalue()
+
+
+def to_markdown(document: Document) -> str:
+    """GitHub's Markdown, in which no name can act as markup."""
+    return "\n\n".join(map(_markdown_part, as_text(document))) + "\n"
+
+
+def to_comment(document: Document) -> str:
+    """Markdown that fits a comment on GitHub. The longest tables lose their last rows."""
+    document = [*as_text(document)]
+    most_rows = max((len(part.rows) for part in document if isinstance(part, Table)), default=0)
+    text = to_markdown(document)
+    while len(text) > _LONGEST_COMMENT and most_rows:
+        most_rows = min(most_rows - 1, most_rows * _LONGEST_COMMENT // len(text))
+        text = to_markdown([cut for part in document for cut in _first_rows(part, most_rows)])
+    if len(text) > _LONGEST_COMMENT:
+        text = (
+            text[:_LONGEST_COMMENT].rpartition("\n")[0] + f"\n\nThe rest is left out. {_FOR_ALL}\n"
+        )
+    return text
+
+
+def _first_rows(part: Part, rows: int) -> Document:
+    if not isinstance(part, Table) or len(part.rows) <= rows:
+        return [part]
+    left_out = f"{len(part.rows) - rows:,} more rows do not fit into a comment. {_FOR_ALL}"
+    return [Table(part.headings, part.rows[:rows]), Paragraph(left_out)]
+
+
+def _escaped(text: str) -> str:
+    return _MARKDOWN.sub(r"\\\g<0>", printable(text).replace("\n", " "))
+
+
+def _markdown_part(part: TextPart) -> str:
+    if isinstance(part, Heading):
+        return f"{'#' * part.level} {_escaped(part.text)}"
+    if isinstance(part, Paragraph):
+        shapes = {"lead": "**{}**", "warning": "> {}", "serious": "> **{}**"}
+        return shapes.get(part.tone, "{}").format(_escaped(part.text))
+    if isinstance(part, Listing):
+        longest_run = max(map(len, re.findall("`+", part.text)), default=0)
+        fence = "`" * max(3, longest_run + 1)  # longer than any in the text, which would end it
+        return f"{fence}\n{printable(part.text)}\n{fence}"
+    rule = ["--:" if is_numeric(part, column) else "---" for column in range(len(part.headings))]
+    rows = [[_escaped(cell_text(value)) for value in row] for row in [part.headings, *part.rows]]
+    return "\n".join(f"| {' | '.join(row)} |" for row in [rows[0], rule, *rows[1:]])
+
+
+def _inert_cell(value: object) -> object:
+    return f"'{value}" if isinstance(value, str) and FORMULA.match(value) else value
+
+
+# --------------------------------------------------------------------------------------------------
+# Files that are whole or absent, whenever the process is killed.
+
+
+def write_atomically(path: Path, data: bytes, durable: bool = False) -> None:
+    """`durable` also waits for the disk, so that the file survives a power cut."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_ident()}")
+    try:
+        with draft.open("wb") as file:
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    if durable:
+        sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """Waits until the disk knows the folder's list of files, as after a rename."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_json(path: Path, value: Any, durable: bool = False) -> None:
+    """Replaces the file atomically; `durable` is as for `write_atomically`."""
+    write_atomically(path, json.dumps(value).encode(), durable)
+
+
+def read_json(path: Path) -> Any:
+    """None if the file is missing or damaged."""
+    try:
+        return json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None
+
+
+def write_checked(path: Path, data: bytes) -> None:
+    """Writes a cache's file with a checksum, so that damage cannot pass for content."""
+    write_atomically(path, digest_of(data).encode() + b"\n" + data)
+
+
+def read_checked(path: Path) -> bytes | None:
+    """What `write_checked` wrote, or None if the file is missing or damaged."""
+    try:
+        checksum, _, data = path.read_bytes().partition(b"\n")
+    except OSError:
+        return None
+    return data if checksum == digest_of(data).encode() else None
+
+
+def digest_of(value: Any) -> str:
+    """A short hash of bytes, or of anything that JSON can hold."""
+    data = value if isinstance(value, bytes) else json.dumps(value).encode()
+    return hashlib.sha256(data).hexdigest()[:20]
+
+
+def digest_of_file(path: str) -> str:
+    """The same for a file's content, which may be large. Empty if it cannot be read."""
+    digest = hashlib.sha256()
+    try:
+        with open(path, "rb") as file:
+            while block := file.read(1 << 20):
+                digest.update(block)
+    except OSError:
+        return ""
+    return digest.hexdigest()[:20]
+
+
+def folder_bytes(folder: Path) -> int:
+    """The size of all the files below a folder."""
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(OSError):
+                total += os.lstat(os.path.join(parent, name)).st_size
+    return total
+
+
+# --------------------------------------------------------------------------------------------------
+# Tells our own Markdown, HTML and CSV reports from files that merely look like them.
+#
+# Only a report that is as we wrote it may be replaced: one with a user's notes in it is the user's.
+
+_SEAL = re.compile(r"<!-- kernel-usage (\w+) -->\n\Z")
+
+
+def sealed(text: str) -> str:
+    """Markdown or HTML, with a checksum in a comment at its end."""
+    text = text.encode(errors="replace").decode().rstrip("\n") + "\n\n"
+    return f"{text}<!-- kernel-usage {digest_of(text)} -->\n"
+
+
+def is_sealed(content: bytes) -> bool:
+    """Whether it is still what `sealed` gave. git may have changed its line ends."""
+    text = content.decode(errors="replace").replace("\r\n", "\n")
+    seal = _SEAL.search(text[-100:])
+    return seal is not None and seal[1] == digest_of(text[: -len(seal.group())])
+
+
+def is_our_table(content: bytes, headings: Iterable[Sequence[str]]) -> bool:
+    """A CSV has no place for a checksum. It must have just our columns, and only whole rows."""
+    try:
+        first, *rows = csv.reader(io.StringIO(content.decode(errors="replace"), newline=""))
+    except (ValueError, csv.Error):
+        return False
+    is_whole = all(len(row) == len(first) and any(row[1:]) for row in rows)
+    return is_whole and first in map(list, headings)
 
 
 # --------------------------------------------------------------------------------------------------
@@ -1395,7 +1405,6 @@ CSV_COLUMNS = {
     "amd": ["source", "kernel", *FIGURES["amd"]],
     "nvidia": ["source", "kernel", "arch", *FIGURES["nvidia"]],
 }
-COVERAGE = "coverage"
 KERNEL_HEADINGS = [
     [*columns, *added]
     for columns in CSV_COLUMNS.values()

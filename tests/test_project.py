@@ -66,7 +66,9 @@ def modules_reached_from(*starts):
 
 
 def test_only_what_runs_beside_a_compiler_keeps_to_an_old_python():
-    needed = modules_reached_from("worker/main.py", "faces/standalone.py")
+    needed = modules_reached_from(
+        "worker/main.py", "faces/standalone.py", "machines/cluster/on_a_node.py"
+    )
     modules = {str(path.relative_to(PACKAGE)): path.read_text() for path in PACKAGE.rglob("*.py")}
     old = {name for name, text in modules.items() if "\nfrom __future__ import" in text}
     assert old - needed == set()

@@ -18,6 +18,7 @@ RELEASE = DATA / "release-d42f4c9"
 FORMATS = DATA / "formats"
 # The manual lets wording and labels change.
 WORDING = {
+    "headroom",  # it once left out the LDS granule
     *("summary", "warnings", "label", "renamed_from", "next_wave", "more"),
     *("title", "advice", "evidence", "worst"),
 }

@@ -4,7 +4,9 @@ import html
 import json
 import re
 
-from kernel_usage.answers.html import to_html
+from kernel_usage.answers.formats import formatted
+from kernel_usage.features.inspect.answer import Inspection
+from kernel_usage.features.report.answer import Report
 from support import call, cli, need, run
 from synthetic import write_log
 from tiles import build_listing, place_of
@@ -71,7 +73,7 @@ def test_copies_are_counted_and_found_by_any_of_their_units(built, tmp_path):
     answer["kernels"][2].update(copies=2, copy_units=["first.cpp", "second.cpp"])
     steps = """search("second.cpp");
         return rows().map((row) => [row.cells[0].textContent, row.lastChild.textContent]);"""
-    assert in_browser(to_html(answer), steps, tmp_path) == [[answer["kernels"][2]["label"], "2"]]
+    assert in_browser(as_page(answer), steps, tmp_path) == [[answer["kernels"][2]["label"], "2"]]
 
 
 def test_a_comparison_shows_before_and_after(built, log, tmp_path):
@@ -104,7 +106,7 @@ def test_pointing_at_the_picture_of_a_kernel_shows_its_source_lines(tmp_path):
         seen.spills = box(".spill").width > 0;
         seen.images = document.querySelectorAll("img").length;
         return seen;"""
-    seen = in_browser(to_html(answer), steps, tmp_path)
+    seen = in_browser(as_page(answer), steps, tmp_path)
     assert f"{place_of('accumulate(')}\naccumulate(sum, q, a.in[step]);" in seen["loop"]
     assert "at loop depth 1" in seen["loop"]
     assert f"{place_of('auto sum')}\nauto sum = " in seen["holders"][0]
@@ -112,3 +114,7 @@ def test_pointing_at_the_picture_of_a_kernel_shows_its_source_lines(tmp_path):
     # Five waves have 96 registers each.
     assert round(seen["limit"] * (pressure["peak"] + pressure["spilled"])) == 96
     assert (seen["moves"], seen["spills"], seen["images"]) == (True, True, 0)
+
+
+def as_page(answer):
+    return formatted((Inspection if "kernel" in answer else Report)(**answer), "html")

@@ -130,7 +130,7 @@ def test_the_help_is_grouped_with_the_usual_commands_first():
     assert re.search(r"Start here:\n +analyze .*\n +list-targets .*\n +report ", listed)
     assert listed.index("Start here") < listed.index("Step by step") < listed.index("inject-flag")
     options = cli("analyze", "--help").stdout
-    assert re.search(r"--local +Use this machine", options)
+    assert re.search(r"--local +Use no container", options)
     assert "Did you mean analyze" in cli("analyse").stderr
 
 

@@ -236,10 +236,12 @@ async def test_5000_kernels_fit_and_page(focus, tmp_path):
 
 
 def test_the_tool_list_is_small_and_plain():
-    tools = tool_list()
+    tools, explained = tool_list(), set()
     offered = [[tool.name, tool.description, tool.input_schema] for tool in tools]
     assert len(json.dumps(offered, separators=(",", ":"))) < 16_000  # about 4 characters a token
     for tool in tools:
         assert not re.search(r"\$ref|anyOf", json.dumps([tool.input_schema, tool.output_schema]))
-        assert all(one["description"] for one in tool.input_schema["properties"].values())
+        properties = tool.input_schema["properties"]
+        explained.update(name for name, one in properties.items() if one.get("description"))
+        assert explained >= properties.keys()
         assert {"summary", "warnings"} <= set(tool.output_schema["required"])

@@ -111,7 +111,7 @@ def test_inline_assembly_is_marked(tmp_path):
     )
     compile_device(tmp_path / "k.hip", tmp_path / "k.s")
     instructions = amd_instructions(function_texts((tmp_path / "k.s").read_text())["k"])
-    marked = [(one.text, one.is_inline_assembly) for one in instructions]
+    marked = [(one.text, bool(one.statement)) for one in instructions]
     assert marked == [("s_nop 7", True), ("s_endpgm", False)]
 
 

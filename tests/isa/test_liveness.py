@@ -4,11 +4,11 @@ import pytest
 
 from kernel_usage.features.inspect.kernel_code import code_in
 from kernel_usage.features.inspect.pressure import Curve
-from kernel_usage.isa.cells import AGPRS, VGPRS, mask_of
-from kernel_usage.isa.duplicates import without_duplicates
-from kernel_usage.isa.liveness import Liveness
 from kernel_usage.isa.operands import Registers
-from kernel_usage.isa.origins import Origins
+from kernel_usage.isa.registers.cells import AGPRS, VGPRS, mask_of
+from kernel_usage.isa.registers.duplicates import without_duplicates
+from kernel_usage.isa.registers.liveness import Liveness
+from kernel_usage.isa.registers.origins import Origins
 from kernel_usage.parse.amd.assembly import amd_function, parse_assembly
 from support import compile_device, compiler_says
 from tiles import INCLUDE, TILES

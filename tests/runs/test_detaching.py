@@ -104,7 +104,7 @@ def test_bad_arguments_are_refused_before_anything_is_detached(project, home):
 
 
 def test_a_checkout_that_goes_before_the_process_starts_fails_the_run(tmp_path, monkeypatch):
-    monkeypatch.setattr("kernel_usage.detached.log_to_server_file", lambda: None)
+    monkeypatch.setattr("kernel_usage.faces.detached.log_to_server_file", lambda: None)
     arguments = RunArguments(call={"target": "t", "repo": str(tmp_path / "gone")})
     run = Run(tool="build", target="t", arguments=arguments, owner=this_owner())
     run.save()

@@ -8,6 +8,8 @@ import re
 from dataclasses import dataclass
 from typing import Callable, List, Mapping, Sequence, Union
 
+from kernel_usage.model.kernel import FORMULA
+
 
 @dataclass
 class Heading:
@@ -56,8 +58,6 @@ Document = List[Part]
 # GitHub takes 65,536 characters, and a saved file gets a title and a seal.
 _LONGEST_COMMENT = 65_000
 _FOR_ALL = "Save the answer as .html, .csv or .json to see all."
-# A spreadsheet runs a cell that starts like this; an apostrophe before it keeps it text.
-FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")

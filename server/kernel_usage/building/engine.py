@@ -40,10 +40,15 @@ WhenBuilt = Callable[[Run, Worker], None]
 
 
 def build_side(
-    job: Job, setup: Setup, side: Side, reach: Reach | None = None, then: WhenBuilt | None = None
+    job: Job,
+    setup: Setup,
+    side: Side,
+    reach: Reach | None = None,
+    then: WhenBuilt | None = None,
+    units: Sequence[str] | None = None,
 ) -> None:
     """Compiles the side's units into the job's own run."""
-    with open_side(job, setup, side, reach=reach) as opened:
+    with open_side(job, setup, side, reach=reach, units=units) as opened:
         if setup.checkout.kind == "database":
             _check_database(job, opened)
         build_units(job, opened, "ck_baseline" if job.run.title == BASELINE else "ck_build")
@@ -68,6 +73,9 @@ def build_units(job: Job, opened: OpenSide, log_prefix: str) -> None:
         configure_with_flag(opened)
     building = BuildFull if order.spec.mode == "full" else BuildDevice
     linked_files = worker.call(building(order, log))
+    if order.side.cuts:
+        run.subset = True
+        job.on_event(Note("Of its instance lists, only the rows that may match were compiled."))
     for path in [] if run.errors else linked_files:
         _add_kernels_of_linked_file(job, opened, path)
     # The run keeps its names, whatever becomes of the checkout.
@@ -94,7 +102,10 @@ def store_variant(
             setattr(run, name, getattr(trial, name))
         run.dirty = bool(run.arguments.side.edits) or trial.dirty
         run.gaps, run.notes = [*trial.gaps], [*filter(None, [note]), *trial.notes]
-        keep_listing(variant.assembly, variant.kernels)
+        if variant.assembly:
+            keep_listing(variant.assembly, variant.kernels)
+        else:  # the listing that they point to may be on another machine
+            run.container = trial.container
         run.add_kernels(variant.kernels)
         if declarations:
             run.save_declarations(declarations)

@@ -53,7 +53,7 @@ class Setup:
 
     def new_run(self, tool: str, side: Side | None = None) -> Run:
         """A run that knows how to compile one of its units again."""
-        arguments = RunArguments(spec=self.spec, side=side or self.side)
+        arguments = RunArguments(spec=self.spec, side=replace(side or self.side, cuts={}))
         target = self.spec.target or None
         return Run(tool=tool, target=target, arguments=arguments, shard=self.shard)
 

@@ -39,8 +39,8 @@ def _input_schema(tool: Tool, explained: set[tuple[str, str]]) -> Schema:
         if (parameter.name, parameter.help) not in explained:
             explained.add((parameter.name, parameter.help))
             schema["description"] = parameter.help
-            if parameter.default and parameter.default is not REQUIRED:
-                schema["default"] = parameter.default
+        if parameter.default and parameter.default is not REQUIRED:
+            schema["default"] = parameter.default
     required = [parameter.name for parameter in tool.parameters if parameter.default is REQUIRED]
     return {"type": "object", "properties": properties} | (
         {"required": required} if required else {}

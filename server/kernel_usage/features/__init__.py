@@ -15,6 +15,7 @@ _MODULES = {
     "list_targets": "analyze.list_targets",
     "report": "report.report",
     "inspect_kernel": "inspect.inspect_kernel",
+    "try_edit": "trials.try_edit",
     "compare": "compare.compare",
     "check_budget": "budget.check_budget",
     "try_flags": "trials.try_flags",

@@ -16,6 +16,7 @@ from types import NoneType, UnionType
 from typing import Any, TypedDict, Unpack
 
 from pydantic import TypeAdapter, ValidationError
+from typing_extensions import is_typeddict
 
 from kernel_usage.answers.answer import Answer
 from kernel_usage.building.remark_flag.edit import repair_abandoned_edits
@@ -245,6 +246,11 @@ def _checked_value(parameter: Parameter, given: Any) -> Any:
         with contextlib.suppress(ValueError):
             value = json.loads(str(value)) if is_json else value
         value = value if isinstance(value, list) else [value]
+    if isinstance(value, list) and is_typeddict(
+        typing.get_args(kind)[0] if kind is not str and typing.get_args(kind) else kind
+    ):
+        with contextlib.suppress(ValueError):  # a command gives each as its JSON text
+            value = [json.loads(one) if isinstance(one, str) else one for one in value]
     if isinstance(value, list | tuple):
         value = [os.fspath(one) if isinstance(one, os.PathLike) else one for one in value]
     try:

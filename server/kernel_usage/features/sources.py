@@ -1,12 +1,15 @@
-"""Turns a source, which is a run id or a path here or in a container, into labelled kernels."""
+"""Turns a source, which is a run id or a path here or in a container, into labelled kernels.
+
+What only a run, a folder or a container needs is imported there, which keeps a small report quick.
+"""
 
 import contextlib
-import io
 import os
 import re
 import sys
 import tempfile
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -18,25 +21,16 @@ from kernel_usage.kernels.amd_occupancy import derive_occupancy
 from kernel_usage.kernels.copies import merge_copies
 from kernel_usage.kernels.demangler import demangle
 from kernel_usage.kernels.labels import assign_labels
-from kernel_usage.machines.machine import Machine
-from kernel_usage.machines.place import machine_for
-from kernel_usage.machines.worker_client import Worker
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.gpus import check_arch
 from kernel_usage.model.kernel import Evidence, date_text
-from kernel_usage.model.protocol import ListFiles
-from kernel_usage.parse.text import MAX_UNPACKED_BYTES, read_text, text_pieces
+from kernel_usage.parse.text import MAX_UNPACKED_BYTES, read_text
 from kernel_usage.readers.by_content import read_file
-from kernel_usage.readers.folder import read_folder
-from kernel_usage.readers.folder_files import may_hold_kernels
 from kernel_usage.readers.joining import join
 from kernel_usage.readers.listings import keep_listing
-from kernel_usage.readers.profiles import may_be_a_profile, profiles_in, read_profiles
 from kernel_usage.readers.request import OtherArchError, ReadOptions
 from kernel_usage.readers.several import named_files, saved_reports_in
-from kernel_usage.readers.triton import metadata_beside
 from kernel_usage.runs.caller import Caller
-from kernel_usage.runs.jobs import current_run
 from kernel_usage.runs.run import Run
 from kernel_usage.runs.store import RUN_ID, STORING_KERNELS
 from kernel_usage.state.folders import host_path
@@ -62,10 +56,18 @@ def load_source(caller: Caller, source: str, options: SourceOptions) -> Loaded:
     is_run = RUN_ID.fullmatch(source) or (
         _LIKE_A_RUN.fullmatch(source) and not os.path.exists(source)
     )
-    run = current_run(source) if is_run else None
+    run = None
+    if is_run:
+        from kernel_usage.runs.jobs import current_run
+
+        run = current_run(source)
     if run and run.tool not in STORING_KERNELS:
         raise UsageError(f"{source} is a run of {run.tool}, and has no kernels. {_instead_of(run)}")
-    reading = ReadOptions(arch, options.compiler, machine_for(None if run else options.container))
+    reading = ReadOptions(arch, options.compiler)
+    if options.container and not run:
+        from kernel_usage.machines.place import machine_for
+
+        reading = replace(reading, machine=machine_for(options.container))
     try:
         evidence = reading.narrow(run.evidence()) if run else _read(caller, source, reading)
     except UsageError as error:
@@ -76,37 +78,6 @@ def load_source(caller: Caller, source: str, options: SourceOptions) -> Loaded:
 def load_run_kernels(run: Run) -> Loaded:
     """The same, for a run that is at hand."""
     return Loaded(labelled(named_as_run(run.evidence(), run)), run)
-
-
-def listing_text(path: str, container: str | None) -> str:
-    """The text of a kept listing, here or in a container."""
-    if container is None:
-        return read_text(Path(path))
-    data = io.BytesIO()
-    with Worker(machine_for(container)) as worker:
-        worker.copy_file(path, data)
-    return "".join(text_pieces(io.BytesIO(data.getvalue())))
-
-
-@contextlib.contextmanager
-def local_copy(path: str, machine: Machine) -> Iterator[Path]:
-    """The file or folder itself if it is on this machine, and otherwise a copy of it."""
-    if machine.container is None:
-        yield host_path(path)
-        return
-    if not path.startswith("/"):
-        raise UsageError("A path in a container must be absolute.")
-    with tempfile.TemporaryDirectory() as folder, Worker(machine) as worker:
-        copy = Path(folder, os.path.basename(os.path.normpath(path)))
-        for file in worker.call(ListFiles(path)):
-            name = os.path.relpath(file, path)
-            if name == "." or may_hold_kernels(name) or may_be_a_profile(name):
-                (copy / name).parent.mkdir(parents=True, exist_ok=True)
-                with (copy / name).open("wb") as stream:
-                    worker.copy_file(file, stream)
-        if copy.is_file():
-            _copy_triton_metadata(worker, Path(path), copy.parent)
-        yield copy
 
 
 def is_stream(source: str) -> bool:
@@ -131,7 +102,7 @@ def _read(caller: Caller, source: str, options: ReadOptions) -> Evidence:
     is_piped = options.machine.container is None and is_stream(source)
     if is_piped and not caller.is_command:
         raise UsageError("A server cannot read a pipe or a device. Give a file.")
-    with _spooled(source) if is_piped else local_copy(source, options.machine) as path:
+    with _spooled(source) if is_piped else _on_this_machine(source, options) as path:
         evidence = _read_folder(path, options) if path.is_dir() else read_file(path, options)
         if is_piped or options.machine.container:
             _keep_listings_under(path, evidence)
@@ -142,8 +113,19 @@ def _read(caller: Caller, source: str, options: ReadOptions) -> Evidence:
         return evidence
 
 
+def _on_this_machine(source: str, options: ReadOptions) -> AbstractContextManager[Path]:
+    if options.machine.container is None:
+        return contextlib.nullcontext(host_path(source))
+    from kernel_usage.readers.remote_files import local_copy
+
+    return local_copy(source, options.machine)
+
+
 def _read_folder(folder: Path, options: ReadOptions) -> Evidence:
     """Reports and profiles count only in a folder that has no code, which they might repeat."""
+    from kernel_usage.readers.folder import read_folder
+    from kernel_usage.readers.profiles import profiles_in, read_profiles
+
     try:
         return read_folder(folder, options)
     except UsageError:
@@ -188,15 +170,6 @@ def _spooled(source: str) -> Iterator[Path]:
             copy.write(block)
         copy.flush()
         yield Path(copy.name)
-
-
-def _copy_triton_metadata(worker: Worker, original: Path, folder: Path) -> None:
-    """A file of a Triton cache lacks its LDS without the metadata that lies beside it."""
-    if metadata := metadata_beside(original):
-        data = io.BytesIO()
-        with contextlib.suppress(UsageError, FileNotFoundError):  # most files are not Triton's
-            worker.copy_file(str(metadata), data)
-            (folder / metadata.name).write_bytes(data.getvalue())
 
 
 def _keep_listings_under(copy: Path, evidence: Evidence) -> None:

@@ -1,7 +1,5 @@
 """The names of templates and types in mangled symbols, without the cost of demangling them."""
 
-from __future__ import annotations
-
 import re
 
 _LITERALS = re.compile(r"L[a-z]n?\d+E(?:L[a-z]n?\d+E)*")

@@ -95,6 +95,11 @@ class CompileRequest:
     # For each input that those flags replace by an edited one: the file that has its text.
     overlay: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def all_flags(self) -> list[str]:
+        """The project's command, and then the extra flags."""
+        return [*self.unit.command, *self.extra_flags]
+
     def file_for(self, path: str, roots: Roots) -> str:
         """The local file whose text the compiler sees at this portable path."""
         return self.overlay.get(os.path.normpath(path)) or roots.local(path)
@@ -116,3 +121,4 @@ class CompileResult:
     ir_digest: str = ""  # of the unoptimised IR, if the compile was in stages
     is_batched: bool = False  # it shared the front end, and `seconds` has its part of that
     has_shared_headers: bool = False  # it began from a precompiled header of several units
+    is_warm: bool = False  # it began from the header of a trial, which holds instantiations

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 import time
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, Sequence
 
-from kernel_usage.model.code import Code
+from kernel_usage.model.code import Code, code_identity
 from kernel_usage.model.declarations import Declarations
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.gpus import amd_gpu
@@ -40,6 +41,13 @@ FIGURES = {
 # These are counted from instructions, and so are neither in a log nor in a CSV.
 HAZARD_FIGURES = {"hazards": "Hazards", "certain_hazards": "Certain hazards"}
 HEADINGS = {**FIGURES["amd"], **FIGURES["nvidia"], **HAZARD_FIGURES}
+COVERAGE = "coverage"  # the column of a CSV that lacks some of its target's kernels
+
+
+# A spreadsheet runs a cell that starts like this; an apostrophe before it keeps it text.
+FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+
 _OPTIONAL = ("agprs", "effective_vgprs", "barriers", "dynamic_stack")
 _ESSENTIAL = {vendor: [n for n in names if n not in _OPTIONAL] for vendor, names in FIGURES.items()}
 _ESSENTIAL_VALUES = {vendor: attrgetter(*names) for vendor, names in _ESSENTIAL.items()}
@@ -182,3 +190,8 @@ class Evidence:
     def archs(self) -> list[str]:
         """The architectures that the kernels name, sorted."""
         return sorted({kernel.arch for kernel in self.kernels if kernel.arch})
+
+
+def kernel_digest(kernel: Kernel) -> str:
+    """Equal for two AMD kernels with the same figures and instructions, whatever their names."""
+    return repr([code_identity(kernel.code), *(getattr(kernel, name) for name in FIGURES["amd"])])

@@ -7,7 +7,7 @@ The caller sends a `Request`. The worker sends any number of `Event`s, and then 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Callable, Dict, Generic, List, Optional, Sequence, TypeVar, Union
+from typing import Any, Callable, Dict, Generic, List, Literal, Optional, Sequence, TypeVar, Union
 
 from kernel_usage.model.compiling import ListedCommand, Roots
 from kernel_usage.model.errors import Failure
@@ -16,6 +16,8 @@ from kernel_usage.model.shards import Shard
 from kernel_usage.model.spec import BuildSpec, Edits, Side
 
 Result = TypeVar("Result")
+# "likely" is enough only if the same cut has given the whole unit's code without the edit.
+Independence = Literal["no", "likely", "shown"]
 
 
 class Request(Generic[Result]):
@@ -76,6 +78,15 @@ class Variant:
     failure: Failure | None = None  # the first, if any unit failed
     seconds: float = 0.0
     assembly: str = ""
+    independence: Independence = "shown"  # of its kernels from those that its side has cut out
+
+
+@dataclass(frozen=True)
+class Warmth:
+    """The kernels of a unit that a trial is about, whose instantiations its sides can share."""
+
+    names: Sequence[str]  # as C++
+    expected: dict[str, str]  # the `kernel_digest` of each by its symbol, if that is known
 
 
 @dataclass(frozen=True)
@@ -295,6 +306,19 @@ class CompileVariants(AboutProject[List[Variant]]):
     sides: Sequence[Side]
     with_assembly: bool = False
     is_timed: bool = False  # each unit then does all its own work, and none comes from the cache
+    warmth: dict[str, Warmth] = field(default_factory=dict)  # by unit
+
+
+@dataclass(frozen=True)
+class ReadSources(AboutProject[Dict[str, Dict[str, str]]]):
+    """For each unit, the text of the project's own files that it reads, as `Edits` name them."""
+
+
+@dataclass(frozen=True)
+class FindGenerator(AboutProject[Optional[str]]):
+    """Of the checkout's files that generate code, the one that is most like this text."""
+
+    text: str
 
 
 @dataclass(frozen=True)
@@ -520,6 +544,13 @@ class JobsChanged(Event):
 @dataclass(frozen=True)
 class SlowUnit(Event):
     """Names the unit that is overdue now. None says that no unit is any more."""
+
+    text: str | None
+
+
+@dataclass(frozen=True)
+class Vitals(Event):
+    """What the longest compile is at, and what it has used. None says that all are short."""
 
     text: str | None
 

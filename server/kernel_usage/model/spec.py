@@ -32,6 +32,8 @@ class Side:
     compiler: str | None = None  # None is the best that is installed
     arch: str | None = None  # None is that of the machine
     flags: list[str] = field(default_factory=list)  # these come last, so they override
+    # Further edits, which only leave out other kernels. They are no part of what a run has built.
+    cuts: Edits = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from math import prod
 
 from kernel_usage.files import digest_of
 from kernel_usage.isa.instructions import Instruction, summarise
-from kernel_usage.isa.nvidia import ptx_instructions, sass_instructions
 from kernel_usage.model.code import NO_CODE, UNKNOWN_DATA
 from kernel_usage.model.kernel import Kernel
+from kernel_usage.readers.cuda_instructions import ptx_instructions, sass_instructions
 from kernel_usage.readers.ptxas_log import take_linked_shared_memory
 
 _ARCH = re.compile(r"(?:^arch = |code for |\.target[ \t]+)(sm_\d{2,3}[af]?)\b", re.MULTILINE)

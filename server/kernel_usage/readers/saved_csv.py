@@ -1,10 +1,8 @@
 """Reads our own CSV report, also after a spreadsheet has saved it."""
 
-from kernel_usage.answers.document import FORMULA
-from kernel_usage.features.report.files import COVERAGE
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.gpus import check_arch
-from kernel_usage.model.kernel import FIGURES, Evidence, Kernel
+from kernel_usage.model.kernel import COVERAGE, FIGURES, FORMULA, Evidence, Kernel
 from kernel_usage.parse.logs.remarks import arch_in_log_name
 from kernel_usage.readers.input_file import InputFile
 from kernel_usage.readers.request import ReadOptions

@@ -36,6 +36,8 @@ class Recorder:
                 self._say_once(run.errors, failure.message)
             case protocol.SlowUnit(text):
                 progress.overdue = text
+            case protocol.Vitals(text):
+                progress.detail = text
             case protocol.RegressionFound(text):
                 progress.regression = text
             case protocol.CompilerChosen(description):

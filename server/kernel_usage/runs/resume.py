@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from kernel_usage.model.errors import UsageError
-from kernel_usage.runs.jobs import current_run
 from kernel_usage.runs.run import Run
+from kernel_usage.runs.store import load_run
 
 _PLACE = ("container", "local")
 _OF_THE_CALLER = ("detach", "wait_seconds")
@@ -34,7 +34,7 @@ def keep_call(run: Run, given: Mapping[str, Any], **resolved: Any) -> None:
 
 def call_of_run(run_id: str, changes: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments that take the run up. Those in `changes` replace the ones that it had."""
-    run = current_run(run_id)
+    run = load_run(run_id)
     if run.status == "running":
         raise UsageError(f"{run_id} is still running. Use wait_run, or stop it with cancel_run.")
     if run.arguments.call is None:

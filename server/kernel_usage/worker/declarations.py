@@ -62,6 +62,9 @@ class _Finder:
         source, *headers = map(os.path.normpath, self._cache.inputs(request))
         if not headers and self._request.order.spec.mode == "full":
             headers = self._whole_checkout(self._roots.checkout)
+        elif not headers:  # only a cut or an edit of it has been compiled
+            read = self._workspace.toolchain.files_read(request, self._roots) or []
+            headers = [os.path.normpath(self._roots.local(path)) for path in read]
         return [source, *headers]
 
     def _add_rows(self, found: Declarations) -> None:

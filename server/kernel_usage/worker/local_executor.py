@@ -6,7 +6,7 @@ import asyncio
 from functools import partial
 from typing import Sequence
 
-from kernel_usage.model.compiling import Roots
+from kernel_usage.model.compiling import CompileResult, Roots
 from kernel_usage.worker.batching.group import Group
 from kernel_usage.worker.batching.grouping import find_groups
 from kernel_usage.worker.capacity import ASSUMED_UNIT_BYTES, default_jobs, free_memory
@@ -39,12 +39,21 @@ class LocalExecutor:
         """If every unit can have a core to itself, a batch would only make them wait."""
         toolchain, roots = self._toolchain, self._roots
         sharing = [task for task in tasks if self._shares_work and not task.must_be_plain]
+        sharing = [task for task in sharing if not task.shortcut]
+        unchecked = {
+            task.shortcut: task for task in tasks if task.shortcut and not task.shortcut.is_ready()
+        }
+
+        def compile_quickly(task: Task) -> CompileResult:
+            quick = task.shortcut.compile(task.request) if task.shortcut else None
+            return quick or headers.compile(task.request)
+
         headers = SharedHeaders(toolchain, roots, [task.request for task in sharing])
         groups = find_groups(sharing, toolchain, roots) if len(tasks) > scheduler.jobs else []
         grouped = {task for _, members in groups for task in members}
 
         async def compile_alone(task: Task) -> None:
-            work = partial(headers.compile, task.request)
+            work = partial(compile_quickly, task)
             scheduler.finish(task, await scheduler.compile_step(task, Priority.ORDINARY, work))
 
         def group(stages: Stages, members: list[Task]) -> Group:
@@ -55,6 +64,10 @@ class LocalExecutor:
             )
 
         await asyncio.gather(
+            *(
+                scheduler.step(task, Priority.ORDINARY, way.check)
+                for way, task in unchecked.items()
+            ),
             *(group(*found).run() for found in groups),
             *(compile_alone(task) for task in tasks if task not in grouped),
         )

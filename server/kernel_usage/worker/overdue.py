@@ -1,4 +1,4 @@
-"""Names a unit that takes far longer than it should."""
+"""Watches the running compiles: tells what the longest is doing, and names one that is overdue."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from collections import defaultdict, deque
 from statistics import median
 from typing import Iterator
 
-from kernel_usage.model.protocol import Emit, SlowUnit
+from kernel_usage.model.protocol import Emit, SlowUnit, Vitals
 from kernel_usage.worker.task import Task
+from kernel_usage.worker.vital_signs import vital_signs
 
 WHOLE_COMPILE = "whole compile"
 
@@ -17,6 +18,7 @@ _TIMES_SLOWER = 5  # than its peers, before a unit is called overdue
 _NEVER_OVERDUE_SECONDS = 10
 _OVERDUE_WITHOUT_PEERS_SECONDS = 600
 _PEERS_CONSIDERED = 100
+_SECONDS_BETWEEN_VITALS = 3
 
 
 class OverdueWatch:
@@ -27,6 +29,7 @@ class OverdueWatch:
         self._running: dict[tuple[Task, str], float] = {}
         self._peers: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_PEERS_CONSIDERED))
         self._told: Task | None = None
+        self._vitals_at = time.monotonic()
         self.known_hang_ends: bool | None = None  # until the first such compile has shown it
 
     @contextlib.contextmanager
@@ -48,9 +51,23 @@ class OverdueWatch:
         running = self._running.copy().items()
         reasons = ((task, self._reason(task, stage, now - at)) for (task, stage), at in running)
         task, reason = next((pair for pair in reasons if pair[1]), (None, None))
+        self._tell_vitals(now)
         if task is not self._told:
             self._told = task
             self._emit(SlowUnit(_overdue_text(task, reason) if task else None))
+
+    def _tell_vitals(self, now: float) -> None:
+        if now < self._vitals_at + _SECONDS_BETWEEN_VITALS:
+            return
+        running = self._running.copy()
+        oldest = min(running, key=running.__getitem__, default=None)
+        signs = (
+            vital_signs() if oldest and now - running[oldest] >= _SECONDS_BETWEEN_VITALS else None
+        )
+        self._vitals_at = now
+        self._emit(
+            Vitals(f"{oldest[0].request.unit.short_name}: {signs}" if oldest and signs else None)
+        )
 
     def _reason(self, task: Task, stage: str, seconds: float) -> str | None:
         if task.is_known_to_hang and not self.known_hang_ends:

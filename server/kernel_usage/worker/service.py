@@ -148,6 +148,8 @@ _ON_UNITS: _Handlers = {
     protocol.ConfigureAgain: lambda w, asked: w.build_system().configure_again(bool(w.isolation)),
     protocol.CanLayOver: lambda workspace, asked: workspace.can_lay_over(asked.files),
     protocol.CompileVariants: trials.compile_variants,
+    protocol.ReadSources: lambda workspace, asked: trials.read_sources(workspace),
+    protocol.FindGenerator: lambda workspace, asked: trials.find_generator(workspace, asked.text),
     protocol.ProbeFlags: lambda workspace, asked: trials.probe_flags(workspace, asked.flags),
     protocol.IsMentioned: lambda workspace, asked: trials.is_mentioned(workspace, asked.word),
     protocol.CountFunctions: lambda workspace, asked: trials.count_functions(workspace),

@@ -58,13 +58,13 @@ class SharedHeaders:
         return includes_at_the_start(self._roots.local(request.unit.source))
 
 
-def includes_at_the_start(source: str) -> list[str]:
-    """They are spelt so that they mean the same in another folder."""
+def includes_at_the_start(source: str, folder: str | None = None) -> list[str]:
+    """They mean the same in another folder. `folder` is the real one, if `source` is a copy."""
     try:
         includes = leading_includes(Path(source).read_bytes())
     except OSError:
         return []
-    return [_spelt_from_anywhere(name, os.path.dirname(source)) for name in includes]
+    return [_spelt_from_anywhere(name, folder or os.path.dirname(source)) for name in includes]
 
 
 class _SharedHeader:

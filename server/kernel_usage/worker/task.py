@@ -3,9 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Callable
+from typing import Callable, Protocol
 
 from kernel_usage.model.compiling import CompileRequest, CompileResult
+
+
+class QuickerWay(Protocol):
+    """See `shortcuts.shortcut.Shortcut`."""
+
+    def compile(self, request: CompileRequest) -> CompileResult | None:
+        """None if the request has to be compiled in the plain way."""
+
+    def check(self) -> bool:
+        """Whether it gives the code of a plain compile."""
+
+    def is_ready(self) -> bool:
+        """Whether that check is done."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +33,7 @@ class Task:
     must_be_plain: bool = False  # it shares no work with others, and takes no result that did
     may_be_batched: bool = False
     needs_assembly: bool = False  # else a result from another machine comes without it
+    shortcut: QuickerWay | None = None
     hang_advice: str = ""  # what to do, if compiles like it are known not to end
 
     @property

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import os
 import re
 import tempfile
 from dataclasses import replace
 from pathlib import Path
-from typing import Sequence
+from typing import Sequence, get_args
 
-from kernel_usage.model.compiling import CompileResult, Roots, Unit
+from kernel_usage.model.compiling import CompileResult, Roots
 from kernel_usage.model.errors import Failure, FailureKind
-from kernel_usage.model.protocol import CompileVariants, Variant
-from kernel_usage.model.spec import Side
+from kernel_usage.model.protocol import CompileVariants, Independence, Variant
+from kernel_usage.model.spec import GENERATED, Side
 from kernel_usage.worker.cached_compiles import CachedCompiles
+from kernel_usage.worker.changes.differences import content_of
+from kernel_usage.worker.shortcuts.choosing import with_shortcuts
+from kernel_usage.worker.shortcuts.cuts import independence_of
 from kernel_usage.worker.task import Task
 from kernel_usage.worker.unit_cache import stored_assembly
 from kernel_usage.worker.workspace import Workspace
@@ -24,35 +28,50 @@ _NEEDS_PROGRAM_LINK = Failure(
 )
 
 
+_TRUST = get_args(Independence)
+
+
+_OWN = ("<checkout>/", GENERATED)
+
+
 def compile_variants(workspace: Workspace, request: CompileVariants) -> list[Variant]:
     """One variant for each side, in their order."""
-    units = workspace.units
-
-    def task_of(unit: Unit, side: Side) -> Task:
-        return replace(workspace.task(unit, side), needs_assembly=request.with_assembly)
-
-    rounds = [[task_of(unit, side) for unit in units] for side in request.sides]
-    tasks, results = [task for tasks in rounds for task in tasks], _Results(request.with_assembly)
+    units, results = workspace.units, _Results()
+    compiles = CachedCompiles(workspace, units, results)
+    by_unit = [
+        [
+            replace(workspace.task(unit, side), needs_assembly=request.with_assembly)
+            for side in request.sides
+        ]
+        for unit in units
+    ]
     if request.is_timed:
-        workspace.generate_sources(units)
-        workspace.scheduler(results, shares_work=False).compile_all(tasks, 1)
+        workspace.scheduler(results, shares_work=False).compile_all([t for (t,) in by_unit], 1)
     else:
-        CachedCompiles(workspace, units, results).run(tasks)
-    roots = workspace.project.roots
-    return [_combined([results.of(task) for task in tasks], roots) for tasks in rounds]
+        by_unit = [with_shortcuts(workspace, request, tasks) for tasks in by_unit]
+        compiles.run([task for tasks in by_unit for task in tasks])
+    variants = []
+    for number, side in enumerate(request.sides):
+        tasks = [tasks[number] for tasks in by_unit]
+        variant = _combined([*map(results.of, tasks)], workspace.project.roots)
+        if side.cuts:
+            compiler, flags = workspace.toolchain.compiler, (t.request.all_flags for t in tasks)
+            found = {independence_of(results.of(t), f, compiler) for t, f in zip(tasks, flags)}
+            variant = replace(variant, independence=min(found, key=_TRUST.index))
+        variants.append(variant if request.with_assembly else replace(variant, assembly=""))
+    return variants
 
 
 class _Results:
     """Collects them, for a scheduler or for `CachedCompiles`."""
 
-    def __init__(self, with_assembly: bool) -> None:
-        self._with_assembly = with_assembly
+    def __init__(self) -> None:
         self._by_request: dict[int, CompileResult] = {}
 
     def finished(self, task: Task, result: CompileResult, reused: bool = False) -> None:
         for kernel in result.kernels:
             kernel.unit = task.name
-        assembly = (result.assembly or stored_assembly(result)) if self._with_assembly else ""
+        assembly = (result.assembly or stored_assembly(result)) if task.needs_assembly else ""
         self._by_request[id(task.request)] = replace(result, assembly=assembly, inputs=())
 
     def withdrawn(self, tasks: Sequence[Task]) -> None:
@@ -104,3 +123,42 @@ def _combined(results: list[CompileResult], roots: Roots) -> Variant:
         sum(result.seconds for result in results),
         "".join(result.assembly for result in results),
     )
+
+
+def read_sources(workspace: Workspace) -> dict[str, dict[str, str]]:
+    """See `protocol.ReadSources`."""
+    workspace.generate_sources(workspace.units)
+    roots, cache, found = workspace.project.roots, workspace.cache(), {}
+    for unit in workspace.units:
+        request = workspace.task(unit).request
+        paths = (
+            [*map(roots.portable, cache.inputs(request))]
+            if cache.find(Task(request)).current
+            else []
+        )
+        paths = paths or workspace.toolchain.files_read(request, roots) or []
+        own = (
+            path for path in map(os.path.normpath, [unit.source, *paths]) if path.startswith(_OWN)
+        )
+        found[unit.name] = {
+            path.replace("<checkout>/", "", 1): os.fsdecode(
+                content_of(request.file_for(path, roots)) or b""
+            )
+            for path in own
+        }
+    return found
+
+
+def find_generator(workspace: Workspace, text: str) -> str | None:
+    """See `protocol.FindGenerator`."""
+    workspace.generate_sources(workspace.units)
+    root, steps = f"{workspace.order.root}/", workspace.steps
+    paths = {*steps.files_read, *(path for path in steps.paths_used if path.endswith(".py"))}
+    words = set(re.findall(rb"[A-Za-z_]\w+", os.fsencode(text)))
+
+    def likeness(path: str) -> tuple[int, bool]:
+        content = content_of(path) or b""
+        return sum(word in content for word in words), not path.endswith("CMakeLists.txt")
+
+    own = sorted(path for path in paths if path.startswith(root) and not path.endswith(".pyc"))
+    return os.path.relpath(max(own, key=likeness), root) if own else None

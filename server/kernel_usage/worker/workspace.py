@@ -28,6 +28,7 @@ from kernel_usage.worker.remote.link import ClusterLink
 from kernel_usage.worker.scheduler import Executor, Receiver, Scheduler
 from kernel_usage.worker.selection import choose_units
 from kernel_usage.worker.sharding import place_shard
+from kernel_usage.worker.shortcuts.cuts import INLINING_REMARKS, allows_calls
 from kernel_usage.worker.snapshot import Snapshot
 from kernel_usage.worker.store import Store
 from kernel_usage.worker.task import Task
@@ -183,8 +184,10 @@ class Workspace:
         overlay: dict[str, str] = {}
         if self.isolation:
             extra_flags = self.isolation.redirected(extra_flags)
-        if side.edits:
-            shown, overlay = write_overlay(side.edits, self.project.roots, self.settings.store)
+        if side.cuts and allows_calls([*unit.command, *extra_flags]):
+            extra_flags.append(INLINING_REMARKS)
+        if edits := {**side.edits, **side.cuts}:
+            shown, overlay = write_overlay(edits, self.project.roots, self.settings.store)
             extra_flags += shown
         flags = [*unit.command, *extra_flags]
         hang_advice = rules.hang_risk(unit, flags, self.toolchain.compiler) or ""

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from kernel_usage.features.compare.answer import changes_in_focus
 from kernel_usage.features.compare.verdict import compare
-from kernel_usage.features.report.focus import changes_in_focus
 from kernel_usage.features.sources import labelled
 from kernel_usage.model.kernel import Evidence
 from kernel_usage.parse.logs.remarks import parse_remarks

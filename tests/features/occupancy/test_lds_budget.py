@@ -29,7 +29,7 @@ def test_the_dispatchers_rules(arch, tile, more, expected):
 
 def test_it_names_the_gpus_on_which_a_tile_fits():
     answer = call("lds_budget", arch="gfx942", tile="256x256x128")
-    assert answer["fits_on"] == ["gfx950", "gfx1250", "gfx1251"]
+    assert answer["fits_on"] == ["gfx950", "gfx1250", "gfx1251", "gfx1310"]
 
 
 @pytest.mark.parametrize(

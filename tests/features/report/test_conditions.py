@@ -68,7 +68,7 @@ def test_no_kernel_meeting_it_is_a_complete_answer(built, log):
         ({"where": "label > 3"}, "needs numbers"),
         ({"where": "label"}, "needs a test"),
         ({"where": "__import__('os').system('true')"}, "not a condition"),
-        ({"where": "(" * 100 + "1" + ")" * 100}, "Simplify"),
+        ({"where": "(" * 300 + "1" + ")" * 300}, "Shorten"),
         ({"where": "not " * 2000 + "1"}, "Shorten"),
         ({"sort": "vgprs desc"}, "is not a name"),
         ({"sort": "-speed"}, "speed in `sort` is no field"),

@@ -34,14 +34,19 @@ _OTHER_SPELLINGS = {
 }
 # What stands for an option's value in the help, where its type says too little.
 _VALUE_NAMES = {
-    **dict.fromkeys(("repo", "compiler", "budget", "container_path", "save"), "PATH"),
+    **dict.fromkeys(
+        ("repo", "compiler", "against_compiler", "budget", "container_path", "save", "patch"),
+        "PATH",
+    ),
     **dict.fromkeys(("only", "match"), "PATTERN"),
-    **dict.fromkeys(("candidates", "extra_flags"), "FLAGS"),
+    **dict.fromkeys(("candidates", "extra_flags", "against_flags"), "FLAGS"),
     **dict.fromkeys(("wait_seconds", "unit_timeout"), "SECONDS"),
     "against": "REVISION",
     "arch": "GPU",
     "cmake_options": "NAME=VALUE",
     "container": "NAME",
+    "replace": '{"file":F,"old":A,"new":B}',
+    "set": "'NAME=VALUE ...'",
     "sort": "NAMES",
     "vary": "NAME=A,B",
     "where": "CONDITION",
@@ -134,7 +139,9 @@ def _option(tool: Tool, parameter: Parameter, destination: str) -> click.Option:
 def _value_type(parameter: Parameter) -> Any:
     """What click is to make of one word on the command line."""
     kind = get_args(parameter.type)[0] if get_origin(parameter.type) is list else parameter.type
-    return click.Choice(get_args(kind)) if get_origin(kind) is Literal else kind
+    if get_origin(kind) is Literal:
+        return click.Choice(get_args(kind))
+    return kind if kind in (int, float) else str
 
 
 def _complete_source(

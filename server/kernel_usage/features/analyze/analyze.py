@@ -1,6 +1,6 @@
 """The main tool, `analyze`, and `build`, which compiles in the same way but reports nothing."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Annotated
 
 from kernel_usage.building.revisions import resolve_revision
@@ -18,7 +18,7 @@ from kernel_usage.features.declaring import Group, tool
 from kernel_usage.features.report.view import View
 from kernel_usage.features.saving import checked_paths
 from kernel_usage.model.errors import UsageError
-from kernel_usage.model.spec import BuildSpec
+from kernel_usage.model.spec import BuildSpec, argument
 from kernel_usage.runs.caller import Caller
 from kernel_usage.runs.jobs import Job
 from kernel_usage.runs.resume import keep_call
@@ -28,6 +28,14 @@ _Target = Annotated[str | None, arg.TARGET_HELP]
 _Changed = Annotated[bool, "Compare all that the edits reach; needs no target"]
 _DryRun = Annotated[bool, "Only list the units and the likely time"]
 _Detach = Annotated[bool, "Answer at once; the run outlives this process"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _OtherSide:
+    against: str | None = argument("Compare with this git revision")
+    against_compiler: str | None = argument("Compare with this compiler")
+    against_flags: list[str] | None = argument("Compare with these as `extra_flags`")
+    find_commit: bool = argument("Bisect for the first bad commit", False)
 
 
 @tool(
@@ -43,7 +51,7 @@ def analyze(
     *,
     spec: BuildSpec,
     view: View,
-    against: Annotated[str | None, "Git revision to compare with"] = None,
+    other: _OtherSide,
     changed: _Changed = False,
     dry_run: _DryRun = False,
     save: arg.Save = None,
@@ -53,14 +61,15 @@ def analyze(
     """Start here: compile a CK target and report its kernels' registers, spills, scratch, LDS and
     occupancy, with what to try. With `against`, says if any got worse. `arch` may list several
     GPUs. A run_id as `target` resumes that run."""
-    work = _checked_work(target, spec, against, changed, dry_run)
+    work = replace(_checked_work(target, spec, other, changed, dry_run), match=view.match)
     paths = checked_paths(save)
     run = work.new_run("analyze")
     run.arguments.view = asdict(view)
-    resolved = {
+    resolved: dict[str, object] = {
         "target": work.setup.lasting_target,
         "against": work.earlier and work.earlier.revision,
     }
+    resolved["against_compiler"] = other.against_compiler and work.earlier and work.earlier.compiler
     keep_call(run, caller.arguments, **resolved, save=list(map(str, paths)) or None)
 
     def perform(job: Job) -> Saved | None:
@@ -87,22 +96,44 @@ def build(
     wait_seconds: arg.WaitSeconds = arg.WAIT_SECONDS,
 ) -> BuildAnswer:
     """Step by step: compile a target, for a run_id to report on. Needs no inject_flag."""
-    work = replace(_checked_work(target, spec, None, changed, dry_run), writes_reports=changed)
+    work = replace(
+        _checked_work(target, spec, _OtherSide(), changed, dry_run), writes_reports=changed
+    )
     run = work.new_run("build")
     keep_call(run, caller.arguments, target=work.setup.lasting_target)
     return build_answer(caller, run_job(caller, run, work.perform, wait_seconds, detach))
 
 
 def _checked_work(
-    target: str | None, spec: BuildSpec, against: str | None, changed: bool, dry_run: bool
+    target: str | None, spec: BuildSpec, other: _OtherSide, changed: bool, dry_run: bool
 ) -> BuildWork:
     """Refuses bad arguments before a run is made for them."""
     if target is None and not changed:
         raise UsageError("Give a `target`, or set `changed` to compare all that your edits reach.")
-    if spec.mode == "full" and (changed or dry_run):
-        raise UsageError("`changed` and `dry_run` need `mode` device. Leave `mode` out.")
-    setup, earlier = check_spec(spec, target, takes_gpus=True), None
-    if changed or against is not None:
-        revision = resolve_revision(setup.checkout.root, "HEAD" if against is None else against)
-        earlier = replace(setup.side, revision=revision)
-    return BuildWork(setup=setup, earlier=earlier, is_of_change=changed, is_dry=dry_run)
+    if spec.mode == "full" and (changed or dry_run or other.against_flags):
+        raise UsageError(
+            "`changed`, `dry_run` and `against_flags` need `mode` device. Leave `mode` out."
+        )
+    has_other_tools = other.against_compiler is not None or other.against_flags is not None
+    if has_other_tools and (changed or other.find_commit):
+        raise UsageError(
+            "`changed` and `find_commit` compare sources. Leave `against_compiler` and "
+            "`against_flags` out."
+        )
+    if other.find_commit and other.against is None:
+        raise UsageError("`find_commit` needs `against`, a revision without the regression.")
+    setup = check_spec(spec, target, takes_gpus=True)
+    earlier, against = setup.side, "HEAD" if changed and other.against is None else other.against
+    if against is not None:
+        earlier = replace(earlier, revision=resolve_revision(setup.checkout.root, against))
+    if other.against_compiler is not None:
+        earlier = replace(earlier, compiler=setup.checked_compiler(other.against_compiler))
+    if other.against_flags is not None:
+        earlier = replace(earlier, flags=setup.checked_flags([*filter(None, other.against_flags)]))
+    return BuildWork(
+        setup=setup,
+        earlier=earlier if against is not None or has_other_tools else None,
+        is_of_change=changed,
+        is_dry=dry_run,
+        finds_commit=other.find_commit,
+    )

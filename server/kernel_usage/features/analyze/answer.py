@@ -1,6 +1,7 @@
 """The answer of a build or an analysis, at whatever point its run is."""
 
 import os
+import shlex
 from functools import partial
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from kernel_usage.answers.answer import (
 from kernel_usage.answers.document import Document, Table
 from kernel_usage.answers.paging import limited_warnings
 from kernel_usage.answers.provenance import provenance_of
+from kernel_usage.features.analyze.bisecting import Bisected
 from kernel_usage.features.analyze.changed import Changed
 from kernel_usage.features.analyze.plans import (
     PLAN_COLUMNS,
@@ -59,7 +61,7 @@ class Saved(Model):
     save_error: Omittable[str] = None
 
 
-class BuildAnswer(Saved, Planned, ReportFiles, Report, RunAnswer):
+class BuildAnswer(Bisected, Saved, Planned, ReportFiles, Report, RunAnswer):
     """A build has the counts of a report; an analysis has all of it, or else a comparison."""
 
     log: Omittable[str] = None
@@ -230,15 +232,23 @@ def _add_empty_comparison(answer: BuildAnswer, changed: Changed, run: Run) -> No
     )
 
 
+def _other_side(baseline: Run, run: Run) -> str:
+    then, now = baseline.arguments.side, run.arguments.side
+    parts = [then.revision[:12]] if then.revision else []
+    parts += [then.compiler or ""] if then.compiler != now.compiler else []
+    parts += [shlex.join(then.flags) or "no extra flags"] if then.flags != now.flags else []
+    return ", ".join(parts) or "the same side"
+
+
 def _add_comparison(
     caller: Caller, answer: BuildAnswer, run: Run, baseline: Run, view: View
 ) -> None:
     before, after = load_run_kernels(baseline), load_run_kernels(run)
     sources = Call("compare", {"before": baseline.id, "after": run.id}, {})
     comparison = make_comparison(caller, before, after, view, sources)
-    answer.summary = (
-        f"Against {(baseline.arguments.side.revision or '')[:12]}: {comparison.summary}"
-    )
+    answer.summary = f"Against {_other_side(baseline, run)}: {comparison.summary}"
+    if answer.first_bad_commit:
+        answer.summary += f" The first bad commit is {answer.first_bad_commit}."
     answer.warnings, comparison.warnings = comparison.warnings, []
     answer.complete = after.evidence.is_complete
     answer.counts = count_troubles(after.evidence)

@@ -1,12 +1,14 @@
 """What a run of `analyze` or `build` does: a plan, a build, or a build and its baseline."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from kernel_usage.building.engine import build_baseline, build_side, cached_kernels, log_path
 from kernel_usage.building.setup import Setup
 from kernel_usage.building.several_gpus import ask_each_gpu, for_each_gpu
+from kernel_usage.features.analyze.bisecting import find_first_bad_commit
 from kernel_usage.features.analyze.changed import Changed, Reached, both_sides, find_reach
+from kernel_usage.features.analyze.one_row import cuts_for_match
 from kernel_usage.features.analyze.plans import plan_build
 from kernel_usage.features.compare.early_regression import RegressionWatch
 from kernel_usage.features.report.parse_log import write_reports
@@ -27,6 +29,8 @@ class BuildWork:
     is_of_change: bool = False
     is_dry: bool = False
     writes_reports: bool = True
+    finds_commit: bool = False
+    match: str | None = None  # of the view, which may spare the other rows of a list
 
     def new_run(self, tool: str) -> Run:
         """The run that `perform` will fill in."""
@@ -56,6 +60,8 @@ class BuildWork:
         if for_each_gpu(job, setup, build) and self.writes_reports:
             with job.worker(setup.place.machine) as worker:
                 _write_reports(job.run, worker)
+        if self.finds_commit and earlier and earlier.revision:
+            job.run.keep_result(find_first_bad_commit(job, setup, earlier.revision))
 
     def _find_reached(self, job: Job, earlier: Side, side: Side) -> tuple[Reach, Changed]:
         with both_sides(job, self.setup, side, earlier) as (now, then):
@@ -64,7 +70,8 @@ class BuildWork:
     def _build(self, job: Job, side: Side, reach: Reach | None) -> None:
         then = _write_reports if self.writes_reports else None
         if (earlier := self.earlier) is None:
-            build_side(job, self.setup, side, reach, then)
+            cuts = cuts_for_match(job, self.setup, side, self.match or "")
+            build_side(job, self.setup, replace(side, cuts=cuts), reach, then)
             return
         watch = RegressionWatch(job)
         with watch.during_the_build(lambda: cached_kernels(job, self.setup, earlier, reach)):

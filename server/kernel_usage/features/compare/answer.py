@@ -22,7 +22,7 @@ from kernel_usage.answers.provenance import provenance_of
 from kernel_usage.features.compare.changes import Change, Status
 from kernel_usage.features.compare.verdict import compare, two_gpus
 from kernel_usage.features.parameters.names import changed_parameters
-from kernel_usage.features.report.focus import changes_in_focus
+from kernel_usage.features.report.focus import Focus, FocusName, focus_for
 from kernel_usage.features.report.view import Narrowing, View
 from kernel_usage.features.sources import Loaded
 from kernel_usage.model.kernel import HEADINGS
@@ -241,3 +241,26 @@ def _lost_own_kernels(before: Loaded, after: Loaded) -> list[str]:
 
 def _arrow(values: Sequence[object]) -> str:
     return " → ".join("none" if value is None else cell_text(value) for value in values)
+
+
+def changes_in_focus(changes: list[Change], name: FocusName) -> tuple[list[Change], list[str]]:
+    """The rows of a comparison that bear on the focus, and a warning if it hides a regression."""
+    shown, hidden_regressions = [], []
+    for change in changes:
+        if _bears_on(change, focus_for(name, change.kernel.vendor)):
+            shown.append(change)
+        elif change.status == "regression":
+            hidden_regressions.append(change)
+    if not hidden_regressions:
+        return shown, []
+    first = hidden_regressions[0]
+    return shown, [
+        f"Outside this focus, {plural(len(hidden_regressions), 'kernel')} got worse, such as "
+        f"{first.kernel.label} ({', '.join(first.worse)}). Leave `focus` out to list them."
+    ]
+
+
+def _bears_on(change: Change, focus: Focus) -> bool:
+    if not change.is_paired:
+        return bool(focus.affected([change.kernel]))
+    return any(figure in change.figures for figure in (focus.figure, *focus.related_figures))

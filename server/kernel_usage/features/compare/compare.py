@@ -12,7 +12,7 @@ from kernel_usage.features.inspect.answer import holder_changes_section
 from kernel_usage.features.inspect.earlier_build import counterpart_in, holders_at_hand
 from kernel_usage.features.inspect.holder_changes import (
     HolderChange,
-    describe_change,
+    describe_holders,
     holder_changes,
 )
 from kernel_usage.features.inspect.line_tables import can_recompile
@@ -51,8 +51,8 @@ def compare(
     reading: arg.SourceOptions,
     save: arg.Save = None,
 ) -> KernelComparison:
-    """Did a change, flag or compiler make any kernel worse? Compares two existing sources, and
-    says if the instructions are identical. For a git revision, use analyze with `against`."""
+    """Is any kernel worse in the later of two existing sources? For a git revision, a compiler or
+    flags, use analyze."""
     paths = checked_paths(save)
     earlier, later = load_source(caller, before, reading), load_source(caller, after, reading)
     sources = Call("compare", {"before": before, "after": after}, asdict(reading))
@@ -85,7 +85,7 @@ def _add_holders(
     then = holders_at_hand(old, *before, reading) if old and now is not None else None
     if then is not None and now is not None:
         answer.holder_changes = changes = holder_changes(then, now)
-        answer.summary += f" {describe_change(then, now, changes)}"
+        answer.summary += f" {describe_holders(then, now, changes)}"
     elif old and can_recompile(before[1].run, old) and can_recompile(after[1].run, kernel):
         options = {"match": row.label, "against": before[0]}
         call = Call("inspect_kernel", {"source": after[0]}, options)

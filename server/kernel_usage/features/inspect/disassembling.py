@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kernel_usage.features.arguments import SourceOptions
 from kernel_usage.features.inspect.kernel_code import FunctionCode
-from kernel_usage.features.sources import is_stream, local_copy
+from kernel_usage.features.sources import is_stream
 from kernel_usage.isa.amd import makes_calls
 from kernel_usage.machines.machine import LocalMachine, Machine
 from kernel_usage.machines.place import machine_for
@@ -19,6 +19,7 @@ from kernel_usage.parse.amd.inlining import Stack
 from kernel_usage.readers.binary import code_object_of
 from kernel_usage.readers.elf import Elf
 from kernel_usage.readers.folder import files_in
+from kernel_usage.readers.remote_files import local_copy
 
 _CALLEES_UNSEEN = "it calls functions, which are not disassembled with it"
 _NO_OBJDUMP = (

@@ -14,7 +14,7 @@ from kernel_usage.features.inspect.kernel_code import FunctionCode
 from kernel_usage.features.inspect.listings import code_with_lines
 from kernel_usage.features.inspect.pressure import highest_curve, why_not_countable
 from kernel_usage.features.inspect.pressure_rows import Holder, holder_of
-from kernel_usage.features.inspect.source_text import SourceText
+from kernel_usage.features.inspect.source_text import LineTexts
 from kernel_usage.features.sources import Loaded, load_source
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import Kernel
@@ -106,7 +106,7 @@ def _counterpart(kernel: Kernel, before: list[Kernel], after: list[Kernel]) -> K
     raise UsageError(f"The build in `against` has no counterpart of {kernel.label}.")
 
 
-def _holders(functions: list[FunctionCode], sources: SourceText) -> list[Holder]:
+def _holders(functions: list[FunctionCode], sources: LineTexts) -> list[Holder]:
     if obstacle := why_not_countable(functions):
         raise UsageError(f"The build in `against` cannot be compared. {obstacle}")
     return [holder_of(holding, sources) for holding in highest_curve(functions).holdings()]

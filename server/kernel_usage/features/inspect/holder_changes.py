@@ -44,7 +44,7 @@ def holder_changes(before: list[Holder], after: list[Holder]) -> list[HolderChan
     return sorted(changes, key=lambda change: change.before - change.after)
 
 
-def describe_change(before: list[Holder], after: list[Holder], changes: list[HolderChange]) -> str:
+def describe_holders(before: list[Holder], after: list[Holder], changes: list[HolderChange]) -> str:
     """A sentence for the summary."""
     then, now = sum(map(_size, before)), sum(map(_size, after))
     if not changes:

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from kernel_usage.answers.answer import Provenance
+from kernel_usage.answers.answer import Call, Provenance
 from kernel_usage.answers.paging import limited_warnings
 from kernel_usage.answers.provenance import provenance_of
 from kernel_usage.features import arguments as arg
@@ -15,7 +15,7 @@ from kernel_usage.features.inspect import line_tables, listings
 from kernel_usage.features.inspect.answer import Inspection
 from kernel_usage.features.inspect.earlier_build import EarlierBuild, earlier_build
 from kernel_usage.features.inspect.holder_changes import (
-    describe_change,
+    describe_holders,
     holder_changes,
     remember_holders,
 )
@@ -36,6 +36,7 @@ from kernel_usage.features.report.selection import select, select_one
 from kernel_usage.features.run_answers import run_answer
 from kernel_usage.features.saving import answer_and_save, checked_paths
 from kernel_usage.features.sources import Loaded, load_source
+from kernel_usage.features.trials.remedies import remedies_for
 from kernel_usage.kernels.demangler import demangle, name_tree
 from kernel_usage.kernels.overview import NO_KERNELS, caveats
 from kernel_usage.model.errors import UsageError
@@ -119,6 +120,8 @@ class _Call:
 
         answer = _describe(kernel, self._caller.lists_everything)
         answer.warnings = self._caveats([kernel])
+        if kernel.vgpr_spill and origin and line_tables.can_recompile(origin, kernel):
+            answer.advice = [_way_to_a_cure(self._caller, origin, kernel)]
         if obstacle and answer.notes is not None:
             answer.notes = [note for note in answer.notes if note != _NO_ASSEMBLY] + [obstacle]
 
@@ -264,18 +267,29 @@ def _describe(kernel: Kernel, in_full: bool) -> Inspection:
     return answer
 
 
+def _way_to_a_cure(caller: Caller, origin: Run, kernel: Kernel) -> str:
+    names = list(dict.fromkeys(next(iter(one)) for one in remedies_for(kernel, [])))
+    options = {"match": kernel.label, "remedies": bool(names)}
+    call = Call("try_edit", {"source": origin.id}, options).spelt_for(caller)
+    if names:
+        return (
+            f"To try other values of {', '.join(names[:4])} without touching the checkout: {call}"
+        )
+    return f"To try an edit without touching the checkout, add it as a patch to: {call}"
+
+
 def _with_trace(answer: Inspection, trace: Trace, before: list[Holder] | None = None) -> Inspection:
     """`before` are the holders of an earlier build, if it is to be compared with one."""
     conclusions = trace.conclusions
     if before is not None and trace.pressure:
         answer.holder_changes = changes = holder_changes(before, trace.holders)
-        conclusions = [describe_change(before, trace.holders, changes)]
+        conclusions = [describe_holders(before, trace.holders, changes)]
     answer.summary = " ".join([answer.summary, *conclusions])
     answer.warnings += trace.warnings
     answer.notes = [*(answer.notes or []), *trace.notes]
     answer.pressure = trace.pressure
     answer.spill_lines, answer.scratch_lines = trace.spill_lines, trace.scratch_lines
-    answer.advice = [advice.text for advice in trace.advice] or None
+    answer.advice = [*(advice.text for advice in trace.advice), *(answer.advice or ())] or None
     for finding in answer.findings or []:
         if finding.examples and trace.hazards and finding.kind != "early_clobber":
             finding.examples = trace.hazards

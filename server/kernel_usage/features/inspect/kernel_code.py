@@ -8,9 +8,9 @@ from functools import cached_property
 from kernel_usage.features.inspect.frames import Frames
 from kernel_usage.isa.amd import Function
 from kernel_usage.isa.instructions import Instruction
-from kernel_usage.isa.liveness import Liveness
-from kernel_usage.isa.origins import Origins
-from kernel_usage.isa.uses import Uses
+from kernel_usage.isa.registers.liveness import Liveness
+from kernel_usage.isa.registers.origins import Origins
+from kernel_usage.isa.registers.uses import Uses
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.parse.amd.assembly import amd_function, function_texts, symbols_reached
 from kernel_usage.parse.amd.inlining import InlinedCalls, Stack, numbered_files

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from kernel_usage.answers.answer import Model, Omittable
 from kernel_usage.features.inspect.private_memory import Kind, Site
-from kernel_usage.features.inspect.source_text import SourceText
+from kernel_usage.features.inspect.source_text import LineTexts
 from kernel_usage.kernels.demangler import demangle
 from kernel_usage.runs.caller import Caller
 
@@ -31,7 +31,7 @@ class SpillLine(Model):
 
 
 def line_rows(
-    caller: Caller, sites: Sequence[Site], sources: SourceText, counts_kernels: bool = False
+    caller: Caller, sites: Sequence[Site], sources: LineTexts, counts_kernels: bool = False
 ) -> list[SpillLine]:
     """The first few of each kind, unless the caller lists everything."""
     rows = []
@@ -43,7 +43,7 @@ def line_rows(
     return rows
 
 
-def _row(site: Site, sources: SourceText, counts_kernels: bool) -> SpillLine:
+def _row(site: Site, sources: LineTexts, counts_kernels: bool) -> SpillLine:
     names_a_variable = site.kind == "variable" and site.innermost != site.line
     return SpillLine(
         line=site.line,

@@ -4,13 +4,17 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from kernel_usage.building.open_side import open_side
+from kernel_usage.building.open_side import OpenSide, open_side
 from kernel_usage.building.setup import setup_of
 from kernel_usage.features.inspect.kernel_code import FunctionCode, code_in
-from kernel_usage.features.inspect.source_text import SourceText
+from kernel_usage.features.inspect.source_text import LineTexts
+from kernel_usage.features.parameters.cutting import cut, files_with_rows, rows_of_kernel
+from kernel_usage.features.parameters.instance_rows import instance_rows
+from kernel_usage.features.parameters.unit_sources import UnitSources
 from kernel_usage.model.errors import UsageError
-from kernel_usage.model.kernel import FIGURES, Kernel
-from kernel_usage.model.protocol import Activity, CompileVariants, Variant
+from kernel_usage.model.kernel import FIGURES, Kernel, kernel_digest
+from kernel_usage.model.protocol import Activity, CompileVariants, ReadSources, Variant
+from kernel_usage.model.spec import Edits, Side
 from kernel_usage.model.symbols import stable_symbol
 from kernel_usage.runs.jobs import Job
 from kernel_usage.runs.run import Run
@@ -26,7 +30,7 @@ class Recompiled:
     """Some units with line tables. `sources` can be read only while the project is open."""
 
     variant: Variant
-    sources: SourceText
+    sources: LineTexts
 
     def counterpart(self, kernel: Kernel) -> Kernel:
         """What has become of a kernel of the run, under the same label."""
@@ -67,10 +71,27 @@ def recompiled(
         job.on_event(Activity("compiling with line tables"))
         root, side = opened.order.root.rstrip("/"), opened.order.side
         flags = [*side.flags, *_LINE_TABLES, f"-fdebug-prefix-map={root}/={_ANY_CHECKOUT}"]
-        request = CompileVariants(opened.order, [replace(side, flags=flags)], with_assembly=True)
-        (variant,) = opened.worker.call(request)
+        side = replace(side, flags=flags)
+        variant = None if revision else _just_their_rows(opened, side, kernels)
+        variant = variant or opened.worker.call(CompileVariants(opened.order, [side], True))[0]
         job.on_event(Activity("tracing registers"))
-        yield Recompiled(variant, SourceText(opened.read))
+        yield Recompiled(variant, LineTexts(opened.read))
+
+
+def _just_their_rows(opened: OpenSide, side: Side, kernels: list[Kernel]) -> Variant | None:
+    """None unless that gives the very code which the run has."""
+    if not all(map(instance_rows, kernels)):
+        return None
+    cuts: Edits = {}
+    for unit, texts in opened.worker.call(ReadSources(opened.order)).items():
+        sources = UnitSources(texts)
+        kept = {row for kernel in kernels for row in rows_of_kernel(kernel, sources)}
+        cuts |= cut(sources, files_with_rows(kernels[0].declarations, unit), kept)
+    if not cuts:
+        return None
+    (variant,) = opened.worker.call(CompileVariants(opened.order, [replace(side, cuts=cuts)], True))
+    found = {(one.kernel, kernel_digest(one)) for one in variant.kernels}
+    return variant if all((one.kernel, kernel_digest(one)) in found for one in kernels) else None
 
 
 def moved_figures(kernel: Kernel, again: Kernel) -> str | None:

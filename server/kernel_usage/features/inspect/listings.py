@@ -6,13 +6,14 @@ from typing import Literal
 from kernel_usage.features.arguments import SourceOptions
 from kernel_usage.features.inspect.disassembling import disassembled
 from kernel_usage.features.inspect.kernel_code import FunctionCode, code_in
-from kernel_usage.features.inspect.source_text import SourceText
-from kernel_usage.features.sources import Loaded, listing_text
+from kernel_usage.features.inspect.source_text import LineTexts
+from kernel_usage.features.sources import Loaded
 from kernel_usage.isa.instructions import Instruction, summarise
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.readers.amd_assembly import assembled_size
 from kernel_usage.readers.cuda_listings import cuda_instructions
+from kernel_usage.readers.remote_files import listing_text
 from kernel_usage.readers.request import ReadOptions
 
 Excerpt = Literal["start", "loop", "spills", "peak"]
@@ -94,22 +95,22 @@ NO_LINES = (
 
 def code_at_hand(
     kernel: Kernel, source: str, loaded: Loaded, reading: SourceOptions, with_lines: bool = False
-) -> tuple[list[FunctionCode], SourceText]:
+) -> tuple[list[FunctionCode], LineTexts]:
     """No functions if the source has only figures, as a log does."""
     if kernel.vendor != "amd":
-        return [], SourceText()
+        return [], LineTexts()
     if kernel.code is None:
-        return [] if loaded.run else disassembled(kernel, source, reading, with_lines), SourceText()
+        return [] if loaded.run else disassembled(kernel, source, reading, with_lines), LineTexts()
     listing = kept_listing(kernel, loaded.run.container if loaded.run else None)
     if not loaded.run:
         options = ReadOptions(kernel.arch, reading.compiler)
         kernel.code["bytes"] = assembled_size(kernel, listing, options) or kernel.code.get("bytes")
-    return kept_code(kernel, listing), SourceText.of_listing(listing)
+    return kept_code(kernel, listing), LineTexts.of_listing(listing)
 
 
 def code_with_lines(
     kernel: Kernel, source: str, loaded: Loaded, reading: SourceOptions
-) -> tuple[list[FunctionCode], SourceText]:
+) -> tuple[list[FunctionCode], LineTexts]:
     """The same, for a source that must have line tables already."""
     functions, sources = code_at_hand(kernel, source, loaded, reading, with_lines=True)
     if not any(code.has_lines for code in functions):

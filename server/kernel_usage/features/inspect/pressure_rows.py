@@ -7,7 +7,7 @@ from kernel_usage.answers.answer import Model, Omittable
 from kernel_usage.features.inspect.advice import next_wave_limit
 from kernel_usage.features.inspect.kernel_code import NO_LINE
 from kernel_usage.features.inspect.pressure import Curve, Holding
-from kernel_usage.features.inspect.source_text import SourceText
+from kernel_usage.features.inspect.source_text import LineTexts
 from kernel_usage.kernels.demangler import demangle
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.words import plural
@@ -68,7 +68,7 @@ def pressure_of(
     kernel: Kernel,
     curve: Curve,
     holdings: Sequence[Holding] | None,
-    sources: SourceText,
+    sources: LineTexts,
 ) -> Pressure:
     """With the holders where there are source lines, and with the profile for JSON and HTML."""
     code, peak = curve.code, curve.peak
@@ -88,7 +88,7 @@ def pressure_of(
     )
 
 
-def holder_of(holding: Holding, sources: SourceText) -> Holder:
+def holder_of(holding: Holding, sources: LineTexts) -> Holder:
     """With its whole stack."""
     return Holder(
         location=holding.location,
@@ -102,7 +102,7 @@ def holder_of(holding: Holding, sources: SourceText) -> Holder:
 
 
 def _listed_holders(
-    caller: Caller, holdings: Sequence[Holding], sources: SourceText
+    caller: Caller, holdings: Sequence[Holding], sources: LineTexts
 ) -> list[Holder]:
     """The small ones are summed up in one row, so that the rows still add up to the peak."""
     if caller.lists_everything:
@@ -136,7 +136,7 @@ def _sparkline(curve: Curve) -> str:
     return "".join(_BARS[height * (len(_BARS) - 1) // top] for height in heights)
 
 
-def _profile(curve: Curve, sources: SourceText) -> list[Point]:
+def _profile(curve: Curve, sources: LineTexts) -> list[Point]:
     points, instructions = [], curve.code.instructions
     for stretch in _stretches(curve, _MOST_POINTS):
         index = curve.highest(stretch)

@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 from kernel_usage.features.inspect.kernel_code import NO_LINE, FunctionCode
 from kernel_usage.isa.instructions import UNDETERMINED, Instruction
 from kernel_usage.isa.operands import Registers
-from kernel_usage.isa.private_pointers import makes_private_pointer, private_flat_accesses
-from kernel_usage.isa.scratch import POINTER, Address, address_of, scratch_accesses
+from kernel_usage.isa.registers.private_pointers import makes_private_pointer, private_flat_accesses
+from kernel_usage.isa.registers.scratch import POINTER, Address, address_of, scratch_accesses
 from kernel_usage.model.code import NO_CODE, Code
 from kernel_usage.model.kernel import Kernel
 

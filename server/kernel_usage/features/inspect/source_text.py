@@ -14,7 +14,7 @@ _LARGEST_FILE = 1 << 24
 _MOST_LINES = 6
 
 
-class SourceText:
+class LineTexts:
     """Reads each file once. A line of a file that cannot be had just has no text."""
 
     def __init__(self, read: Callable[[str], bytes] = lambda path: b"") -> None:
@@ -22,7 +22,7 @@ class SourceText:
         self._lines: dict[str, list[bytes]] = {}
 
     @classmethod
-    def of_listing(cls, assembly: str) -> "SourceText":
+    def of_listing(cls, assembly: str) -> "LineTexts":
         """From this machine's files, but only those that are as the compiler saw them."""
         checksums = dict(numbered_files(assembly).values())
 

@@ -23,9 +23,9 @@ from kernel_usage.features.inspect.private_memory import (
     sites_of,
     uses_private_memory,
 )
-from kernel_usage.features.inspect.source_text import SourceText
+from kernel_usage.features.inspect.source_text import LineTexts
 from kernel_usage.features.report.rows import HazardRow, hazard_rows
-from kernel_usage.isa.private_pointers import makes_private_pointer
+from kernel_usage.isa.registers.private_pointers import makes_private_pointer
 from kernel_usage.kernels.overview import badness
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.words import plural
@@ -52,7 +52,7 @@ class Trace:
 
 
 def trace_kernel(
-    caller: Caller, kernel: Kernel, functions: list[FunctionCode], sources: SourceText | None
+    caller: Caller, kernel: Kernel, functions: list[FunctionCode], sources: LineTexts | None
 ) -> Trace:
     """With `sources`, it gives source lines too, which the functions must then have."""
     trace = Trace()
@@ -75,7 +75,7 @@ def trace_kernel(
     curve = highest_curve(functions)
     trace.peak = curve.code, curve.peak
     holdings = curve.holdings() if sources else None
-    trace.pressure = pressure_of(caller, kernel, curve, holdings, sources or SourceText())
+    trace.pressure = pressure_of(caller, kernel, curve, holdings, sources or LineTexts())
     trace.notes += doubts_about(functions)
     if sources and holdings is not None:
         trace.holders = [holder_of(holding, sources) for holding in holdings]
@@ -95,7 +95,7 @@ def kernels_to_survey(kernels: list[Kernel]) -> list[Kernel]:
 
 
 def trace_several(
-    caller: Caller, surveyed: Sequence[tuple[Kernel, list[FunctionCode]]], sources: SourceText
+    caller: Caller, surveyed: Sequence[tuple[Kernel, list[FunctionCode]]], sources: LineTexts
 ) -> Trace:
     """The lines of their private memory, in which a cause that they share is one row."""
     accesses = [one for kernel, functions in surveyed for one in accesses_of(kernel, functions)]
@@ -110,7 +110,7 @@ def trace_several(
 
 
 def _add_lines(
-    caller: Caller, trace: Trace, sites: list[Site], sources: SourceText, kernels: int | None = None
+    caller: Caller, trace: Trace, sites: list[Site], sources: LineTexts, kernels: int | None = None
 ) -> None:
     spills = [site for site in sites if site.kind in SPILL_KINDS]
     others = [site for site in sites if site.kind in SCRATCH_KINDS]

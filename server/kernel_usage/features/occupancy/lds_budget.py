@@ -1,4 +1,4 @@
-"""Whether a GEMM tile fits in LDS, by the rules of CK's dispatcher."""
+"""`lds_budget`: whether a GEMM tile fits in LDS, by the rules of CK's dispatcher."""
 
 import re
 from dataclasses import dataclass

@@ -54,8 +54,7 @@ def occupancy(
     shared_memory: Annotated[int | None, "Same as `lds`", AtLeast(0)] = None,
     block_size: Annotated[int | None, "Same as `workgroup_size`", AtLeast(1)] = None,
 ) -> OccupancyAnswer:
-    """What-if, without a build: the occupancy that these resources give, what limits it, and what
-    must go for one more wave (on NVIDIA, one more block)."""
+    """Without a build: the occupancy that these resources give, and what limits it."""
     arch = check_arch(arch)
     count = _either(vgprs=vgprs, registers=registers)
     shared = (_either(lds=lds, shared_memory=shared_memory) or 0) + dynamic_lds

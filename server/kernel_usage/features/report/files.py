@@ -17,13 +17,12 @@ from kernel_usage.answers.document import (
 from kernel_usage.answers.ownership import is_our_table, is_sealed, sealed
 from kernel_usage.answers.provenance import provenance_lines, provenance_of
 from kernel_usage.kernels.overview import badness, caveats, count_waves, headline, vgpr_buckets
-from kernel_usage.model.kernel import FIGURES, HAZARD_FIGURES, Evidence
+from kernel_usage.model.kernel import COVERAGE, FIGURES, HAZARD_FIGURES, Evidence
 
 CSV_COLUMNS = {
     "amd": ["source", "kernel", *FIGURES["amd"]],
     "nvidia": ["source", "kernel", "arch", *FIGURES["nvidia"]],
 }
-COVERAGE = "coverage"
 KERNEL_HEADINGS = [
     [*columns, *added]
     for columns in CSV_COLUMNS.values()

@@ -1,12 +1,10 @@
 """The questions that a report can focus on, and the words that ask them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from operator import attrgetter
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from kernel_usage.features.occupancy.nvidia import WARP
 from kernel_usage.features.report.findings import HAZARD_KINDS, Finding, find
@@ -16,9 +14,6 @@ from kernel_usage.model.errors import UsageError
 from kernel_usage.model.gpus import nvidia_gpu
 from kernel_usage.model.kernel import Evidence, Kernel
 from kernel_usage.model.words import plural
-
-if TYPE_CHECKING:  # every command imports this module, and few need the comparison
-    from kernel_usage.features.compare.changes import Change
 
 FocusName = Literal[
     "vgpr_spill", "sgpr_spill", "scratch", "occupancy", "lds", "registers", "dynamic_stack"
@@ -197,37 +192,15 @@ def _topics(request: str) -> list[FocusName | None]:
 
 def find_focus(name: FocusName, evidence: Evidence) -> Focus:
     """The focus of this name for the source's vendor."""
-    focus = _focus_for(name, evidence.vendor)
+    focus = focus_for(name, evidence.vendor)
     # Without a GPU, the effective count of a kernel with AGPRs is unknown, but its VGPRs are not.
     if name == "registers" and any(k.vgprs and not k.effective_vgprs for k in evidence.kernels):
         return replace(focus, figure="vgprs")
     return focus
 
 
-def changes_in_focus(changes: list[Change], name: FocusName) -> tuple[list[Change], list[str]]:
-    """The rows of a comparison that bear on the focus, and a warning if it hides a regression."""
-    shown, hidden_regressions = [], []
-    for change in changes:
-        if _bears_on(change, _focus_for(name, change.kernel.vendor)):
-            shown.append(change)
-        elif change.status == "regression":
-            hidden_regressions.append(change)
-    if not hidden_regressions:
-        return shown, []
-    first = hidden_regressions[0]
-    return shown, [
-        f"Outside this focus, {plural(len(hidden_regressions), 'kernel')} got worse, such as "
-        f"{first.kernel.label} ({', '.join(first.worse)}). Leave `focus` out to list them."
-    ]
-
-
-def _bears_on(change: Change, focus: Focus) -> bool:
-    if not change.is_paired:
-        return bool(focus.affected([change.kernel]))
-    return any(figure in change.figures for figure in (focus.figure, *focus.related_figures))
-
-
-def _focus_for(name: FocusName, vendor: str) -> Focus:
+def focus_for(name: FocusName, vendor: str) -> Focus:
+    """Refuses a name that the vendor lacks."""
     focuses = _FOCUSES[vendor]
     if name not in focuses:
         raise UsageError(f"NVIDIA kernels have no {name}. Use one of {', '.join(focuses)}.")

@@ -91,8 +91,7 @@ def parse_log(
     target: Annotated[str | None, "For the report's title"] = None,
     container: arg.SourceContainer = None,
 ) -> ParseAnswer:
-    """Step by step, after build: count kernels and spills, and write the Markdown and CSV report
-    beside the log, in place of its earlier ones."""
+    """Step by step, after build: write the Markdown and CSV reports beside the log."""
     loaded = load_source(caller, source, arg.SourceOptions(arch=arch, container=container))
     evidence = loaded.evidence
     evidence.target = target or evidence.target

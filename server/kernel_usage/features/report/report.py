@@ -1,4 +1,4 @@
-"""The report on some kernels: the full one, or one that is focused on a question."""
+"""`report`: the full report on some kernels, or one that is focused on a question."""
 
 import os
 from dataclasses import asdict, replace
@@ -163,8 +163,7 @@ def report(
     reading: arg.SourceOptions,
     save: arg.Save = None,
 ) -> Report:
-    """Report on kernels without building: to page, filter or refocus a run (even a running one),
-    or to read an existing AMD or NVIDIA log, binary or listing."""
+    """Without building: page or filter a run, or read an AMD or NVIDIA log, binary or listing."""
     paths = checked_paths(save)
     evidence = load_source(caller, source, reading).evidence
     call = Call("report", {"source": source}, asdict(reading))

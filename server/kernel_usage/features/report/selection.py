@@ -31,12 +31,16 @@ def select(kernels: list[Kernel], pattern: str) -> list[Kernel]:
     return found
 
 
+def settings_in(pattern: str) -> list[tuple[str, str]]:
+    """Each name with its value; nothing unless the pattern is `name=value` throughout."""
+    found = [_SETTING.fullmatch(word) for word in pattern.split()]
+    return [(one[1], one[2]) for one in found if one] if all(found) else []
+
+
 def _with_settings(kernels: list[Kernel], pattern: str) -> list[Kernel] | None:
-    """None if the pattern is not `name=value` throughout, or no kernel has such a parameter."""
-    settings = list(filter(None, map(_SETTING.fullmatch, pattern.split())))
-    if not settings or len(settings) < len(pattern.split()):
-        return None
-    for name, wanted in (setting.groups() for setting in settings):
+    """None if the pattern has no settings, or no kernel has such a parameter."""
+    settings = settings_in(pattern)
+    for name, wanted in settings:
         values = [_value_meant(kernel, name) for kernel in kernels]
         if kernels and not any(values):
             return None
@@ -45,7 +49,7 @@ def _with_settings(kernels: list[Kernel], pattern: str) -> list[Kernel] | None:
             for kernel, own in zip(kernels, values, strict=True)
             if own and fnmatchcase(own, wanted)
         ]
-    return kernels
+    return kernels if settings else None
 
 
 def _value_meant(kernel: Kernel, name: str) -> str | None:

@@ -1,4 +1,4 @@
-"""Takes over from a call that answered `running`."""
+"""Waits for a run or stops it, whichever process does its work."""
 
 import math
 from typing import Annotated
@@ -18,8 +18,7 @@ def wait_run(
     run_id: arg.RunId,
     wait_seconds: Annotated[float | None, "Then answer `running`; default 45", AtLeast(0)] = None,
 ) -> Answer:
-    """After any answer with status `running`: wait on, and get that tool's answer. Repeat until
-    the status changes."""
+    """After status `running`: wait for that tool's answer. Repeat until the status changes."""
     if wait_seconds is None:
         wait_seconds = math.inf if caller.is_command else arg.WAIT_SECONDS
     return answer_of_any_run(caller, wait_for(caller, run_id, wait_seconds))

@@ -1,11 +1,16 @@
 """The answer of a trial: what each candidate did, and how that is shown."""
 
+from collections import Counter
 from typing import Literal
 
 from kernel_usage.answers.answer import Model, Omittable, RunAnswer, Verdict, table_of
-from kernel_usage.answers.document import Document, Heading, Paragraph, Table
+from kernel_usage.answers.document import Document, Heading, Listing, Paragraph, Table
 from kernel_usage.features.compare.answer import ChangeRow, changes_section
 from kernel_usage.model.kernel import HEADINGS
+from kernel_usage.model.words import plural
+
+_MEETING_NAMED = 3
+
 
 _FIGURES = ("effective_vgprs", "occupancy", "vgpr_spill", "sgpr_spill", "scratch_size", "lds_size")
 _COLUMNS = ("candidate", "outcome", "no_effect", "detail", "verdict", "changes")
@@ -28,6 +33,11 @@ class CandidateRow(Model):
     sgpr_spill: int | None = None
     scratch_size: int | None = None
     lds_size: int | None = None
+    cost: Omittable[str] = None  # of a remedy
+    error: Omittable[str] = None  # why an edit gave no figures
+    patch: str | None = None  # null if the edit is of a generated file
+    generator: Omittable[str] = None  # which must then change
+    generated_patch: Omittable[str] = None  # and what it must write
     changes: Omittable[list[ChangeRow]] = None
     left_out: Omittable[int] = None  # of `changes`
     more: Omittable[str] = None
@@ -44,11 +54,13 @@ class TrialAnswer(RunAnswer):
         """The candidates side by side, and then each with its changes."""
         document: Document = [_side_by_side(self.candidates)] if self.candidates else []
         for one in self.candidates or ():
-            if one.values and one.outcome == "changed":
+            patch = one.patch or one.generated_patch
+            if one.values and one.outcome == "changed" and not (patch and one.meets is not False):
                 continue  # in a search, the table says it all
             outcome = ", ".join(filter(None, [one.outcome.replace("_", " "), one.verdict]))
             document += [Heading(f"{one.candidate}: {outcome}"), Paragraph(one.detail)]
             document += changes_section(one.changes)
+            document += [Listing(patch.rstrip("\n"))] if patch and not one.error else []
         return document
 
     def sheet(self) -> Table:
@@ -74,3 +86,25 @@ def _side_by_side(candidates: list[CandidateRow]) -> Table:
         [record.get(name, "-") for name in columns] for record in map(Model.as_data, candidates)
     ]
     return Table(list(columns.values()), rows)
+
+
+def meeting_in_words(rows: list[CandidateRow]) -> str:
+    """It names the last that meet, which are the largest if the values were given rising."""
+    meeting = [row.candidate for row in rows if row.meets]
+    text = f"{len(meeting)} of {plural(len(rows), 'candidate')} meet the condition"
+    if undecided := sum(row.meets is None for row in rows):
+        text += f", and for {undecided} it is unknown"
+    if meeting:
+        lead = ", the last of them" if len(meeting) > _MEETING_NAMED else ""
+        text += f"{lead}: {'; '.join(meeting[-_MEETING_NAMED:])}"
+    return f"{text}. "
+
+
+def outcomes_in_words(rows: list[CandidateRow]) -> str:
+    """Such as "2 changed (ok), 1 failed"."""
+    outcomes = Counter(map(_outcome_in_words, rows))
+    return ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items())
+
+
+def _outcome_in_words(row: CandidateRow) -> str:
+    return row.outcome.replace("_", " ") + (f" ({row.verdict})" if row.verdict else "")

@@ -1,31 +1,31 @@
-"""A search over the values of macros: its candidates, and what each gives its kernels."""
+"""A search over values: its candidates, and what each gives its kernels."""
 
 import math
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import product
 
+from kernel_usage.features.report.conditions import Condition
 from kernel_usage.kernels.copies import identity
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import Kernel
 
 MOST_COMBINATIONS = 64
 
-_AXIS = re.compile(r"(?:-D)?([A-Za-z_]\w*)=(.*)", re.ASCII)
 _WORSE_WHEN_HIGHER = ("effective_vgprs", "vgpr_spill", "sgpr_spill", "scratch_size", "lds_size")
 
 
-def parse_axes(vary: Sequence[str]) -> dict[str, list[str]]:
+def parse_axes(vary: Sequence[str], names: str = r"[A-Za-z_]\w*") -> dict[str, list[str]]:
     """Each macro's values, from such as `TILE_M=64,128,256`."""
     axes: dict[str, list[str]] = {}
     for text in vary:
-        axis = _AXIS.fullmatch(text.strip())
+        axis = re.fullmatch(rf"(?:-D)?({names})=(.*)", text.strip(), re.ASCII)
         values = [value.strip() for value in axis[2].split(",")] if axis else []
         if axis is None or not all(values) or "=" in axis[2]:
             raise UsageError(
-                f"{text!r} in `vary` is not one macro with its values. Give such as "
-                "'TILE_M=64,128,256', and repeat `vary` for another macro."
+                f"{text!r} in `vary` is not one name with its values. Give such as "
+                "'TILE_M=64,128,256', and repeat `vary` for another."
             )
         if axis[1] in axes:
             raise UsageError(f"`vary` has {axis[1]} twice. Give all its values in one.")
@@ -34,7 +34,9 @@ def parse_axes(vary: Sequence[str]) -> dict[str, list[str]]:
 
 
 def combinations(
-    candidates: Sequence[str], axes: dict[str, list[str]]
+    candidates: Sequence[str],
+    axes: dict[str, list[str]],
+    spelt: Callable[[str, str], str] = lambda name, value: shlex.quote(f"-D{name}={value}"),
 ) -> list[tuple[str, dict[str, str]]]:
     """(flags, values) for each candidate with each combination. The last macro changes fastest."""
     count = max(len(candidates), 1) * math.prod(map(len, axes.values()))
@@ -46,7 +48,7 @@ def combinations(
     found = []
     for flags, *chosen in product(candidates or [""], *axes.values()):
         values = dict(zip(axes, chosen, strict=True))
-        macros = [shlex.quote(f"-D{name}={value}") for name, value in values.items()]
+        macros = [spelt(name, value) for name, value in values.items()]
         found.append((" ".join([flags, *macros]).strip() if macros else flags, values))
     return found
 
@@ -71,3 +73,9 @@ def worst_figures(kernels: Sequence[Kernel]) -> dict[str, int | None]:
         pick = max if name in _WORSE_WHEN_HIGHER else min
         worst[name] = None if not values or None in values else pick(values)
     return worst
+
+
+def all_meet(condition: Condition, kernels: Sequence[Kernel]) -> bool | None:
+    """None if none fails the condition, but it is unknown for one."""
+    results = set(map(condition.test, kernels))
+    return False if False in results else True if results == {True} else None

@@ -1,6 +1,5 @@
 """Tries candidate flags, and claims "no effect" only when controls back that."""
 
-from collections import Counter
 from dataclasses import fields, replace
 from functools import cached_property, partial
 from typing import Annotated
@@ -16,9 +15,14 @@ from kernel_usage.features.declaring import Group, Just, tool
 from kernel_usage.features.report.condition_syntax import parse_condition
 from kernel_usage.features.report.conditions import Condition
 from kernel_usage.features.run_answers import run_answer
-from kernel_usage.features.sources import labelled, local_copy
+from kernel_usage.features.sources import labelled
 from kernel_usage.features.trials import flags, grid
-from kernel_usage.features.trials.answer import CandidateRow, TrialAnswer
+from kernel_usage.features.trials.answer import (
+    CandidateRow,
+    TrialAnswer,
+    meeting_in_words,
+    outcomes_in_words,
+)
 from kernel_usage.features.trials.flags import Candidate, parse_candidate
 from kernel_usage.features.trials.subjects import IrSubject, TargetSubject, TrialSubject
 from kernel_usage.machines.place import machine_for
@@ -30,6 +34,7 @@ from kernel_usage.model.spec import BuildSpec
 from kernel_usage.model.words import plural
 from kernel_usage.parse.logs.build_output import SOURCE_SUFFIXES
 from kernel_usage.readers.ir import IR_SUFFIXES
+from kernel_usage.readers.remote_files import local_copy
 from kernel_usage.readers.request import ReadOptions
 from kernel_usage.runs.caller import Caller
 from kernel_usage.runs.jobs import Job
@@ -38,7 +43,6 @@ from kernel_usage.runs.waiting import run_job
 
 _CHANGES_SHOWN = 4
 _MOST_CANDIDATES_WITH_CHANGES = 8  # more would not fit an agent's context
-_MEETING_NAMED = 3
 _TAKEN = {one.name for one in fields(BuildSpec)} - {"mode"}
 
 
@@ -134,10 +138,9 @@ class _Trial:
         for candidate in candidates:
             for caution in flags.cautions(candidate, run.arch or ""):
                 job.on_event(Note(f"{candidate.text}: {caution}"))
-        outcomes = Counter(map(_outcome_in_words, rows))
-        counted = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items())
+        counted = outcomes_in_words(rows)
         kernels = plural(len(subject.baseline), "kernel")
-        meeting = _meeting_in_words(rows) if condition else ""
+        meeting = meeting_in_words(rows) if condition else ""
         return TrialAnswer(
             summary=f"{meeting}{counted}, on {kernels} for {run.arch}, with {run.compiler}.",
             warnings=[],
@@ -236,25 +239,7 @@ def _add_figures(
             for name, value in grid.worst_figures(kernels).items():
                 setattr(row, name, value)
         if condition:
-            results = set(map(condition.test, kernels))
-            is_refuted = variant.failure is not None or False in results
-            row.meets = False if is_refuted else True if results == {True} else None
-
-
-def _meeting_in_words(rows: list[CandidateRow]) -> str:
-    """It names the last that meet, which are the largest if the values were given rising."""
-    meeting = [row.candidate for row in rows if row.meets]
-    text = f"{len(meeting)} of {plural(len(rows), 'candidate')} meet the condition"
-    if undecided := sum(row.meets is None for row in rows):
-        text += f", and for {undecided} it is unknown"
-    if meeting:
-        lead = ", the last of them" if len(meeting) > _MEETING_NAMED else ""
-        text += f"{lead}: {'; '.join(meeting[-_MEETING_NAMED:])}"
-    return f"{text}. "
-
-
-def _outcome_in_words(row: CandidateRow) -> str:
-    return row.outcome.replace("_", " ") + (f" ({row.verdict})" if row.verdict else "")
+            row.meets = False if variant.failure else grid.all_meet(condition, kernels)
 
 
 def _digests(kernels: list[Kernel]) -> set[str]:

@@ -12,6 +12,7 @@ from typing import Container, Iterator, NamedTuple, Sequence
 from kernel_usage.model.declarations import Enumeration, Template, TemplateParameter
 from kernel_usage.parse.cpp.source import SourceText
 
+_ALIAS = re.compile(r"\s*using\s+(\w+)")
 _TEMPLATE = re.compile(r"template\s*<")
 _END_OF_HEAD = re.compile(r"[;{]")
 _PARENTHESES = r"\((?:[^()]|\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\))*\)"
@@ -165,3 +166,14 @@ def _integer(written: str) -> int | None:
         return int(written.rstrip("uUlL"), 0)
     except ValueError:
         return None
+
+
+def every_template(source: SourceText) -> Iterator[tuple[str, Sequence[TemplateParameter]]]:
+    """The name and the parameters of each template, those of aliases too."""
+    for declared in declared_templates(source, set(re.findall(r"\w+", source.code))):
+        if declared.pattern is None:
+            yield declared.name, declared.template.parameters
+    for found in _TEMPLATE.finditer(source.code):
+        items, end = source.list_at(found.end() - 1) or ([], 0)
+        if alias := items and _ALIAS.match(source.code, end):
+            yield alias[1], _parameters(items)

@@ -53,6 +53,13 @@ class SourceText:
 
     def list_at(self, opening: int) -> tuple[list[str], int] | None:
         """The items of the list whose bracket is at `opening`, and the position after its end."""
+        spans, end = self.spans_at(opening) or (None, 0)
+        return (
+            None if spans is None else ([" ".join(self.code[a:b].split()) for a, b in spans], end)
+        )
+
+    def spans_at(self, opening: int) -> tuple[list[tuple[int, int]], int] | None:
+        """The same, with where each item starts and ends."""
         items, start, depth, round_depth = [], opening + 1, 1, 0
         for found in _PUNCTUATION.finditer(self.code, start):
             mark = found[0]
@@ -67,10 +74,12 @@ class SourceText:
             elif mark in (">", "}"):
                 depth -= 1
             if depth == 0 or (mark == "," and depth == 1 and not round_depth):
-                items.append(" ".join(self.code[start : found.start()].split()))
+                item = self.code[start : found.start()]
+                first = found.start() - len(item.lstrip())
+                items.append((first, first + len(item.strip())))
                 start = found.end()
             if depth == 0:
-                return ([] if items == [""] else items), start
+                return ([] if len(items) == 1 and not item.strip() else items), start
         return None
 
     def _head_of(self, brace: int) -> str:

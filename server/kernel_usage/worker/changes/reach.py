@@ -192,7 +192,7 @@ def _folders_of_working_tree(workspace: Workspace) -> list[str]:
         return []
     root, working_tree = mirror.baseline, mirror.working_tree
     shared: set[str] = set()
-    for folder in {unit.folder for unit in workspace.all_units}:
+    for folder in {unit.folder for unit in workspace.open_target(may_be_missing=True)}:
         if folder.startswith(f"{working_tree}/"):
             name = Path(folder).relative_to(working_tree)
             missing = [one for one in (name, *name.parents) if not Path(root, one).exists()]
@@ -209,5 +209,5 @@ def _with_rest_of_programs(workspace: Workspace, units: list[Unit]) -> list[Unit
         touched = (program.targets for program in linked if program.targets & pending)
         pending = set().union(*touched) - targets
         targets |= pending
-    rest = [unit for unit in workspace.all_units if unit.target in targets]
+    rest = [unit for unit in workspace.open_target(False) if unit.target in targets]
     return list({unit.key: unit for unit in (*units, *rest)}.values()) if rest else []

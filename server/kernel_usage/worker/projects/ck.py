@@ -9,6 +9,7 @@ from typing import Mapping, Sequence
 from kernel_usage.files import write_atomically
 from kernel_usage.model.compiling import Unit
 from kernel_usage.worker.projects.rules import ProjectRules
+from kernel_usage.worker.shortcuts.cuts import inlines_all_at_once
 from kernel_usage.worker.toolchains.toolchain import Compiler
 
 # Those of script/cmake-ck-dev.sh, which we never run: it builds inside the checkout.
@@ -26,7 +27,6 @@ if(folder MATCHES "/tensor_operation_instance/gpu/([^/]+)$")
 endif()
 """
 _TILE_ENGINE_LIST = re.compile(r"\w+_(DATATYPE|LAYOUT)")
-_EARLY_INLINE = re.compile(r"-?-amdgpu-early-inline-all(?:=(\w+))?")
 _FIRST_CLANG_THAT_HANGS = 21
 _HANG_ADVICE = (
     "Upstream clang 21 does not finish FMHA or tile_engine GEMM units under CK's "
@@ -84,8 +84,7 @@ class CkRules(ProjectRules):
 
     def hang_risk(self, unit: Unit, flags: Sequence[str], compiler: Compiler) -> str | None:
         """Inlining everything before the optimiser runs can take it for ever."""
-        given = [_EARLY_INLINE.fullmatch(flag) for flag in flags if "early-inline" in flag]
-        if not given or given[-1] is None or given[-1][1] in ("false", "0"):
+        if not inlines_all_at_once(flags):
             return None
         is_upstream = "AMD" not in compiler.version
         is_new = compiler.major >= _FIRST_CLANG_THAT_HANGS

@@ -111,8 +111,10 @@ def pypi_clang(store: Path) -> str | None:
     command = [str(zig), "clang", "--driver-mode=g++", "-isystem", f"{zig.parent}/lib/include"]
     script = store / "toolchains" / digest_of(command) / _PYPI_CLANG
     if not os.access(script, os.X_OK):
-        write_atomically(script, f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n'.encode())
-        script.chmod(0o755)
+        draft = script.with_name(f"draft-{os.getpid()}")  # another worker may run it at any moment
+        write_atomically(draft, f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n'.encode())
+        draft.chmod(0o755)
+        draft.replace(script)
     return str(script)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
 import tempfile
@@ -15,6 +16,7 @@ from kernel_usage.model.compiling import CompileRequest, CompileResult, Roots, U
 from kernel_usage.model.errors import Failure, FailureKind
 from kernel_usage.parse.logs.build_output import OPENCL_SUFFIX
 from kernel_usage.parse.logs.remark_lines import REMARK_FLAG
+from kernel_usage.worker.failures import compiler_failure
 from kernel_usage.worker.processes import find_program, run
 from kernel_usage.worker.toolchains import hip_command
 from kernel_usage.worker.toolchains.discovery import named_compiler
@@ -31,6 +33,8 @@ from kernel_usage.worker.toolchains.hip_stages import find_stages
 from kernel_usage.worker.toolchains.stages import Stages
 from kernel_usage.worker.toolchains.toolchain import Compiler, Invocation, PrecompiledHeader
 from kernel_usage.worker.watching.memory import StepMemory
+
+log = logging.getLogger(__name__)
 
 _LIBRARY_OF_LLVM = re.compile(r"=> (/\S*/lib(?:LLVM|clang)\S*)")
 _TRACE_EVENTS = {
@@ -161,6 +165,20 @@ class HipClang:
         # It forgets which device variables its host code uses, and those would then be folded.
         compile.source = os.devnull
         return header if compile.kept_symbols("-include-pch", path) == as_text else None
+
+    def precompile_text(
+        self, request: CompileRequest, roots: Roots, text: str, output: Path
+    ) -> Sequence[str] | None:
+        """The header holds a copy of each input, so that it outlasts an edit of one."""
+        with tempfile.TemporaryDirectory() as temporary:
+            compile = HipCompile(request, roots, temporary)
+            compile.source = str(output.with_suffix(".hpp"))
+            Path(compile.source).write_bytes(os.fsencode(text))
+            flags = ("-emit-pch", "-fpch-instantiate-templates", "-fmodules-embed-all-files")
+            outcome = compile.run_device_side(str(output), *for_front_end(*flags))
+            if outcome.status:
+                log.debug("the header does not compile: %s", compiler_failure(outcome).message)
+            return None if outcome.status else compile.inputs()
 
     def command_without_macros(self, request: CompileRequest, roots: Roots) -> tuple[str, ...]:
         """With the options that the driver makes of it, to which a wrapper may have added."""

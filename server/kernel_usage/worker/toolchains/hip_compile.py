@@ -54,6 +54,11 @@ class HipCompile:
         self._command += for_front_end("-include-pch", header.path)
         self._command += for_front_end("-remap-file", f"{self.source};{rest}")
         self._header_inputs = header.inputs
+        if header.sequel:
+            sequel = Path(self.temporary, "sequel.hpp")
+            sequel.write_bytes(os.fsencode(header.sequel))
+            self._command += for_front_end("-fno-validate-pch", "-include", str(sequel))
+            self._command += [f"-iquote{folder}" for folder in header.sequel_folders]
 
     def run_device_side(self, output: str, *flags: str) -> Outcome:
         """Compiles to assembly, unless the flags ask for something else."""

@@ -92,6 +92,11 @@ class Toolchain(Protocol):
     ) -> PrecompiledHeader | None:
         """Parses the includes with which several units begin. None if that does not work."""
 
+    def precompile_text(
+        self, request: CompileRequest, roots: Roots, text: str, output: Path
+    ) -> Sequence[str] | None:
+        """Parses the text, with all that it instantiates. Returns its inputs; None if it fails."""
+
     def command_without_macros(self, request: CompileRequest, roots: Roots) -> tuple[str, ...]:
         """Equal for two requests that compile alike once they are preprocessed."""
 
@@ -116,3 +121,5 @@ class PrecompiledHeader(NamedTuple):
     path: str
     include_count: int
     inputs: Sequence[str]  # portable
+    sequel: str = ""  # code to read after it, and before the rest of the source
+    sequel_folders: Sequence[str] = ()  # where that code's includes are looked for

@@ -1,12 +1,10 @@
 """Finds the instruction that a value in a cell is waiting for."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections import defaultdict, deque
-from typing import Callable
+from collections.abc import Callable
 
-from kernel_usage.isa.liveness import Liveness
+from kernel_usage.isa.registers.liveness import Liveness
 
 _MOST_HANDOVERS = 32
 

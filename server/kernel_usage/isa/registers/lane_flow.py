@@ -4,10 +4,8 @@ A wave runs through code under a mask even if some lanes are switched off. For s
 code does not exist, and what it writes does not replace the lane's old values.
 """
 
-from __future__ import annotations
-
 import re
-from typing import Sequence
+from collections.abc import Sequence
 
 from kernel_usage.isa.control_flow import ControlFlow, Jump, build_control_flow
 from kernel_usage.isa.instructions import Instruction

@@ -1,9 +1,8 @@
 """Which instructions of an AMD function reach scratch, and at which address."""
 
-from __future__ import annotations
-
 import re
-from typing import NamedTuple, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from kernel_usage.isa.amd_spills import moved_descriptors
 from kernel_usage.isa.effects import effects_of

@@ -4,15 +4,20 @@ A cell is live where some path from there reads it, and some path to there has w
 second condition keeps a register that is filled piece by piece from being live from the start.
 """
 
-from __future__ import annotations
-
-from typing import Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from kernel_usage.isa.amd import Function
-from kernel_usage.isa.cells import SGPRS, Step, mask_of, steps_of, undefined_in, whole_registers
 from kernel_usage.isa.control_flow import ControlFlow
-from kernel_usage.isa.lane_flow import lane_flow
 from kernel_usage.isa.operands import Registers
+from kernel_usage.isa.registers.cells import (
+    SGPRS,
+    Step,
+    mask_of,
+    steps_of,
+    undefined_in,
+    whole_registers,
+)
+from kernel_usage.isa.registers.lane_flow import lane_flow
 
 # A kernel is given its work-item ids in VGPRs, and a function its arguments.
 _GIVEN_TO_A_KERNEL = SGPRS | mask_of([Registers("v", 0, 3)])
@@ -30,7 +35,9 @@ class Liveness:
         live = _live_cells(self.steps, self.flow, undefined, given)
         if self.flow is not function.flow:  # scalar instructions run whatever the mask is
             of_the_wave = _live_cells(self.steps, function.flow, undefined, given)
-            live = [lane & ~SGPRS | wave & SGPRS for lane, wave in zip(live, of_the_wave)]
+            live = [
+                lane & ~SGPRS | wave & SGPRS for lane, wave in zip(live, of_the_wave, strict=False)
+            ]
         self.live = [whole_registers(mask) for mask in live]
 
 
@@ -40,7 +47,7 @@ def _live_cells(
     """`undefined` are the cells that lose their values on the way on to an instruction."""
     needed = _needed(steps, flow, undefined)
     written = _written(steps, flow, undefined, given)
-    return [later & earlier for later, earlier in zip(needed, written)]
+    return [later & earlier for later, earlier in zip(needed, written, strict=False)]
 
 
 def _lost_on_edge(flow: ControlFlow, source: int, target: int, undefined: Mapping[int, int]) -> int:

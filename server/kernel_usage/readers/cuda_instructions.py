@@ -1,7 +1,5 @@
 """Reads the PTX or SASS of one NVIDIA function into instructions."""
 
-from __future__ import annotations
-
 import re
 from functools import lru_cache
 from typing import NamedTuple
@@ -83,7 +81,7 @@ def _instructions(statements: list[_Statement], form: str) -> list[Instruction]:
             jumps[index] = jump
         instructions.append(instruction)
     depths = build_control_flow(len(instructions), jumps).loop_depths()
-    for instruction, depth in zip(instructions, depths):
+    for instruction, depth in zip(instructions, depths, strict=False):
         instruction.loop_depth = depth
     return instructions
 

@@ -1,10 +1,8 @@
 """Carries a set of facts, as the bits of one integer, forwards through a control-flow graph."""
 
-from __future__ import annotations
-
+from collections.abc import Callable
 from functools import reduce
 from operator import and_, or_
-from typing import Callable
 
 from kernel_usage.isa.control_flow import ControlFlow
 

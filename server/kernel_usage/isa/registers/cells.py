@@ -4,16 +4,15 @@ A cell is a register, or the slot in scratch that a register is spilled to. Cell
 that a set of them is the bits of one integer.
 """
 
-from __future__ import annotations
-
 import re
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import Iterable, Iterator, NamedTuple, Sequence
+from typing import NamedTuple
 
 from kernel_usage.isa.effects import HIGH_HALF, LOW_HALF, effects_of
 from kernel_usage.isa.instructions import Instruction
 from kernel_usage.isa.operands import Operation, Registers
-from kernel_usage.isa.scratch import address_of
+from kernel_usage.isa.registers.scratch import address_of
 
 _FIRST_CELL = {"s": 0, "a": 128, "v": 384}
 _FILE_SIZE = {"s": 128, "a": 256, "v": 1024}
@@ -144,9 +143,9 @@ def _carried_by(operation: Operation) -> Iterable[tuple[int, int]]:
     if len(places) == 2:  # v_pk_mov_b32 takes one register from each operand, as op_sel says
         choice = next((one.text for one in operands if one.text.startswith("op_sel:")), "")
         chosen = ("[1," in choice, ",1]" in choice)
-        halves = zip(result, sources, chosen)
+        halves = zip(result, sources, chosen, strict=False)
         return [(cell, source[-1 if high else 0]) for cell, source, high in halves if source]
-    return zip(result, sources[0])
+    return zip(result, sources[0], strict=False)
 
 
 @lru_cache(maxsize=1 << 12)
@@ -171,6 +170,8 @@ def _with_slots(
     ]
     mask = sum(1 << cell for cell in cells)
     if is_store:
-        return Step(step.used, mask, mask, registers, cells, dict(zip(cells, registers)), True)
-    carries = dict(zip(registers, cells))
+        return Step(
+            step.used, mask, mask, registers, cells, dict(zip(cells, registers, strict=False)), True
+        )
+    carries = dict(zip(registers, cells, strict=False))
     return step._replace(used=step.used | mask, reads=cells, carries=carries, is_copy=True)

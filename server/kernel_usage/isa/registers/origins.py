@@ -5,17 +5,15 @@ and when a loop computes it anew from itself. So an accumulator has one origin t
 first gave it a value, or, if that was only a constant, the instruction that accumulates.
 """
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections import defaultdict
-from typing import Callable, Container, Iterable, Iterator, Sequence, Tuple
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
-from kernel_usage.isa.cells import cells_in
 from kernel_usage.isa.instructions import Instruction
-from kernel_usage.isa.liveness import Liveness
+from kernel_usage.isa.registers.cells import cells_in
+from kernel_usage.isa.registers.liveness import Liveness
 
-Write = Tuple[int, int]  # the index of an instruction, and one of the cells that it writes
+Write = tuple[int, int]  # the index of an instruction, and one of the cells that it writes
 
 
 class Origins:

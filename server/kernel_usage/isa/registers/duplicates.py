@@ -4,14 +4,12 @@ A value that a loop only reads is spilled once and reloaded again and again. Whi
 places it is still one value, and needs one register.
 """
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
-from typing import Sequence
+from collections.abc import Sequence
 
-from kernel_usage.isa.cells import FIRST_SLOT, Step, cells_in
-from kernel_usage.isa.dataflow import facts_before
-from kernel_usage.isa.liveness import Liveness
+from kernel_usage.isa.registers.cells import FIRST_SLOT, Step, cells_in
+from kernel_usage.isa.registers.dataflow import facts_before
+from kernel_usage.isa.registers.liveness import Liveness
 
 
 def without_duplicates(liveness: Liveness) -> list[int]:
@@ -24,7 +22,7 @@ def without_duplicates(liveness: Liveness) -> list[int]:
     distinct = []
     was_live = was_doubled = with_live_slot = with_live_register = duplicates = 0
     registers_of: Counter[int] = Counter()  # how many live registers equal each live slot
-    for live, equal_pairs in zip(liveness.live, equal):
+    for live, equal_pairs in zip(liveness.live, equal, strict=False):
         for cell in cells_in(live ^ was_live):
             if cell >= FIRST_SLOT:
                 with_live_slot ^= pairs.of_cell[cell]

@@ -4,15 +4,13 @@ A flat instruction can reach any memory. The compiler uses one for a private var
 volatile, or whose address is mixed with others, and builds the pointer from `src_private_base`.
 """
 
-from __future__ import annotations
+from collections.abc import Sequence
 
-from typing import Sequence
-
-from kernel_usage.isa.cells import mask_of
-from kernel_usage.isa.dataflow import facts_before
 from kernel_usage.isa.effects import effects_of
 from kernel_usage.isa.instructions import Instruction
-from kernel_usage.isa.liveness import Liveness
+from kernel_usage.isa.registers.cells import mask_of
+from kernel_usage.isa.registers.dataflow import facts_before
+from kernel_usage.isa.registers.liveness import Liveness
 
 _BASE = "src_private_base"
 

@@ -1,0 +1,272 @@
+"""Finds the text that gives a kernel's template parameter its value, to write another there.
+
+It goes by the text, so it can be wrong. The compile then shows that: the symbol keeps its value.
+"""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from kernel_usage.features.parameters.names import (
+    SHAPE,
+    parameters_of,
+    path_ends,
+    short_names,
+    values_named,
+)
+from kernel_usage.features.parameters.unit_sources import Span, UnitSources, Use
+from kernel_usage.kernels.demangler import demangle
+from kernel_usage.model.declarations import TemplateParameter
+from kernel_usage.model.errors import UsageError, did_you_mean
+from kernel_usage.model.kernel import Kernel
+from kernel_usage.model.spec import Edits
+
+_NUMBER = re.compile(r"\(?(-?\d+)[uUlL]*\)?")
+_WRAPPED_NUMBER = re.compile(r"[\w:]+ ?< ?(-?\d+) ?> ?(\{\})?")  # such as number<2>{}
+_NAME = re.compile(r"(?:typename )?(?:\w*(?:<[^;]*>)? ?:: ?)*([A-Za-z_]\w*)")
+_TEMPLATE = re.compile(r"\b(\w+)\s*<")
+_POSITION = re.compile(r"(.*)\[(\d+)\]")
+_AS_NUMBER = {"true": "1", "false": "0"}
+_DEEPEST = 8
+_PLACES_NAMED = 4
+
+
+class Rewrite(NamedTuple):
+    """New text for a stretch of a file."""
+
+    span: Span
+    text: str
+
+
+class _Wanted(NamedTuple):
+    old: str
+    new: str
+    element: int | None = None  # of a shape
+
+
+class Locator:
+    """For one kernel. `own_rows` are the keys of its rows, if it is from an instance list."""
+
+    def __init__(
+        self, kernel: Kernel, sources: UnitSources, own_rows: Collection[tuple[str, ...]] = ()
+    ) -> None:
+        self._kernel, self._sources, self._own_rows = kernel, sources, own_rows
+        self._parameters = parameters_of(kernel)
+
+    def rewrites(self, name: str, value: str) -> list[Rewrite]:
+        """What makes the parameter have that value. Raises a UsageError if that is not certain."""
+        path, old = value_named(self._kernel, name)
+        outer, element = self._shape_around(path)
+        if SHAPE.fullmatch(old):
+            if not SHAPE.fullmatch(value) or value.count("x") != old.count("x"):
+                raise UsageError(f"{name} is {old}. Give a shape like that, or set {name}[0].")
+            pairs = enumerate(zip(old.split("x"), value.split("x"), strict=True))
+            wanted = [_Wanted(then, now, at) for at, (then, now) in pairs]
+        else:
+            wanted = [_Wanted(old, value, element)]
+        differing = (one for one in wanted if not is_same_value(one.old, one.new))
+        return [rewrite for one in differing for rewrite in self._one_value(name, outer, one)]
+
+    def _shape_around(self, path: str) -> tuple[str, int | None]:
+        """The path of the shape that this is one number of, and which; or else the path itself."""
+        position, outer = _POSITION.fullmatch(path), path.rpartition(".")[0]
+        if position and SHAPE.fullmatch(self._parameters.get(position[1], "")):
+            return position[1], int(position[2])
+        if SHAPE.fullmatch(self._parameters.get(outer, "")):
+            return outer, [one for one in self._parameters if one.startswith(f"{outer}.")].index(
+                path
+            )
+        return path, None
+
+    def _one_value(self, name: str, path: str, wanted: _Wanted) -> list[Rewrite]:
+        found: list[tuple[tuple[object, ...], list[Rewrite]]] = []
+        for use, parameters, index in self._arguments_for(path_ends(path)[0]):
+            is_own_row = self._sources.key_of(use) in self._own_rows
+            if rewrites := self._at_argument(use, parameters, index, wanted, is_own_row, 0):
+                is_near = use.whole.file == self._sources.source
+                found.append(((is_own_row, self._agreement(use, parameters), is_near), rewrites))
+        best = max((rank for rank, _ in found), default=None)
+        rewrites = list(dict.fromkeys(one for rank, some in found if rank == best for one in some))
+        if not rewrites:
+            raise UsageError(
+                f"No text was found that gives {name} its value {wanted.old} in "
+                f"{self._kernel.label}. It may be computed: set its parts, or use `replace`."
+            )
+        if rewrites[1:] and not (best and best[0]):
+            places = [self._sources.location_of(one.span) for one in rewrites[:_PLACES_NAMED]]
+            raise UsageError(
+                f"{name} of {self._kernel.label} may get its value at any of {', '.join(places)}. "
+                "Edit the right one with `replace`."
+            )
+        return rewrites
+
+    def _arguments_for(self, step: str) -> Iterator[tuple[Use, Sequence[TemplateParameter], int]]:
+        """Each use of a template that has such a parameter, and the parameter's place in it."""
+        sources = self._sources
+        if position := _POSITION.fullmatch(step):
+            yield from ((use, (), int(position[2])) for use in sources.uses_of(position[1]))
+            return
+        declared = self._kernel.declarations.templates if self._kernel.declarations else {}
+        templates = [(name, one.parameters) for name, some in declared.items() for one in some]
+        templates += sources.templates_with(step, sources.files_with(step))
+        places = {
+            (name, index): parameters
+            for name, parameters in templates
+            for index, parameter in enumerate(parameters)
+            if parameter.name == step
+        }
+        for (name, index), parameters in places.items():
+            yield from ((use, parameters, index) for use in sources.uses_of(name))
+
+    def _at_argument(
+        self,
+        use: Use,
+        parameters: Sequence[TemplateParameter],
+        index: int,
+        wanted: _Wanted,
+        is_own_row: bool,
+        depth: int,
+    ) -> list[Rewrite]:
+        if index >= len(use.arguments):  # it has its default, so the list is made longer
+            *between, own = [one.default for one in parameters[len(use.arguments) : index + 1]] or [
+                None
+            ]
+            text = own and _rewritten(own, wanted)
+            if not text or None in between:
+                return []
+            end = use.arguments[-1]._replace(start=use.arguments[-1].end)
+            return [Rewrite(end, "".join(f", {one}" for one in (*between, text)))]
+        argument = use.arguments[index]
+        rewrites = self._at(argument, wanted, depth)
+        if is_own_row and wanted.element is None:  # the other rows share its constants
+            return [Rewrite(argument, rewrites[0].text if rewrites else wanted.new)]
+        is_a_type = index < len(parameters) and parameters[index].kind == "type" and not depth
+        if (
+            is_a_type
+            and not rewrites
+            and wanted.element is None
+            and not self._is_passed_on(argument)
+        ):
+            return [Rewrite(argument, wanted.new)]
+        return rewrites
+
+    def _at(self, span: Span, wanted: _Wanted, depth: int) -> list[Rewrite]:
+        """In this text, or in whatever it is a name for."""
+        sources, text = self._sources, self._sources.text_of(span)
+        name = _NAME.fullmatch(text)
+        if wanted.element is not None and not name:
+            found = _TEMPLATE.search(sources.parsed(span.file).code, span.start, span.end)
+            use = found and sources.use_at(span.file, found)
+            numbers = use.arguments[wanted.element :] if use else ()
+            return self._at(numbers[0], wanted._replace(element=None), depth) if numbers else []
+        if rewritten := _rewritten(text, wanted):
+            return [Rewrite(span, rewritten)]
+        if name is None or depth == _DEEPEST:
+            return []
+        return self._behind(name[1], span, wanted, depth + 1)
+
+    def _behind(self, name: str, span: Span, wanted: _Wanted, depth: int) -> list[Rewrite]:
+        sources = self._sources
+        defined = [
+            (one, self._at(one, wanted, depth))
+            for one in sources.definitions_of(name)
+            if one != span
+        ]
+        defined = [(one, rewrites) for one, rewrites in defined if rewrites]
+        is_qualified = sources.text_of(span) != name
+        before = [r for one, r in defined if one.file == span.file and one.start < span.start]
+        if before and not is_qualified:
+            return before[-1]
+        if not is_qualified and self._is_passed_on(span):
+            name = name.rstrip("_")
+            passed = [
+                (
+                    self._agreement(use, parameters),
+                    self._at_argument(use, parameters, index, wanted, False, depth),
+                )
+                for template, parameters in sources.templates_with(name, [span.file])
+                for index in [[one.name for one in parameters].index(name)]
+                for use in sources.uses_of(template)
+                if span not in use.arguments
+            ]
+            best = max((score for score, some in passed if some), default=None)
+            return [one for score, some in passed if score == best for one in some]
+        # Of the classes that have such a member, the unit's own source names the one in use.
+        scopes = [(sources.parsed(one.file).scope_at(one.start), r) for one, r in defined]
+        words = set(
+            re.findall(r"\w+", sources.parsed(sources.source).code + demangle(self._kernel.kernel))
+        )
+        named = [rewrites for scope, rewrites in scopes if scope in words]
+        return [one for rewrites in named or [r for _, r in scopes] for one in rewrites]
+
+    def _is_passed_on(self, span: Span) -> bool:
+        """Whether the text is the name of a template's parameter."""
+        name = self._sources.text_of(span).rstrip("_")
+        return any(self._sources.templates_with(name, [span.file]))
+
+    def _agreement(self, use: Use, parameters: Sequence[TemplateParameter]) -> int:
+        """How many of its other numbers the kernel has too, less those that it has otherwise."""
+        score = 0
+        for parameter, argument in zip(parameters, use.arguments, strict=False):
+            written = plain_value(self._sources.text_of(argument))
+            own = values_named(self._parameters, parameter.name).values() if parameter.name else ()
+            if written and own:
+                score += 1 if any(is_same_value(written, one) for one in own) else -len(parameters)
+        return score
+
+
+def value_named(kernel: Kernel, name: str) -> tuple[str, str]:
+    """The deepest path of that name, and its value. Refuses a name that is unknown or ambiguous."""
+    parameters = parameters_of(kernel)
+    found = values_named(parameters, name)
+    if not found:
+        known = {end for path in parameters for end in path_ends(path)[:2]}
+        raise UsageError(
+            f"{kernel.label} has no parameter {name}.{did_you_mean(name, known)} inspect_kernel "
+            "lists its parameters."
+        )
+    if len(set(found.values())) > 1:
+        choices = ", ".join(short_names(found, fewest_steps=1))
+        raise UsageError(f"{name} has several values in {kernel.label}. Write one of: {choices}.")
+    return max(found.items(), key=lambda item: item[0].count("."))
+
+
+def plain_value(text: str) -> str | None:
+    """A number, a truth value or a shape as parameters are shown, if the text spells one out."""
+    if number := _NUMBER.fullmatch(text):
+        return number[1]
+    numbers = re.fullmatch(r"[\w:]+ ?< ?(-?\d+(?: ?, ?-?\d+)+) ?>", text)
+    return re.sub(" ?, ?", "x", numbers[1]) if numbers else text if text in _AS_NUMBER else None
+
+
+def is_same_value(first: str, second: str) -> bool:
+    """Lists write 1 for true, and an enumerator may come with its type."""
+    one, other = (_AS_NUMBER.get(text, text).rpartition("::")[2] for text in (first, second))
+    return one == other
+
+
+def applied(rewrites: Iterable[Rewrite], texts: Mapping[str, str]) -> Edits:
+    """The files that the rewrites change."""
+    edits: dict[str, str] = {}
+    previous = None
+    for span, text in sorted(set(rewrites), reverse=True):
+        if previous == span:
+            raise UsageError(f"Two settings need other text at one place of {span.file}. Give one.")
+        whole, previous = edits.get(span.file, texts[span.file]), span
+        edits[span.file] = whole[: span.start] + text + whole[span.end :]
+    return dict(edits)
+
+
+def _rewritten(text: str, wanted: _Wanted) -> str | None:
+    """None unless the text spells out the old value."""
+    if wanted.element is not None:
+        return None
+    number = _NUMBER.fullmatch(text) or _WRAPPED_NUMBER.fullmatch(text)
+    if number and is_same_value(number[1], wanted.old):
+        return (
+            text[: number.start(1)] + _AS_NUMBER.get(wanted.new, wanted.new) + text[number.end(1) :]
+        )
+    if not number and _NAME.fullmatch(text) and is_same_value(text, wanted.old):
+        scope = "" if "::" in wanted.new else "".join(text.rpartition("::")[:2])
+        return scope + wanted.new
+    return None

@@ -1,0 +1,160 @@
+"""Compiles a few kernels of a run on several sides, at the cost of just those where it can."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from kernel_usage.building.engine import declarations_of_build
+from kernel_usage.building.open_side import OpenSide
+from kernel_usage.features.parameters.cutting import (
+    RowKey,
+    cut,
+    files_with_rows,
+    rows_at,
+    rows_of_kernel,
+    shares_state,
+)
+from kernel_usage.features.parameters.instance_rows import instance_rows
+from kernel_usage.features.parameters.unit_sources import UnitSources
+from kernel_usage.kernels.cpp_names import split_instance
+from kernel_usage.kernels.demangler import demangle
+from kernel_usage.model.kernel import Kernel, kernel_digest
+from kernel_usage.model.protocol import (
+    CompileVariants,
+    FindCached,
+    Note,
+    ReadSources,
+    Variant,
+    Warmth,
+)
+from kernel_usage.model.spec import Edits, Side
+from kernel_usage.runs.jobs import Job
+
+_NOT_INDEPENDENT = (
+    "The whole unit was compiled, because the kernel's code may depend on the others in it."
+)
+
+
+class FewKernels:
+    """The chosen kernels of a run, in an open side that has just their units."""
+
+    def __init__(self, job: Job, opened: OpenSide, kernels: Sequence[Kernel]) -> None:
+        self._job, self._opened, self._kernels = job, opened, kernels
+        worker, order = opened.worker, opened.order
+        self._whole = worker.call(FindCached(order))  # as the sources are now, if that is known
+        if {kernel.unit for kernel in self._whole} != {kernel.unit for kernel in kernels}:
+            self._whole = []
+        self.sources = {
+            unit: UnitSources(texts) for unit, texts in worker.call(ReadSources(order)).items()
+        }
+        self.declarations = declarations_of_build(opened, kernels)
+        self._files = {unit: files_with_rows(self.declarations, unit) for unit in self.sources}
+        self._rows = {id(kernel): self._find_rows(kernel) for kernel in kernels}
+
+    def rows_of(self, kernel: Kernel) -> set[RowKey]:
+        """Its rows in an instance list, if it comes from one."""
+        return self._rows[id(kernel)]
+
+    def compile(self, sides: Sequence[Side]) -> list[Variant]:
+        """The open side itself, and then each of these. A variant may have other kernels too."""
+        base = self._opened.order.side
+        cut_sides = [replace(side, cuts=self._cuts(side)) for side in (base, *sides)]
+        if not cut_sides[0].cuts:
+            return self._compiled([base, *sides])
+        control, *variants = self._compiled(cut_sides)
+        has_state = any(map(shares_state, self.sources.values()))
+        enough = ("shown", "likely") if self._whole else () if has_state else ("shown",)
+        if control.failure or control.independence not in enough or not self._is_as_whole(control):
+            self._job.on_event(Note(_NOT_INDEPENDENT))
+            return self._compiled([base, *sides])
+        doubtful = [
+            index
+            for index, (side, variant) in enumerate(zip(cut_sides[1:], variants, strict=True))
+            if side.cuts and not variant.failure
+            if variant.independence not in enough or (not has_state and self._adds_state(side))
+        ]
+        if doubtful:
+            self._job.on_event(Note(_NOT_INDEPENDENT))
+            for index, variant in zip(
+                doubtful, self._compiled([sides[n] for n in doubtful], has_base=False), strict=True
+            ):
+                variants[index] = variant
+        return [control, *variants]
+
+    def _compiled(self, sides: Sequence[Side], has_base: bool = True) -> list[Variant]:
+        order = self._opened.order
+        distinct = [side for number, side in enumerate(sides) if side not in sides[:number]]
+        is_plain = has_base and all(side.flags == order.side.flags for side in sides)
+        warmth = {unit: self._warmth(unit) for unit in self.sources} if is_plain else {}
+        base = replace(order, side=sides[0]) if has_base else order
+        variants = self._opened.worker.call(CompileVariants(base, distinct, True, warmth=warmth))
+        return [variants[distinct.index(side)] for side in sides]
+
+    def _warmth(self, unit: str) -> Warmth:
+        symbols = {kernel.kernel for kernel in self._kernels if kernel.unit == unit}
+        instances = map(split_instance, map(demangle, sorted(symbols)))
+        names = [
+            _as_expression(demangle(symbol))
+            for symbol, one in zip(sorted(symbols), instances, strict=True)
+            if one
+        ]
+        whole = (
+            kernel for kernel in self._whole if kernel.unit == unit and kernel.kernel in symbols
+        )
+        return Warmth(names, {kernel.kernel: kernel_digest(kernel) for kernel in whole})
+
+    def _find_rows(self, kernel: Kernel) -> set[RowKey]:
+        """If its row has been edited since the run, it is among those that the run did not have."""
+        unit, then = kernel.unit or "", kernel.declarations
+        now = replace(kernel, declarations=self.declarations)
+        if (rows := rows_of_kernel(now, self.sources[unit])) or then is None:
+            return rows
+        old = [(row.values, row.types) for row in then.rows]
+        own = (
+            self.declarations.rows[number]
+            for number in self.declarations.rows_of_unit.get(unit, ())
+        )
+        new = [row.location for row in own if (row.values, row.types) not in old]
+        return rows_at(new, self.sources[unit]) if instance_rows(kernel) else set()
+
+    def _cuts(self, side: Side) -> Edits:
+        """Units may share a list, so each is cut down to the rows of all the kernels."""
+        if not all(self._rows.values()) or self._opened.order.spec.no_batches:
+            return {}
+        cuts: Edits = {}
+        for unit, sources in self.sources.items():
+            edited, files = sources.edited(side.edits), self._files[unit] & sources.texts.keys()
+            before, after = (
+                {one.key_of(row) for file in files for row in one.rows_in(file)}
+                for one in (sources, edited)
+            )
+            kept = set[RowKey]().union(*self._rows.values())
+            cuts |= cut(edited, files, kept | (after - before if kept & before - after else set()))
+        return cuts
+
+    def _is_as_whole(self, control: Variant) -> bool:
+        whole = {(one.unit, one.kernel): kernel_digest(one) for one in self._whole}
+        has_all = all(
+            any(one.kernel == own.kernel for one in control.kernels)
+            for own in self._kernels
+            if (own.unit, own.kernel) in whole
+        )
+        return not whole or (
+            has_all
+            and all(whole.get((k.unit, k.kernel)) == kernel_digest(k) for k in control.kernels)
+        )
+
+    def _adds_state(self, side: Side) -> bool:
+        return shares_state(UnitSources({name: text or "" for name, text in side.edits.items()}))
+
+
+def _as_expression(name: str) -> str:
+    """A demangled kernel without its return type and its parameters."""
+    name, depth = name.removeprefix("void "), 0
+    for position in range(len(name) - 1, 0, -1):
+        depth += (name[position] == ")") - (name[position] == "(")
+        if depth == 0:
+            return re.sub(r"\bhalf\b", "_Float16", name[:position]).replace(
+                "std::bfloat16_t", "__bf16"
+            )
+    return name

@@ -1,0 +1,106 @@
+"""Makes the candidates that may cure a kernel, and says what each of them costs."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+
+from kernel_usage.features.parameters.locating import value_named
+from kernel_usage.features.parameters.names import (
+    SHAPE,
+    parameters_of,
+    path_ends,
+    short_names,
+    wave_bound_of,
+)
+from kernel_usage.model.kernel import Kernel
+
+MOST_REMEDIES = 12
+Settings = dict[str, str]
+
+_WAVE_TILES = ("XdlPerWave", "Repeat", "WmmaPerWave", "WmmaRepeat")  # classic CK's, after M or N
+_SIZE = re.compile(
+    r"(?i)tile|perblock|perthread|unroll|prefetch|stages|depth|repeat|head|size|^k?[mnk]\d?$"
+)
+_FIXED_BY_HARDWARE = re.compile(r"(?i)warp|wave|blocksize|cluster|vector|xdl|wmma|order")
+_PLAINER = {"PipelineVer": "v1", "BlkGemmPipelineVer": "v1", "LoopSched": "Default"}
+
+
+def remedies_for(kernel: Kernel, holders: Sequence[str]) -> list[Settings]:
+    """The cheapest first. `holders` are the texts of the lines that hold most registers."""
+    values = short_names(parameters_of(kernel), fewest_steps=1)
+    fewer_waves = []
+    if (bound := wave_bound_of(kernel)) != "__launch_bounds__":
+        name = next(one for one in reversed(values) if path_ends(one)[0] == bound)
+        waves = range((kernel.occupancy or 1) - 1, 0, -1)
+        fewer_waves = [{name: str(count)} for count in dict.fromkeys([*waves[:2], *waves[-1:]])]
+    plainer = [{n: plain} for n, plain in _PLAINER.items() if values.get(n, plain) != plain]
+    smaller = [*_classic_tiles(values), *plainer] or list(_halved_sizes(values))
+    words = set(re.findall(r"\w+", " ".join(holders)))
+    smaller.sort(
+        key=lambda settings: not any(path_ends(n)[0].partition("[")[0] in words for n in settings)
+    )
+    return [*fewer_waves, *smaller]
+
+
+def cost_in_words(before: Kernel, after: Kernel, settings: Settings) -> str:
+    """In waves, LDS and tile size."""
+    figures = {"waves": "occupancy", "LDS": "lds_size"}
+    pairs = {word: (getattr(before, name), getattr(after, name)) for word, name in figures.items()}
+    parts = [f"{word} {old} -> {new}" for word, (old, new) in pairs.items() if old != new]
+    bound = wave_bound_of(before)
+    sizes = (
+        (n, value_named(before, n)[1], new) for n, new in settings.items() if not n.endswith(bound)
+    )
+    parts += [f"{name} {old} -> {new}" for name, old, new in islice(sizes, 1)]
+    return ", ".join(parts) or "nothing in waves, LDS or tile size"
+
+
+def _classic_tiles(values: Mapping[str, str]) -> Iterator[Settings]:
+    """A row has to shrink its block, each wave's part of it and its transfers together."""
+    halves = [half for axis in "MN" if (half := _half_of_axis(values, axis))]
+    yield from halves
+    if halves[1:]:
+        yield halves[0] | halves[1]
+    depth = next((name for name in ("KPerBlock", "K0PerBlock") if _is_even(values.get(name))), None)
+    if depth and halves:
+        settings = {depth: str(int(values[depth]) // 2)}
+        for name, shape in _clusters(values, "[AB]").items():
+            settings[name] = f"{max(shape[0] // 2, 1)}x{shape[1] * min(shape[0], 2)}x{shape[2]}"
+        yield settings
+    if values.get("NumGemmKPrefetchStage", "1") != "1":
+        yield {"NumGemmKPrefetchStage": "1"}
+
+
+def _half_of_axis(values: Mapping[str, str], axis: str) -> Settings | None:
+    block = f"{axis}PerBlock"
+    wave = next((axis + end for end in _WAVE_TILES if _is_even(values.get(axis + end))), None)
+    if wave is None or not _is_even(values.get(block)):
+        return None
+    size, repeat = int(values[block]) // 2, int(values[wave]) // 2
+    settings = {block: str(size), wave: str(repeat)}
+    if int(values.get(shuffled := f"CShuffle{wave}PerShuffle", "1")) > repeat:
+        settings[shuffled] = str(repeat)
+    for name, shape in _clusters(values, "A" if axis == "M" else "B").items():
+        if shape[1] > size:
+            settings[name] = f"{shape[0] * 2}x{shape[1] // 2}x{shape[2]}"
+    return settings
+
+
+def _clusters(values: Mapping[str, str], matrix: str) -> dict[str, list[int]]:
+    """How a block's threads are spread over K0, M or N, and K1 when they load a matrix."""
+    names = (n for n in values if re.fullmatch(rf"{matrix}BlockTransferThreadClusterLengths\w*", n))
+    return {n: list(map(int, values[n].split("x"))) for n in names if values[n].count("x") == 2}
+
+
+def _halved_sizes(values: Mapping[str, str]) -> Iterator[Settings]:
+    for name, value in values.items():
+        own = path_ends(name)[0]
+        if _SIZE.search(own) and not _FIXED_BY_HARDWARE.search(own):
+            is_shape = bool(SHAPE.fullmatch(value))
+            for index, number in enumerate(value.split("x")[:3] if is_shape else [value]):
+                if _is_even(number):
+                    yield {f"{name}[{index}]" if is_shape else name: str(int(number) // 2)}
+
+
+def _is_even(value: str | None) -> bool:
+    return bool(value and value.isdecimal() and int(value) > 1 and int(value) % 2 == 0)

@@ -1,0 +1,105 @@
+"""`try_edit`: what an edit would do to some kernels of a run, without touching the checkout."""
+
+import dataclasses
+from itertools import product
+from typing import Annotated
+
+from kernel_usage.building.setup import setup_of
+from kernel_usage.features import arguments as arg
+from kernel_usage.features.arguments import SourceOptions
+from kernel_usage.features.declaring import Group, Just, tool
+from kernel_usage.features.inspect.holder_changes import remembered_holders
+from kernel_usage.features.parameters.locating import value_named
+from kernel_usage.features.report.conditions import Condition
+from kernel_usage.features.report.selection import select, select_one
+from kernel_usage.features.run_answers import run_answer
+from kernel_usage.features.sources import Loaded, load_source
+from kernel_usage.features.trials.answer import TrialAnswer
+from kernel_usage.features.trials.edit_candidates import parse_settings
+from kernel_usage.features.trials.edit_trial import NO_REMEDY, EditTrial
+from kernel_usage.features.trials.edits import Editor, Replacement
+from kernel_usage.features.trials.remedies import remedies_for
+from kernel_usage.kernels.overview import NO_KERNELS
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.kernel import Kernel
+from kernel_usage.model.spec import BuildSpec
+from kernel_usage.runs.caller import Caller
+from kernel_usage.runs.run import Run
+from kernel_usage.runs.waiting import run_job
+
+
+@tool("Try an edit, or remedies, on one kernel", Group.USUAL)
+def try_edit(
+    caller: Caller,
+    source: Annotated[str, "Run id"],
+    match: Annotated[str | None, "The kernels to try it on"] = None,
+    patch: Annotated[str | None, "Unified diff, or its path"] = None,
+    replace: Annotated[list[Replacement] | None, "Each old text must be found once"] = None,
+    set: Annotated[list[str] | None, "Each a candidate: 'MPerBlock=128 MXdlPerWave=2'"] = None,
+    vary: Annotated[list[str] | None, "Each a parameter's values: 'KPerBlock=32,64'"] = None,
+    where: Annotated[str | None, "What to meet, as 'occupancy >= 2'"] = None,
+    remedies: Annotated[bool, "Choose candidates that may cure its spills"] = False,
+    *,
+    spec: Annotated[BuildSpec, Just(("jobs", "no_batches"))],
+    wait_seconds: arg.WaitSeconds = arg.WAIT_SECONDS,
+) -> TrialAnswer:
+    """What would this edit or tile do to a kernel? Compiles just that, and leaves the checkout
+    alone. Each candidate comes with its figures and a patch. With no edit, tries the checkout as
+    it is now against the run."""
+    if remedies and (set or vary):
+        raise UsageError("`remedies` chooses the candidates. Leave `set` and `vary` out.")
+    settings = parse_settings(set or [], vary or [])
+    loaded = load_source(caller, source, SourceOptions())
+    origin, kernels = _kernels_to_try(loaded, match, wants_one=remedies)
+    setup = setup_of(origin, kernels[0].arch)
+    own_spec = dataclasses.replace(setup.spec, jobs=spec.jobs, no_batches=spec.no_batches)
+    editor = Editor(setup.checkout.root, setup.side.edits)
+    if patch is not None:
+        editor.apply(patch)
+    for replacement in replace or ():
+        editor.replace(replacement)
+    if remedies:
+        holders = remembered_holders(origin, kernels[0]) or []
+        settings = remedies_for(kernels[0], [holder.text or "" for holder in holders[:3]])
+        where = where or "vgpr_spill == 0"
+    for kernel, name in product(kernels, {name for one in settings for name in one}):
+        value_named(kernel, name)
+    if where:
+        Condition(where, kernels).sift()  # a slip should show before anything compiles
+    if not settings:
+        raise UsageError(NO_REMEDY)
+    trial = EditTrial(
+        caller=caller,
+        origin=origin,
+        setup=dataclasses.replace(setup, spec=own_spec),
+        kernels=kernels,
+        editor=editor,
+        settings=settings,
+        are_remedies=remedies,
+        where=where,
+    )
+    run = run_job(caller, Run(tool="try_edit", target=origin.target), trial.perform, wait_seconds)
+    return run_answer(caller, run, TrialAnswer)
+
+
+def _kernels_to_try(loaded: Loaded, match: str | None, wants_one: bool) -> tuple[Run, list[Kernel]]:
+    run, kernels = loaded.run, loaded.evidence.kernels
+    if run is None or run.arguments.spec is None or run.arguments.side.revision:
+        raise UsageError(
+            "`source` must be the run_id of a build of the checkout. Run analyze first."
+        )
+    if not kernels:
+        raise UsageError(" ".join(loaded.evidence.gaps) or NO_KERNELS)
+    exact = [kernel for kernel in kernels if match in (kernel.label, kernel.kernel)]
+    kernels = exact or (select(kernels, match) if match else kernels)
+    if wants_one:
+        kernels = [select_one([one for one in kernels if one.vgpr_spill] or kernels, None)]
+    if len({kernel.arch for kernel in kernels}) > 1:
+        raise UsageError(
+            "These kernels are for several GPUs. Give the run of one, from `gpu_runs`."
+        )
+    if prebuilt := next((one for one in kernels if not one.code), None):
+        raise UsageError(
+            f"{prebuilt.label} was read from a linked file. Leave it out with `match`."
+        )
+    return run, kernels

@@ -1,0 +1,1 @@
+"""Live registers, and where their values come from. A worker needs none of this."""

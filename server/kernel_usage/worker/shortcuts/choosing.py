@@ -1,0 +1,42 @@
+"""Gives the compiles of a trial the shortcuts that suit them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Sequence
+
+from kernel_usage.model.protocol import CompileVariants
+from kernel_usage.worker.shortcuts.kept_front_end import KeptFrontEnd, differs_only_in_llvm_options
+from kernel_usage.worker.shortcuts.shortcut import FEWEST_INPUTS, Shortcut
+from kernel_usage.worker.shortcuts.warm_header import WarmHeader
+from kernel_usage.worker.task import Task
+from kernel_usage.worker.workspace import Workspace
+
+_MOST_UNITS = 4  # more share their work in batches
+
+
+def with_shortcuts(
+    workspace: Workspace, request: CompileVariants, tasks: Sequence[Task]
+) -> list[Task]:
+    """`tasks` are those of one unit, for each of the request's sides."""
+    order, unit = request.order, tasks[0].request.unit
+    is_allowed = not (order.spec.no_batches or order.spec.no_cache or tasks[0].is_known_to_hang)
+    if not is_allowed or len(workspace.units) > _MOST_UNITS:
+        return list(tasks)
+    base, cache = workspace.task(unit), workspace.cache()
+    inputs = cache.inputs(workspace.task(unit, replace(order.side, edits={}, cuts={})).request)
+    if len(inputs) < FEWEST_INPUTS:
+        return list(tasks)
+    shortcut: Shortcut | None = None
+    if warmth := request.warmth.get(unit.name):
+        shortcut = header = WarmHeader(workspace, base.request, warmth)
+        suited = [header.suits(task.request) for task in tasks]
+    else:
+        suited = [differs_only_in_llvm_options(order.side, side) for side in request.sides]
+        plain = cache.find(base).current if any(suited) and not order.side.edits else None
+        shortcut = KeptFrontEnd(workspace, base.request, plain, inputs) if plain else None
+    if shortcut is None:
+        return list(tasks)
+    return [
+        replace(task, shortcut=shortcut) if suits else task for task, suits in zip(tasks, suited)
+    ]

@@ -1,0 +1,218 @@
+"""`try_edit` on the sample and on a classic list. Each patch is applied, and compiled whole."""
+
+import json
+
+import pytest
+
+from classic import add_classic
+from kernel_usage.model.errors import UsageError
+from support import (
+    analyze,
+    append,
+    by_label,
+    call,
+    cli,
+    commit_all,
+    contents,
+    edit,
+    git,
+    run,
+    write,
+)
+
+FIGURES = ("occupancy", "effective_vgprs", "vgpr_spill", "scratch_size", "lds_size")
+SECOND_ROW = "MPerBlock=64 HasMainLoop=true"
+GENERATOR = "example/attention/generate.py"
+
+
+def figures_of(row):
+    return {name: row[name] for name in FIGURES}
+
+
+def apply(project, patch):
+    run("git", "apply", cwd=project, input=patch)
+
+
+@pytest.fixture
+def classic(project, clang):
+    """Gives the arguments that build it, and a run."""
+    add_classic(project)
+    commit_all(project)
+    options = {"target": "classic", "compiler": clang}
+    return options, analyze(project, **options)["run_id"]
+
+
+def test_a_setting_gives_what_its_patch_gives(project, classic):
+    options, run_id = classic
+    before = contents(project)
+    answer = call("try_edit", source=run_id, match=SECOND_ROW, set=["MPerBlock=32 Cluster[1]=16"])
+    assert contents(project) == before
+    (row,) = answer["candidates"]
+    assert (row["lds_size"], row["values"]["MPerBlock"]) == (32 * 128 // 16 * 4, "32")
+    assert "+    DeviceGemm<  Spec, float, 128,  32, 128, S<4, 16, 1>>, // second" in row["patch"]
+    assert not any("whole unit" in warning for warning in answer["warnings"])
+    assert call("compare", before=answer["baseline_run_id"], after=row["run_id"])["counts"] == {
+        "changed": 1
+    }
+    apply(project, row["patch"])
+    (whole,) = analyze(project, **options, match="MPerBlock=32 HasMainLoop=true")["kernels"]
+    assert figures_of(whole) == figures_of(row)
+    assert whole["code"] == call("report", source=row["run_id"])["kernels"][0]["code"]
+
+
+def test_only_the_kernels_own_row_is_compiled(project, classic):
+    assertion = 'static_assert(MPerBlock != 128, "another row");\n    static constexpr int kFloats'
+    replace = [
+        {"file": "classic/gemm.hpp", "old": "static constexpr int kFloats", "new": assertion}
+    ]
+    (row,) = call("try_edit", source=classic[1], match=SECOND_ROW, replace=replace)["candidates"]
+    assert (row["outcome"], row["no_effect"]) == ("identical", True)
+
+
+def test_a_search_goes_on_past_a_candidate_that_fails(project, classic):
+    assertion = 'static_assert(NPerBlock != 32, "too narrow");\n    static constexpr int kFloats'
+    replace = [
+        {"file": "classic/gemm.hpp", "old": "static constexpr int kFloats", "new": assertion}
+    ]
+    asked = {"vary": ["NPerBlock=32,64,256"], "where": "lds_size < 2000", "replace": replace}
+    rows = call("try_edit", source=classic[1], match=SECOND_ROW, **asked)["candidates"]
+    assert [row["meets"] for row in rows] == [False, True, False]
+    assert rows[0]["error"].startswith("gemm.hpp:")
+    assert rows[0]["error"].endswith("too narrow")
+
+
+@pytest.mark.parametrize(
+    ("setting", "written"),
+    [
+        ("Spec=Rows", "DeviceGemm<Padding::Rows, float, 128, 128,  64, S<4, 32, 1>, false>"),
+        ("kPrefetch=true", "S<4, 32, 1>, true>>; // fourth"),
+        ("DataType=int", "DeviceGemm<Padded, int, 128, 128,  64, S<4, 32, 1>, false>"),
+    ],
+)
+def test_each_kind_of_value_is_written_into_the_row_alone(setting, written, classic):
+    match = "kPrefetch=false HasMainLoop=true"
+    (row,) = call("try_edit", source=classic[1], match=match, set=[setting])["candidates"]
+    assert "error" not in row
+    assert written in row["patch"]
+    assert row["patch"].count("\n+ ") == 1
+
+
+def test_a_function_that_rows_share_makes_it_compile_the_whole_unit(project, clang):
+    """With one caller left, LLVM would inline it."""
+    folder = add_classic(project)
+    steps = "".join(f"x = x * a.in[{n}] + a.in[{n + 900}];\n" for n in range(400))
+    shared = (
+        f"static __device__ float shared(float x, mini_tile::Arguments a) {{ {steps} return x; }}\n"
+    )
+    edit(folder / "gemm.hpp", "enum struct Padding", f"{shared}enum struct Padding")
+    edit(folder / "gemm.hpp", "= a.in[0];", "= HasMainLoop ? shared(a.in[0], a) : 0;")
+    commit_all(project)
+    run_id = analyze(project, "classic", compiler=clang)["run_id"]
+    answer = call("try_edit", source=run_id, match=SECOND_ROW, set=["MPerBlock=32"])
+    apply(project, answer["candidates"][0]["patch"])
+    whole = analyze(project, "classic", compiler=clang, match="MPerBlock=32 HasMainLoop=true")
+    tried = call("report", source=answer["candidates"][0]["run_id"])
+    assert tried["kernels"][0]["code"] == whole["kernels"][0]["code"]
+    assert any("whole unit" in warning for warning in answer["warnings"])
+    assert not whole["subset"]
+
+
+def test_with_no_edit_it_tries_the_checkout_against_the_run(project, classic):
+    (row,) = call("try_edit", source=classic[1], match=SECOND_ROW)["candidates"]
+    assert row["no_effect"]
+    edit(
+        project / "classic/instances.hpp",
+        "128,  64, 128, S<4, 32, 1>>, // second",
+        "128,  16, 128, S<4, 32, 1>>,",
+    )
+    (row,) = call("try_edit", source=classic[1], match=SECOND_ROW)["candidates"]
+    assert row["changes"][0]["figures"]["lds_size"] == [64 * 32, 16 * 32]
+    assert row["patch"] == ""
+
+
+def test_a_patch_as_people_save_it(project, classic, tmp_path):
+    edit(project / "classic/gemm.hpp", "NPerBlock / 16", "NPerBlock / 8")
+    patch = git(project, "diff") + "\n"
+    git(project, "checkout", ".")
+    (tmp_path / "saved.patch").write_bytes(patch.replace("\n", "\r\n").encode("utf-16"))
+    for given in (patch, tmp_path / "saved.patch"):
+        (row,) = call("try_edit", source=classic[1], match=SECOND_ROW, patch=given)["candidates"]
+        assert row["lds_size"] == 64 * 128 // 8 * 4
+
+
+def test_a_candidates_run_can_be_inspected_and_tried_further(project, classic):
+    (first,) = call("try_edit", source=classic[1], match=SECOND_ROW, set=["MPerBlock=32"])[
+        "candidates"
+    ]
+    notes = call("inspect_kernel", source=first["run_id"], source_lines=True)["notes"]
+    assert any("its figures stayed the same" in note for note in notes)
+    (second,) = call("try_edit", source=first["run_id"], set=["NPerBlock=64"])["candidates"]
+    assert second["lds_size"] == 32 * 64 // 16 * 4
+    apply(project, second["patch"])
+    assert (
+        "128,  32, 64, S<4, 32, 1>>, // second" in (project / "classic/instances.hpp").read_text()
+    )
+
+
+def test_analyze_compiles_just_the_rows_that_match(project, clang):
+    add_classic(project)
+    answer = analyze(project, "classic", compiler=clang, match="MPerBlock=64")
+    assert (answer["total"], answer["subset"]) == (2, True)
+    whole = analyze(project, "classic", compiler=clang)
+    codes = {kernel["kernel"]: kernel["code"] for kernel in whole["kernels"]}
+    assert all(kernel["code"] == codes[kernel["kernel"]] for kernel in answer["kernels"])
+
+
+def test_refusals_come_before_any_compile(project, classic, tmp_path):
+    def text(old):
+        return [{"file": "classic/instances.hpp", "old": old, "new": "x"}]
+
+    (project / "link.hpp").symlink_to(write(tmp_path / "outside.hpp", "a\n"))
+    refusals = {
+        "Did you mean MPerBlock": {"set": ["MPerBlok=1"]},
+        "not a list of settings": {"set": ["MPerBlock"]},
+        "times, as at lines": {"replace": text("DeviceGemm<")},
+        "is not in classic/instances.hpp": {"replace": text("DeviceGem<")},
+        "does not apply": {
+            "patch": "--- a/classic/unit.cpp\n+++ b/classic/unit.cpp\n@@ -1 +1 @@\n-a\n+b\n"
+        },
+        "outside the checkout": {"replace": [{"file": "link.hpp", "old": "a", "new": "b"}]},
+        r"\.\./x is outside": {"patch": "--- /dev/null\n+++ b/../x\n@@ -0,0 +1 @@\n+b\n"},
+    }
+    runs = len(call("storage")["runs"])
+    for message, asked in refusals.items():
+        with pytest.raises(UsageError, match=message):
+            call("try_edit", source=classic[1], match=SECOND_ROW, **asked)
+    assert len(call("storage")["runs"]) == runs
+
+
+def test_a_generated_kernel_is_cured_and_its_generator_named(project):
+    commit_all(project)
+    built = analyze(project)
+    spilling = max(built["kernels"], key=lambda kernel: kernel["vgpr_spill"])
+    advice = call("inspect_kernel", source=built["run_id"], match=spilling["label"])["advice"]
+    assert "try-edit" in advice[-1]
+    answer = call("try_edit", source=built["run_id"], match=spilling["label"], remedies=True)
+    cure = answer["candidates"][0]
+    assert (cure["meets"], cure["vgpr_spill"], cure["patch"]) == (True, 0, None)
+    assert (cure["generator"], cure["cost"]) == (GENERATOR, "waves 2 -> 1")
+
+    replace = {"file": GENERATOR, "old": "MIN_WAVES = 2", "new": "MIN_WAVES = 1"}
+    before = contents(project)
+    words = ["--match", spilling["label"], "--replace", json.dumps(replace), "--format=json"]
+    (row,) = json.loads(cli("try-edit", built["run_id"], *words).stdout)["candidates"]
+    assert contents(project) == before
+    apply(project, row["patch"])
+    assert (
+        figures_of(by_label(analyze(project))[spilling["label"]])
+        == figures_of(row)
+        == figures_of(cure)
+    )
+
+
+def test_an_edit_of_a_cmake_file(project, classic):
+    append(project / "classic/gemm.hpp", "#ifdef BROKEN\n#error it arrived\n#endif")
+    definition = "target_compile_definitions(classic PRIVATE BROKEN)\ncompile_for_gpu"
+    replace = [{"file": "classic/CMakeLists.txt", "old": "compile_for_gpu", "new": definition}]
+    (row,) = call("try_edit", source=classic[1], match=SECOND_ROW, replace=replace)["candidates"]
+    assert "it arrived" in row["error"]
