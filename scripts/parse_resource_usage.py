@@ -2423,6 +2423,9 @@ def _is_error_of_the_toolchain(diagnostic: Diagnostic) -> bool:
 
 NOTE_PREFIX = "kernel-usage note: "  # our own builds mark a sample or selection so in their log
 OPENCL_SUFFIX = ".cl"
+IR_SUFFIXES = (".ll", ".llir", ".bc")
+
+
 SOURCE_SUFFIXES = (".cpp", ".hip", ".cu", ".cc", ".cxx", ".c", OPENCL_SUFFIX)
 HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl", ".ipp", ".tpp", ".def")
 CODE_SUFFIXES = (*SOURCE_SUFFIXES, *HEADER_SUFFIXES)

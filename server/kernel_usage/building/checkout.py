@@ -27,6 +27,11 @@ class Checkout:
     commands: Sequence[ListedCommand] = ()  # what that file stands for
 
     @property
+    def is_ninja(self) -> bool:
+        """Whether its list of compiles is a build.ninja."""
+        return self.file is not None and self.file.suffix == ".ninja"
+
+    @property
     def is_ck(self) -> bool:
         """Whether it is Composable Kernel."""
         return self.kind == "ck"

@@ -4,7 +4,9 @@ Git keeps neither a database nor the generated files around it, so a baseline ha
 """
 
 import contextlib
+import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from kernel_usage.building.checkout import Checkout
 from kernel_usage.building.revisions import git
@@ -13,6 +15,7 @@ from kernel_usage.parse.logs.build_output import CODE_SUFFIXES
 from kernel_usage.state.folders import cache_folder
 
 _NO_BUILD_FILES = (*CODE_SUFFIXES, ".md", ".rst")
+_GENERATOR = re.compile(r"(generat|codegen).*\.py$|\.in$")
 _REMEDY = "Analyze each side with its own database, and use compare."
 
 
@@ -35,6 +38,10 @@ def remember_database(checkout: Checkout, commit: str | None) -> bool:
     return old_generated == generated and all(old_commands[n] == commands[n] for n in kept)
 
 
+def _is_in_submodule(root: Path, name: str) -> bool:
+    return any((root / folder / ".git").exists() for folder in Path(name).parents[:-1])
+
+
 def database_doubts(checkout: Checkout, commit: str, differing: Sequence[str]) -> list[str]:
     """`differing` are the files in which the checkout differs from the commit."""
     if checkout.kind != "database" or checkout.file is None:
@@ -43,7 +50,12 @@ def database_doubts(checkout: Checkout, commit: str, differing: Sequence[str]) -
     is_tracked = git(root, "ls-files", "--error-unmatch", str(database)).returncode == 0
     own = database if database.parent == root else database.parent
     edited = [name for name in differing if is_tracked or not (root / name).is_relative_to(own)]
-    if build_files := [name for name in edited if not name.endswith(_NO_BUILD_FILES)]:
+    build_files = [name for name in edited if not name.endswith(_NO_BUILD_FILES)]
+    if checkout.is_ninja:  # whoever wrote that did not ask a submodule's own build system
+        build_files = [
+            n for n in build_files if not _is_in_submodule(root, n) or _GENERATOR.search(n)
+        ]
+    if build_files:
         cause = f"{build_files[0]} differs, which may change flags or generated files"
     elif is_tracked:
         return []

@@ -2,14 +2,19 @@
 
 import contextlib
 import os
+import shutil
+import subprocess
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from kernel_usage.building.checkout import Checkout
+from kernel_usage.building.revisions import complaint
 from kernel_usage.model.compiling import ListedCommand
 from kernel_usage.model.errors import UsageError, explain_os_error
 from kernel_usage.parse.compile_commands import parse_database
 
+NINJA_SUFFIX = ".ninja"
 _USUAL_PLACES = ("compile_commands.json", "build/compile_commands.json")
 _HOW_TO_MAKE_ONE = (
     "CMake writes one with -DCMAKE_EXPORT_COMPILE_COMMANDS=ON, Ninja with `ninja -t compdb`, "
@@ -18,8 +23,8 @@ _HOW_TO_MAKE_ONE = (
 
 
 def is_database(path: Path) -> bool:
-    """Whether the path is meant as a compilation database."""
-    return path.suffix == ".json" and path.is_file()
+    """Whether the path is meant as a list of compiles: a compilation database, or a build.ninja."""
+    return path.suffix in (".json", NINJA_SUFFIX) and path.is_file()
 
 
 def database_checkout(database: Path) -> Checkout:
@@ -53,7 +58,8 @@ def database_listing(source: Path) -> Path | None:
 
 def _read(database: Path) -> list[ListedCommand]:
     try:
-        return parse_database(database.read_bytes(), str(database.resolve().parent))
+        data = _as_database(database) if database.suffix == NINJA_SUFFIX else database.read_bytes()
+        return parse_database(data, str(database.resolve().parent))
     except OSError as error:
         raise UsageError(explain_os_error(error)) from None
     except (ValueError, RecursionError) as error:
@@ -76,3 +82,16 @@ def _root_of(database: Path, commands: Sequence[ListedCommand]) -> Path:
 
 def _repository_holding(path: Path) -> Path | None:
     return next((folder for folder in path.parents if (folder / ".git").exists()), None)
+
+
+def _as_database(build_file: Path) -> bytes:
+    """Ninja lists its commands without running any, and writes nothing."""
+    folders = [os.environ.get("PATH", os.defpath), os.path.dirname(sys.executable)]
+    ninja = shutil.which("ninja", path=os.pathsep.join(folders))
+    if ninja is None:
+        raise UsageError(f"Reading {build_file} needs Ninja on this machine: `pip install ninja`.")
+    command = [ninja, "-f", f"./{build_file.name}", "-t", "compdb", "-x"]
+    done = subprocess.run(command, cwd=build_file.parent, capture_output=True, check=False)
+    if done.returncode:
+        raise UsageError(f"Ninja cannot read {build_file}: {complaint(done)}")
+    return done.stdout

@@ -82,6 +82,7 @@ def open_side(
         job.run.arch = side.arch if is_recorded else job.run.arch
         commands = [_in_place(command, setup) for command in setup.checkout.commands]
         order = Order(spec, side, setup.checkout.kind, setup.place.root, None, commands)
+        order = replace(order, lists_outputs=setup.checkout.is_ninja)
         order = replace(order, shard=setup.shard, reach=reach, units=units)
         if side.revision:
             root, mirror = baseline_of(worker, setup.checkout.root, order.root, side.revision)
@@ -138,4 +139,4 @@ def _in_place(command: ListedCommand, setup: Setup) -> ListedCommand:
     if setup.place.root == str(setup.checkout.root):
         return command
     source, folder, *words = map(setup.in_place, [command.source, command.folder, *command.words])
-    return ListedCommand(source, folder, words)
+    return ListedCommand(source, folder, words, command.outputs)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kernel_usage.building.checkout import project_holding
 from kernel_usage.building.checks import check_target
-from kernel_usage.building.listed_projects import database_listing, is_database
+from kernel_usage.building.listed_projects import NINJA_SUFFIX, database_listing, is_database
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.spec import BuildSpec
 from kernel_usage.parse.logs.build_output import HEADER_SUFFIXES, SOURCE_SUFFIXES
@@ -17,6 +17,8 @@ def locate_target(target: str | None, spec: BuildSpec) -> tuple[str | Path, Buil
     """A name or a glob as it is, or else a file; and a spec whose `repo` leads to its project."""
     if target is None:
         return "", spec
+    if spec.repo and spec.repo.endswith(NINJA_SUFFIX) and not target.endswith(SOURCE_SUFFIXES):
+        return ("" if target.endswith(NINJA_SUFFIX) else target), spec  # the name of an output
     file = _named_file(target, spec)
     if file is None:
         check_target(target, may_be_glob=True)
@@ -30,8 +32,8 @@ def locate_target(target: str | None, spec: BuildSpec) -> tuple[str | Path, Buil
         return file, replace(spec, repo=str(file))
     if not file.name.endswith(SOURCE_SUFFIXES):
         raise UsageError(
-            f"{target} is neither a source ({', '.join(SOURCE_SUFFIXES)}) nor a "
-            "compile_commands.json. For a log, a binary or assembly, use report."
+            f"{target} is neither a source ({', '.join(SOURCE_SUFFIXES)}) , a "
+            "compile_commands.json nor a build.ninja. For a log, a binary or assembly, use report."
         )
     return file, replace(spec, repo=str(_project_of(file, spec)))
 
@@ -44,7 +46,9 @@ def name_in_checkout(file: Path, root: Path) -> str:
 
 def _named_file(target: str, spec: BuildSpec) -> Path | None:
     """A relative path starts from `repo`, from the current folder, or from the checkout's root."""
-    if "/" not in target and not target.endswith((*SOURCE_SUFFIXES, *HEADER_SUFFIXES, ".json")):
+    if "/" not in target and not target.endswith(
+        (*SOURCE_SUFFIXES, *HEADER_SUFFIXES, ".json", NINJA_SUFFIX)
+    ):
         return None
     repo = host_path(spec.repo)
     checkout = project_holding(repo.resolve(), spec.any_project)
@@ -70,4 +74,5 @@ def _project_of(source: Path, spec: BuildSpec) -> Path:
     around_repo = project_holding(repo.resolve(), spec.any_project) if spec.repo else None
     if around_repo and source.is_relative_to(around_repo):
         return around_repo
-    return project_holding(source.parent, spec.any_project) or database_listing(source) or source
+    own = project_holding(source.parent, spec.any_project) or database_listing(source)
+    return own or around_repo or source

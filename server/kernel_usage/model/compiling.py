@@ -82,6 +82,7 @@ class ListedCommand:
     source: str
     folder: str
     words: Sequence[str]  # from the compiler on, without the source and the outputs
+    outputs: Sequence[str] = ()  # as the list names them: its object, and what links that
 
 
 @dataclass(frozen=True)

@@ -90,6 +90,18 @@ class Warmth:
 
 
 @dataclass(frozen=True)
+class Standalone:
+    """A file that needs no other, and what it compiled to in an empty folder."""
+
+    text: str
+    command: Sequence[str]  # without the file and the output
+    compiler: str
+    whole: Sequence[Kernel]  # before it was reduced
+    kernels: Sequence[Kernel]
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
 class Replayed:
     """A module of IR after the back end, and which back end that was."""
 
@@ -202,6 +214,7 @@ class Order:
     root: str
     mirror: Mirror | None = None  # if `root` lies in a copy of ours
     commands: Sequence[ListedCommand] = ()  # for a project without CMake
+    lists_outputs: bool = False  # its targets are the commands' outputs, and not their sources
     shard: Shard | None = None
     reach: Reach | None = None  # in place of the spec's `only` and `sample`
     units: Sequence[str] | None = None  # these very ones, in place of any other choice
@@ -319,6 +332,16 @@ class FindGenerator(AboutProject[Optional[str]]):
     """Of the checkout's files that generate code, the one that is most like this text."""
 
     text: str
+
+
+@dataclass(frozen=True)
+class HandOver(AboutProject[Standalone]):
+    """Makes a kernel of the order's one unit stand alone, as ".ll" or as ".hip"."""
+
+    symbol: str
+    suffix: str
+    condition: str | None  # in awk's words; the IR is reduced while it holds
+    seconds: int  # for that
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ import json
 import os
 import re
 import shlex
+from collections import defaultdict
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any, Iterator, Sequence
 
@@ -26,9 +28,21 @@ def parse_database(data: bytes, folder: str) -> list[ListedCommand]:
     entries = json.loads(data)
     if not isinstance(entries, list):
         raise ValueError("it is not a list")
-    commands = (_parse_entry(entry, number, folder) for number, entry in enumerate(entries, 1))
+    commands = [_parse_entry(entry, number, folder) for number, entry in enumerate(entries, 1)]
     # `ninja -t compdb` lists the links too.
-    return [command for command in commands if command.source.endswith(SOURCE_SUFFIXES)]
+    links = [one for one in commands if one.outputs and one.source.endswith(".o")]
+    linked_into: dict[str, list[str]] = defaultdict(list)
+    for link in links:
+        for word in (link.source, *link.words):
+            linked_into[os.path.normpath(os.path.join(link.folder, word))] += link.outputs
+
+    def with_links(command: ListedCommand) -> ListedCommand:
+        paths = (os.path.normpath(os.path.join(command.folder, one)) for one in command.outputs)
+        return replace(
+            command, outputs=[*command.outputs, *(n for p in paths for n in linked_into[p])]
+        )
+
+    return [with_links(one) for one in commands if one.source.endswith(SOURCE_SUFFIXES)]
 
 
 def _parse_entry(entry: Any, number: int, folder: str) -> ListedCommand:
@@ -43,7 +57,8 @@ def _parse_entry(entry: Any, number: int, folder: str) -> ListedCommand:
     if words[:1] == ["cd"] and words[2:3] == ["&&"]:
         folder, words = os.path.normpath(os.path.join(folder, words[1])), words[3:]
     source = os.path.normpath(os.path.join(folder, fields["file"]))
-    return ListedCommand(source, folder, _compile_words(words, source, folder))
+    outputs = [fields["output"]] if _is_text(fields.get("output")) else []
+    return ListedCommand(source, folder, _compile_words(words, source, folder), outputs)
 
 
 def _is_text(value: object) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
 
-from kernel_usage.readers.ir import IR_SUFFIXES
+from kernel_usage.parse.logs.build_output import IR_SUFFIXES
 from kernel_usage.readers.listings import listings_folder
 
 

@@ -16,7 +16,6 @@ from kernel_usage.readers.input_file import InputFile
 from kernel_usage.readers.listings import keep_listing
 from kernel_usage.readers.request import NoKernelsError, ReadOptions
 
-IR_SUFFIXES = (".ll", ".llir", ".bc")
 BITCODE_MAGIC = b"BC\xc0\xde"
 
 _KERNEL = re.compile(

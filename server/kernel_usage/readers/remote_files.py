@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from kernel_usage.machines.machine import Machine
 from kernel_usage.machines.place import machine_for
 from kernel_usage.machines.worker_client import Worker
 from kernel_usage.model.errors import UsageError

@@ -16,6 +16,7 @@ from kernel_usage.worker.declarations import find_declarations
 from kernel_usage.worker.device_build import DeviceBuild, cached_kernels
 from kernel_usage.worker.edited_sources import copy_with_edits
 from kernel_usage.worker.gpus import installed_gpus
+from kernel_usage.worker.handing_over import hand_over
 from kernel_usage.worker.planning import plan_units
 from kernel_usage.worker.program_link import require_whole_programs
 from kernel_usage.worker.remote import node
@@ -153,5 +154,6 @@ _ON_UNITS: _Handlers = {
     protocol.ProbeFlags: lambda workspace, asked: trials.probe_flags(workspace, asked.flags),
     protocol.IsMentioned: lambda workspace, asked: trials.is_mentioned(workspace, asked.word),
     protocol.CountFunctions: lambda workspace, asked: trials.count_functions(workspace),
+    protocol.HandOver: hand_over,
     protocol.FindDeclarations: find_declarations,
 }

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from support import DATA, by_label, call, need, write
+from support import DATA, by_label, call, contents, kernel_source, need, write
 
 FAULTS = DATA / "faults"
 ORDINARY = """
@@ -76,3 +76,10 @@ def test_a_project_inside_ck_is_reached(tmp_path):
     folder = shutil.copytree(FAULTS / "nested-project", tmp_path / "ck")
     answer = analyzed("dispatch_gemm", repo=folder / "dispatcher", any_project=True)
     assert list(by_label(answer)) == ["k"]
+
+
+def test_a_scratch_file_gets_the_flags_of_the_checkout_that_is_named(project, tmp_path):
+    scratch = write(tmp_path / "elsewhere/try.cpp", kernel_source("mine", "32"))
+    before = contents(project)
+    assert by_label(analyzed(scratch, repo=project))["mine"]["lds_size"] == 128
+    assert contents(project) == before

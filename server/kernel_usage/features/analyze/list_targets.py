@@ -1,11 +1,13 @@
 """Lists a project's targets that have GPU code."""
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import Annotated
 
 from kernel_usage.answers.answer import Model, Omittable, Paged, RunAnswer, table_of, tables_of
 from kernel_usage.answers.document import Document, Table
 from kernel_usage.answers.paging import page
+from kernel_usage.building.listed_projects import is_database
 from kernel_usage.building.open_side import open_side
 from kernel_usage.building.setup import check_spec
 from kernel_usage.features import arguments as arg
@@ -17,6 +19,7 @@ from kernel_usage.runs.caller import Caller
 from kernel_usage.runs.jobs import Job
 from kernel_usage.runs.run import Run
 from kernel_usage.runs.waiting import run_job
+from kernel_usage.state.folders import host_path
 
 _DEFAULT_ROWS = 50
 _MOST_FOR_OTHER_GPUS = 10
@@ -69,6 +72,8 @@ def list_targets(
 ) -> TargetsAnswer:
     """Find a target's name, and how many units it compiles, before a long build. Give `match`:
     configuring all of CK takes minutes."""
+    if match and is_database(host_path(match)):
+        spec, match = replace(spec, repo=match), None
     setup = check_spec(spec, takes_gpus=True)
 
     def work(job: Job) -> TargetsAnswer:

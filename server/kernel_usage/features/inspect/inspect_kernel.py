@@ -14,6 +14,7 @@ from kernel_usage.features.declaring import AtLeast, Group, tool
 from kernel_usage.features.inspect import line_tables, listings
 from kernel_usage.features.inspect.answer import Inspection
 from kernel_usage.features.inspect.earlier_build import EarlierBuild, earlier_build
+from kernel_usage.features.inspect.handing_over import HandOvers
 from kernel_usage.features.inspect.holder_changes import (
     describe_holders,
     holder_changes,
@@ -61,18 +62,21 @@ def inspect_kernel(
     against: Annotated[str | None, "Git revision or run id: which lines grew"] = None,
     *,
     reading: arg.SourceOptions,
-    save: Annotated[list[str] | None, "Files for the answer; .html draws it"] = None,
+    save: Annotated[list[str] | None, "Files: .html draws it; .s, .ll, .hip hold it"] = None,
+    where: Annotated[str | None, "Shrink the .ll while this holds"] = None,
+    reduce_seconds: Annotated[int, "Limit for that", AtLeast(1)] = 300,
     wait_seconds: arg.WaitSeconds = arg.WAIT_SECONDS,
 ) -> Inspection:
     """Why is this one kernel as it is? Gives its template arguments, limiter, instruction mix and
     live registers. With `source_lines` and several kernels, the lines of their scratch."""
-    paths = checked_paths(save)
+    hand_overs, others = HandOvers.among(save or [], where, reduce_seconds)
+    paths = checked_paths(others)
     loaded = load_source(caller, source, reading)
     kernels = loaded.evidence.kernels
     if not kernels:
         raise UsageError(" ".join(loaded.evidence.gaps) or NO_KERNELS)
-    call = _Call(caller, source, loaded, reading, paths, wait_seconds)
-    if source_lines and against is None and excerpt is None:
+    call = _Call(caller, source, loaded, reading, paths, hand_overs, wait_seconds)
+    if source_lines and against is None and excerpt is None and not hand_overs.paths:
         exact = [kernel for kernel in kernels if match in (kernel.label, kernel.kernel)]
         matching = exact or (select(kernels, match) if match else kernels)
         if len(matching) > 1:
@@ -90,10 +94,11 @@ class _Call:
         loaded: Loaded,
         reading: arg.SourceOptions,
         paths: list[Path],
+        hand_overs: HandOvers,
         wait: float,
     ) -> None:
         self._caller, self._loaded, self._reading, self._wait = caller, loaded, reading, wait
-        self._where, self._paths = (source, loaded, reading), paths
+        self._where, self._paths, self._hand_overs = (source, loaded, reading), paths, hand_overs
 
     def inspect(
         self,
@@ -104,6 +109,7 @@ class _Call:
         against: str | None,
     ) -> Inspection:
         origin = self._loaded.run
+        self._hand_overs.check(kernel, origin)
         wants_lines = source_lines or against is not None
         must_compile = wants_lines and line_tables.can_recompile(origin, kernel)
         functions: list[FunctionCode] = []
@@ -134,12 +140,20 @@ class _Call:
         earlier = None
         if against is not None:
             earlier = earlier_build(self._caller, against, self._loaded, kernel, self._reading)
-        if must_compile:
-            return self._in_a_run(partial(self._compile_and_trace, kernel, earlier, answer))
-        if earlier and earlier.holders is None:
-            return self._in_a_run(
-                lambda job: self._finish(answer, trace_for, earlier.compile_holders(job))
-            )
+
+        def work(job: Job) -> Inspection:
+            code_files = self._hand_overs.write(job, kernel, origin)
+            if must_compile:
+                whole = self._compile_and_trace(kernel, earlier, answer, job)
+            else:
+                whole = self._finish(
+                    answer, trace_for, earlier.compile_holders(job) if earlier else None
+                )
+            whole.saved = [*code_files, *(whole.saved or ())] or None
+            return whole
+
+        if must_compile or self._hand_overs.paths or (earlier and earlier.holders is None):
+            return self._in_a_run(work)
         return self._finish(answer, trace_for, earlier.holders if earlier else None)
 
     def survey(self, kernels: list[Kernel]) -> Inspection:

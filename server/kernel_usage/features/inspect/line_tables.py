@@ -72,14 +72,29 @@ def recompiled(
         root, side = opened.order.root.rstrip("/"), opened.order.side
         flags = [*side.flags, *_LINE_TABLES, f"-fdebug-prefix-map={root}/={_ANY_CHECKOUT}"]
         side = replace(side, flags=flags)
-        variant = None if revision else _just_their_rows(opened, side, kernels)
-        variant = variant or opened.worker.call(CompileVariants(opened.order, [side], True))[0]
+        rows = None if revision else just_their_rows(opened, side, kernels)
+        variant = (
+            rows[1] if rows else opened.worker.call(CompileVariants(opened.order, [side], True))[0]
+        )
         job.on_event(Activity("tracing registers"))
         yield Recompiled(variant, LineTexts(opened.read))
 
 
-def _just_their_rows(opened: OpenSide, side: Side, kernels: list[Kernel]) -> Variant | None:
-    """None unless that gives the very code which the run has."""
+def moved_figures(kernel: Kernel, again: Kernel) -> str | None:
+    """Such as "vgprs 60 to 64", if the compile with line tables gave other figures."""
+    moved = [
+        f"{name} {getattr(kernel, name)} to {getattr(again, name)}"
+        for name in FIGURES["amd"]
+        if getattr(kernel, name) not in (None, getattr(again, name))
+    ]
+    return ", ".join(moved) or None
+
+
+def just_their_rows(
+    opened: OpenSide, side: Side, kernels: list[Kernel]
+) -> tuple[Edits, Variant] | None:
+    """The cuts that leave only their rows, and what that compiles to. None unless it is the very
+    code which the run has."""
     if not all(map(instance_rows, kernels)):
         return None
     cuts: Edits = {}
@@ -91,14 +106,5 @@ def _just_their_rows(opened: OpenSide, side: Side, kernels: list[Kernel]) -> Var
         return None
     (variant,) = opened.worker.call(CompileVariants(opened.order, [replace(side, cuts=cuts)], True))
     found = {(one.kernel, kernel_digest(one)) for one in variant.kernels}
-    return variant if all((one.kernel, kernel_digest(one)) in found for one in kernels) else None
-
-
-def moved_figures(kernel: Kernel, again: Kernel) -> str | None:
-    """Such as "vgprs 60 to 64", if the compile with line tables gave other figures."""
-    moved = [
-        f"{name} {getattr(kernel, name)} to {getattr(again, name)}"
-        for name in FIGURES["amd"]
-        if getattr(kernel, name) not in (None, getattr(again, name))
-    ]
-    return ", ".join(moved) or None
+    is_same = all((one.kernel, kernel_digest(one)) in found for one in kernels)
+    return (cuts, variant) if is_same else None

@@ -48,7 +48,7 @@ class UnitSources:
     @cached_property
     def source(self) -> str:
         """The name of the unit's own file."""
-        return next(iter(self.texts))
+        return next(iter(self.texts), "")
 
     def text_of(self, span: Span) -> str:
         """Without comments, and with single spaces."""

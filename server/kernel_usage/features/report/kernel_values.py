@@ -19,7 +19,7 @@ Getter = Callable[[Kernel], Value]
 
 TEXT_FIELDS = ("label", "unit", "arch", "source", "kernel", "name")
 _NUMBER_FIELDS = [one.name for one in fields(Kernel) if one.type in ("int | None", "bool | None")]
-_SHORT_FORMS = {
+SHORT_FORMS = {
     "waves": "occupancy",
     "scratch": "scratch_size",
     "lds": "lds_size",
@@ -27,7 +27,7 @@ _SHORT_FORMS = {
 }
 _FIELDS: dict[str, Getter] = {
     **{name: attrgetter(name) for name in (*_NUMBER_FIELDS, *TEXT_FIELDS)},
-    **{short: attrgetter(name) for short, name in _SHORT_FORMS.items()},
+    **{short: attrgetter(name) for short, name in SHORT_FORMS.items()},
     "name": lambda kernel: demangle(kernel.kernel),
     "copies": lambda kernel: kernel.copies or 1,
 }

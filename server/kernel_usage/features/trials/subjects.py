@@ -13,8 +13,9 @@ from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.protocol import CompileVariants, IsMentioned, ProbeFlags, Variant
 from kernel_usage.model.spec import Side
+from kernel_usage.parse.logs.build_output import IR_SUFFIXES
 from kernel_usage.readers.folder import files_in, final_modules
-from kernel_usage.readers.ir import IR_SUFFIXES, Module, replay
+from kernel_usage.readers.ir import Module, replay
 from kernel_usage.readers.request import ReadOptions
 from kernel_usage.runs.jobs import Job
 from kernel_usage.runs.run import Run

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from kernel_usage.answers.answer import Call
 from kernel_usage.building.engine import store_variant
+from kernel_usage.building.listed_projects import NINJA_SUFFIX
 from kernel_usage.building.open_side import open_side
 from kernel_usage.building.setup import Setup, check_spec
 from kernel_usage.features import arguments as arg
@@ -32,8 +33,7 @@ from kernel_usage.model.kernel import Evidence, Kernel
 from kernel_usage.model.protocol import Activity, Counted, Note, Variant
 from kernel_usage.model.spec import BuildSpec
 from kernel_usage.model.words import plural
-from kernel_usage.parse.logs.build_output import SOURCE_SUFFIXES
-from kernel_usage.readers.ir import IR_SUFFIXES
+from kernel_usage.parse.logs.build_output import IR_SUFFIXES, SOURCE_SUFFIXES
 from kernel_usage.readers.remote_files import local_copy
 from kernel_usage.readers.request import ReadOptions
 from kernel_usage.runs.caller import Caller
@@ -61,7 +61,7 @@ def try_flags(
 ) -> TrialAnswer:
     """Does a compiler option help? Which tile fits? Compiles the units once per candidate, or per
     combination of `vary` (64 at most). Pick few units with `only`."""
-    is_built = target.endswith((*SOURCE_SUFFIXES, ".json"))
+    is_built = target.endswith((*SOURCE_SUFFIXES, ".json", NINJA_SUFFIX))
     is_ir = ("/" in target and not is_built) or target.endswith(IR_SUFFIXES)
     if not candidates and not vary:
         raise UsageError("Give at least one of `candidates`, such as '-DNAME=1', or `vary`.")

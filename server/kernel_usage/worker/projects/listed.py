@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Iterator, Sequence
 
@@ -16,6 +16,7 @@ from kernel_usage.parse.logs.build_output import SOURCE_SUFFIXES
 from kernel_usage.worker.processes import find_program
 from kernel_usage.worker.projects.project import ProjectSettings
 from kernel_usage.worker.projects.rules import ProjectRules
+from kernel_usage.worker.projects.scratch_files import borrowing_unit
 from kernel_usage.worker.toolchains.hip_command import is_gpu_command
 
 _TARGET = "compile_commands"
@@ -38,9 +39,14 @@ class DatabaseProject:
         self.roots = Roots(settings.root, f"{settings.tree}/build", f"{settings.tree}/downloads")
 
     def list_targets(self, pattern: str | None) -> TargetList:
-        """Each source stands for itself."""
-        names = [self._relative(source) for source in self._commands_by_source()]
-        sizes = [TargetSize(name, 1) for name in sorted(names) if matches(pattern or "", name)]
+        """Each source stands for itself, or else each output for the sources that it is made of."""
+        commands = self._commands_by_source()
+        names = Counter(map(self._relative, commands))
+        if self._settings.order.lists_outputs:
+            names = Counter(
+                n for some in commands.values() for one in some for n in set(one.outputs)
+            )
+        sizes = [TargetSize(n, names[n]) for n in sorted(names) if matches(pattern or "", n)]
         return TargetList(sizes, len(names))
 
     def open_target(self, name: str) -> list[Unit]:
@@ -51,10 +57,15 @@ class DatabaseProject:
                 f"None of the {len(self._settings.order.commands):,} compiles is of HIP code: "
                 "none uses hipcc, -x hip, --offload-arch or a .hip file."
             )
-        if name.endswith(SOURCE_SUFFIXES) and "/" in name:
+        commands = (one for some in self._commands_by_source().values() for one in some)
+        if making := {self.roots.portable(one.source) for one in commands if name in one.outputs}:
+            units = [unit for unit in units if unit.source in making]
+        elif name.endswith(SOURCE_SUFFIXES) and "/" in name:
             source = self.roots.portable(os.path.normpath(os.path.join(self.roots.checkout, name)))
-            units = [unit for unit in units if unit.source == source]
-        elif name and not name.endswith(".json"):
+            own = [unit for unit in units if unit.source == source]
+            is_scratch = not own and name.startswith("../")
+            units = [borrowing_unit(name, self.roots, units, self._emit)] if is_scratch else own
+        elif name and not name.endswith((".json", ".ninja")):
             units = [unit for unit in units if matches(name, unit.name)]
         if not units:
             message = f"The database compiles no {name} as HIP. list_targets shows its sources."
@@ -87,7 +98,7 @@ class DatabaseProject:
         for listed in filter(_compiles_hip, self._settings.order.commands):
             mirror = self._settings.order.mirror
             command = _in_baseline(listed, mirror) if mirror else listed
-            if command and command not in by_source[command.source]:
+            if command and all(command.words != one.words for one in by_source[command.source]):
                 by_source[command.source].append(command)
         return by_source
 
@@ -145,7 +156,8 @@ def _in_baseline(command: ListedCommand, mirror: Mirror) -> ListedCommand | None
     source, folder = command.source, os.path.dirname(command.source)
     if moved(source) == source and moved(folder) != folder:
         return None
-    return ListedCommand(moved(source), moved(command.folder), [*map(moved, command.words)])
+    words = [*map(moved, command.words)]
+    return ListedCommand(moved(source), moved(command.folder), words, command.outputs)
 
 
 def _compiles_hip(command: ListedCommand) -> bool:

@@ -45,7 +45,7 @@ def replay(back_end: Compiler, ir: str, arch: str, flags: Sequence[str]) -> Vari
         command += ["-pass-remarks-analysis=kernel-resource-usage"]
         command += [flag for flag in flags if flag != "-mllvm"]
     else:
-        command = [*_clang_on_ir(back_end), f"-mcpu={chip(arch)}", "-O3", REMARK_FLAG, *flags]
+        command = [*clang_on_ir(back_end), f"-mcpu={chip(arch)}", "-O3", REMARK_FLAG, *flags]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.ll").write_text(ir, encoding="utf-8")
         outcome = run([*command, "kernel.ll", "-o", "kernel.s"], folder)
@@ -60,7 +60,7 @@ def bitcode_as_text(back_end: Compiler, bitcode: bytes) -> str:
     if discovery.is_llc(back_end):
         command = [str(Path(back_end.path).resolve().with_name("llvm-dis"))]
     else:
-        command = [*_clang_on_ir(back_end), "-emit-llvm"]
+        command = [*clang_on_ir(back_end), "-emit-llvm"]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.bc").write_bytes(bitcode)
         outcome = run([*command, "kernel.bc", "-o", "kernel.ll"], folder)
@@ -72,7 +72,7 @@ def bitcode_as_text(back_end: Compiler, bitcode: bytes) -> str:
         return Path(folder, "kernel.ll").read_text(errors="replace")
 
 
-def _clang_on_ir(clang: Compiler) -> list[str]:
-    # The IR is optimised already: only code generation is to run, as in llc.
+def clang_on_ir(clang: Compiler) -> list[str]:
+    """The IR is optimised already: only code generation is to run, as in llc."""
     passes_off = for_front_end("-disable-llvm-passes")
     return [clang.path, "-x", "ir", f"--target={_TRIPLE}", "-nogpulib", "-w", "-S", *passes_off]

@@ -44,6 +44,7 @@ from kernel_usage.worker.projects.cmake.sources import (
 )
 from kernel_usage.worker.projects.project import LeftOut, OtherSteps, Program, ProjectSettings
 from kernel_usage.worker.projects.rules import ProjectRules
+from kernel_usage.worker.projects.scratch_files import borrowing_unit
 from kernel_usage.worker.snapshot import Snapshot
 from kernel_usage.worker.watching.inputs import CONTENT, States
 
@@ -282,11 +283,14 @@ class CMakeProject:
 
     def _open_source(self, source: str) -> list[Unit]:
         """One unit for each target that compiles it."""
-        self._configuration = self._resolver.for_source(source)
+        is_scratch = source.startswith("../")
+        self._configuration = self._resolver.for_source("scratch.hip" if is_scratch else source)
         targets = self._configuration.index.targets.values()
         self._targets = [target.name for target in targets if target.unit_count]
         others = self._read_units()
         units = [unit for unit in others if unit.source == f"<checkout>/{source}"]
+        if is_scratch and others:
+            units = [borrowing_unit(source, self.roots, others, self._emit)]
         units = units or [self._unit_of_stray_source(source, others)]
         self._targets = sorted({unit.target for unit in units})
         self._read_details()

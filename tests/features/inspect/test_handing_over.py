@@ -1,0 +1,61 @@
+"""One kernel as a file for a ticket. Each is compiled here by the command at its top."""
+
+import re
+import shlex
+
+import pytest
+
+from classic import add_classic
+from kernel_usage.model.errors import UsageError
+from support import analyze, call, compiler_says, figures, need, run, write
+
+
+@pytest.fixture
+def spilling(project, clang):
+    answer = analyze(project, compiler=clang)
+    kernel = max(answer["kernels"], key=lambda one: one["vgpr_spill"])
+    return {"source": answer["run_id"], "match": kernel["label"]}, kernel
+
+
+def by_its_own_command(path, clang):
+    _, *words = shlex.split(re.search("Command: (.*)", path.read_text())[1])
+    return run(clang, *words, cwd=path.parent).stderr
+
+
+@pytest.mark.parametrize("suffix", [".ll", ".hip"])
+def test_it_compiles_alone_to_the_same_figures(suffix, spilling, clang, tmp_path):
+    asked, kernel = spilling
+    path = tmp_path / f"ticket/k{suffix}"
+    assert call("inspect_kernel", **asked, save=[path])["saved"] == [str(path)]
+    assert compiler_says(by_its_own_command(path, clang)) == figures([kernel])
+    assert str(tmp_path) not in path.read_text()
+    assert f"vgpr_spill {kernel['vgpr_spill']}" in path.read_text()[:2000]
+
+
+def test_its_assembly_has_no_other_kernel(project, clang, tmp_path):
+    add_classic(project)
+    built = analyze(project, "classic", compiler=clang)
+    kernel, path = built["kernels"][3], tmp_path / "k.s"
+    call("inspect_kernel", source=built["run_id"], match=kernel["label"], save=[path])
+    by_its_own_command(path, clang)
+    (again,) = call("report", source=tmp_path / "k.out")["kernels"]
+    assert (again["kernel"], again["lds_size"]) == (kernel["kernel"], kernel["lds_size"])
+
+
+def test_the_ir_shrinks_while_the_condition_holds(spilling, clang, tmp_path):
+    need("llvm-reduce-22")
+    asked, whole, small = spilling[0], tmp_path / "whole.ll", tmp_path / "small.ll"
+    call("inspect_kernel", **asked, save=[whole])
+    call("inspect_kernel", **asked, save=[small], where="vgprs > 8", reduce_seconds=4)
+    assert small.read_text().count("\n") < whole.read_text().count("\n")
+    (said,) = compiler_says(by_its_own_command(small, clang)).values()
+    assert said["vgprs"] > 8
+    with pytest.raises(UsageError, match="does not meet"):
+        call("inspect_kernel", **asked, save=[small], where="vgpr_spill == 0")
+
+
+def test_a_users_source_is_never_replaced(built, tmp_path):
+    own = write(tmp_path / "mine.hip", "// my kernel\n")
+    with pytest.raises(UsageError, match="exists"):
+        call("inspect_kernel", source=built / "kernels.s", save=[own])
+    assert own.read_text() == "// my kernel\n"
