@@ -10,7 +10,17 @@ from batch_checks import batch_sizes, build
 from batch_traps import Trap, add_group
 from kernel_usage.worker.processes import run
 from kernel_usage.worker.watching.inputs import Watch
-from support import COMMAND, add_probe, analyze, append, by_label, probed_size, script, write
+from support import (
+    COMMAND,
+    add_probe,
+    analyze,
+    append,
+    by_label,
+    commit_all,
+    probed_size,
+    script,
+    write,
+)
 
 GENERATED = '#include "generated.hpp"'
 RULE = """
@@ -148,3 +158,24 @@ def test_a_unit_to_which_a_launcher_gives_other_options_is_not_batched(project, 
     assert batch_sizes(built.log) == [5]
     has_stack = [name for name, (kernel,) in built.by_unit.items() if kernel["scratch_size"]]
     assert has_stack == ["launched_03.cpp"]
+
+
+def test_a_version_from_git_depends_only_on_whether_the_tree_is_dirty(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "temporary"))
+    header, other = (write(tmp_path / "tree" / name, "1") for name in ("a.hpp", "b.hpp"))
+    commit_all(header.parent)
+
+    def watched(*words):
+        watch = Watch()
+        run(["git", *words], str(header.parent), observer=watch)
+        return watch.inputs()
+
+    clean = watched("describe", "--dirty", "--always")
+    assert clean.change() is None
+    header.write_text("2")
+    assert clean.change() == f"{header.parent}/ is dirty now"
+
+    dirty, diff = watched("describe", "--dirty", "--always"), watched("diff", "HEAD")
+    other.write_text("3")
+    assert dirty.change() is None
+    assert diff.change() == f"{other} changed"

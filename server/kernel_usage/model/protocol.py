@@ -85,7 +85,7 @@ class Variant:
 class Warmth:
     """The kernels of a unit that a trial is about, whose instantiations its sides can share."""
 
-    names: Sequence[str]  # as C++
+    code: str  # C++ that instantiates what they need
     expected: dict[str, str]  # the `kernel_digest` of each by its symbol, if that is known
 
 

@@ -282,7 +282,6 @@ def _error_of(
 def _generator_of(opened: OpenSide, candidate: EditCandidate) -> str | None:
     if not any(name.startswith(GENERATED) for name in candidate.edits):
         return None
-    found = opened.worker.call(
-        FindGenerator(opened.order, candidate.generated_patch.partition("@@")[2])
-    )
+    texts = [text or "" for name, text in candidate.edits.items() if name.startswith(GENERATED)]
+    found = opened.worker.call(FindGenerator(opened.order, "".join(texts)))
     return found or "the project's generator"

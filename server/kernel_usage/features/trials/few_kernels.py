@@ -1,6 +1,5 @@
 """Compiles a few kernels of a run on several sides, at the cost of just those where it can."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -16,8 +15,7 @@ from kernel_usage.features.parameters.cutting import (
 )
 from kernel_usage.features.parameters.instance_rows import instance_rows
 from kernel_usage.features.parameters.unit_sources import UnitSources
-from kernel_usage.kernels.cpp_names import split_instance
-from kernel_usage.kernels.demangler import demangle
+from kernel_usage.features.trials.warm_code import warming_code
 from kernel_usage.model.kernel import Kernel, kernel_digest
 from kernel_usage.model.protocol import (
     CompileVariants,
@@ -91,17 +89,10 @@ class FewKernels:
         return [variants[distinct.index(side)] for side in sides]
 
     def _warmth(self, unit: str) -> Warmth:
-        symbols = {kernel.kernel for kernel in self._kernels if kernel.unit == unit}
-        instances = map(split_instance, map(demangle, sorted(symbols)))
-        names = [
-            _as_expression(demangle(symbol))
-            for symbol, one in zip(sorted(symbols), instances, strict=True)
-            if one
-        ]
-        whole = (
-            kernel for kernel in self._whole if kernel.unit == unit and kernel.kernel in symbols
-        )
-        return Warmth(names, {kernel.kernel: kernel_digest(kernel) for kernel in whole})
+        own = {kernel.kernel: kernel for kernel in self._kernels if kernel.unit == unit}
+        whole = (one for one in self._whole if one.unit == unit and one.kernel in own)
+        code = "".join(warming_code(own[symbol], self.sources[unit]) for symbol in sorted(own))
+        return Warmth(code, {kernel.kernel: kernel_digest(kernel) for kernel in whole})
 
     def _find_rows(self, kernel: Kernel) -> set[RowKey]:
         """If its row has been edited since the run, it is among those that the run did not have."""
@@ -146,15 +137,3 @@ class FewKernels:
 
     def _adds_state(self, side: Side) -> bool:
         return shares_state(UnitSources({name: text or "" for name, text in side.edits.items()}))
-
-
-def _as_expression(name: str) -> str:
-    """A demangled kernel without its return type and its parameters."""
-    name, depth = name.removeprefix("void "), 0
-    for position in range(len(name) - 1, 0, -1):
-        depth += (name[position] == ")") - (name[position] == "(")
-        if depth == 0:
-            return re.sub(r"\bhalf\b", "_Float16", name[:position]).replace(
-                "std::bfloat16_t", "__bf16"
-            )
-    return name

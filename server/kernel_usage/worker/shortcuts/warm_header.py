@@ -33,7 +33,7 @@ class WarmHeader(Shortcut):
     """It is made only while the plain compile of the unit is at hand, to check it with."""
 
     def __init__(self, workspace: Workspace, base: CompileRequest, warmth: Warmth) -> None:
-        self._names, self._expected = warmth.names, warmth.expected
+        self._code, self._expected = warmth.code, warmth.expected
         source = base.file_for(base.unit.source, workspace.project.roots)
         beside = os.path.dirname(workspace.project.roots.local(base.unit.source))
         self._includes = includes_at_the_start(source, beside)
@@ -41,7 +41,7 @@ class WarmHeader(Shortcut):
         self._plain = workspace.task(
             base.unit, replace(workspace.order.side, edits={}, cuts={})
         ).request
-        super().__init__(workspace, "header", [self._names, self._includes], self._plain)
+        super().__init__(workspace, "header", [self._code, self._includes], self._plain)
         self._base = base
 
     def suits(self, request: CompileRequest) -> bool:
@@ -67,11 +67,7 @@ class WarmHeader(Shortcut):
         return bool(self._verdict())
 
     def _make(self) -> bool:
-        uses = [
-            f"inline auto kernel_usage_{number}() {{ return &{name}; }}\n"
-            for number, name in enumerate(self._names)
-        ]
-        text = "".join([*(f"#include {name}\n" for name in self._includes), *uses])
+        text = "".join([*(f"#include {name}\n" for name in self._includes), self._code])
         toolchain, path = self._workspace.toolchain, self._folder / "warm.pch"
         inputs = (
             toolchain.precompile_text(self._plain, self._roots, text, path)

@@ -6,6 +6,7 @@ import contextlib
 import os
 import re
 import stat
+import subprocess
 import tempfile
 from pathlib import Path
 from typing import Callable, Dict, NamedTuple, Sequence
@@ -17,6 +18,7 @@ from kernel_usage.worker.watching.variables import Variables, variables_of_step
 
 # How much of a path counts.
 EXISTENCE, NAMES, GLOBBED_NAMES, CONTENT, WRITTEN = "existence", "names", "glob", "content", "own"
+_DIRTINESS = "dirty"  # of a git work tree, whose key is its folder with a closing slash
 
 _SYSTEM = re.compile(
     r"(/usr)?/(s?bin|lib|lib64|libexec|share|include)/|/etc/|/opt/rocm"
@@ -25,6 +27,9 @@ _SYSTEM = re.compile(
 _NO_FILES = re.compile(r"/(proc|sys|dev(?!/shm/))/")
 _LEFT_BY_TOOLS = re.compile(r".*(\.sw[a-p]|~)|\.#.*|__pycache__")
 _LARGEST_HASHED = 4 << 20
+# rocm-cmake runs `git describe --dirty`, which looks at every file to learn one bit.
+_GIT = re.compile(r"\S*\bgit ")
+_GIT_FOR_A_VERSION = re.compile(r"\S*git (describe|rev-parse|rev-list|log|--version)\b")
 
 
 class State(NamedTuple):
@@ -82,6 +87,7 @@ class Watch:
         self._seen: set[tuple[Access, str, str | None]] = set()
         self._written: set[str] = set()
         self._commands: set[str] = set()
+        self._of_git: States = {}  # what git alone has looked at, outside its own folder
         self._obstacle: str | None = None
 
     def started(self, words: list[str]) -> None:
@@ -99,11 +105,13 @@ class Watch:
         if f"{path}/".startswith(self._ignored) or _NO_FILES.match(path):
             return
         # CMake asks for every source whether it is there, and lists a folder only for a glob.
-        is_cmake = os.path.basename(program or "") == "cmake"
+        is_cmake, is_git = (os.path.basename(program or "") == one for one in ("cmake", "git"))
         if access is Access.CONNECT:
             self.lost("it uses the network")
         elif access is Access.WRITE:
             self._written.add(path)
+        elif is_git and "/.git/" not in path:
+            self._of_git[path] = _state(path, NAMES if access is Access.LIST else CONTENT)
         elif access is Access.LIST:
             self._note(path, GLOBBED_NAMES if is_cmake else NAMES)
         elif access is Access.PROBE and is_cmake:
@@ -117,9 +125,22 @@ class Watch:
 
     def inputs(self) -> Inputs:
         """What the step wrote counts as it has left it."""
-        paths = {**self._paths, **{path: _state(path, WRITTEN) for path in self._written}}
+        written = {path: _state(path, WRITTEN) for path in self._written}
+        paths = {**self._with_what_git_read(), **written}
         scripts = Inputs(paths, Variables({}, [], False), None).users_files
         return Inputs(paths, variables_of_step(self._commands, scripts), self._obstacle)
+
+    def _with_what_git_read(self) -> States:
+        commands = [command for command in self._commands if _GIT.match(command)]
+        if not all(map(_GIT_FOR_A_VERSION.match, commands)) or not commands:
+            read = {path: one for path, one in self._paths.items() if one.depth == CONTENT}
+            return {**self._paths, **self._of_git, **read}
+        # The index is rewritten whenever git looks at the files.
+        paths = {path: one for path, one in self._paths.items() if not path.endswith("/.git/index")}
+        if any("--dirty" in command for command in commands):
+            tops = [os.path.dirname(path) for path in self._of_git if path.endswith("/.git")]
+            paths.update({f"{top}/": State(_DIRTINESS, "", _dirtiness(top)) for top in tops})
+        return paths
 
     def _note(self, path: str, depth: str) -> None:
         known = self._paths.get(path)
@@ -164,7 +185,20 @@ def _state(path: str, depth: str) -> State:
     return State(EXISTENCE, stamp, kind and digest_of(kind))
 
 
+def _dirtiness(folder: str) -> str:
+    if not os.path.exists(os.path.join(folder, ".git")):
+        return "no work tree"
+    command = ["git", "--no-optional-locks", "-C", folder, "status", "--porcelain", "-uno"]
+    return "dirty" if subprocess.run(command, capture_output=True, check=False).stdout else "clean"
+
+
 def _change(path: str, then: State, is_globbed: Callable[[str], bool]) -> str | None:
+    if then.depth == _DIRTINESS:
+        return None if (now := _dirtiness(path)) == then.value else f"{path} is {now} now"
+    return _change_of_path(path, then, is_globbed)
+
+
+def _change_of_path(path: str, then: State, is_globbed: Callable[[str], bool]) -> str | None:
     if _stamp(path)[0] == then.stamp:
         return None
     now = _state(path, then.depth)
