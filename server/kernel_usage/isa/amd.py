@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from functools import lru_cache
-from typing import Mapping, NamedTuple
+from typing import Iterable, Mapping, NamedTuple
 
 from kernel_usage.isa.amd_spills import (
     clause_members,
@@ -105,9 +105,11 @@ def read_function(
     return Function(instructions, flow, reader.marks, obstacle, is_marked)
 
 
-def makes_calls(function: Function) -> bool:
-    """Whether it calls a function that was not inlined."""
-    return any(one.text.startswith(CALLS) for one in function.instructions)
+def makes_calls(function: Function, places: Iterable[int] | None = None) -> bool:
+    """Whether it calls a function that was not inlined, anywhere or at one of these places."""
+    instructions = function.instructions
+    chosen = instructions if places is None else [instructions[at] for at in places]
+    return any(one.text.startswith(CALLS) for one in chosen)
 
 
 class _Mnemonic(NamedTuple):

@@ -10,6 +10,7 @@ import re
 from typing import Iterator, Sequence
 
 from kernel_usage.isa.instructions import UNDETERMINED, Instruction
+from kernel_usage.isa.operands import Registers
 
 _SPILL_COMMENTS = {"Folded Spill": "stores", "Folded Reload": "loads", "Reload Reuse": "agpr_moves"}
 # A kernel's prologue adds the wave's offset to the base address in the scratch descriptor.
@@ -107,3 +108,17 @@ def _registers_stored(access: Instruction) -> int:
 def _is_indexed(access: Instruction) -> bool:
     """Whether a VGPR gives the address, besides those that hold the data."""
     return len(_vector_registers(access)) > 1
+
+
+def _lane_of(move: Instruction) -> tuple[Registers, str] | None:
+    operands = move.operations[0].operands
+    vgprs = [run for operand in operands for run in operand.registers if run.file == "v"]
+    return (vgprs[0], operands[-1].text) if vgprs and not operands[-1].registers else None
+
+
+def sgpr_spill_places(instructions: list[Instruction]) -> set[int]:
+    """A spill writes a fixed lane that is read again. Other lane moves are the kernel's own."""
+    lanes = {at: _lane_of(one) for at, one in enumerate(instructions) if one.spill == "lane_moves"}
+    written = {lane for at, lane in lanes.items() if instructions[at].text.startswith("v_write")}
+    read = {lane for at, lane in lanes.items() if instructions[at].text.startswith("v_read")}
+    return {at for at, lane in lanes.items() if lane and lane in written and lane in read}

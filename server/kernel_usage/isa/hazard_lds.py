@@ -9,11 +9,12 @@ from functools import lru_cache, reduce
 from operator import or_
 from typing import Dict, Iterator, NamedTuple, Tuple
 
+from kernel_usage.isa.accesses import MemoryAccess, lds_access
 from kernel_usage.isa.amd import Function
 from kernel_usage.isa.hazard_counters import capacity
 from kernel_usage.isa.hazard_paths import SOME_PATHS, Paths
 from kernel_usage.isa.lane_values import Lanes
-from kernel_usage.isa.lanes import Address, Launch, LdsAccess, Visit, lds_access, visits_of
+from kernel_usage.isa.lanes import Address, Launch, Visit, Walker
 
 _LARGEST_LDS = 1 << 19
 _SOME_COUNTS = "it depends on how many later accesses are still counted at a wait"
@@ -47,7 +48,8 @@ class LdsSearch:
         self._function, self._paths, self._launch = function, paths, launch
         self.races: list[Race] = []
         self.obstacle: str | None = None  # why there may be more
-        visits = visits_of(function, launch)
+        accesses = {at: lds_access(one) for at, one in enumerate(function.instructions)}
+        visits = Walker(function, launch, {at: one for at, one in accesses.items() if one}).visits()
         self._touches = {touch for visit in visits for touch in visit.addresses.items()}
         self._fewest_waves, self._most_waves = self._possible_waves()
         meetings = list(self._meetings(visits))
@@ -129,7 +131,7 @@ class LdsSearch:
     def _possible_waves(self) -> tuple[int, int]:
         """A launch may have fewer waves than the kernel allows. But they all stay inside its
         LDS, and there are enough of them to fill what they read."""
-        size, wave_size, lds_bytes = self._launch
+        size, wave_size, lds_bytes = self._launch[:3]
         known = [one for one in self._touches if one[1].value and not one[1].value.unknown]
         reads = [one for one in known if self._access(one[0]).reads]
         fills = [one for one in self._touches if not self._access(one[0]).reads]
@@ -155,7 +157,7 @@ class LdsSearch:
         shifted = (row << margin + offset >> _LARGEST_LDS for offset in access.offsets)
         return reduce(or_, shifted)
 
-    def _access(self, index: int) -> LdsAccess:
+    def _access(self, index: int) -> MemoryAccess:
         access = lds_access(self._function.instructions[index])
         assert access is not None
         return access

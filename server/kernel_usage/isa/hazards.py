@@ -25,7 +25,7 @@ from kernel_usage.isa.hazard_counters import (
 )
 from kernel_usage.isa.hazard_lds import LdsSearch
 from kernel_usage.isa.hazard_paths import ADDRESS_SPACE, CALLER, SOME_PATHS, Outcome, Paths
-from kernel_usage.isa.instructions import Instruction
+from kernel_usage.isa.instructions import Instruction, numbers_of
 from kernel_usage.isa.lanes import Launch, OutOfSteps
 from kernel_usage.model.kernel import Kernel
 
@@ -122,7 +122,11 @@ class HazardSearch:
                 self._stop("it has too many paths to follow")
         if not function.obstacle:
             found += self._clobbers(function)
-        self.hazards += [hazard._replace(callee=callee) for hazard in found]
+        numbers = numbers_of(instructions) if found else []
+        self.hazards += [
+            one._replace(callee=callee, load_at=numbers[one.load_at], use_at=numbers[one.use_at])
+            for one in found
+        ]
 
     def count(self, only_certain: bool = False) -> int | None:
         """How many registers have a hazard. None if it found none but could not look everywhere."""

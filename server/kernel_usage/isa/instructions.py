@@ -6,6 +6,7 @@ import hashlib
 import re
 from collections import Counter
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Iterable
 
 from kernel_usage.isa.operands import Operation, parse_operations
@@ -61,6 +62,11 @@ def summarise(instructions: Iterable[Instruction]) -> Code:
         "spills": dict(spills.most_common()),
         "spills_in_loops": dict(spills_in_loops.most_common()),
     }
+
+
+def numbers_of(instructions: Iterable[Instruction]) -> list[int]:
+    """How many instructions come before each, and then their total. Labels do not count."""
+    return [0, *accumulate(int(one.kind != "label") for one in instructions)]
 
 
 class LabelNumbers:

@@ -69,12 +69,17 @@ def names_of(runs: tuple[Registers, ...]) -> list[str]:
     return [f"{file}{first + n}" for file, first, size in runs for n in range(size)]
 
 
+def names_written(text: str, kind: str) -> tuple[str, ...]:
+    """All the registers that an instruction changes."""
+    written = names_of(effects_of(Instruction(text, kind)).writes)
+    return (*written, SCC) if kind == "scalar" and not _KEEPS_SCC.match(text) else (*written,)
+
+
 class Machine:
     """A workgroup of `size` lanes."""
 
-    def __init__(self, size: int, wave_size: int) -> None:
-        self.size, self.wave_size = size, wave_size
-        self.do = Arithmetic(wave_size)
+    def __init__(self, size: int, wave_size: int, do: Arithmetic) -> None:
+        self.size, self.wave_size, self.do = size, wave_size, do
         self.all_lanes: Mask = (1 << size * _TRIALS) - 1
         self.work_item = Value(tuple(range(size)))
         self.moment: object = None  # tells apart what one instruction finds in each round
@@ -268,17 +273,17 @@ class Machine:
             return self.chosen(mask, one, other)
         if one and other and (step.is_scalar or one == other):
             return self.do.either(one, other, mask, one, other)
-        return None
+        return one and other and self.do.in_bounds(one, other)
 
     def chosen(self, mask: Mask, one: Value | None, other: Value | None) -> Value | None:
         """The first in the lanes of a known mask, and the second in the others."""
         if mask in (0, self.all_lanes):
             return one if mask else other
-        if not one or not other or one.unknown != other.unknown:
+        if not one or not other or (one.unknown, one.strided) != (other.unknown, other.strided):
             return None
         bits = tuple([mask >> lane & 1 for lane in range(self.size)])
         known = each(_chosen, bits, one.known, other.known)
-        return Value(known, one.unknown, min(one.zeros, other.zeros))
+        return one._replace(known=known, zeros=min(one.zeros, other.zeros))
 
     def _in_lanes(self, value: Value, lanes: Mask, old: object) -> Value | Masked:
         kept, kept_lanes = old if isinstance(old, Masked) else (old, self.all_lanes)
@@ -292,9 +297,9 @@ class Machine:
 
     def _first_lane(self, value: Value, registers: RegisterFile) -> Value | None:
         known, size = value.known, self.wave_size
-        if isinstance(known, int) or self.do.is_uniform(value):
+        if self.do.is_uniform(value):
             return value
-        if self.mask(registers, EXEC) != self.all_lanes:
+        if value.strided or isinstance(known, int) or self.mask(registers, EXEC) != self.all_lanes:
             return None
         firsts = tuple([known[lane - lane % size] for lane in range(self.size)])
         return value._replace(known=from_lanes(firsts).known)
@@ -337,7 +342,7 @@ class _Step(NamedTuple):
 
 class _Plan(NamedTuple):
     operations: list[_Step]
-    written: list[str]
+    written: tuple[str, ...]
     obeys_exec: bool
 
 
@@ -345,9 +350,7 @@ class _Plan(NamedTuple):
 def _plan(text: str, kind: str) -> _Plan:
     instruction = Instruction(text, kind)
     effects = effects_of(instruction)
-    written = names_of(effects.writes)
-    if kind == "scalar" and not _KEEPS_SCC.match(text):
-        written.append(SCC)
+    written = names_written(text, kind)
     is_lane_move = text.startswith(("v_writelane", "v_read"))
     is_alu = kind in ("vector", "scalar") and (is_lane_move or not effects.partial_writes)
     steps = map(_step, instruction.operations) if is_alu and "load" not in text else ()

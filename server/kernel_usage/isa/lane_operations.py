@@ -85,9 +85,13 @@ def _permuted(high: int, low: int, selectors: int) -> int:
     return int.from_bytes(bytes(chosen), "little")
 
 
-_add, _subtract, _multiply = Arithmetic.add, Arithmetic.subtract, Arithmetic.multiply
-_shift_left, _shift_right = Arithmetic.shift_left, Arithmetic.shift_right
-_shift_signed = partial(Arithmetic.shift_right, is_signed=True)
+def _method(name: str, **settings: bool) -> Rule:
+    return lambda do, one, other: getattr(do, name)(one, other, **settings)
+
+
+_add, _subtract, _multiply = map(_method, ("add", "subtract", "multiply"))
+_shift_left, _shift_right = _method("shift_left"), _method("shift_right")
+_shift_signed = _method("shift_right", is_signed=True)
 _and, _or, _xor = map(_bitwise, (operator.and_, operator.or_, operator.xor))
 
 _RULES: dict[str, Rule] = {

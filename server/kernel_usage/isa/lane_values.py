@@ -8,16 +8,17 @@ Sums are taken not to wrap round, which holds for addresses.
 from __future__ import annotations
 
 import operator
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import repeat
 from typing import Callable, NamedTuple, Tuple, Union
 
 WORD = 0xFFFF_FFFF
+GUESSES = 64
 Lanes = Union[int, Tuple[int, ...]]  # one number stands for all lanes
 
 # An unknown is named by a random number, and a sum of unknowns by the sum of those. So equal
 # names mean equal unknowns, however they were computed.
-_NAMES = (1 << 61) - 1
+NAMES = (1 << 61) - 1
 
 
 class Value(NamedTuple):
@@ -26,6 +27,8 @@ class Value(NamedTuple):
     known: Lanes
     unknown: int = 0
     zeros: int = 32
+    # The names of a further unknown that differs between lanes. Only `Striding` makes these.
+    strided: tuple[int, ...] | None = None
 
     @property
     def constant(self) -> int | None:
@@ -35,7 +38,7 @@ class Value(NamedTuple):
 
 def unknown(*origin: object, zeros: int = 0) -> Value:
     """The same in all lanes of a wave. The same `origin` gives the same unknown."""
-    return Value(0, hash(origin) % _NAMES or 1, zeros) if zeros < 32 else Value(0)
+    return Value(0, hash(origin) % NAMES or 1, zeros) if zeros < 32 else Value(0)
 
 
 def from_lanes(lanes: tuple[int, ...]) -> Value:
@@ -74,7 +77,7 @@ class Arithmetic:
 
     def is_uniform(self, value: Value) -> bool:
         """Whether the lanes of each wave agree."""
-        return is_uniform(value.known, self._wave_size)
+        return not value.strided and is_uniform(value.known, self._wave_size)
 
     def any(self, function: Callable[..., int], *values: Value) -> Value | None:
         """A function of which nothing more is known."""
@@ -84,13 +87,13 @@ class Arithmetic:
 
     def add(self, one: Value, other: Value) -> Value:
         """Their sum."""
-        name = (one.unknown + other.unknown) % _NAMES
+        name = (one.unknown + other.unknown) % NAMES
         zeros = min(one.zeros, other.zeros) if name else 32
         return Value(each(operator.add, one.known, other.known), name, zeros)
 
     def subtract(self, one: Value, other: Value) -> Value:
         """The first less the second."""
-        negated = Value(each(operator.neg, other.known), -other.unknown % _NAMES, other.zeros)
+        negated = Value(each(operator.neg, other.known), -other.unknown % NAMES, other.zeros)
         return self.add(one, negated)
 
     def multiply(self, one: Value, other: Value) -> Value | None:
@@ -100,7 +103,7 @@ class Arithmetic:
         if factor.constant is not None and value.unknown and value.zeros + zeros < 32:
             known = each(operator.mul, value.known, factor.known)
             return Value(
-                known, value.unknown * signed(factor.constant) % _NAMES, value.zeros + zeros
+                known, value.unknown * signed(factor.constant) % NAMES, value.zeros + zeros
             )
         if factor.constant is not None or not (one.unknown or other.unknown):
             return Value(each(operator.mul, one.known, other.known))
@@ -146,6 +149,10 @@ class Arithmetic:
         origin = (function, value.unknown, bits.unknown, *highs)
         return unknown(*origin, zeros=zeros)._replace(known=lows)
 
+    def in_bounds(self, one: Value, other: Value) -> Value | None:
+        """The one of two values that an access would use, if the other only switches it off."""
+        return None
+
     def either(self, one: Value, other: Value, *origin: object) -> Value | None:
         """One of the two, the same for all lanes of a wave."""
         if one == other:
@@ -155,6 +162,34 @@ class Arithmetic:
             return None
         zeros = min(one.zeros, other.zeros, trailing_zeros(distance))
         return unknown(*origin, zeros=zeros)._replace(known=one.known)
+
+
+class Guessing(Arithmetic):
+    """Puts in a number for an unknown whose bits are mixed with those of a lane.
+
+    Over all `GUESSES`, each unknown takes every value from -32 to 31 times its step.
+    """
+
+    def __init__(self, wave_size: int, guess: int) -> None:
+        super().__init__(wave_size)
+        self._guess = guess
+
+    def shift_right(self, value: Value, bits: Value, is_signed: bool = False) -> Value | None:
+        """See `Arithmetic`."""
+        shift = super().shift_right
+        return shift(value, bits, is_signed) or shift(self._guessed(value), bits, is_signed)
+
+    def bitwise(
+        self, function: Callable[[int, int], int], one: Value, other: Value
+    ) -> Value | None:
+        """See `Arithmetic`."""
+        combine = partial(super().bitwise, function)
+        return combine(one, other) or combine(self._guessed(one), self._guessed(other))
+
+    def _guessed(self, value: Value) -> Value:
+        name = hash(value.unknown)
+        number = signed(self._guess * (name | 1) + (name >> 8), 6) << value.zeros
+        return Value(each(operator.add, value.known, number)) if value.unknown else value
 
 
 def signed(number: int, bits: int = 32) -> int:

@@ -6,14 +6,13 @@ rounds are run on what all rounds have in common.
 
 from __future__ import annotations
 
+import math
 import re
-from functools import lru_cache
-from typing import NamedTuple
+from typing import Mapping, NamedTuple, Sequence
 
+from kernel_usage.isa.accesses import MemoryAccess
 from kernel_usage.isa.amd import Function
 from kernel_usage.isa.control_flow import Loop, reverse_postorder
-from kernel_usage.isa.effects import loads_into_lds, result_count
-from kernel_usage.isa.instructions import Instruction
 from kernel_usage.isa.lane_machine import (
     EXEC,
     M0,
@@ -24,8 +23,8 @@ from kernel_usage.isa.lane_machine import (
     RegisterFile,
     UsesMoreDimensions,
 )
-from kernel_usage.isa.lane_values import Value
-from kernel_usage.isa.operands import Operand, number_in, parse_operations
+from kernel_usage.isa.lane_slices import LOSES_TRACK, slice_for
+from kernel_usage.isa.lane_values import Arithmetic, Value, from_lanes
 from kernel_usage.model.gpus import amd_gpu
 from kernel_usage.model.kernel import Kernel
 
@@ -35,11 +34,9 @@ _ALL_ROUNDS = -1
 # Real kernels need about ten steps for each instruction. The limit bounds the time on any input.
 _STEPS_FOR_EACH_INSTRUCTION, _LEAST_STEPS = 60, 50_000
 
+_PACKS_WORK_ITEMS = re.compile(r"gfx(90a|9[45-]|1[1-9])")
+_READS_Z = re.compile(r"v_bfe_u32 v\d+, v\d+, 20, 10")
 _BRANCH = re.compile(r"s_cbranch_(scc|vcc|exec)(0|1|z|nz) ")
-_CALLS = ("s_swappc", "s_swap_pc", "s_call", "v_movrel", "s_movrel", "s_set_gpr_idx_on")
-_NOT_IN_MEMORY = re.compile(r"ds_(swizzle|b?permute|nop|gws|append|consume|ordered|param|bvh)")
-_PAIRED = re.compile(r"(read2|write2|xchg2|_2addr)(st64|_stride64)?")
-_SIZE = re.compile(r"_(?:b|[iuf])(8|16|32|64|96|128)(?:_|$)")
 
 
 class Launch(NamedTuple):
@@ -48,25 +45,34 @@ class Launch(NamedTuple):
     size: int | None
     wave_size: int
     lds_bytes: int | None  # None if some is added at launch
+    arch: str | None = None
+    shape: Sequence[int] = ()  # x, y and z, if the kernel states them
+    is_of_ck: bool = False
 
     @classmethod
     def of(cls, kernel: Kernel, is_kernel: bool = True) -> Launch:
         """For the kernel itself, or for a function that it calls."""
         gpu = amd_gpu(kernel.arch)
-        wave_size = kernel.wavefront_size or (gpu.wave_size if gpu else 64)
+        wave_size = 32 if (kernel.wavefront_size or (gpu and gpu.wave_size)) == 32 else 64
         size = min(kernel.workgroup_size or LARGEST_WORKGROUP, LARGEST_WORKGROUP)
         lds_bytes = None if kernel.dynamic_lds else kernel.lds_size
-        return cls(size if is_kernel else None, 32 if wave_size == 32 else 64, lds_bytes)
+        shape = kernel.workgroup_shape if math.prod(kernel.workgroup_shape) == size else ()
+        is_of_ck = kernel.kernel.startswith(("_ZN2ck", "_ZN7ck_tile"))
+        return cls(size if is_kernel else None, wave_size, lds_bytes, kernel.arch, shape, is_of_ck)
 
+    @property
+    def waves(self) -> int:
+        """In one workgroup."""
+        return -(-(self.size or 1) // self.wave_size)
 
-class LdsAccess(NamedTuple):
-    """What the text of an instruction says of the LDS that it reads or writes."""
-
-    reads: bool
-    size: int  # bytes for each lane at each offset
-    offsets: tuple[int, ...]
-    address: Operand | None  # None if it is not in a VGPR
-    stride: int = 0  # of a load straight into LDS, whose lanes fill a row from m0 on
+    def work_items(self) -> RegisterFile:
+        """The registers that tell each lane its place in the stated `shape`."""
+        width, height, _ = self.shape
+        lanes = range(self.waves * self.wave_size)
+        places = [(n % width, n // width % height, n // width // height) for n in lanes]
+        if _PACKS_WORK_ITEMS.match(self.arch or ""):
+            return {"v0": from_lanes(tuple([x | y << 10 | z << 20 for x, y, z in places]))}
+        return {f"v{n}": from_lanes(axis) for n, axis in enumerate(zip(*places))}
 
 
 class Address(NamedTuple):
@@ -89,42 +95,31 @@ class OutOfSteps(Exception):
     """The function has too many paths to follow."""
 
 
-@lru_cache(maxsize=1 << 14)
-def _lds_access(text: str) -> LdsAccess | None:
-    (operation,) = parse_operations(text)[:1]
-    mnemonic, operands = operation
-    settings = dict(one.text.split(":", 1) for one in operands if one.text.startswith("offset"))
-    offsets = [number_in(settings.get(name, "0")) or 0 for name in ("offset", "offset0", "offset1")]
-    size = int(found[1]) // 8 if (found := _SIZE.search(mnemonic)) else 4
-    if loads_into_lds(operation):
-        if "_async_" in mnemonic:
-            return LdsAccess(False, size, (offsets[0],), operands[0])
-        size = {"x3": 12, "x4": 16}.get(mnemonic[-2:], 4)
-        stride = 0 if mnemonic.startswith("tensor") else {12: 16}.get(size, size)
-        return LdsAccess(False, size, (offsets[0],), None, stride)
-    if not mnemonic.startswith("ds_") or _NOT_IN_MEMORY.match(mnemonic) or " gds" in text:
-        return None
-    places = operands[result_count(operation) :]
-    address = places[0] if places and "addtid" not in mnemonic else None
-    reads = not mnemonic.startswith(("ds_write", "ds_store"))
-    if pair := _PAIRED.search(mnemonic):
-        unit = size * (64 if pair[2] else 1)
-        return LdsAccess(reads, size, (offsets[1] * unit, offsets[2] * unit), address)
-    return LdsAccess(reads, size, (offsets[0],), address)
+class Walker:
+    """Follows a function up to the `wanted` accesses, which are given by their places."""
 
+    def __init__(
+        self, function: Function, launch: Launch, wanted: Mapping[int, MemoryAccess]
+    ) -> None:
+        self.function, self.launch, self.wanted = function, launch, wanted
+        self.steps = slice_for(function, wanted)
+        self.knows_work_items = launch.size is not None
+        self.work_done = 0  # the instructions that the last walk has run
 
-def lds_access(instruction: Instruction) -> LdsAccess | None:
-    """None if it does not touch the memory of the LDS, as a permute does not."""
-    is_candidate = instruction.kind == "lds" or "lds" in instruction.text
-    return _lds_access(instruction.text) if is_candidate else None
-
-
-def visits_of(function: Function, launch: Launch) -> list[Visit]:
-    """The function with its loops unrolled. Raises OutOfSteps."""
-    try:
-        return _Walk(function, launch, knows_work_items=launch.size is not None).visits
-    except UsesMoreDimensions:
-        return _Walk(function, launch, knows_work_items=False).visits
+    def visits(self, do: Arithmetic | None = None, rounds: int = _ROUNDS) -> list[Visit]:
+        """The function with its loops unrolled. Raises OutOfSteps."""
+        do = do or Arithmetic(self.launch.wave_size)
+        try:
+            return _Walk(self, do, rounds).visits
+        except UsesMoreDimensions:
+            # CK launches rows of threads. It reads y and z only where LLVM has moved a private
+            # array into LDS, and numbers the threads for that.
+            texts = (one.text for one in self.function.instructions)
+            if self.launch.is_of_ck and self.launch.size and any(map(_READS_Z.match, texts)):
+                self.launch = self.launch._replace(shape=(self.launch.size, 1, 1))
+            else:
+                self.knows_work_items = False
+            return _Walk(self, do, rounds).visits
 
 
 class _State(NamedTuple):
@@ -135,19 +130,20 @@ class _State(NamedTuple):
 
 
 class _Walk:
-    def __init__(self, function: Function, launch: Launch, knows_work_items: bool) -> None:
-        self._instructions, self._flow = function.instructions, function.flow
-        waves = -(-(launch.size or 1) // launch.wave_size)
-        self._machine = machine = Machine(waves * launch.wave_size, launch.wave_size)
+    def __init__(self, walker: Walker, do: Arithmetic, exact_rounds: int) -> None:
+        self._walker, self._exact_rounds, launch = walker, exact_rounds, walker.launch
+        self._instructions, self._flow = walker.function.instructions, walker.function.flow
+        self._machine = machine = Machine(launch.waves * launch.wave_size, launch.wave_size, do)
+        walker.work_done = 0
         self._steps_left = _LEAST_STEPS + _STEPS_FOR_EACH_INSTRUCTION * len(self._instructions)
-        self._order = reverse_postorder(self._flow.blocks)
+        self._order = [n for n in reverse_postorder(self._flow.blocks) if n in walker.steps]
         self._rounds: tuple[int, ...] = ()
         registers: RegisterFile = {EXEC: machine.all_lanes}
-        if knows_work_items:
-            registers["v0"] = machine.work_item
-        self._waiting = {0: _State(registers, machine.all_lanes)}
+        if walker.knows_work_items:
+            registers.update(launch.work_items() if launch.shape else {"v0": machine.work_item})
+        self._waiting = {0: _State(registers, machine.all_lanes)} if 0 in walker.steps else {}
         self.visits: list[Visit] = []
-        while self._waiting and self._order:  # once, unless a loop has several entries
+        while self._waiting:  # once, unless a loop has several entries
             self._run_blocks(self._order, depth=0)
 
     def _run_blocks(self, order: list[int], depth: int) -> None:
@@ -163,8 +159,8 @@ class _Walk:
     def _run_loop(self, loop: Loop) -> None:
         order = [number for number in self._order if number in loop.blocks]
         is_outer = any(self._flow.blocks[number].loop_depth > loop.depth for number in order)
-        outside, common = self._rounds, {}
-        for number in range(_ROUNDS_OF_AN_OUTER_LOOP if is_outer else _ROUNDS):
+        outside, common, rounds = self._rounds, {}, self._exact_rounds
+        for number in range(min(_ROUNDS_OF_AN_OUTER_LOOP, rounds) if is_outer else rounds):
             self._rounds = (*outside, number)
             common = {n: self._waiting[n] for n in loop.headers if n in self._waiting}
             self._run_blocks(order, loop.depth)
@@ -179,27 +175,29 @@ class _Walk:
         self._rounds = outside
 
     def _run_block(self, number: int, state: _State) -> None:
-        block, machine, registers = self._flow.blocks[number], self._machine, dict(state.registers)
-        self._steps_left -= block.end - block.start + len(registers) // 16
+        steps, machine, registers = self._walker.steps[number], self._machine, dict(state.registers)
+        self._walker.work_done += len(steps)
+        self._steps_left -= len(steps) + len(registers) // 16
         if self._steps_left < 0:
             raise OutOfSteps
         addresses = {}
-        for index in range(block.start, block.end):
-            one = self._instructions[index]
-            if one.kind in ("label", "waits", "barriers"):
-                continue
-            machine.moment = (index, self._rounds)
-            if access := lds_access(one):
+        for forgotten, index in steps:
+            for name in forgotten.intersection(registers):
+                del registers[name]
+            if index is None:
+                break
+            one, machine.moment = self._instructions[index], (index, self._rounds)
+            if access := self._walker.wanted.get(index):
                 lanes = machine.lanes_in(machine.mask(registers, EXEC) & state.waves)
                 addresses[index] = Address(self._address(access, registers), lanes)
-            if one.text.startswith(_CALLS):
+            if one.text.startswith(LOSES_TRACK):
                 registers = {EXEC: machine.mask(registers, EXEC)}
             else:
                 machine.run(one, registers)
         self.visits.append(Visit(number, state.after, _ALL_ROUNDS not in self._rounds, addresses))
         self._go_on(number, _State(registers, state.waves, frozenset([len(self.visits) - 1])))
 
-    def _address(self, access: LdsAccess, registers: RegisterFile) -> Value | None:
+    def _address(self, access: MemoryAccess, registers: RegisterFile) -> Value | None:
         machine = self._machine
         if access.address:
             return machine.read(registers, access.address)
@@ -210,7 +208,8 @@ class _Walk:
     def _go_on(self, number: int, state: _State) -> None:
         block = self._flow.blocks[number]
         branch = _BRANCH.match(self._instructions[block.end - 1].text)
-        for successor in block.successors:
+        self._machine.moment = (block.end, self._rounds)
+        for successor in filter(self._walker.steps.__contains__, block.successors):
             arriving: _State | None = state
             if branch and len(block.successors) == 2:
                 is_taken = self._flow.blocks[successor].start != block.end

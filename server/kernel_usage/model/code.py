@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, TypedDict
+import operator
+from typing import Any, Literal, TypedDict
+
+CodeChange = Literal["identical", "renumbered", "reordered", "different"]
 
 # The `data` of a kernel that reads constants which we cannot see.
 UNKNOWN_DATA = "unknown"
@@ -25,6 +28,10 @@ class Code(_Counts, total=False):
     file: str  # the kept listing
     hazards: list[dict[str, Any]]  # a few examples, as `Hazard.as_record` gives them
     hazards_unknown: str  # why there may be more, in words that can follow "because"
+    spills_in_main_loop: dict[str, int]  # if it has one
+    unknown_ways: int  # among the LDS accesses that `bank_conflict` is about
+    # Digests without register numbers: of all; without the waits; and without their order too.
+    likeness: list[str]
     needs_assembler: bool  # macros or encoded words hide some instructions
     virtual_registers: int  # in PTX
 
@@ -35,6 +42,22 @@ NO_CODE: Code = {"digest": "", "mix": {}, "matrix": {}, "spills": {}, "spills_in
 def code_identity(code: Code | None) -> tuple[str, str | None] | None:
     """Equal for two kernels whose instructions and constants cannot be told apart."""
     return (code["digest"], code.get("data")) if code else None
+
+
+def code_change(old: Code | None, new: Code | None) -> CodeChange | None:
+    """None if a side does not show enough, as a run of an earlier release may not."""
+    is_same = is_same_code(old, new)
+    if is_same is None or not old or not new:
+        return None
+    if is_same or old.get("data") != new.get("data"):
+        return "identical" if is_same else "different"
+    if "likeness" not in old or "likeness" not in new:
+        work = [{**code["mix"], "waits": 0} for code in (old, new)]
+        return None if work[0] == work[1] else "different"
+    same_sequence, same_order, same_work = map(operator.eq, old["likeness"], new["likeness"])
+    if same_sequence:
+        return "renumbered"
+    return "reordered" if same_work and not same_order else "different"
 
 
 def is_same_code(old: Code | None, new: Code | None) -> bool | None:

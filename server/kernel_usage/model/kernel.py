@@ -40,7 +40,8 @@ FIGURES = {
 }
 # These are counted from instructions, and so are neither in a log nor in a CSV.
 HAZARD_FIGURES = {"hazards": "Hazards", "certain_hazards": "Certain hazards"}
-HEADINGS = {**FIGURES["amd"], **FIGURES["nvidia"], **HAZARD_FIGURES}
+LOOP_FIGURES = {"bank_conflict": "Bank conflict", "loop_spills": "Loop spills"}
+HEADINGS = {**FIGURES["amd"], **FIGURES["nvidia"], **HAZARD_FIGURES, **LOOP_FIGURES}
 COVERAGE = "coverage"  # the column of a CSV that lacks some of its target's kernels
 
 
@@ -84,6 +85,7 @@ class Kernel:
 
     # Known from assembly, binaries or IR, but not from a log.
     workgroup_size: int | None = None
+    workgroup_shape: Sequence[int] = ()  # x, y and z, if the kernel requires them
     wavefront_size: int | None = None
     cu_mode: bool | None = None
     dynamic_lds: bool | None = None
@@ -96,6 +98,9 @@ class Kernel:
     # Registers that are used while a load into them may be in flight, and those where it must be.
     hazards: int | None = None
     certain_hazards: int | None = None
+    # In its main loop: the most ways of an LDS access, and the spill instructions.
+    bank_conflict: int | None = None
+    loop_spills: int | None = None
 
     # Set where one record stands for identical copies of a kernel in several units.
     copies: int | None = None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any, Callable
 
-from kernel_usage.model.kernel import FIGURES, HAZARD_FIGURES
+from kernel_usage.model.kernel import HEADINGS
 
 
 def is_text(value: Any) -> bool:
@@ -24,6 +24,11 @@ def is_list_of_texts(value: Any) -> bool:
     return isinstance(value, list) and all(map(is_text, value))
 
 
+def is_shape(value: Any) -> bool:
+    """Whether it could be the three sides of a workgroup."""
+    return isinstance(value, list) and len(value) == 3 and all(is_count(n) and n for n in value)
+
+
 def _is_table_of(value: Any, is_item: Callable[[Any], bool]) -> bool:
     return isinstance(value, dict) and all(map(is_item, value.values()))
 
@@ -33,7 +38,11 @@ def _is_code(value: Any) -> bool:
         map(is_text, (value.get("digest"), value.get("data", ""), value.get("hazards_unknown", "")))
     ):
         return False
-    counts = (value.get(name) for name in ("mix", "matrix", "spills", "spills_in_loops"))
+    counts = [value.get(name) for name in ("mix", "matrix", "spills", "spills_in_loops")]
+    counts += [value.get("spills_in_main_loop", {}), {"ways": value.get("unknown_ways", 0)}]
+    likeness = value.get("likeness", [""] * 3)
+    if not is_list_of_texts(likeness) or len(likeness) != 3:
+        return False
     hazards = value.get("hazards", [])
     has_sound_hazards = isinstance(hazards, list) and all(map(_is_hazard, hazards))
     return has_sound_hazards and all(_is_table_of(count, is_count) for count in counts)
@@ -53,7 +62,8 @@ def _is_hazard(value: Any) -> bool:
 # The fields of `Kernel` that may come from outside.
 FIELD_CHECKS: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(("kernel", "source", "unit", "arch"), is_text),
-    **dict.fromkeys((*FIGURES["amd"], *FIGURES["nvidia"], *HAZARD_FIGURES), is_count),
+    **dict.fromkeys(HEADINGS, is_count),
+    "workgroup_shape": is_shape,
     **dict.fromkeys(("workgroup_size", "wavefront_size", "cu_mode", "copies"), is_count),
     **dict.fromkeys(("dynamic_lds", "dynamic_lds_bytes", "allocated_vgprs"), is_count),
     **dict.fromkeys(("derived", "approximate", "copy_units"), is_list_of_texts),

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from kernel_usage.features.inspect.kernel_code import NO_LINE, FunctionCode
-from kernel_usage.isa.instructions import UNDETERMINED, Instruction
-from kernel_usage.isa.operands import Registers
+from kernel_usage.isa.amd_spills import sgpr_spill_places
+from kernel_usage.isa.instructions import UNDETERMINED
 from kernel_usage.isa.registers.private_pointers import makes_private_pointer, private_flat_accesses
 from kernel_usage.isa.registers.scratch import POINTER, Address, address_of, scratch_accesses
 from kernel_usage.model.code import NO_CODE, Code
@@ -156,27 +156,14 @@ def _kinds_of_accesses(kernel: Kernel, code: FunctionCode) -> dict[int, Kind]:
         kinds = dict.fromkeys(scratch_accesses(instructions, code.is_kernel), "variable")
         if makes_private_pointer(instructions):
             kinds |= dict.fromkeys(private_flat_accesses(instructions, code.liveness), "variable")
-    lanes = _spill_lanes(instructions) if kernel.sgpr_spill != 0 or not code.is_kernel else set()
+    may_spill_sgprs = kernel.sgpr_spill != 0 or not code.is_kernel
+    of_sgprs = sgpr_spill_places(instructions) if may_spill_sgprs else set()
     for index, instruction in enumerate(instructions):
         if instruction.spill in _KIND_OF_MARK:
             kinds[index] = _KIND_OF_MARK[instruction.spill]
-        elif instruction.spill and _lane_of(instruction) in lanes:
+        elif index in of_sgprs:
             kinds[index] = "sgpr"
     return kinds
-
-
-def _spill_lanes(instructions: list[Instruction]) -> set[tuple[Registers, str]]:
-    """A spill writes a fixed lane that is read again. Other lane moves are the kernel's own."""
-    moves = [one for one in instructions if one.spill == "lane_moves"]
-    written = {_lane_of(one) for one in moves if one.text.startswith("v_writelane")}
-    read = {_lane_of(one) for one in moves if one.text.startswith("v_readlane")}
-    return {lane for lane in written & read if lane}
-
-
-def _lane_of(move: Instruction) -> tuple[Registers, str] | None:
-    operands = move.operations[0].operands
-    vgprs = [run for operand in operands for run in operand.registers if run.file == "v"]
-    return (vgprs[0], operands[-1].text) if vgprs and not operands[-1].registers else None
 
 
 def _line_of_value(code: FunctionCode, index: int) -> str | None:

@@ -10,11 +10,13 @@ import os
 import re
 from typing import Iterator
 
+from kernel_usage.isa.accesses import lds_access
 from kernel_usage.isa.amd import Function, read_function
 from kernel_usage.isa.hazard_clobbers import AsmSources
 from kernel_usage.isa.hazards import HazardSearch
 from kernel_usage.isa.instructions import Instruction, summarise
-from kernel_usage.isa.lanes import lds_access
+from kernel_usage.isa.likeness import likeness_of
+from kernel_usage.isa.loop_figures import add_loop_figures
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.parse.amd.code_object import (
     apply_descriptor,
@@ -129,6 +131,8 @@ def describe_code(
     for number, (symbol, function) in enumerate(functions):
         search.add_function(function, symbol if number else None)
     search.record()
+    kernel.code["likeness"] = likeness_of(instructions)
+    add_loop_figures(kernel, [function for _, function in functions])
     if any(function.obstacle for _, function in functions):
         kernel.code["needs_assembler"] = True
 

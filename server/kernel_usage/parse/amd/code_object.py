@@ -8,6 +8,7 @@ from typing import Any, Mapping
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.gpus import AMD_ARCH, AmdGpu, amd_gpu, round_up
 from kernel_usage.model.kernel import Kernel
+from kernel_usage.model.kernel_checks import is_shape
 from kernel_usage.parse.amd.descriptors import Descriptor, register_block
 
 _COUNT_KEYS = (
@@ -47,6 +48,7 @@ def kernel_from_metadata(entry: Mapping[str, Any], arch: str | None, dynamic_lds
     sgprs, total, agprs, scratch, sgpr_spill, vgpr_spill, lds, workgroup, wavefront = counts
     dynamic_stack = entry.get(".uses_dynamic_stack")
     workgroup_mode = entry.get(".workgroup_processor_mode")
+    shape = entry.get(".reqd_workgroup_size", ())
     kernel = Kernel(
         str(entry[".name"]),
         arch=arch,
@@ -60,6 +62,7 @@ def kernel_from_metadata(entry: Mapping[str, Any], arch: str | None, dynamic_lds
         vgpr_spill=vgpr_spill,
         lds_size=lds,
         workgroup_size=workgroup,
+        workgroup_shape=shape if is_shape(shape) else (),
         wavefront_size=wavefront,
         cu_mode=not workgroup_mode if workgroup_mode in (True, False) else None,
         dynamic_lds=dynamic_lds or None,

@@ -13,6 +13,7 @@ _KERNEL_LIST = "amdhsa.kernels:"
 _FIRST_ENTRY = re.compile(r"\n( *)-( +)(?=\.\w)")
 _TARGET = re.compile(r"amdhsa\.target: +(\S+)")
 _DOCUMENT_END = re.compile(r"\n *(?:\.\.\.|\.end_amdgpu_metadata)")
+_SHAPE = re.compile(r"\.reqd_workgroup_size:" + r"[\s,\[-]+(\d{1,4})" * 3)
 _WHOLE_NUMBER = re.compile(r"0x[0-9a-fA-F]{1,15}|[0-9]{1,15}")
 
 
@@ -50,6 +51,8 @@ def _entries_of_list(document: str, target: str) -> list[MetadataEntry]:
     for entry in document.split(dash)[1:]:
         pairs = field.findall(f"\n{indentation}{entry}")
         fields = {name: _scalar(value) for name, value in pairs}
+        if shape := _SHAPE.search(entry):
+            fields[".reqd_workgroup_size"] = [*map(int, shape.groups())]
         if ".name" in fields:
             entries.append(MetadataEntry(fields, target, "hidden_dynamic_lds_size" in entry))
     return entries

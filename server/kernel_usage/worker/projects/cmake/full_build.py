@@ -11,7 +11,7 @@ from typing import Sequence
 from kernel_usage.files import write_atomically
 from kernel_usage.model.compiling import CompileRequest, Roots, Unit
 from kernel_usage.model.errors import Failure
-from kernel_usage.model.kernel import Kernel
+from kernel_usage.model.kernel import HAZARD_FIGURES, LOOP_FIGURES, Kernel
 from kernel_usage.model.protocol import Emit, Note
 from kernel_usage.parse.amd.assembly import parse_assembly
 from kernel_usage.parse.logs.build_output import CODE_SUFFIXES
@@ -124,7 +124,8 @@ class FullBuild:
         found = {one.kernel: one for one in parse_assembly(path.read_text(), arch)}
         for kernel in kernels:
             if same := found.get(kernel.kernel):
-                kernel.hazards, kernel.certain_hazards = same.hazards, same.certain_hazards
+                for name in (*HAZARD_FIGURES, *LOOP_FIGURES):
+                    setattr(kernel, name, getattr(same, name))
                 kernel.code = same.code and {**same.code, "file": str(path)}
         if not found:
             self._emit(Note(_NOT_SEARCHED))
