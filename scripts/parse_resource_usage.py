@@ -19,6 +19,7 @@ import hashlib
 import io
 import itertools
 import json
+import operator
 import os
 import re
 import shutil
@@ -44,6 +45,7 @@ from typing import (
     Iterable,
     Iterator,
     List,
+    Literal,
     Mapping,
     NamedTuple,
     Sequence,
@@ -53,6 +55,8 @@ from typing import (
 
 # --------------------------------------------------------------------------------------------------
 # The summary of a kernel's instructions. A run keeps it, so runs compare without assembly.
+
+CodeChange = Literal["identical", "renumbered", "reordered", "different"]
 
 # The `data` of a kernel that reads constants which we cannot see.
 UNKNOWN_DATA = "unknown"
@@ -75,6 +79,10 @@ class Code(_Counts, total=False):
     file: str  # the kept listing
     hazards: list[dict[str, Any]]  # a few examples, as `Hazard.as_record` gives them
     hazards_unknown: str  # why there may be more, in words that can follow "because"
+    spills_in_main_loop: dict[str, int]  # if it has one
+    unknown_ways: int  # among the LDS accesses that `bank_conflict` is about
+    # Digests without register numbers: of all; without the waits; and without their order too.
+    likeness: list[str]
     needs_assembler: bool  # macros or encoded words hide some instructions
     virtual_registers: int  # in PTX
 
@@ -85,6 +93,22 @@ NO_CODE: Code = {"digest": "", "mix": {}, "matrix": {}, "spills": {}, "spills_in
 def code_identity(code: Code | None) -> tuple[str, str | None] | None:
     """Equal for two kernels whose instructions and constants cannot be told apart."""
     return (code["digest"], code.get("data")) if code else None
+
+
+def code_change(old: Code | None, new: Code | None) -> CodeChange | None:
+    """None if a side does not show enough, as a run of an earlier release may not."""
+    is_same = is_same_code(old, new)
+    if is_same is None or not old or not new:
+        return None
+    if is_same or old.get("data") != new.get("data"):
+        return "identical" if is_same else "different"
+    if "likeness" not in old or "likeness" not in new:
+        work = [{**code["mix"], "waits": 0} for code in (old, new)]
+        return None if work[0] == work[1] else "different"
+    same_sequence, same_order, same_work = map(operator.eq, old["likeness"], new["likeness"])
+    if same_sequence:
+        return "renumbered"
+    return "reordered" if same_work and not same_order else "different"
 
 
 def is_same_code(old: Code | None, new: Code | None) -> bool | None:
@@ -550,7 +574,8 @@ FIGURES = {
 }
 # These are counted from instructions, and so are neither in a log nor in a CSV.
 HAZARD_FIGURES = {"hazards": "Hazards", "certain_hazards": "Certain hazards"}
-HEADINGS = {**FIGURES["amd"], **FIGURES["nvidia"], **HAZARD_FIGURES}
+LOOP_FIGURES = {"bank_conflict": "Bank conflict", "loop_spills": "Loop spills"}
+HEADINGS = {**FIGURES["amd"], **FIGURES["nvidia"], **HAZARD_FIGURES, **LOOP_FIGURES}
 COVERAGE = "coverage"  # the column of a CSV that lacks some of its target's kernels
 
 
@@ -594,6 +619,8 @@ class Kernel:
 
     # Known from assembly, binaries or IR, but not from a log.
     workgroup_size: int | None = None
+    workgroup_shape: Sequence[int] = ()  # x, y and z, if the kernel requires them
+    takes_y: bool | None = None  # its workgroups may have more than one dimension
     wavefront_size: int | None = None
     cu_mode: bool | None = None
     dynamic_lds: bool | None = None
@@ -606,6 +633,9 @@ class Kernel:
     # Registers that are used while a load into them may be in flight, and those where it must be.
     hazards: int | None = None
     certain_hazards: int | None = None
+    # In its main loop: the most ways of an LDS access, and the spill instructions.
+    bank_conflict: int | None = None
+    loop_spills: int | None = None
 
     # Set where one record stands for identical copies of a kernel in several units.
     copies: int | None = None
@@ -1472,6 +1502,11 @@ def kernel_table(
         headings.insert(1, HAZARD_FIGURES["hazards"])
         for row, kernel in zip(rows, kernels):
             row.insert(1, kernel.get("hazards"))
+    for name, harmless in (("bank_conflict", 1), ("loop_spills", 0)):
+        if not figures and any((kernel.get(name) or 0) > harmless for kernel in kernels):
+            headings.append(LOOP_FIGURES[name])
+            for row, kernel in zip(rows, kernels):
+                row.append(kernel.get(name))
     if any(kernel.get("copies") for kernel in kernels):
         headings.append("Units")
         for row, kernel in zip(rows, kernels):

@@ -7,6 +7,7 @@ import re
 from kernel_usage.answers.formats import formatted
 from kernel_usage.features.inspect.answer import Inspection
 from kernel_usage.features.report.answer import Report
+from loop_kernels import listing_of, reading
 from support import call, cli, need, run
 from synthetic import write_log
 from tiles import build_listing, place_of
@@ -118,3 +119,38 @@ def test_pointing_at_the_picture_of_a_kernel_shows_its_source_lines(tmp_path):
 
 def as_page(answer):
     return formatted((Inspection if "kernel" in answer else Report)(**answer), "html")
+
+
+def test_the_iteration_the_banks_and_the_diff_are_drawn(tmp_path):
+    before, after = (
+        listing_of(tmp_path, reading("k", f"t * {row} + i"), name=f"r{row}") for row in (33, 8)
+    )
+    page = cli("inspect-kernel", after, "--excerpt=diff", "--against", before, "--format=html")
+    steps = """
+        const all = (selector) => [...document.querySelectorAll(selector)];
+        const centre = (element) => {
+          const box = element.getBBox();
+          return [box.x + box.width / 2, box.y + box.height / 2];
+        };
+        const [link] = all("#iteration .link");
+        const ends = [link.getPointAtLength(0), link.getPointAtLength(link.getTotalLength())];
+        const [load, wait] = all("#iteration .tick:is(.lds_reads, .waits)");
+        const near = (point, element) =>
+          Math.hypot(point.x - centre(element)[0], point.y - centre(element)[1])
+          < element.getBBox().width / 2;
+        wait.dispatchEvent(new Event("pointerenter"));
+        const cells = all("#diff .changed td").map((cell) => cell.getBoundingClientRect());
+        return {
+          joins: near(ends[0], load) && near(ends[1], wait),
+          told: document.querySelector("#iteration figcaption").textContent.replace(/ v\\d+/, ""),
+          lanes: all(".banks .collides").length,
+          banks: new Set(all(".banks .collides").map((one) => one.getAttribute("x"))).size,
+          beside: cells[0].top === cells[1].top && cells[0].right <= cells[1].left + 1,
+        };"""
+    assert in_browser(page.stdout, steps, tmp_path) == {
+        "joins": True,
+        "told": "s_waitcnt lgkmcnt(0) waits for ds_read_b32",
+        "lanes": 32,
+        "banks": 4,  # a stride of 8 words reaches only so many of the 32
+        "beside": True,
+    }

@@ -67,6 +67,8 @@ class Kernel:
     dynamic_stack: bool | None
     hazards: int | None
     certain_hazards: int | None
+    bank_conflict: int | None
+    loop_spills: int | None
     registers: int | None
     spill_stores: int | None
     spill_loads: int | None

@@ -12,6 +12,8 @@ from kernel_usage.isa.effects import effects_of, result_count
 from kernel_usage.isa.instructions import Instruction
 from kernel_usage.isa.lane_operations import (
     RULES,
+    into_a_word,
+    joined_halves,
     part_of_a_word,
     plain_name,
     relation_of,
@@ -41,8 +43,15 @@ class Masked(NamedTuple):
     lanes: Mask
 
 
+class Halves(NamedTuple):
+    """A register of which only one half is known. From gfx11 on, each has a name of its own."""
+
+    low: Value | None
+    high: Value | None
+
+
 # By names such as v4, s0, vcc0 and exec0. What is missing is not known.
-RegisterFile = Dict[str, Union[Value, Masked, Mask]]
+RegisterFile = Dict[str, Union[Value, Masked, Halves, Mask]]
 EXEC, VCC, SCC, M0 = "exec0", "vcc0", "scc0", "m00"
 
 _MOVES = re.compile(r"(movk?|accvgpr_(read|write|mov))_[bi](32|64)$")
@@ -57,6 +66,7 @@ _LOGIC: dict[str, Callable[[int, int], int]] = {
 _KEEPS_SCC = re.compile(r"s_(mov|cselect|mul|(buffer_)?load|setprio|clause|sext|brev)")
 _MIXES_LANES = re.compile(r"permlane|mbcnt|movrel|swap|interp|row_|quad_perm|wave_|dpp")
 _PLAIN_OPERAND = re.compile(r"(sext\()?[a-z][a-z0-9_]*(\[[\d:]+\])?\)?")
+_HALVES = (".l", ".h")
 _BITS_OF_X = 10  # v0 has the work-item's y and z above them
 
 
@@ -128,6 +138,8 @@ class Machine:
     def value(self, registers: RegisterFile, name: str) -> Value | None:
         """What the lanes that are switched on find in a register."""
         content = registers.get(name)
+        if name.endswith(_HALVES):
+            return self._halves(registers, name[:-2])[name.endswith("h")]
         if isinstance(content, Masked):
             return None if self.mask(registers, EXEC) & ~content.lanes else content.value
         if content is None and name.startswith(("s", "m", "ttmp")):
@@ -152,9 +164,23 @@ class Machine:
             for name, result in results.items():
                 if isinstance(result, Value):
                     results[name] = self._in_lanes(result, lanes, registers.get(name))
+        for half in [name for name in results if name.endswith(_HALVES)]:
+            results[half[:-2]] = self._with_half(registers, half, results.pop(half))
         for name in plan.written:
             registers.pop(name, None)
         registers.update(results)
+
+    def _halves(self, registers: RegisterFile, name: str) -> Halves:
+        if isinstance(content := registers.get(name), Halves):
+            return content
+        whole, parts = self.value(registers, name), ("WORD_0", "WORD_1")
+        return Halves(*(whole and part_of_a_word(part, False)(self.do, whole) for part in parts))
+
+    def _with_half(self, registers: RegisterFile, half: str, result: object) -> Value | Halves:
+        low, high = self._halves(registers, half[:-2])
+        new = result if isinstance(result, Value) else None
+        low, high = (low, new) if half.endswith("h") else (new, high)
+        return (low and high and self.do.any(joined_halves, low, high)) or Halves(low, high)
 
     def _results(self, step: _Step, registers: RegisterFile) -> RegisterFile:
         name, result, sources = step.name, step.result, step.sources
@@ -196,11 +222,13 @@ class Machine:
                 if selected is None:
                     return None
                 values[place] = selected
-        if modifiers.get("dst_sel") == "DWORD":
-            del modifiers["dst_sel"], modifiers["dst_unused"]
+        into = "DWORD"
+        if modifiers.get("dst_sel") == "DWORD" or modifiers.get("dst_unused") == "UNUSED_PAD":
+            into, _ = modifiers.pop("dst_sel", "DWORD"), modifiers.pop("dst_unused", None)
         if rule and not modifiers:
             try:
-                return rule(do, *values)
+                result = rule(do, *values)
+                return result and into_a_word(into)(do, result)
             except TypeError:  # the operands of hand-written code need not fit the mnemonic
                 return None
         is_uniform = values and not step.mixes_lanes and all(map(do.is_uniform, values))
@@ -352,7 +380,8 @@ def _plan(text: str, kind: str) -> _Plan:
     effects = effects_of(instruction)
     written = names_written(text, kind)
     is_lane_move = text.startswith(("v_writelane", "v_read"))
-    is_alu = kind in ("vector", "scalar") and (is_lane_move or not effects.partial_writes)
+    is_whole = not effects.partial_writes or text.partition(",")[0].endswith(_HALVES)
+    is_alu = kind in ("vector", "scalar") and (is_lane_move or is_whole)
     steps = map(_step, instruction.operations) if is_alu and "load" not in text else ()
     return _Plan([step for step in steps if step], written, kind == "vector" and not is_lane_move)
 
@@ -361,6 +390,8 @@ def _step(operation: Operation) -> _Step | None:
     name, is_scalar = plain_name(operation.mnemonic), operation.mnemonic[0] == "s"
     count = result_count(operation)
     results = names_of(operation.operands[0].registers) if count and operation.operands else []
+    if results and operation.operands[0].text.endswith(_HALVES):
+        results[0] += operation.operands[0].text[-2:]
     operands = [one for one in operation.operands[count:] if one.registers or not _is_modifier(one)]
     sources = [_source(operand) for operand in operands]
     if not sources or not (results or name.startswith("cmp")):
@@ -392,6 +423,8 @@ def _is_modifier(operand: Operand) -> bool:
 
 @lru_cache(maxsize=1 << 14)
 def _source(operand: Operand) -> str | Value | None:
+    if operand.registers and re.fullmatch(r"v\d+\.[lh]", operand.text):
+        return operand.text
     if operand.registers:
         return names_of(operand.registers)[0] if _PLAIN_OPERAND.fullmatch(operand.text) else None
     number = 0 if operand.text in ("null", "off") else number_in(operand.text)

@@ -144,6 +144,10 @@ _RULES: dict[str, Rule] = {
     "max_i32": _exact(lambda a, b: max(signed(a), signed(b))),
     "sext_i32_i8": _exact(partial(signed, bits=8)),
     "sext_i32_i16": _exact(partial(signed, bits=16)),
+    "mov_b16": _sixteen_bits(int),
+    "and_b16": _sixteen_bits(operator.and_),
+    "or_b16": _sixteen_bits(operator.or_),
+    "xor_b16": _sixteen_bits(operator.xor),
     "add_u16": _sixteen_bits(operator.add),
     "sub_u16": _sixteen_bits(operator.sub),
     "subrev_u16": _sixteen_bits(lambda a, b: b - a),
@@ -155,6 +159,11 @@ _RULES: dict[str, Rule] = {
 }
 RULES = {name: rule for names, rule in _RULES.items() for name in names.split()}
 RULES["lshlrev_b64"] = _reversed(RULES["lshl_b64"])
+
+
+def joined_halves(low: int, high: int) -> int:
+    """The word that they make."""
+    return high << 16 | low & 0xFFFF
 
 
 @lru_cache(maxsize=None)
@@ -180,7 +189,16 @@ def truth_table(table: int) -> Rule:
             result |= a & b & c
         return result
 
-    return _exact(function)
+    return lambda do, *values: do.bit_by_bit(function, *values)
+
+
+@lru_cache(maxsize=None)
+def into_a_word(selection: str) -> Rule:
+    """Where an SDWA result goes, with zeros around it."""
+    if selection == "DWORD":
+        return lambda do, value: value
+    bits = 8 if selection.startswith("BYTE") else 16
+    return _exact(lambda n: n % (1 << bits) << bits * int(selection[-1]))
 
 
 @lru_cache(maxsize=None)

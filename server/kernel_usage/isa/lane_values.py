@@ -85,6 +85,10 @@ class Arithmetic:
             return Value(each(function, *(value.known for value in values)))
         return unknown(function, values) if all(map(self.is_uniform, values)) else None
 
+    def bit_by_bit(self, function: Callable[..., int], *values: Value) -> Value | None:
+        """A function whose every bit comes from the same bit of each operand."""
+        return self.any(function, *values)
+
     def add(self, one: Value, other: Value) -> Value:
         """Their sum."""
         name = (one.unknown + other.unknown) % NAMES
@@ -185,6 +189,10 @@ class Guessing(Arithmetic):
         """See `Arithmetic`."""
         combine = partial(super().bitwise, function)
         return combine(one, other) or combine(self._guessed(one), self._guessed(other))
+
+    def bit_by_bit(self, function: Callable[..., int], *values: Value) -> Value | None:
+        """See `Arithmetic`."""
+        return self.any(function, *values) or self.any(function, *map(self._guessed, values))
 
     def _guessed(self, value: Value) -> Value:
         name = hash(value.unknown)

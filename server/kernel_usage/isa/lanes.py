@@ -47,6 +47,7 @@ class Launch(NamedTuple):
     lds_bytes: int | None  # None if some is added at launch
     arch: str | None = None
     shape: Sequence[int] = ()  # x, y and z, if the kernel states them
+    takes_y: bool | None = None
     is_of_ck: bool = False
 
     @classmethod
@@ -58,7 +59,10 @@ class Launch(NamedTuple):
         lds_bytes = None if kernel.dynamic_lds else kernel.lds_size
         shape = kernel.workgroup_shape if math.prod(kernel.workgroup_shape) == size else ()
         is_of_ck = kernel.kernel.startswith(("_ZN2ck", "_ZN7ck_tile"))
-        return cls(size if is_kernel else None, wave_size, lds_bytes, kernel.arch, shape, is_of_ck)
+        if kernel.takes_y is False:
+            shape = shape or (size, 1, 1)
+        own_size = size if is_kernel else None
+        return cls(own_size, wave_size, lds_bytes, kernel.arch, shape, kernel.takes_y, is_of_ck)
 
     @property
     def waves(self) -> int:
@@ -103,7 +107,8 @@ class Walker:
     ) -> None:
         self.function, self.launch, self.wanted = function, launch, wanted
         self.steps = slice_for(function, wanted)
-        self.knows_work_items = launch.size is not None
+        is_a_row = not launch.takes_y or launch.is_of_ck
+        self.knows_work_items = launch.size is not None and (is_a_row or bool(launch.shape))
         self.work_done = 0  # the instructions that the last walk has run
 
     def visits(self, do: Arithmetic | None = None, rounds: int = _ROUNDS) -> list[Visit]:
@@ -250,7 +255,7 @@ class _Walk:
                 if are_apart:
                     where_they_differ = x & one.waves | y & other.waves
                 registers[name] = x & y | (x ^ y) & where_they_differ
-            elif second is not None:
+            elif isinstance(first, (Value, Masked)) and isinstance(second, (Value, Masked)):
                 (a, a_lanes), (b, b_lanes) = (
                     content if isinstance(content, Masked) else (content, machine.all_lanes)
                     for content in (first, second)

@@ -16,13 +16,12 @@ _MODULUS = (1 << 61) - 1
 
 
 def likeness_of(instructions: Iterable[Instruction]) -> list[str]:
-    """As `Code.likeness`. Each instruction counts with what made its operands in its block."""
+    """As `Code.likeness`. Each instruction counts with those that last wrote its operands."""
     sequence, work = [], []
     makers: dict[str, int] = {}
     for one in instructions:
         if one.kind in ("label", "waits"):
             sequence.append(zlib.crc32(one.text.encode()))
-            makers = {} if one.kind == "label" else makers
             continue
         mnemonic, _, operands = one.text.partition(" ")
         value, has_result = _mnemonic(mnemonic)

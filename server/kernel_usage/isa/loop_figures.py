@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Sequence
+from typing import Iterable, Sequence
 
 from kernel_usage.isa.amd import Function, makes_calls
 from kernel_usage.isa.amd_spills import sgpr_spill_places
 from kernel_usage.isa.banks import banked_accesses, serve_all
 from kernel_usage.isa.instructions import UNDETERMINED
 from kernel_usage.isa.lanes import Launch
-from kernel_usage.isa.loops import CodeLoop, loops_of, main_loop_among
+from kernel_usage.isa.loops import loops_of, main_loop_among
 from kernel_usage.model.kernel import Kernel
 
 
@@ -22,8 +22,8 @@ def add_loop_figures(kernel: Kernel, functions: Sequence[Function]) -> None:
     sees_all = len(functions) > 1 or not makes_calls(functions[0])
     main = main_loop_among(loops_of(functions), functions)
     if main:
-        is_kernel = main.function is functions[0]
-        spills = kernel.code["spills_in_main_loop"] = _spills_in(main, kernel, is_kernel)
+        spills = spills_in(main.function, main.places, kernel, main.function is functions[0])
+        kernel.code["spills_in_main_loop"] = spills
         kernel.loop_spills = None if UNDETERMINED in spills else sum(spills.values())
     elif sees_all:
         kernel.loop_spills = 0
@@ -42,9 +42,11 @@ def add_loop_figures(kernel: Kernel, functions: Sequence[Function]) -> None:
     kernel.code["unknown_ways"] = ways.count(None)
 
 
-def _spills_in(loop: CodeLoop, kernel: Kernel, is_kernel: bool) -> dict[str, int]:
-    instructions = loop.function.instructions
-    marks = {at: mark for at in loop.places if (mark := instructions[at].spill)}
+def spills_in(
+    function: Function, places: Iterable[int], kernel: Kernel, is_kernel: bool
+) -> dict[str, int]:
+    """The spill instructions among them, by kind. The kernel's figures leave out its callees."""
+    marks = {at: mark for at in places if (mark := function.instructions[at].spill)}
     may_spill_sgprs = "lane_moves" in marks.values() and (kernel.sgpr_spill != 0 or not is_kernel)
-    of_sgprs = sgpr_spill_places(instructions) if may_spill_sgprs else set()
+    of_sgprs = sgpr_spill_places(function.instructions) if may_spill_sgprs else set()
     return dict(Counter(m for at, m in marks.items() if m != "lane_moves" or at in of_sgprs))

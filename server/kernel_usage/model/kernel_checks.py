@@ -65,6 +65,7 @@ FIELD_CHECKS: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(HEADINGS, is_count),
     "workgroup_shape": is_shape,
     **dict.fromkeys(("workgroup_size", "wavefront_size", "cu_mode", "copies"), is_count),
+    "takes_y": is_count,
     **dict.fromkeys(("dynamic_lds", "dynamic_lds_bytes", "allocated_vgprs"), is_count),
     **dict.fromkeys(("derived", "approximate", "copy_units"), is_list_of_texts),
     "attributes": lambda value: _is_table_of(value, is_text),

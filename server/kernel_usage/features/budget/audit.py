@@ -237,6 +237,9 @@ class _Auditor:
         self.result.excepted += is_excepted
         for key, entry in limits:
             value, limit = getattr(kernel, LIMITS[key]), entry.table[key]
+            has_no_lds_access = kernel.code and kernel.code.get("unknown_ways") == 0
+            if value is None and key == "max_bank_conflict" and has_no_lds_access:
+                continue
             if value is None:
                 self.unknown.setdefault(LIMITS[key], kernel)
             elif is_over(key, value, limit):

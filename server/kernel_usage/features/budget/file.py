@@ -25,6 +25,8 @@ LIMITS = {
     "min_occupancy": "occupancy",
     "max_lds": "lds_size",
     "max_vgprs": "effective_vgprs",
+    "max_bank_conflict": "bank_conflict",
+    "max_loop_spills": "loop_spills",
     "max_spill_stores": "spill_stores",
     "max_stack_frame": "stack_frame",
     "max_registers": "registers",

@@ -16,7 +16,7 @@ from kernel_usage.features.budget.file import (
 )
 from kernel_usage.features.budget.kernels import chip_of, function_of
 from kernel_usage.kernels.copies import units_of
-from kernel_usage.model.kernel import Kernel
+from kernel_usage.model.kernel import LOOP_FIGURES, Kernel
 
 Limits = dict[str, Any]
 
@@ -121,5 +121,6 @@ def _loosest(tables: list[Limits]) -> Limits:
 
 def _worst_figures(kernels: list[Kernel]) -> Limits:
     """The tightest limits that these kernels keep, for the figures that all of them have."""
-    figures = {key: [getattr(kernel, name) for kernel in kernels] for key, name in LIMITS.items()}
+    asked = {key: name for key, name in LIMITS.items() if name not in LOOP_FIGURES}
+    figures = {key: [getattr(kernel, name) for kernel in kernels] for key, name in asked.items()}
     return {key: worst_of(key, values) for key, values in figures.items() if None not in values}

@@ -25,6 +25,7 @@ from kernel_usage.features.parameters.names import changed_parameters
 from kernel_usage.features.report.focus import Focus, FocusName, focus_for
 from kernel_usage.features.report.view import Narrowing, View
 from kernel_usage.features.sources import Loaded
+from kernel_usage.model.code import CodeChange
 from kernel_usage.model.kernel import HEADINGS
 from kernel_usage.model.words import plural
 from kernel_usage.runs.caller import Caller
@@ -32,7 +33,7 @@ from kernel_usage.runs.caller import Caller
 # Scripts read the CSV by column, so these are there whichever fields the rows happen to have.
 _COLUMNS = (
     *("label", "status", "figures", "worse", "renamed_from", "same_code", "mix"),
-    *("attributes", "kernel", "note", "parameters", "arch", "better"),
+    *("attributes", "kernel", "note", "parameters", "arch", "better", "code_change"),
 )
 
 
@@ -51,6 +52,7 @@ class ChangeRow(Model):
     renamed_from: Omittable[str] = None
     parameters: Omittable[dict[str, list[str | None]]] = None
     same_code: Omittable[bool] = None
+    code_change: Omittable[CodeChange] = None
     mix: Omittable[dict[str, int]] = None
     attributes: Omittable[dict[str, list[str | None]]] = None
     kernel: Omittable[str] = None
@@ -64,7 +66,8 @@ class ChangeRow(Model):
             parts += [f"{name} {_arrow(values)}" for name, values in moved.items()]
         if self.same_code is not None:
             mix = ", ".join(f"{kind} {count:+}" for kind, count in (self.mix or {}).items())
-            parts.append(f"instructions {'identical' if self.same_code else mix or 'reordered'}")
+            change = self.code_change or ("identical" if self.same_code else "changed")
+            parts.append(f"instructions {mix if mix and change != 'reordered' else change}")
         return "; ".join([*parts, self.note] if self.note else parts)
 
     def name_in_words(self) -> str:
@@ -84,7 +87,7 @@ class ComparisonAnswer(Paged, Shareable):
     changes: list[ChangeRow]
     provenance_before: Omittable[Provenance] = None
 
-    sheet_headings = (_COLUMNS,)
+    sheet_headings = (_COLUMNS, _COLUMNS[:-1])  # a sheet of an earlier release lacks the last
 
     def sections(self) -> Document:
         """A row for each change."""
@@ -205,6 +208,7 @@ def change_row(change: Change, with_symbol: bool = False) -> ChangeRow:
         renamed_from=earlier.label if earlier and change.pair.is_renamed else None,
         parameters={name: list(values) for name, values in moved.items()} or None,
         same_code=change.same_code,
+        code_change=change.code_change,
         mix=change.mix or None,
         attributes={name: list(values) for name, values in change.attributes.items()} or None,
         kernel=change.kernel.kernel if with_symbol else None,

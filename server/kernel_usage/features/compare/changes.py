@@ -5,13 +5,13 @@ from typing import Any, Literal
 
 from kernel_usage.features.compare.pairing import Pair
 from kernel_usage.kernels.overview import TROUBLES
-from kernel_usage.model.code import is_same_code
-from kernel_usage.model.kernel import FIGURES, HAZARD_FIGURES, Kernel
+from kernel_usage.model.code import CodeChange, code_change, is_same_code
+from kernel_usage.model.kernel import FIGURES, HAZARD_FIGURES, LOOP_FIGURES, Kernel
 
 Status = Literal["regression", "improved", "changed", "added", "removed", "same"]
 
 WORSE_WHEN_HIGHER = {*TROUBLES["amd"], *TROUBLES["nvidia"], "spill_loads", *HAZARD_FIGURES}
-_COMPARED = {vendor: (*HAZARD_FIGURES, *figures) for vendor, figures in FIGURES.items()}
+_COMPARED = {name: (*HAZARD_FIGURES, *own, *LOOP_FIGURES) for name, own in FIGURES.items()}
 _ORDER: tuple[Status, ...] = ("regression", "improved", "changed", "added", "removed", "same")
 # A new kernel may need a private array, but should not spill.
 _ACCEPTED_IN_A_NEW_KERNEL = ("scratch_size", "stack_frame")
@@ -27,6 +27,7 @@ class Change:
     figures: dict[str, tuple[Any, Any]] = field(default_factory=dict)
     worse: list[str] = field(default_factory=list)
     same_code: bool | None = None
+    code_change: CodeChange | None = None
     better: list[str] = field(default_factory=list)
     mix: dict[str, int] = field(default_factory=dict)
     attributes: dict[str, tuple[str | None, str | None]] = field(default_factory=dict)
@@ -118,6 +119,7 @@ def _change_between(pair: Pair, old: Kernel, new: Kernel) -> Change:
     change.better = [name for name in judged if name not in change.worse]
     if old.code and new.code and old.code.get("form") == new.code.get("form"):
         change.same_code = is_same_code(old.code, new.code)
+        change.code_change = code_change(old.code, new.code)
         moved = _differences(old.code["mix"], new.code["mix"])
         change.mix = {kind: (now or 0) - (then or 0) for kind, (then, now) in moved.items()}
     if old.attributes is not None and new.attributes is not None:

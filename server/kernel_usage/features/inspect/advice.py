@@ -8,6 +8,7 @@ from kernel_usage.features.inspect.kernel_code import NO_LINE
 from kernel_usage.features.inspect.pressure import Curve, Holding
 from kernel_usage.features.inspect.private_memory import Site, cause_of_variables
 from kernel_usage.features.parameters.names import wave_bound_of
+from kernel_usage.features.report.code_notes import spill_accesses
 from kernel_usage.kernels.amd_occupancy import explain_kernel, gpu_of
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.words import plural
@@ -119,6 +120,9 @@ def _shortage(kernel: Kernel, curve: Curve, sites: Sequence[Site]) -> str:
         return f"{text} Its spills stay in AGPRs, and cost only moves."
     if to_scratch and not any(site.in_loops for site in to_scratch):
         return f"{text} No spill is in a loop, so time it before you change anything."
+    in_main_loop = kernel.code.get("spills_in_main_loop") if kernel.code else None
+    if to_scratch and in_main_loop is not None and not spill_accesses(in_main_loop):
+        return f"{text} No spill is in the main loop, so time it before you change anything."
     return text
 
 

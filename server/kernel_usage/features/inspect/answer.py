@@ -13,14 +13,23 @@ from kernel_usage.answers.document import (
     Table,
     inline,
 )
+from kernel_usage.features.inspect.assembly_diff import DiffLine
 from kernel_usage.features.inspect.holder_changes import HolderChange
 from kernel_usage.features.inspect.line_rows import SpillLine
 from kernel_usage.features.inspect.pressure_chart import PressureChart
 from kernel_usage.features.inspect.pressure_rows import Holder, Pressure
+from kernel_usage.features.loops.rows import (
+    GlobalRow,
+    LdsRow,
+    LoopRow,
+    accesses_section,
+    loops_section,
+)
 from kernel_usage.features.parameters.names import parameter_section
 from kernel_usage.features.report.code_notes import spill_accesses
 from kernel_usage.features.report.files import coverage, kernel_sheet, kernel_table
 from kernel_usage.features.report.rows import Finding, KernelRow, findings_section, vendor_of
+from kernel_usage.model.code import CodeChange
 from kernel_usage.runs.store import RUN_ID
 
 _KINDS = {
@@ -59,9 +68,14 @@ class Inspection(Shareable, RunAnswer):
     holder_changes: Omittable[list[HolderChange]] = None
     spill_lines: Omittable[list[SpillLine]] = None
     scratch_lines: Omittable[list[SpillLine]] = None
+    loops: Omittable[list[LoopRow]] = None
+    lds_accesses: Omittable[list[LdsRow]] = None
+    global_accesses: Omittable[list[GlobalRow]] = None
     advice: Omittable[list[str]] = None
     surveyed: Omittable[list[str]] = None
     excerpt: Omittable[str] = None
+    code_change: Omittable[CodeChange] = None
+    diff: Omittable[list[DiffLine]] = None  # all of it, for a page
 
     def sections(self) -> Document:
         """On a page, the picture of its registers comes first."""
@@ -75,11 +89,17 @@ class Inspection(Shareable, RunAnswer):
         document += holder_changes_section(self.holder_changes)
         document += _accesses("Spill accesses by line", self.spill_lines)
         document += _accesses("Other scratch by line", self.scratch_lines)
+        document += loops_section(self.loops)
+        document += accesses_section(self.lds_accesses, self.global_accesses)
         document += findings_section(self.findings, is_of_one_kernel=True)
         given = {finding.advice for finding in self.findings or ()}
         if advice := [text for text in self.advice or () if text not in given]:
             document += [Heading("Advice"), *map(Paragraph, advice)]
-        return document + ([Heading("Assembly"), Listing(self.excerpt)] if self.excerpt else [])
+        if self.excerpt:
+            text = Listing(self.excerpt)
+            picture = Picture("features/inspect/page/diff.html", {"lines": self.diff}.copy, [text])
+            document += [Heading("Assembly"), picture if self.diff else text]
+        return document
 
     def facts(self, in_detail: bool) -> list[str]:
         """Which kernels were traced."""

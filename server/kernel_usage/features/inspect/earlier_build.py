@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from kernel_usage.building.revisions import resolve_revision
@@ -11,7 +12,7 @@ from kernel_usage.features.compare.pairing import pair_kernels
 from kernel_usage.features.inspect import line_tables
 from kernel_usage.features.inspect.holder_changes import remembered_holders
 from kernel_usage.features.inspect.kernel_code import FunctionCode
-from kernel_usage.features.inspect.listings import code_with_lines
+from kernel_usage.features.inspect.listings import code_at_hand, code_with_lines
 from kernel_usage.features.inspect.pressure import highest_curve, why_not_countable
 from kernel_usage.features.inspect.pressure_rows import Holder, holder_of
 from kernel_usage.features.inspect.source_text import LineTexts
@@ -23,6 +24,8 @@ from kernel_usage.runs.jobs import Job
 from kernel_usage.runs.run import Run
 from kernel_usage.runs.store import RUN_ID
 from kernel_usage.state.folders import host_path
+
+EarlierCode = tuple[Kernel, list[FunctionCode]]
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,16 @@ class EarlierBuild:
         """The holders, after compiling if they are not known yet."""
         if self.holders is not None:
             return self.holders
+        with self._compiled(job) as (compiled, earlier):
+            return _holders(compiled.code_of(earlier), compiled.sources)
+
+    def compile_code(self, job: Job) -> EarlierCode:
+        """The kernel as it was."""
+        with self._compiled(job) as (compiled, earlier):
+            return earlier, compiled.code_of(earlier)
+
+    @contextlib.contextmanager
+    def _compiled(self, job: Job) -> Iterator[tuple[line_tables.Recompiled, Kernel]]:
         assert self.run is not None
         assert self.kernel is not None
         with line_tables.recompiled(job, self.run, [self.kernel], self.commit) as compiled:
@@ -54,28 +67,34 @@ class EarlierBuild:
                         f"The checkout has changed since {self.run.id}, and this kernel's source "
                         "lines were not traced then. Give a git revision as `against`."
                     )
-            return _holders(compiled.code_of(earlier), compiled.sources)
+            yield compiled, earlier
 
 
 def earlier_build(
     caller: Caller, against: str, later: Loaded, kernel: Kernel, reading: SourceOptions
 ) -> EarlierBuild:
-    """Does all that needs no compile. `against` is a revision unless it is a run id or a path."""
-    if not (RUN_ID.fullmatch(against) or os.path.isabs(against) or host_path(against).is_file()):
-        if later.run is None or not line_tables.can_recompile(later.run, kernel):
-            raise UsageError(
-                f"There is no file {against!r}, and a git revision as `against` needs the run_id "
-                "of a build as the source."
-            )
-        commit = resolve_revision(setup_of(later.run, kernel.arch).checkout.root, against)
-        neighbours = tuple(one for one in later.evidence.kernels if one.unit == kernel.unit)
-        return EarlierBuild(None, later.run, kernel, commit, neighbours)
-
+    """Does all that needs no compile."""
+    if _is_a_revision(against):
+        return _of_a_revision(against, later, kernel)
     loaded = load_source(caller, against, reading)
     earlier = _counterpart(kernel, loaded.evidence.kernels, later.evidence.kernels)
     if loaded.run and line_tables.can_recompile(loaded.run, earlier):
         return EarlierBuild(remembered_holders(loaded.run, earlier), loaded.run, earlier)
     return EarlierBuild(_holders(*code_with_lines(earlier, against, loaded, reading)))
+
+
+def earlier_code(
+    against: str, caller: Caller, later: Loaded, kernel: Kernel, reading: SourceOptions
+) -> Callable[[Job], EarlierCode] | EarlierCode:
+    """The kernel and its functions in the build that `against` names, or the work to get them."""
+    if _is_a_revision(against):
+        return _of_a_revision(against, later, kernel).compile_code
+    loaded = load_source(caller, against, reading)
+    earlier = _counterpart(kernel, loaded.evidence.kernels, later.evidence.kernels)
+    functions, _ = code_at_hand(earlier, against, loaded, reading)
+    if not functions:
+        raise UsageError("The build in `against` has no AMD instructions to compare with.")
+    return earlier, functions
 
 
 def counterpart_in(earlier: Loaded, kernel: Kernel, later: Loaded) -> Kernel | None:
@@ -110,3 +129,18 @@ def _holders(functions: list[FunctionCode], sources: LineTexts) -> list[Holder]:
     if obstacle := why_not_countable(functions):
         raise UsageError(f"The build in `against` cannot be compared. {obstacle}")
     return [holder_of(holding, sources) for holding in highest_curve(functions).holdings()]
+
+
+def _is_a_revision(against: str) -> bool:
+    return not (RUN_ID.fullmatch(against) or os.path.isabs(against) or host_path(against).is_file())
+
+
+def _of_a_revision(revision: str, later: Loaded, kernel: Kernel) -> EarlierBuild:
+    if later.run is None or not line_tables.can_recompile(later.run, kernel):
+        raise UsageError(
+            f"There is no file {revision!r}, and a git revision as `against` needs the run_id "
+            "of a build as the source."
+        )
+    commit = resolve_revision(setup_of(later.run, kernel.arch).checkout.root, revision)
+    neighbours = tuple(one for one in later.evidence.kernels if one.unit == kernel.unit)
+    return EarlierBuild(None, later.run, kernel, commit, neighbours)

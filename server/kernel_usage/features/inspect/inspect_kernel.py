@@ -13,7 +13,13 @@ from kernel_usage.features import arguments as arg
 from kernel_usage.features.declaring import AtLeast, Group, tool
 from kernel_usage.features.inspect import line_tables, listings
 from kernel_usage.features.inspect.answer import Inspection
-from kernel_usage.features.inspect.earlier_build import EarlierBuild, earlier_build
+from kernel_usage.features.inspect.assembly_diff import diff_of
+from kernel_usage.features.inspect.earlier_build import (
+    EarlierBuild,
+    EarlierCode,
+    earlier_build,
+    earlier_code,
+)
 from kernel_usage.features.inspect.handing_over import HandOvers
 from kernel_usage.features.inspect.holder_changes import (
     describe_holders,
@@ -22,6 +28,7 @@ from kernel_usage.features.inspect.holder_changes import (
 )
 from kernel_usage.features.inspect.kernel_code import FunctionCode
 from kernel_usage.features.inspect.listings import Excerpt, code_at_hand, code_with_lines
+from kernel_usage.features.inspect.pressure import highest_curve, why_not_countable
 from kernel_usage.features.inspect.pressure_rows import Holder
 from kernel_usage.features.inspect.private_memory import uses_private_memory
 from kernel_usage.features.inspect.tracing import (
@@ -38,8 +45,10 @@ from kernel_usage.features.run_answers import run_answer
 from kernel_usage.features.saving import answer_and_save, checked_paths
 from kernel_usage.features.sources import Loaded, load_source
 from kernel_usage.features.trials.remedies import remedies_for
+from kernel_usage.isa.loops import loops_of, main_loop_among
 from kernel_usage.kernels.demangler import demangle, name_tree
 from kernel_usage.kernels.overview import NO_KERNELS, caveats
+from kernel_usage.model.code import code_change
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import FIGURES, Kernel
 from kernel_usage.model.words import plural
@@ -51,7 +60,7 @@ from kernel_usage.runs.waiting import run_job
 _NO_ASSEMBLY = "This source has no assembly, so no instruction mix. analyze has."
 
 
-@tool("Show one kernel's arguments, instructions, live registers and spills", Group.USUAL)
+@tool("Show one kernel's arguments, registers, spills, main loop and bank conflicts", Group.USUAL)
 def inspect_kernel(
     caller: Caller,
     source: arg.Source,
@@ -59,7 +68,7 @@ def inspect_kernel(
     excerpt: Annotated[Excerpt | None, "Add 80 instructions from there"] = None,
     offset: Annotated[int, "Instructions to skip in the excerpt", AtLeast(0)] = 0,
     source_lines: Annotated[bool, "Lines of registers, spills and scratch; recompiles"] = False,
-    against: Annotated[str | None, "Git revision or run id: which lines grew"] = None,
+    against: Annotated[str | None, "Revision or run id: which lines grew, or to diff"] = None,
     *,
     reading: arg.SourceOptions,
     save: Annotated[list[str] | None, "Files: .html draws it; .s, .ll, .hip hold it"] = None,
@@ -67,8 +76,9 @@ def inspect_kernel(
     reduce_seconds: Annotated[int, "Limit for that", AtLeast(1)] = 300,
     wait_seconds: arg.WaitSeconds = arg.WAIT_SECONDS,
 ) -> Inspection:
-    """Why is this one kernel as it is? Gives its template arguments, limiter, instruction mix and
-    live registers. With `source_lines` and several kernels, the lines of their scratch."""
+    """Why is this one kernel as it is? Gives its template arguments, limiter, live registers,
+    main loop, waits and bank conflicts. With `source_lines` and several kernels, the lines of
+    their scratch."""
     hand_overs, others = HandOvers.among(save or [], where, reduce_seconds)
     paths = checked_paths(others)
     loaded = load_source(caller, source, reading)
@@ -110,6 +120,12 @@ class _Call:
     ) -> Inspection:
         origin = self._loaded.run
         self._hand_overs.check(kernel, origin)
+        diff_against = None
+        if excerpt == "diff":
+            if against is None:
+                raise UsageError("The `excerpt` diff needs `against`: a revision, run or file.")
+            diff_against = earlier_code(against, self._caller, self._loaded, kernel, self._reading)
+            against = against if source_lines else None
         wants_lines = source_lines or against is not None
         must_compile = wants_lines and line_tables.can_recompile(origin, kernel)
         functions: list[FunctionCode] = []
@@ -134,15 +150,18 @@ class _Call:
         def trace_for(reader: Caller) -> Trace:
             return trace_kernel(reader, kernel, functions, sources) if functions else Trace()
 
-        if excerpt:
-            trace = trace_for(self._caller)
-            answer.excerpt = self._excerpt(kernel, functions, trace, excerpt, offset)
+        if isinstance(diff_against, tuple):
+            _add_diff(answer, diff_against, (kernel, functions), offset)
+        elif excerpt and excerpt != "diff":
+            answer.excerpt = self._excerpt(kernel, functions, excerpt, offset)
         earlier = None
         if against is not None:
             earlier = earlier_build(self._caller, against, self._loaded, kernel, self._reading)
 
         def work(job: Job) -> Inspection:
             code_files = self._hand_overs.write(job, kernel, origin)
+            if callable(diff_against):
+                _add_diff(answer, diff_against(job), (kernel, functions), offset)
             if must_compile:
                 whole = self._compile_and_trace(kernel, earlier, answer, job)
             else:
@@ -152,7 +171,8 @@ class _Call:
             whole.saved = [*code_files, *(whole.saved or ())] or None
             return whole
 
-        if must_compile or self._hand_overs.paths or (earlier and earlier.holders is None):
+        has_other_side = callable(diff_against) or (earlier and earlier.holders is None)
+        if must_compile or self._hand_overs.paths or has_other_side:
             return self._in_a_run(work)
         return self._finish(answer, trace_for, earlier.holders if earlier else None)
 
@@ -184,19 +204,17 @@ class _Call:
         return limited_warnings(self._caller, caveats(evidence))
 
     def _excerpt(
-        self,
-        kernel: Kernel,
-        functions: list[FunctionCode],
-        trace: Trace,
-        where: Excerpt,
-        offset: int,
+        self, kernel: Kernel, functions: list[FunctionCode], where: Excerpt, offset: int
     ) -> str:
         if not functions:
             container = self._loaded.run.container if self._loaded.run else None
             return listings.excerpt_of(listings.kept_instructions(kernel, container), where, offset)
-        if where == "peak" and trace.peak:
-            code, index = trace.peak
-            return listings.excerpt_of(code.instructions, where, offset, index)
+        if where == "loop":
+            plain = [code.function for code in functions]
+            return listings.loop_excerpt(main_loop_among(loops_of(plain), plain), offset)
+        if where == "peak" and not why_not_countable(functions):
+            curve = highest_curve(functions)
+            return listings.excerpt_of(curve.code.instructions, where, offset, curve.peak)
         return listings.excerpt_of(functions[0].instructions, where, offset)
 
     def _in_a_run(self, work: Work) -> Inspection:
@@ -250,7 +268,9 @@ class _Call:
         """A file gets every row and the picture, of which an agent gets only a few."""
 
         def whole(reader: Caller) -> Inspection:
-            return _with_trace(answer.model_copy(deep=True), trace_for(reader), before)
+            own = answer.model_copy(deep=True)
+            own.diff = own.diff if reader.lists_everything else None
+            return _with_trace(own, trace_for(reader), before)
 
         answer.provenance = Provenance(**provenance_of(self._loaded.evidence))
         return answer_and_save(self._caller, self._paths, whole)
@@ -258,6 +278,8 @@ class _Call:
 
 def _describe(kernel: Kernel, in_full: bool) -> Inspection:
     figures = [(name, getattr(kernel, name)) for name in FIGURES[kernel.vendor]]
+    figures += [("loop_spills", kernel.loop_spills)]
+    figures += [("bank_conflict", kernel.bank_conflict)] * ((kernel.bank_conflict or 0) > 1)
     nonzero = ", ".join(f"{name} {value}" for name, value in figures if value)
     answer = Inspection(
         summary=f"{kernel.label}: {nonzero or 'no figures are known'}.",
@@ -281,6 +303,16 @@ def _describe(kernel: Kernel, in_full: bool) -> Inspection:
     return answer
 
 
+def _add_diff(answer: Inspection, earlier: EarlierCode, later: EarlierCode, offset: int) -> None:
+    (old, before), (new, after) = earlier, later
+    if not after:
+        raise UsageError("A diff needs the instructions of an AMD kernel. This source has none.")
+    answer.diff, answer.code_change = diff_of(before, after), code_change(old.code, new.code)
+    answer.excerpt = listings.diff_excerpt(answer.diff, answer.code_change, offset)
+    if answer.code_change:
+        answer.summary += f" Against the earlier build, its code is {answer.code_change}."
+
+
 def _way_to_a_cure(caller: Caller, origin: Run, kernel: Kernel) -> str:
     names = list(dict.fromkeys(next(iter(one)) for one in remedies_for(kernel, [])))
     options = {"match": kernel.label, "remedies": bool(names)}
@@ -301,7 +333,8 @@ def _with_trace(answer: Inspection, trace: Trace, before: list[Holder] | None = 
     answer.summary = " ".join([answer.summary, *conclusions])
     answer.warnings += trace.warnings
     answer.notes = [*(answer.notes or []), *trace.notes]
-    answer.pressure = trace.pressure
+    answer.pressure, answer.loops = trace.pressure, trace.loops
+    answer.lds_accesses, answer.global_accesses = trace.lds_accesses, trace.global_accesses
     answer.spill_lines, answer.scratch_lines = trace.spill_lines, trace.scratch_lines
     answer.advice = [*(advice.text for advice in trace.advice), *(answer.advice or ())] or None
     for finding in answer.findings or []:

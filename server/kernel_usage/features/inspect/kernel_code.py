@@ -7,7 +7,8 @@ from functools import cached_property
 
 from kernel_usage.features.inspect.frames import Frames
 from kernel_usage.isa.amd import Function
-from kernel_usage.isa.instructions import Instruction
+from kernel_usage.isa.control_flow import reverse_postorder
+from kernel_usage.isa.instructions import Instruction, numbers_of
 from kernel_usage.isa.registers.liveness import Liveness
 from kernel_usage.isa.registers.origins import Origins
 from kernel_usage.isa.registers.uses import Uses
@@ -33,6 +34,16 @@ class FunctionCode:
     def instructions(self) -> list[Instruction]:
         """With the labels."""
         return self.function.instructions
+
+    @cached_property
+    def numbers(self) -> list[int]:
+        """By which answers name the instructions, and then their total. Labels do not count."""
+        return numbers_of(self.instructions)
+
+    @cached_property
+    def block_order(self) -> list[int]:
+        """Each block after those that lead to it."""
+        return reverse_postorder(self.function.flow.blocks)
 
     @cached_property
     def has_lines(self) -> bool:

@@ -1,14 +1,18 @@
 """Finds one kernel's instructions in its listing, and picks out what is worth showing."""
 
 import contextlib
+from collections.abc import Sequence
 from typing import Literal
 
 from kernel_usage.features.arguments import SourceOptions
+from kernel_usage.features.inspect.assembly_diff import DiffLine, as_text
 from kernel_usage.features.inspect.disassembling import disassembled
 from kernel_usage.features.inspect.kernel_code import FunctionCode, code_in
 from kernel_usage.features.inspect.source_text import LineTexts
 from kernel_usage.features.sources import Loaded
-from kernel_usage.isa.instructions import Instruction, summarise
+from kernel_usage.isa.instructions import Instruction, numbers_of, summarise
+from kernel_usage.isa.loops import CodeLoop
+from kernel_usage.model.code import CodeChange
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.readers.amd_assembly import assembled_size
@@ -16,11 +20,17 @@ from kernel_usage.readers.cuda_listings import cuda_instructions
 from kernel_usage.readers.remote_files import listing_text
 from kernel_usage.readers.request import ReadOptions
 
-Excerpt = Literal["start", "loop", "spills", "peak"]
+Excerpt = Literal["start", "loop", "spills", "peak", "diff"]
 
 _EXCERPT_LINES = 80
 _LINES_BEFORE = 5  # a spill or the peak
 _TO_MEMORY = ("stores", "loads")
+_WITHOUT_A_DIFF = {
+    "identical": "The instructions are identical.",
+    "renumbered": "The instructions differ only in the numbers of their registers.",
+    "reordered": "Only like instructions have changed places.",
+    "different": "The instructions are alike, but their constants or their operands differ.",
+}
 _NOT_KEPT = "Its assembly is no longer kept. Run analyze or report again."
 
 
@@ -71,12 +81,48 @@ def excerpt_of(
     if where == "peak" and peak is None:
         raise UsageError("The peak of its live registers is not known. Ask for another `excerpt`.")
     first = max(range(len(instructions)), key=interest, default=0)
-    start = max(0, first - _LINES_BEFORE if where in ("spills", "peak") else first) + offset
-    lines = [
-        f"{index:5}  {_annotated(one)}{'  ; the peak' if index == peak else ''}"
-        for index, one in enumerate(instructions[start : start + _EXCERPT_LINES], start)
-    ]
-    return "\n".join([*lines, f"({len(lines)} of {len(instructions):,} lines)"])
+    start = max(0, first - _LINES_BEFORE if where in ("spills", "peak") else first)
+    lines, shown = _screenful(instructions, range(start, len(instructions)), offset, peak)
+    return "\n".join([*lines, f"({shown} of {numbers_of(instructions)[-1]:,} instructions)"])
+
+
+def loop_excerpt(loop: CodeLoop | None, offset: int) -> str:
+    """The main loop and nothing else."""
+    if loop is None:
+        return "(It has no main loop. Ask for the `excerpt` start.)"
+    blocks = [loop.function.flow.blocks[number] for number in sorted(loop.loop.blocks)]
+    places = [at for block in blocks for at in range(block.start, block.end)]
+    lines, shown = _screenful(loop.function.instructions, places, offset)
+    more = f"; `offset` {offset + shown} has more" if offset + shown < len(loop.places) else ""
+    return "\n".join(
+        [*lines, f"({shown} of the main loop's {len(loop.places):,} instructions{more})"]
+    )
+
+
+def diff_excerpt(lines: list[DiffLine], change: CodeChange | None, offset: int) -> str:
+    """A screenful of the diff."""
+    text = as_text(lines)
+    if not text:
+        return f"({_WITHOUT_A_DIFF.get(change or '', _WITHOUT_A_DIFF['renumbered'])})"
+    shown = text[offset : offset + _EXCERPT_LINES]
+    more = f"; `offset` {offset + len(shown)} has more" if text[offset + len(shown) :] else ""
+    return "\n".join([*shown, f"({len(shown)} of the diff's {len(text):,} lines{more})"])
+
+
+def _screenful(
+    instructions: list[Instruction], places: Sequence[int], offset: int, peak: int | None = None
+) -> tuple[list[str], int]:
+    """The lines, and how many of them are instructions."""
+    numbers, lines, count = numbers_of(instructions), [], 0
+    for at in places:
+        one = instructions[at]
+        if count >= offset + _EXCERPT_LINES:
+            break
+        if count >= offset:
+            number = "" if one.kind == "label" else numbers[at]
+            lines.append(f"{number:5}  {_annotated(one)}{'  ; the peak' if at == peak else ''}")
+        count += one.kind != "label"
+    return lines, max(count - offset, 0)
 
 
 def _annotated(instruction: Instruction) -> str:

@@ -98,17 +98,25 @@ class Curve:
         return sorted(holdings, key=lambda one: (-one.registers, -one.spilled, one.location))
 
     def _touched_by_loop_around(self, index: int) -> int:
-        """The cells that the innermost loop reads or writes. Outside loops, all count as such."""
+        """The cells that the innermost loop reads or writes. Outside loops, all count as such.
+
+        What a loop around it carries from round to round cannot be made later, and counts too.
+        """
         flow, steps = self.code.function.flow, self.code.liveness.steps
         here = next(n for n, block in enumerate(flow.blocks) if block.start <= index < block.end)
         loops = [loop for loop in flow.loops if here in loop.blocks]
         if not loops:
             return -1
         touched = 0
-        for number in max(loops, key=lambda loop: loop.depth).blocks:
-            for step in steps[flow.blocks[number].start : flow.blocks[number].end]:
-                touched |= step.used | step.written
-        return whole_registers(touched)
+        for loop in sorted(loops, key=lambda loop: -loop.depth):
+            used = written = 0
+            for block in (flow.blocks[number] for number in loop.blocks):
+                for step in steps[block.start : block.end]:
+                    used, written = used | step.used, written | step.written
+            carried = self._cells[flow.blocks[min(loop.headers)].start] & written & ~SGPRS
+            if not touched or carried & ~touched:  # it may be copied on its way, so all count
+                touched |= whole_registers(used | written)
+        return touched
 
 
 def highest_curve(functions: list[FunctionCode]) -> Curve:

@@ -75,8 +75,8 @@ def pressure_of(
     return Pressure(
         peak=curve.registers[peak],
         spilled=curve.spilled[peak] if curve.knows_spills else None,
-        instruction=peak,
-        instructions=len(code.instructions),
+        instruction=code.numbers[peak],
+        instructions=code.numbers[-1],
         in_loop=code.instructions[peak].loop_depth > 0,
         location=code.line_near(peak),
         function=None if code.is_kernel else demangle(code.symbol)[:_LONGEST_NAME],
@@ -142,7 +142,7 @@ def _profile(curve: Curve, sources: LineTexts) -> list[Point]:
         index = curve.highest(stretch)
         location = curve.code.line_near(index)
         point = Point(
-            start=stretch.start,
+            start=curve.code.numbers[stretch.start],
             vgprs=curve.vgprs[index],
             agprs=curve.agprs[index],
             spilled=curve.spilled[index],

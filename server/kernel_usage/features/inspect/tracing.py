@@ -1,6 +1,7 @@
 """Works out all that a kernel's instructions and source lines tell, ready to go into an answer."""
 
 import os
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -24,6 +25,14 @@ from kernel_usage.features.inspect.private_memory import (
     uses_private_memory,
 )
 from kernel_usage.features.inspect.source_text import LineTexts
+from kernel_usage.features.loops.remarks import (
+    advice_on_conflicts,
+    advice_on_loops,
+    main_loop_in_words,
+    shortened,
+)
+from kernel_usage.features.loops.rows import GlobalRow, LdsRow, LoopRow
+from kernel_usage.features.loops.survey import LoopSurvey
 from kernel_usage.features.report.rows import HazardRow, hazard_rows
 from kernel_usage.isa.registers.private_pointers import makes_private_pointer
 from kernel_usage.kernels.overview import badness
@@ -40,10 +49,12 @@ class Trace:
     """What was found. `conclusions` are sentences for the summary."""
 
     pressure: Pressure | None = None
-    peak: tuple[FunctionCode, int] | None = None  # the function, and the instruction's index
     holders: list[Holder] = field(default_factory=list)  # all, though `pressure` may list fewer
     spill_lines: list[SpillLine] | None = None
     scratch_lines: list[SpillLine] | None = None
+    loops: list[LoopRow] | None = None
+    lds_accesses: list[LdsRow] | None = None
+    global_accesses: list[GlobalRow] | None = None
     hazards: list[HazardRow] = field(default_factory=list)
     advice: list[Advice] = field(default_factory=list)
     conclusions: list[str] = field(default_factory=list)
@@ -70,10 +81,22 @@ def trace_kernel(
             )
     if obstacle := why_not_countable(functions):
         trace.notes.append(obstacle)
-        return trace
+    else:
+        _add_pressure(caller, trace, kernel, functions, sites, sources)
+    if not any(code.function.obstacle for code in functions):
+        _add_loops(caller, trace, LoopSurvey(kernel, functions, with_lines=bool(sources)))
+    return trace
 
+
+def _add_pressure(
+    caller: Caller,
+    trace: Trace,
+    kernel: Kernel,
+    functions: list[FunctionCode],
+    sites: list[Site],
+    sources: LineTexts | None,
+) -> None:
     curve = highest_curve(functions)
-    trace.peak = curve.code, curve.peak
     holdings = curve.holdings() if sources else None
     trace.pressure = pressure_of(caller, kernel, curve, holdings, sources or LineTexts())
     trace.notes += doubts_about(functions)
@@ -81,7 +104,18 @@ def trace_kernel(
         trace.holders = [holder_of(holding, sources) for holding in holdings]
         trace.advice = advise(kernel, curve, holdings, sites, sources.quote)
         trace.conclusions += _largest_holder(holdings)
-    return trace
+
+
+def _add_loops(caller: Caller, trace: Trace, survey: LoopSurvey) -> None:
+    loops, lds, far = survey.loops, survey.lds_accesses, survey.global_accesses
+    if text := advice_on_conflicts(lds, has_main_loop=survey.main is not None):
+        trace.advice.append(Advice(text, ("bank_conflict",)))
+    trace.advice += [Advice(text, ()) for text in advice_on_loops(loops, lds, far)]
+    trace.conclusions += filter(None, [main_loop_in_words(loops)])
+    if not caller.lists_everything:
+        loops, lds, far, notes = shortened(loops, lds, far)
+        trace.notes += notes
+    trace.loops, trace.lds_accesses, trace.global_accesses = loops, lds, far
 
 
 def kernels_to_survey(kernels: list[Kernel]) -> list[Kernel]:
@@ -147,5 +181,6 @@ def hazards_with_lines(kernel: Kernel, functions: list[FunctionCode]) -> list[Ha
     rows = hazard_rows(kernel, "hazard")
     for row in rows:
         if code := by_symbol.get(row.callee or kernel.kernel):
-            row.load_line, row.use_line = code.line_near(row.load_at), code.line_near(row.use_at)
+            places = (bisect_right(code.numbers, at) - 1 for at in (row.load_at, row.use_at))
+            row.load_line, row.use_line = map(code.line_near, places)
     return rows

@@ -39,11 +39,8 @@ def _notes_on_the_mix(code: Code, vendor: str) -> list[str]:
 
 def _notes_on_private_memory(code: Code, vendor: str) -> list[str]:
     notes = []
-    spills, in_loops = spill_accesses(code["spills"]), spill_accesses(code["spills_in_loops"])
-    if spills:
-        what = "spill" if vendor == "amd" else "local memory"
-        cost = "where they are paid again and again" if in_loops else "so each is paid only once"
-        notes.append(f"{in_loops} of its {spills} {what} loads and stores lie in loops, {cost}.")
+    if spills := spill_accesses(code["spills"]):
+        notes.append(_spill_cost(code, "spill" if vendor == "amd" else "local memory"))
     undetermined = code["spills"].get(UNDETERMINED, 0)
     if undetermined:
         perhaps_in_loops = code["spills_in_loops"].get(UNDETERMINED, 0)
@@ -57,3 +54,17 @@ def _notes_on_private_memory(code: Code, vendor: str) -> list[str]:
             f"{variables} scratch accesses are no spills: private variables live in memory."
         )
     return notes
+
+
+def _spill_cost(code: Code, what: str) -> str:
+    """Where a kernel's spill loads and stores lie, and so how often they are paid."""
+    spills, in_loops = spill_accesses(code["spills"]), spill_accesses(code["spills_in_loops"])
+    if not in_loops:
+        return f"None of its {spills} {what} loads and stores is in a loop, so each is paid once."
+    if "spills_in_main_loop" not in code:
+        return f"{in_loops} of its {spills} {what} loads and stores lie in loops."
+    in_main = spill_accesses(code["spills_in_main_loop"])
+    text = f"{in_main or 'None'} of its {spills} {what} loads and stores lie in the main loop"
+    if others := in_loops - in_main:
+        text += f", and {others} in other loops"
+    return f"{text}." + (" Those of the main loop are paid in every iteration." if in_main else "")

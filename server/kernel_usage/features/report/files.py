@@ -17,7 +17,7 @@ from kernel_usage.answers.document import (
 from kernel_usage.answers.ownership import is_our_table, is_sealed, sealed
 from kernel_usage.answers.provenance import provenance_lines, provenance_of
 from kernel_usage.kernels.overview import badness, caveats, count_waves, headline, vgpr_buckets
-from kernel_usage.model.kernel import COVERAGE, FIGURES, HAZARD_FIGURES, Evidence
+from kernel_usage.model.kernel import COVERAGE, FIGURES, HAZARD_FIGURES, LOOP_FIGURES, Evidence
 
 CSV_COLUMNS = {
     "amd": ["source", "kernel", *FIGURES["amd"]],
@@ -90,6 +90,11 @@ def kernel_table(
         headings.insert(1, HAZARD_FIGURES["hazards"])
         for row, kernel in zip(rows, kernels):
             row.insert(1, kernel.get("hazards"))
+    for name, harmless in (("bank_conflict", 1), ("loop_spills", 0)):
+        if not figures and any((kernel.get(name) or 0) > harmless for kernel in kernels):
+            headings.append(LOOP_FIGURES[name])
+            for row, kernel in zip(rows, kernels):
+                row.append(kernel.get(name))
     if any(kernel.get("copies") for kernel in kernels):
         headings.append("Units")
         for row, kernel in zip(rows, kernels):

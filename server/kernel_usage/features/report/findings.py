@@ -45,9 +45,10 @@ def _by_memory_traffic(kernel: Kernel) -> tuple[Any, ...]:
 
 
 def _by_register_moves(figure: str, moves: str, kernel: Kernel) -> tuple[Any, ...]:
-    """The same for spills that stay in registers: by their number, and then by their moves."""
+    """The same for spills that stay in registers: by their moves in the main loop first."""
     code = kernel.code or NO_CODE
     return (
+        -code.get("spills_in_main_loop", {}).get(moves, 0),
         -getattr(kernel, figure),
         -code["spills_in_loops"].get(moves, 0),
         -code["spills"].get(moves, 0),
@@ -182,7 +183,21 @@ def _spills_in_loops(code: Code) -> str:
         return f"{in_loops + perhaps} scratch accesses in loops, of which the spills are unknown"
     if not spill_accesses(code["spills"]) and UNDETERMINED not in code["spills"]:
         return "spill accesses unknown"
+    if "spills_in_main_loop" in code:
+        return f"{spill_accesses(code['spills_in_main_loop'])} spill accesses in the main loop"
     return f"{in_loops} spill accesses in loops"
+
+
+def _sgpr_spills(kernel: Kernel) -> str | None:
+    in_main_loop = (kernel.code or NO_CODE).get("spills_in_main_loop")
+    if not kernel.sgpr_spill or in_main_loop is None:
+        return f"{kernel.sgpr_spill} spills" if kernel.sgpr_spill else None
+    moves = in_main_loop.get("lane_moves", 0)
+    return f"{kernel.sgpr_spill} spills, {moves} lane moves in the main loop"
+
+
+def _bank_conflict(kernel: Kernel) -> str | None:
+    return f"{kernel.bank_conflict} ways" if (kernel.bank_conflict or 0) > 1 else None
 
 
 def _nvidia_spills(cause: _SpillCause, kernel: Kernel) -> str | None:
@@ -379,6 +394,24 @@ _RULES = {
             partial(_amd_spills, _SpillCause.UNKNOWN),
             "Give `arch` to learn why.",
         ),
+        Rule(
+            "loop_spills",
+            "warning",
+            "spills in the main loop",
+            lambda kernel: (
+                plural(kernel.loop_spills, "instruction") if kernel.loop_spills else None
+            ),
+            "These are paid in every iteration, so cure these kernels first.",
+            lambda kernel: -(kernel.loop_spills or 0),
+        ),
+        Rule(
+            "bank_conflict",
+            "warning",
+            "LDS bank conflicts",
+            _bank_conflict,
+            "inspect_kernel names the access, and the padding that would cure it.",
+            lambda kernel: -(kernel.bank_conflict or 0),
+        ),
         Rule("private_arrays", "warning", "scratch but no spills", _private_arrays, _PRIVATE),
         Rule(
             "unexplained_scratch",
@@ -407,8 +440,9 @@ _RULES = {
             "sgpr_spill",
             "warning",
             "SGPR spills",
-            lambda kernel: f"{kernel.sgpr_spill} spills" if kernel.sgpr_spill else None,
-            "They go to VGPR lanes, which is cheap outside loops. Keep fewer arguments live.",
+            _sgpr_spills,
+            "They go to VGPR lanes, and each move costs a vector instruction. Where those lie in "
+            "the main loop, keep fewer strides, conditions and arguments live across it.",
             partial(_by_register_moves, "sgpr_spill", "lane_moves"),
         ),
         Rule(

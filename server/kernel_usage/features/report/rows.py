@@ -10,7 +10,7 @@ from kernel_usage.features.parameters.instance_rows import instance_rows
 from kernel_usage.features.report.findings import HAZARD_KINDS, Severity, find, hazard_examples
 from kernel_usage.kernels.amd_occupancy import explain_kernel
 from kernel_usage.kernels.demangler import demangle
-from kernel_usage.model.kernel import FIGURES, Kernel
+from kernel_usage.model.kernel import FIGURES, LOOP_FIGURES, Kernel
 from kernel_usage.model.words import plural
 
 
@@ -33,6 +33,8 @@ class KernelRow(TypedDict, total=False):
     dynamic_stack: bool | None
     hazards: int | None
     certain_hazards: int
+    bank_conflict: int | None
+    loop_spills: int | None
     registers: int | None
     spill_stores: int | None
     spill_loads: int | None
@@ -57,6 +59,7 @@ class KernelRow(TypedDict, total=False):
     kernel: str
     name: str
     workgroup_size: int
+    workgroup_shape: list[int]
     wavefront_size: int
     cu_mode: bool
     code: dict[str, Any]
@@ -112,6 +115,7 @@ _WHERE_SET = (
     "dynamic_lds",
     "dynamic_lds_bytes",
     "allocated_vgprs",
+    "workgroup_shape",
     "copies",
 )
 _WHERE_KNOWN_IN_FULL = ("workgroup_size", "wavefront_size", "cu_mode")
@@ -122,7 +126,7 @@ def kernel_row(kernel: Kernel, in_full: bool) -> KernelRow:
     fields = vars(kernel)
     row: dict[str, Any] = {name: fields[name] for name in _ALWAYS[kernel.vendor]}
     if kernel.vendor == "amd":
-        row.update(_occupancy_fields(kernel))
+        row.update(_occupancy_fields(kernel), **{name: fields[name] for name in LOOP_FIGURES})
     row["hazards"] = kernel.hazards
     if kernel.hazards or (in_full and kernel.certain_hazards is not None):
         row["certain_hazards"] = kernel.certain_hazards

@@ -6,7 +6,7 @@ from typing import Literal
 from kernel_usage.answers.answer import Model, Omittable, RunAnswer, Verdict, table_of
 from kernel_usage.answers.document import Document, Heading, Listing, Paragraph, Table
 from kernel_usage.features.compare.answer import ChangeRow, changes_section
-from kernel_usage.model.kernel import HEADINGS
+from kernel_usage.model.kernel import HEADINGS, LOOP_FIGURES
 from kernel_usage.model.words import plural
 
 _MEETING_NAMED = 3
@@ -33,6 +33,8 @@ class CandidateRow(Model):
     sgpr_spill: int | None = None
     scratch_size: int | None = None
     lds_size: int | None = None
+    bank_conflict: int | None = None
+    loop_spills: int | None = None
     cost: Omittable[str] = None  # of a remedy
     error: Omittable[str] = None  # why an edit gave no figures
     patch: str | None = None  # null if the edit is of a generated file
@@ -79,6 +81,8 @@ class TrialAnswer(RunAnswer):
 def _side_by_side(candidates: list[CandidateRow]) -> Table:
     """One that failed has no figures."""
     columns = {"candidate": "Candidate", **{name: HEADINGS[name] for name in _FIGURES}}
+    if any((one.bank_conflict or 0) > 1 or one.loop_spills for one in candidates):
+        columns |= LOOP_FIGURES
     if any("meets" in one.model_fields_set for one in candidates):
         columns["meets"] = "Meets"
     columns["run_id"] = "Run"

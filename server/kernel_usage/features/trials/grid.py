@@ -9,7 +9,7 @@ from itertools import product
 from kernel_usage.features.report.conditions import Condition
 from kernel_usage.kernels.copies import identity
 from kernel_usage.model.errors import UsageError
-from kernel_usage.model.kernel import Kernel
+from kernel_usage.model.kernel import LOOP_FIGURES, Kernel
 
 MOST_COMBINATIONS = 64
 
@@ -68,9 +68,9 @@ def reached_kernels(baseline: list[Kernel], variants: list[list[Kernel]]) -> lis
 def worst_figures(kernels: Sequence[Kernel]) -> dict[str, int | None]:
     """The least occupancy, and the most of the others. None if any kernel's figure is unknown."""
     worst = {}
-    for name in ("occupancy", *_WORSE_WHEN_HIGHER):
+    for name in ("occupancy", *_WORSE_WHEN_HIGHER, *LOOP_FIGURES):
         values = [getattr(kernel, name) for kernel in kernels]
-        pick = max if name in _WORSE_WHEN_HIGHER else min
+        pick = min if name == "occupancy" else max
         worst[name] = None if not values or None in values else pick(values)
     return worst
 

@@ -82,6 +82,7 @@ def parse_assembly(
         descriptor, info = descriptors.get(symbol), infos.get(symbol)
         if info and (descriptor is None or info.describes(descriptor)):
             info.complete(kernel)
+            kernel.takes_y = descriptor.takes_y if descriptor else None
         elif descriptor:
             apply_descriptor(kernel, descriptor)
         if symbol in functions:

@@ -97,6 +97,7 @@ def apply_descriptor(kernel: Kernel, descriptor: Descriptor) -> None:
     if descriptor.scratch_size is not None:
         kernel.scratch_size = descriptor.scratch_size
     kernel.wavefront_size = descriptor.wavefront_size or kernel.wavefront_size
+    kernel.takes_y = descriptor.takes_y
     if kernel.cu_mode is None:
         kernel.cu_mode = descriptor.cu_mode
     if kernel.dynamic_stack is None:

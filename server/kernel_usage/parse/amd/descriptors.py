@@ -16,13 +16,14 @@ from kernel_usage.parse.amd.expressions import Symbols
 
 DESCRIPTOR_BYTES = 64
 V2_DESCRIPTOR_BYTES = 256
-_LAYOUT = struct.Struct("<II36xII4xH6x")
+_LAYOUT = struct.Struct("<II36xIIIH6x")
 _V2_LAYOUT = struct.Struct("<60xII16xHH168x")
 
 _BLOCK_START = re.compile(r'\.amdhsa_kernel[ \t]+"?([^\s";]+)')
 _DIRECTIVE = re.compile(
     r"\.amdhsa_(next_free_[vs]gpr|accum_offset|(?:group|private)_segment_fixed_size"
-    r"|wavefront_size32|workgroup_processor_mode|uses_dynamic_stack)[ \t]+([^\n;]+)"
+    r"|wavefront_size32|workgroup_processor_mode|uses_dynamic_stack|system_vgpr_workitem_id)"
+    r"[ \t]+([^\n;]+)"
 )
 _V2_BLOCK_START = re.compile(r'\.amdgpu_hsa_kernel[ \t]+"?([^\s";]+)')
 _V2_FIELD = re.compile(r"\b(\w+_(?:count|byte_size))[ \t]*=([^\n;]+)")
@@ -40,6 +41,7 @@ class Descriptor(NamedTuple):
     cu_mode: bool | None = None
     dynamic_stack: bool | None = None
     is_rounded: bool = False  # a binary counts registers in blocks
+    takes_y: bool | None = None  # it asks for the work-item's y, and perhaps z
 
 
 def register_block(gpu: AmdGpu) -> int:
@@ -59,7 +61,7 @@ def unpack_descriptor(data: bytes, gpu: AmdGpu | None) -> Descriptor:
 
 @lru_cache(maxsize=1 << 12)  # most kernels of a library share their figures with another
 def _decode(fields: tuple[int, ...], gpu: AmdGpu | None) -> Descriptor:
-    lds_size, scratch_size, resources_3, resources_1, properties = fields
+    lds_size, scratch_size, resources_3, resources_1, resources_2, properties = fields
     if gpu is None:
         return Descriptor(lds_size=lds_size, scratch_size=scratch_size)
     wavefront_size = 32 if properties & 1 << 10 else 64
@@ -79,6 +81,7 @@ def _decode(fields: tuple[int, ...], gpu: AmdGpu | None) -> Descriptor:
         cu_mode,
         True if properties & 1 << 11 else None,  # before code object v5, the bit is always clear
         is_rounded=True,
+        takes_y=bool(resources_2 >> 11 & 3),
     )
 
 
@@ -106,6 +109,7 @@ def descriptors_in_assembly(text: str) -> dict[str, Descriptor]:
             wavefront_size=None if is_wave32 is None else 32 if is_wave32 else 64,
             cu_mode=None if workgroup_mode is None else not workgroup_mode,
             dynamic_stack=None if dynamic_stack is None else bool(dynamic_stack),
+            takes_y=values.get("system_vgpr_workitem_id", 0) != 0,
         )
     for name, block in _blocks(text, _V2_BLOCK_START, ".end_amd_kernel_code_t").items():
         values = {key: symbols.evaluate(value) for key, value in _V2_FIELD.findall(block)}

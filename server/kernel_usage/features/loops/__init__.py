@@ -1,0 +1,1 @@
+"""A kernel's loops: what they issue, where they wait, and how their lanes meet memory."""

@@ -1,0 +1,157 @@
+"""How many bytes in a row the neighbouring lanes of a global access touch."""
+
+import operator
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from itertools import repeat
+
+from kernel_usage.isa.accesses import MemoryAccess
+from kernel_usage.isa.amd import Function
+from kernel_usage.isa.lane_values import NAMES, Arithmetic, Value, signed, trailing_zeros
+from kernel_usage.isa.lanes import Address, Launch, OutOfSteps, Walker
+
+_OUT_OF_RANGE = 0x7FFF_FFFF  # CK turns a buffer access off with such an offset
+
+
+class Striding(Arithmetic):
+    """Also follows a lane's number times an unknown stride, by giving each lane's share a name.
+
+    Lanes with equal names lie in one row, and their known parts tell how far apart.
+    """
+
+    def __init__(self, launch: Launch) -> None:
+        super().__init__(launch.wave_size)
+        self._lanes = launch.waves * launch.wave_size
+
+    def any(self, function: Callable[..., int], *values: Value) -> Value | None:
+        """Lanes that put the same in get the same out."""
+        if plain := super().any(function, *values):
+            return plain
+        inputs = zip(repeat(hash(function)), *map(self._names, values))
+        return Value(0, 1, 0, tuple([hash(lane) % NAMES for lane in inputs]))
+
+    def add(self, one: Value, other: Value) -> Value:
+        """See `Arithmetic`."""
+        total = super().add(one, other)
+        names = one.strided or other.strided
+        if one.strided and other.strided:
+            names = tuple(
+                [(a + b) % NAMES for a, b in zip(one.strided, other.strided, strict=True)]
+            )
+        zeros = min(one.zeros, other.zeros)
+        return Value(total.known, total.unknown or 1, zeros, names) if names else total
+
+    def subtract(self, one: Value, other: Value) -> Value:
+        """See `Arithmetic`."""
+        negated = super().subtract(Value(0), other)
+        names = other.strided and tuple([-name % NAMES for name in other.strided])
+        return self.add(one, negated._replace(strided=names))
+
+    def multiply(self, one: Value, other: Value) -> Value | None:
+        """See `Arithmetic`."""
+        value, factor = (other, one) if one.constant is not None else (one, other)
+        product = super().multiply(one, other)
+        if product and not product.unknown:
+            return product
+        if product and value.strided and factor.constant is not None:
+            times = signed(factor.constant)
+            return product._replace(strided=tuple([n * times % NAMES for n in value.strided]))
+        zeros = sum(min(trailing_zeros(part.known), part.zeros) for part in (one, other))
+        names = map(operator.mul, self._names(one), self._names(other))
+        return product or Value(0, 1, min(zeros, 31), tuple([name % NAMES for name in names]))
+
+    def shift_right(self, value: Value, bits: Value, is_signed: bool = False) -> Value | None:
+        """See `Arithmetic`."""
+        if value.strided:
+            return self.any(operator.rshift, value, bits)
+        return super().shift_right(value, bits, is_signed)
+
+    def bitwise(
+        self, function: Callable[[int, int], int], one: Value, other: Value
+    ) -> Value | None:
+        """See `Arithmetic`."""
+        if not (one.strided or other.strided):
+            return super().bitwise(function, one, other) or self.any(function, one, other)
+        wide, small = (one, other) if one.strided else (other, one)
+        room = 1 << min(wide.zeros, trailing_zeros(wide.known))
+        most = small.known if isinstance(small.known, int) else max(small.known)
+        is_a_sum = function is operator.or_ and not small.unknown and most < room
+        return self.add(one, other) if is_a_sum else self.any(function, one, other)
+
+    def in_bounds(self, one: Value, other: Value) -> Value | None:
+        """See `Arithmetic`."""
+        is_off = [0 <= (value.constant or 0) - _OUT_OF_RANGE <= 2 for value in (one, other)]
+        return other if is_off[0] else one if is_off[1] else None
+
+    def either(self, one: Value, other: Value, *origin: object) -> Value | None:
+        """Rows stay rows, as long as both values have the same ones."""
+        if one == other or not (one.strided or other.strided):
+            return super().either(one, other, *origin)
+        joined = super().either(one._replace(strided=None), other._replace(strided=None), *origin)
+        rows = [_rows(value.strided or (0,) * self._lanes) for value in (one, other)]
+        return joined and joined._replace(
+            unknown=joined.unknown or 1, strided=_rows(tuple(zip(*rows, strict=True)))
+        )
+
+    def _names(self, value: Value) -> list[int]:
+        """Of the whole value in each lane."""
+        known = repeat(value.known) if isinstance(value.known, int) else value.known
+        shares = zip(known, value.strided or (0,) * self._lanes, strict=False)
+        return [signed(part) + value.unknown + share for part, share in shares]
+
+
+def _rows(names: tuple[object, ...]) -> tuple[int, ...]:
+    """New names, which depend only on which lanes have equal ones."""
+    first: dict[object, int] = {}
+    return tuple([hash((first.setdefault(name, lane),)) % NAMES for lane, name in enumerate(names)])
+
+
+def contiguous_bytes(
+    function: Function, launch: Launch, accesses: Mapping[int, MemoryAccess]
+) -> dict[int, int | None]:
+    """For each access, the longest row in the wave and the round where that is shortest."""
+    found: dict[int, set[Address]] = {at: set() for at in accesses}
+    try:
+        visits = Walker(function, launch, accesses).visits(Striding(launch), rounds=1)
+    except OutOfSteps:
+        visits = []
+    for visit in visits:
+        for at, address in visit.addresses.items():
+            found[at].add(address)
+    shortest = {}
+    for at, addresses in found.items():
+        rows = [_shortest_row(one, accesses[at].size, launch.wave_size) for one in addresses]
+        shortest[at] = None if None in rows else min(filter(None, rows), default=None)
+    return shortest
+
+
+def _shortest_row(address: Address, size: int, wave_size: int) -> int | None:
+    if address.value is None:
+        return None
+    known, names = address.value.known, address.value.strided
+    rows = []
+    for start in range(0, address.lanes.bit_length(), wave_size):
+        lanes = [lane for lane in range(start, start + wave_size) if address.lanes >> lane & 1]
+        places = [known if isinstance(known, int) else signed(known[lane]) for lane in lanes]
+        row_of = _rows(tuple([names[lane] if names else 0 for lane in lanes]))
+        if lanes:
+            rows.append(_longest_row(tuple([place - places[0] for place in places]), row_of, size))
+    return None if None in rows else min(filter(None, rows), default=0)
+
+
+@lru_cache(maxsize=1 << 10)
+def _longest_row(places: tuple[int, ...], row_of: tuple[int, ...], size: int) -> int | None:
+    """Of the runs of lanes that leave no gap. None if each lane is a stride from the next."""
+    if len(places) > 1 and all(map(operator.ne, row_of, row_of[1:])):
+        return None
+    longest = size
+    for first, start in enumerate(places):
+        seen, low, high = {start}, start, start
+        for place, row in zip(places[first:], row_of[first:], strict=True):
+            if row != row_of[first] or (place - start) % size:
+                break
+            seen.add(place)
+            low, high = min(low, place), max(high, place)
+            if high - low + size == size * len(seen):
+                longest = max(longest, size * len(seen))
+    return longest

@@ -1,0 +1,109 @@
+"""What a survey of the loops comes to, in sentences and in rows that fit a reader."""
+
+import os
+from collections.abc import Iterator, Sequence
+
+from kernel_usage.features.loops.rows import GlobalRow, LdsRow, LoopRow, WaitRow
+from kernel_usage.model.words import plural
+
+_MOST_LOOPS, _MOST_WAITS, _MOST_ACCESSES = 5, 6, 8
+_FLAGS = {
+    "flat": "are flat, so they also count as LDS accesses in every wait: use a global pointer",
+    "scattered": "touch under 64 B in a row: let neighbouring lanes read neighbouring addresses",
+    "narrow": "move at most 4 B a lane, where 16 B are possible",
+}
+
+
+def main_loop_in_words(loops: Sequence[LoopRow]) -> str | None:
+    """For the summary."""
+    main = next((loop for loop in loops if loop.is_main), None)
+    if main is None:
+        return None
+    text = f"Its main loop has {plural(sum(main.counts.values()), 'instruction')}"
+    if main.matrix_cycles and main.lds_cycles is not None:
+        return (
+            f"{text}; by published costs, an iteration needs the matrix unit for at least "
+            f"{main.matrix_cycles:,} cycles and the LDS for at least {main.lds_cycles:,}."
+        )
+    return f"{text}."
+
+
+def advice_on_conflicts(rows: Sequence[LdsRow], has_main_loop: bool) -> str | None:
+    """About the worst one among those that `bank_conflict` counts."""
+    conflicts = [row for row in rows if (row.ways or 0) > 1 and row.in_main_loop == has_main_loop]
+    if not conflicts:
+        return None
+    worst = conflicts[0]
+    text = f"A {worst.ways}-way bank conflict slows {worst.count} {worst.opcode}{_at(worst)}."
+    if padding := worst.padding:
+        return (
+            f"{text} {padding.bytes} B of padding after every {padding.row_bytes:,} B would cure "
+            "that access. Check the others to the same buffer, and the occupancy, with try_edit."
+        )
+    return f"{text} No padding of its rows cures it: swizzle the layout, or reorder the lanes."
+
+
+def advice_on_loops(
+    loops: Sequence[LoopRow], lds: Sequence[LdsRow], far: Sequence[GlobalRow]
+) -> Iterator[str]:
+    """The other things in the main loop that an expert would point out."""
+    waits = [wait for loop in loops if loop.is_main for wait in loop.waits]
+    if defeating := [wait for wait in waits if wait.problem == "defeats_prefetch"]:
+        yield (
+            f"{_named(defeating)} also waits for a load whose data is needed only much later, so "
+            "that prefetch hides nothing. Wait for a higher count, or later."
+        )
+    if hasty := [wait for wait in waits if wait.problem == "waited_at_once"]:
+        yield (
+            f"{_named(hasty)} waits for a load from memory with next to no work since it was "
+            "issued. Only other waves can hide that. Issue it an iteration ahead."
+        )
+    if unaligned := [row for row in lds if "aligned" in (row.why_unknown or "")]:
+        row = unaligned[0]
+        yield f"{row.opcode}{_at(row)} is not aligned to its size. Pad by a multiple of that."
+    for flag, words in _FLAGS.items():
+        if flagged := [row for row in far if flag in (row.flags or ())]:
+            count = sum(row.count for row in flagged)
+            yield f"In the main loop, {count} of the global accesses{_at(flagged[0])} {words}."
+    if waterfalls := [loop for loop in loops if loop.is_waterfall]:
+        yield (
+            f"It has {plural(len(waterfalls), 'waterfall loop')}{_at(waterfalls[0])}: an operand "
+            "must be the same in all lanes, and the compiler cannot tell that it is. If it is, "
+            "pass it through __builtin_amdgcn_readfirstlane."
+        )
+
+
+def shortened(
+    loops: Sequence[LoopRow], lds: Sequence[LdsRow], far: Sequence[GlobalRow]
+) -> tuple[list[LoopRow], list[LdsRow], list[GlobalRow], list[str]]:
+    """For a reader with little room, and a note on what is left out."""
+    ranked = sorted(loops, key=lambda one: (not one.is_main, -sum(one.counts.values())))
+    kept = [_with_few_waits(one) for one in loops if any(one is o for o in ranked[:_MOST_LOOPS])]
+    plain = [row.model_copy(update={"collision": None}) for row in lds[:_MOST_ACCESSES]]
+    left_out = {
+        "smaller loop": len(loops) - len(kept),
+        "LDS row": len(lds) - len(plain),
+        "global row": max(len(far) - _MOST_ACCESSES, 0),
+    }
+    parts = [plural(n, what) for what, n in left_out.items() if n]
+    notes = [f"Not listed: {', '.join(parts)}. A saved .json or .html has all."] if parts else []
+    return kept, plain, [*far[:_MOST_ACCESSES]], notes
+
+
+def _with_few_waits(loop: LoopRow) -> LoopRow:
+    def interest(wait: WaitRow) -> tuple[bool, bool]:
+        return not wait.problem, all(one.opcode.startswith("ds_") for one in wait.loads)
+
+    kept = sorted(loop.waits, key=interest)[: _MOST_WAITS if loop.is_main else 0]
+    left_out = len(loop.waits) - len(kept) or None
+    waits = sorted(kept, key=lambda wait: wait.at)
+    return loop.model_copy(update={"waits": waits, "waits_left_out": left_out, "strip": None})
+
+
+def _named(waits: Sequence[WaitRow]) -> str:
+    others = f", like {len(waits) - 1} more," if waits[1:] else ""
+    return f"'{waits[0].instruction}'{_at(waits[0]) or f' at instruction {waits[0].at}'}{others}"
+
+
+def _at(row: LoopRow | WaitRow | LdsRow | GlobalRow) -> str:
+    return f" at {os.path.basename(row.location)}" if row.location else ""
