@@ -167,7 +167,7 @@ def test_a_version_from_git_depends_only_on_whether_the_tree_is_dirty(tmp_path, 
 
     def watched(*words):
         watch = Watch()
-        run(["git", *words], str(header.parent), observer=watch)
+        run(["sh", "-c", f"git {' '.join(words)}; true"], str(header.parent), observer=watch)
         return watch.inputs()
 
     clean = watched("describe", "--dirty", "--always")

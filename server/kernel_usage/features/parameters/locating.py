@@ -52,6 +52,7 @@ class Locator:
     ) -> None:
         self._kernel, self._sources, self._own_rows = kernel, sources, own_rows
         self._parameters = parameters_of(kernel)
+        self._found_behind: dict[tuple[Span, _Wanted], list[Rewrite]] = {}
 
     def rewrites(self, name: str, value: str) -> list[Rewrite]:
         """What makes the parameter have that value. Raises a UsageError if that is not certain."""
@@ -80,8 +81,10 @@ class Locator:
 
     def _one_value(self, name: str, path: str, wanted: _Wanted) -> list[Rewrite]:
         found: list[tuple[tuple[object, ...], list[Rewrite]]] = []
-        for use, parameters, index in self._arguments_for(path_ends(path)[0]):
-            is_own_row = self._sources.key_of(use) in self._own_rows
+        arguments = [*self._arguments_for(path_ends(path)[0])]
+        in_own_row = [one for one in arguments if self._sources.key_of(one[0]) in self._own_rows]
+        for use, parameters, index in in_own_row or arguments:
+            is_own_row = bool(in_own_row)
             if rewrites := self._at_argument(use, parameters, index, wanted, is_own_row, 0):
                 is_near = use.whole.file == self._sources.source
                 found.append(((is_own_row, self._agreement(use, parameters), is_near), rewrites))
@@ -163,7 +166,10 @@ class Locator:
             return [Rewrite(span, rewritten)]
         if name is None or depth == _DEEPEST:
             return []
-        return self._behind(name[1], span, wanted, depth + 1)
+        if (span, wanted) not in self._found_behind:
+            self._found_behind[span, wanted] = []  # so that a circle of names ends
+            self._found_behind[span, wanted] = self._behind(name[1], span, wanted, depth + 1)
+        return self._found_behind[span, wanted]
 
     def _behind(self, name: str, span: Span, wanted: _Wanted, depth: int) -> list[Rewrite]:
         sources = self._sources

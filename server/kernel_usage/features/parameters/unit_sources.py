@@ -39,6 +39,8 @@ class UnitSources:
         self.texts = texts
         self.parsed = cache(lambda name: SourceText(texts[name]))
         self.rows_in = cache(self._rows_in)
+        self.uses_of = cache(lambda template: list(self._uses_of(template)))
+        self.definitions_of = cache(lambda name: list(self._definitions_of(name)))
         self._templates_in = cache(lambda name: list(every_template(self.parsed(name))))
 
     def edited(self, edits: Edits) -> "UnitSources":
@@ -82,7 +84,7 @@ class UnitSources:
         ]
         return found[0] if len({tuple(one.name for one in some) for some in found}) == 1 else ()
 
-    def uses_of(self, template: str) -> Iterator[Use]:
+    def _uses_of(self, template: str) -> Iterator[Use]:
         """In all the files."""
         for file in self.files_with(template):
             for found in re.finditer(rf"\b({template})\s*<", self.parsed(file).code):
@@ -98,7 +100,7 @@ class UnitSources:
         whole = Span(file, found.start() - (len(qualifiers[0]) if qualifiers else 0), end)
         return Use(found[1], whole, [Span(file, *span) for span in spans]) if spans else None
 
-    def definitions_of(self, name: str) -> Iterator[Span]:
+    def _definitions_of(self, name: str) -> Iterator[Span]:
         """The text that each alias, constant or macro of this name stands for."""
         declared = re.compile(rf"(?:using|const(?:expr)?\s[\w:\s]+?)\s*\b{name}\s*=\s*([^;]*?)\s*;")
         defined = re.compile(rf"#[ \t]*define[ \t]+{name}[ \t]+(\S(?:.*\S)?)")

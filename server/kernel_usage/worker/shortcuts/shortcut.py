@@ -32,11 +32,14 @@ class Shortcut(ABC):
         self._folder = workspace.settings.tree / "shortcuts" / name
         self._making, self._checking = threading.Lock(), threading.Lock()
         self._is_made: bool | None = None
+        self._checked: CompileResult | None = None  # of the base, if this call made the check
 
     def compile(self, request: CompileRequest) -> CompileResult | None:
         """None if the request has to be compiled in the plain way."""
         if not self._ensure_made() or self._verdict() is False:
             return None
+        if request == self._base and self.check() and self._checked:
+            return self._checked
         result = self._compile(request)
         is_ours = result and result.failure and "static assertion" not in result.failure.message
         return result if result and not is_ours and self.check() else None
@@ -47,7 +50,7 @@ class Shortcut(ABC):
             return False
         with self._checking:
             if self._verdict() is None:
-                result = self._compile(self._base)
+                result = self._checked = self._compile(self._base)
                 is_same = bool(result and not result.failure and self._is_as_expected(result))
                 log.debug("%s %s its check", type(self).__name__, "passed" if is_same else "failed")
                 write_json(self._folder / "verdict.json", is_same)

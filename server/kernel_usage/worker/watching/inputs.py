@@ -84,7 +84,7 @@ class Watch:
         """What lies in the `ignored` folders, and what is downloaded from there, does not count."""
         self._ignored = tuple(f"{one}/" for one in (tempfile.gettempdir(), *ignored))
         self._paths: States = {}
-        self._seen: set[tuple[Access, str, str | None]] = set()
+        self._seen: set[tuple[Access, str, str, bool]] = set()
         self._written: set[str] = set()
         self._commands: set[str] = set()
         self._of_git: States = {}  # what git alone has looked at, outside its own folder
@@ -94,18 +94,20 @@ class Watch:
         """See `Observer`."""
         self._commands.add(" ".join(words))
 
-    def accessed(self, access: Access, path: str, program: str | None = None) -> None:
+    def accessed(
+        self, access: Access, path: str, program: str = "", is_first: bool = False
+    ) -> None:
         """See `Observer`."""
         if f"{path}/".startswith(self._ignored) and "/../" not in path:
             return
-        if (access, path, program) in self._seen:
+        if (access, path, program, is_first) in self._seen:
             return
-        self._seen.add((access, path, program))
+        self._seen.add((access, path, program, is_first))
         path = _without_dots(path)
         if f"{path}/".startswith(self._ignored) or _NO_FILES.match(path):
             return
         # CMake asks for every source whether it is there, and lists a folder only for a glob.
-        is_cmake, is_git = (os.path.basename(program or "") == one for one in ("cmake", "git"))
+        is_cmake, is_git = is_first and program.endswith("/cmake"), program.endswith("/git")
         if access is Access.CONNECT:
             self.lost("it uses the network")
         elif access is Access.WRITE:

@@ -36,8 +36,8 @@ class Observer(Protocol):
     def started(self, words: list[str]) -> None:
         """A process has become another program."""
 
-    def accessed(self, access: Access, path: str, program: str | None) -> None:
-        """`program` is the file that the first process runs, and None for any other process."""
+    def accessed(self, access: Access, path: str, program: str, is_first: bool) -> None:
+        """`program` is the file that the process runs, which may be the first process."""
 
     def lost(self, reason: str) -> None:
         """Something may have been read unseen."""
@@ -111,7 +111,7 @@ class Tracer:
         self._end: queue.SimpleQueue[tuple[int, struct_rusage] | None] = queue.SimpleQueue()
         self._registers = (ctypes.c_long * 27)()
         self._memories: dict[int, int] = {}  # a descriptor for that of each process
-        self._first, self._program, self._has_stopped = 0, "", False
+        self._first, self._has_stopped = 0, False
         # Only the thread that has attached may go on with ptrace.
         threading.Thread(target=self._trace, daemon=True).start()
 
@@ -183,8 +183,6 @@ class Tracer:
             else:
                 self._observer.lost("it runs a 32-bit program")
         elif event == _AT_EXEC:
-            if process == self._first:
-                self._program = os.readlink(f"/proc/{process}/exe")
             with open(f"/proc/{process}/cmdline", "rb") as words:
                 self._observer.started(os.fsdecode(words.read()).split("\0")[:-1])
 
@@ -205,7 +203,8 @@ class Tracer:
             link = "cwd" if number == _WORKING_FOLDER else f"fd/{number}"
             folder = os.readlink(f"/proc/{process}/{link}")
             path = folder if path == "." else os.path.join(folder, path)
-        self._observer.accessed(access, path, self._program if process == self._first else None)
+        program = os.readlink(f"/proc/{process}/exe")
+        self._observer.accessed(access, path, program, process == self._first)
 
     def _read(self, process: int, address: int) -> bytes:
         """The read stops short at the end of what is mapped."""
