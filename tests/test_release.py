@@ -105,3 +105,12 @@ def test_format_1_of_the_journal_still_reverts(project, home):
     file.write_text(file.read_text() + (FORMATS / "edit-1.cmake").read_text())
     call("revert_flag", repo=project)
     assert contents(project) == before
+
+
+def test_format_2_of_runs_opens_whole(home):
+    shutil.copytree(FORMATS / "run-2", home / "runs/run-00000002")
+    stored = [*map(json.loads, (FORMATS / "run-2/kernels.jsonl").read_text().splitlines())]
+    found = call("report", source="run-00000002")["kernels"]
+    for name in ("kernel", "vgpr_spill", "bank_conflict", "loop_spills"):
+        assert {one[name] for one in found} == {one.get(name) for one in stored}
+    assert call("wait_run", run_id="run-00000002")["units"]["total"] == 8

@@ -26,6 +26,7 @@ def add_arguments(parser):
     parser.add_argument("--compiler", default="clang++", help="one that can link HIP code")
     parser.add_argument("--arch", default="gfx942")
     parser.add_argument("--only", help="build only the units whose file name has this text or glob")
+    parser.add_argument("--extra-flags", default="", help="last on each command of both sides")
     parser.add_argument("--header", help="one that the units read, to time an edit to it")
     parser.add_argument(
         "--equal-jobs", action="store_true", help="skip the recipe on half the cores"
@@ -43,19 +44,19 @@ def run(arguments):
         project = Path(folder, "project")
         shutil.copytree(arguments.repo, project, ignore=shutil.ignore_patterns(".git"))
         commit_all(project)
-        with _cold_product(arguments, project) as product:
+        with cold_product(arguments, project) as product:
             cold, answer = product.analyze(arguments.target)
             configure = answer["seconds"]["configure"]
             show("product, configure", configure)
             show("product, cold compile phase", cold.seconds - configure, cold.peak_bytes)
-            for jobs, result in _recipe(arguments, project, product.container):
+            for jobs, result in recipe_of(arguments, project, product.container):
                 ratio = f"product is {result.seconds / (cold.seconds - configure):.1f} times faster"
                 show(f"recipe, compile phase, -j{jobs}", result.seconds, result.peak_bytes, ratio)
                 kernels = answer["kernels"], plain_parser.parse(result.output.splitlines())
                 require_equal(*map(plain_parser.comparable, kernels))
             _show_warm_cases(product, answer, project, arguments)
         for way in ("--against=HEAD", "--changed") if arguments.first_comparison else ():
-            with _cold_product(arguments, project) as product:
+            with cold_product(arguments, project) as product:
                 product.show_case(f"first call, {way}", arguments.target, way)
 
 
@@ -65,15 +66,16 @@ class _Product:
     def __init__(self, arguments, project, container):
         self._arguments, self._project, self.container = arguments, project, container
 
-    def analyze(self, target, *more):
+    def analyze(self, target, *more, tool="analyze"):
         arguments, container = self._arguments, self.container
-        command = [*PRODUCT, "analyze", target, "--format=json", "--any-project", *more]
+        command = [*PRODUCT, tool, target, "--format=json", "--any-project", *more]
         command += [
             f"--repo={self._project}",
             f"--container={container}" if container else "--local",
         ]
         command += [f"--compiler={arguments.compiler}", f"--arch={arguments.arch}"]
         command += [f"-D{option}" for option in arguments.options]
+        command += [f"--extra-flags={arguments.extra_flags}"] * bool(arguments.extra_flags)
         is_second = target != arguments.target
         if is_second or arguments.only:
             command.append("--sample=1" if is_second else f"--only={arguments.only}")
@@ -93,7 +95,7 @@ class _Product:
 
 
 @contextlib.contextmanager
-def _cold_product(arguments, project):
+def cold_product(arguments, project):
     with container_of(arguments.image, project.parent) as container:
         os.environ["KERNEL_USAGE_HOME"] = tempfile.mkdtemp(dir=project.parent)
         yield _Product(arguments, project, container)
@@ -121,7 +123,7 @@ def _show_warm_cases(product, first, project, arguments):
         case("one unit of a second target", arguments.second)
 
 
-def _recipe(arguments, project, container):
+def recipe_of(arguments, project, container):
     """Yields the build with half the cores, and with all of them."""
     timed = partial(measure, container_id=container)
     there = ["docker", "exec", "-e", "PYTHONDONTWRITEBYTECODE=1", container] if container else []
@@ -131,6 +133,11 @@ def _recipe(arguments, project, container):
     settings = [f"CMAKE_{language}_COMPILER={arguments.compiler}" for language in ("CXX", "HIP")]
     settings += [f"GPU_TARGETS={arguments.arch}", f"CMAKE_HIP_ARCHITECTURES={arguments.arch}"]
     settings += ["CMAKE_BUILD_TYPE=Release", f"CMAKE_PROJECT_INCLUDE={flag_file}"]
+    if arguments.extra_flags:  # nothing else in CMake comes after the project's own flags
+        launcher = project.with_name("launcher")
+        launcher.write_text(f'#!/bin/sh\nexec "$@" {arguments.extra_flags} -w\n')
+        launcher.chmod(0o755)
+        settings += [f"CMAKE_{one}_COMPILER_LAUNCHER={launcher}" for one in ("CXX", "HIP")]
     os.environ["PATH"] += os.pathsep + os.path.dirname(sys.executable)  # cmake may be from PyPI
     command = [*there, "cmake", "-GNinja", "-S", project, "-B", build]
     configured = timed([*command, *(f"-D{one}" for one in settings + arguments.options)])

@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+from batch_checks import batch_sizes, build
+from batch_traps import UNITS, Trap, add_group
 from kernel_usage.model.errors import UsageError
 from support import (
     add_probe,
@@ -127,3 +129,18 @@ def test_a_part_of_a_relocatable_program_is_refused(relocatable, project, clang)
     assert (answer["complete"], "undefined" in answer["errors"][0]) == (False, True)
     append(relocatable / "callee.cpp", "broken")
     assert analyze(project, "program", compiler=clang)["kernels"] == []
+
+
+@pytest.mark.parametrize("driver", ["--no-offload-new-driver", "--offload-new-driver"])
+def test_a_batch_goes_through_the_link_too(driver, project):
+    add_group(project, "plain", Trap())
+    flags = f"--extra-flags=-foffload-lto {driver} {AT_THE_LINK}"
+    batched, plain = build(project, flags), build(project, flags, "--no-batches")
+    assert batch_sizes(batched.log) == [UNITS]
+    assert not batch_sizes(plain.log)
+
+    def found(built):
+        kernels = built.answer["kernels"]
+        return {k["kernel"]: (k["code"]["digest"], k["source"].split(":")[:2]) for k in kernels}
+
+    assert found(batched) == found(plain)

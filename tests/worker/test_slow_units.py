@@ -1,5 +1,7 @@
 """A compile that never ends is named, stopped, and costs the other units nothing."""
 
+import re
+
 from kernel_usage.features import load_tool
 from kernel_usage.runs.caller import Caller
 from support import add_endless_unit, analyze, append, eventually, processes_naming, wrapper
@@ -49,3 +51,21 @@ def test_the_known_hang_names_its_way_round_and_is_not_waited_for_twice(project,
     assert ("was stopped" in stopped, "was not tried" in skipped) == (True, True)
     assert (WAY_ROUND in stopped, answer["total"]) == (True, 2)
     assert analyze(project, "utility", extra_flags=[WAY_ROUND], **place)["complete"]
+
+
+def test_a_long_compile_shows_its_stage_its_processor_time_and_its_memory(project):
+    add_endless_unit(project)
+    place = {"repo": str(project), "local": True, "compiler": "pypi", "arch": "gfx942"}
+    messages = []
+    caller = Caller(on_progress=lambda message, done, total: messages.append(message))
+    run_id = ask("analyze", target="utility", wait_seconds=0, **place)["run_id"]
+    signs = r"zz_endless.cpp: parsing and optimising, [1-9]\d* s of processor time, [\d,]+ MiB"
+
+    def has_shown_them():
+        load_tool("wait_run").call(caller, {"run_id": run_id, "wait_seconds": 1})
+        return re.search(signs, " ".join(messages))
+
+    try:
+        eventually(has_shown_them)
+    finally:
+        ask("cancel_run", run_id=run_id)

@@ -38,6 +38,11 @@ from kernel_usage.runs.run import Run
 # Gets the finished run, and the worker that has its log.
 WhenBuilt = Callable[[Run, Worker], None]
 
+_ONLY_SOME_ROWS = (
+    "Of its instance lists, only the rows that may match were compiled. Among the other rows, LLVM "
+    "sometimes schedules a kernel a little differently: leave `match` out for the whole unit."
+)
+
 
 def build_side(
     job: Job,
@@ -75,7 +80,7 @@ def build_units(job: Job, opened: OpenSide, log_prefix: str) -> None:
     linked_files = worker.call(building(order, log))
     if order.side.cuts:
         run.subset = True
-        job.on_event(Note("Of its instance lists, only the rows that may match were compiled."))
+        job.on_event(Note(_ONLY_SOME_ROWS))
     for path in [] if run.errors else linked_files:
         _add_kernels_of_linked_file(job, opened, path)
     # The run keeps its names, whatever becomes of the checkout.

@@ -7,7 +7,19 @@ The caller sends a `Request`. The worker sends any number of `Event`s, and then 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Callable, Dict, Generic, List, Literal, Optional, Sequence, TypeVar, Union
+from typing import (
+    Any,
+    Callable,
+    Dict,
+    Generic,
+    List,
+    Literal,
+    Mapping,
+    Optional,
+    Sequence,
+    TypeVar,
+    Union,
+)
 
 from kernel_usage.model.compiling import ListedCommand, Roots
 from kernel_usage.model.errors import Failure
@@ -16,7 +28,7 @@ from kernel_usage.model.shards import Shard
 from kernel_usage.model.spec import BuildSpec, Edits, Side
 
 Result = TypeVar("Result")
-# "likely" is enough only if the same cut has given the whole unit's code without the edit.
+# Whether calls are inlined as in the whole unit. "likely" needs a control that gives its code.
 Independence = Literal["no", "likely", "shown"]
 
 
@@ -288,6 +300,21 @@ class BuildDevice(AboutProject[List[str]]):
 @dataclass(frozen=True)
 class FindCached(AboutProject[List[Kernel]]):
     """Replies with the kernels of those units that need no compile."""
+
+
+@dataclass(frozen=True)
+class EarlierUnits:
+    """Whole units as they were compiled before, and the edits that put their sources back."""
+
+    kernels: Sequence[Kernel] = ()
+    edits: Edits = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class FindEarlier(AboutProject[EarlierUnits]):
+    """For each unit, the `kernel_digest` of some kernels that it must have had."""
+
+    digests: Mapping[str, Sequence[str]]
 
 
 @dataclass(frozen=True)

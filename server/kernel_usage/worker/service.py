@@ -144,6 +144,7 @@ _ON_UNITS: _Handlers = {
     protocol.PlanUnits: lambda workspace, asked: plan_units(workspace),
     protocol.BuildDevice: lambda workspace, asked: DeviceBuild(workspace, asked.log).run(),
     protocol.FindCached: lambda workspace, asked: cached_kernels(workspace),
+    protocol.FindEarlier: lambda workspace, asked: trials.find_earlier(workspace, asked.digests),
     protocol.BuildFull: _build_fully,
     protocol.ListFlagSites: lambda w, asked: w.build_system().flag_sites(asked.with_earlier),
     protocol.ConfigureAgain: lambda w, asked: w.build_system().configure_again(bool(w.isolation)),

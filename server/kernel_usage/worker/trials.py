@@ -7,12 +7,13 @@ import re
 import tempfile
 from dataclasses import replace
 from pathlib import Path
-from typing import Sequence, get_args
+from typing import Mapping, Sequence, get_args
 
 from kernel_usage.model.compiling import CompileResult, Roots
 from kernel_usage.model.errors import Failure, FailureKind
-from kernel_usage.model.protocol import CompileVariants, Independence, Variant
-from kernel_usage.model.spec import GENERATED, Side
+from kernel_usage.model.kernel import Kernel
+from kernel_usage.model.protocol import CompileVariants, EarlierUnits, Independence, Variant
+from kernel_usage.model.spec import GENERATED, Edits, Side
 from kernel_usage.worker.cached_compiles import CachedCompiles
 from kernel_usage.worker.changes.differences import content_of
 from kernel_usage.worker.shortcuts.choosing import with_shortcuts
@@ -79,6 +80,19 @@ class _Results:
 
     def of(self, task: Task) -> CompileResult:
         return self._by_request[id(task.request)]
+
+
+def find_earlier(workspace: Workspace, digests: Mapping[str, Sequence[str]]) -> EarlierUnits:
+    """Empty unless the cache has every unit."""
+    kernels: list[Kernel] = []
+    edits: Edits = {}
+    for unit in workspace.units:
+        found = workspace.cache().as_it_was(workspace.task(unit).request, digests[unit.name])
+        if found is None:
+            return EarlierUnits()
+        kernels += [replace(kernel, unit=unit.name) for kernel in found[0]]
+        edits.update({path.replace("<checkout>/", "", 1): text for path, text in found[1].items()})
+    return EarlierUnits(kernels, edits)
 
 
 def probe_flags(workspace: Workspace, flags: Sequence[str]) -> Failure | None:

@@ -69,6 +69,31 @@ def test_only_the_kernels_own_row_is_compiled(project, classic):
     assert (row["outcome"], row["no_effect"]) == ("identical", True)
 
 
+def test_after_an_edit_by_hand_the_row_is_checked_against_the_sources_as_they_were(
+    project, classic
+):
+    assertion = 'static_assert(MPerBlock != 128, "another row");\n    static constexpr int kFloats'
+    edit(project / "classic/gemm.hpp", "static constexpr int kFloats = ", f"{assertion} = 2 * ")
+    (row,) = call("try_edit", source=classic[1], match=SECOND_ROW)["candidates"]
+    assert row["lds_size"] == 2 * 64 * 128 // 16 * 4
+
+
+def test_a_row_whose_code_depends_on_the_others_gets_the_whole_unit(project, clang):
+    """With one row left, all callers pass the same, and the helper becomes a constant."""
+    folder = add_classic(project)
+    helper = "static __device__ __attribute__((noinline)) float scale(int n) { return 1.f / n; }\n"
+    edit(folder / "gemm.hpp", "enum struct", f"{helper}enum struct")
+    edit(folder / "gemm.hpp", "+ HasMainLoop;", "+ scale(GridwiseGemm::kFloats);")
+    options = {"target": "classic", "compiler": clang}
+    source = analyze(project, **options)["run_id"]
+    answer = call("try_edit", source=source, match=SECOND_ROW, set=["MPerBlock=32"])
+    assert any("whole unit" in warning for warning in answer["warnings"])
+    apply(project, answer["candidates"][0]["patch"])
+    (whole,) = analyze(project, **options, match="MPerBlock=32 HasMainLoop=true")["kernels"]
+    (tried,) = call("report", source=answer["candidates"][0]["run_id"])["kernels"]
+    assert tried["code"]["digest"] == whole["code"]["digest"]
+
+
 def test_a_search_goes_on_past_a_candidate_that_fails(project, classic):
     assertion = 'static_assert(NPerBlock != 32, "too narrow");\n    static constexpr int kFloats'
     replace = [

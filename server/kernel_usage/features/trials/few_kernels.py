@@ -1,5 +1,6 @@
 """Compiles a few kernels of a run on several sides, at the cost of just those where it can."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -20,6 +21,7 @@ from kernel_usage.model.kernel import Kernel, kernel_digest
 from kernel_usage.model.protocol import (
     CompileVariants,
     FindCached,
+    FindEarlier,
     Note,
     ReadSources,
     Variant,
@@ -40,8 +42,13 @@ class FewKernels:
         self._job, self._opened, self._kernels = job, opened, kernels
         worker, order = opened.worker, opened.order
         self._whole = worker.call(FindCached(order))  # as the sources are now, if that is known
+        self._undoing: Edits = {}  # else these lead back to the sources of `_whole`
         if {kernel.unit for kernel in self._whole} != {kernel.unit for kernel in kernels}:
-            self._whole = []
+            digests = defaultdict(list)
+            for kernel in kernels:
+                digests[kernel.unit or ""].append(kernel_digest(kernel))
+            earlier = worker.call(FindEarlier(order, dict(digests)))
+            self._whole, self._undoing = [*earlier.kernels], earlier.edits
         self.sources = {
             unit: UnitSources(texts) for unit, texts in worker.call(ReadSources(order)).items()
         }
@@ -54,30 +61,32 @@ class FewKernels:
         return self._rows[id(kernel)]
 
     def compile(self, sides: Sequence[Side]) -> list[Variant]:
-        """The open side itself, and then each of these. A variant may have other kernels too."""
+        """The open side itself, and then each of these. A variant may have other kernels too.
+
+        Rows are cut out only if a control shows that this leaves the run's code as it is.
+        """
         base = self._opened.order.side
-        cut_sides = [replace(side, cuts=self._cuts(side)) for side in (base, *sides)]
-        if not cut_sides[0].cuts:
+        then = replace(base, edits=base.edits | self._undoing)
+        cut_sides = [replace(side, cuts=self._cuts(side)) for side in (base, *sides, then)]
+        if not (cut_sides[0].cuts and cut_sides[-1].cuts and self._whole):
             return self._compiled([base, *sides])
-        control, *variants = self._compiled(cut_sides)
+        *variants, control = self._compiled(cut_sides)
         has_state = any(map(shares_state, self.sources.values()))
-        enough = ("shown", "likely") if self._whole else () if has_state else ("shown",)
-        if control.failure or control.independence not in enough or not self._is_as_whole(control):
+        if control.failure or control.independence == "no" or not self._is_as_whole(control):
             self._job.on_event(Note(_NOT_INDEPENDENT))
             return self._compiled([base, *sides])
         doubtful = [
             index
-            for index, (side, variant) in enumerate(zip(cut_sides[1:], variants, strict=True))
+            for index, (side, variant) in enumerate(zip(cut_sides, variants, strict=False))
             if side.cuts and not variant.failure
-            if variant.independence not in enough or (not has_state and self._adds_state(side))
+            if variant.independence == "no" or (not has_state and self._adds_state(side))
         ]
         if doubtful:
             self._job.on_event(Note(_NOT_INDEPENDENT))
-            for index, variant in zip(
-                doubtful, self._compiled([sides[n] for n in doubtful], has_base=False), strict=True
-            ):
+            wholes = self._compiled([(base, *sides)[n] for n in doubtful], has_base=False)
+            for index, variant in zip(doubtful, wholes, strict=True):
                 variants[index] = variant
-        return [control, *variants]
+        return variants
 
     def _compiled(self, sides: Sequence[Side], has_base: bool = True) -> list[Variant]:
         order = self._opened.order
@@ -90,7 +99,8 @@ class FewKernels:
 
     def _warmth(self, unit: str) -> Warmth:
         own = {kernel.kernel: kernel for kernel in self._kernels if kernel.unit == unit}
-        whole = (one for one in self._whole if one.unit == unit and one.kernel in own)
+        current = () if self._undoing else self._whole
+        whole = (one for one in current if one.unit == unit and one.kernel in own)
         code = "".join(warming_code(own[symbol], self.sources[unit]) for symbol in sorted(own))
         return Warmth(code, {kernel.kernel: kernel_digest(kernel) for kernel in whole})
 
@@ -130,10 +140,8 @@ class FewKernels:
             for own in self._kernels
             if (own.unit, own.kernel) in whole
         )
-        return not whole or (
-            has_all
-            and all(whole.get((k.unit, k.kernel)) == kernel_digest(k) for k in control.kernels)
-        )
+        are_same = (whole.get((k.unit, k.kernel)) == kernel_digest(k) for k in control.kernels)
+        return has_all and all(are_same)
 
     def _adds_state(self, side: Side) -> bool:
         return shares_state(UnitSources({name: text or "" for name, text in side.edits.items()}))

@@ -1,7 +1,8 @@
 """Tells whether a kernel is the same with the other kernels of its unit cut out.
 
 Kernels meet only in the functions that they share, and LLVM treats a function otherwise when it
-has one caller: it inlines that call at almost any cost.
+has one caller: it inlines that call at almost any cost. It also simplifies a function by what all
+its callers pass, which no remark shows. That can reorder instructions, so a trial has a control.
 """
 
 from __future__ import annotations

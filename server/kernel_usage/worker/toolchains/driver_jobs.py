@@ -70,6 +70,7 @@ def run_jobs(
         total = step._replace(
             output=total.output + step.output,
             seconds=total.seconds + step.seconds,
+            processor_seconds=total.processor_seconds + step.processor_seconds,
             peak_bytes=max(total.peak_bytes, step.peak_bytes),
         )
         assembly = _linked_assembly(temporary)

@@ -91,12 +91,17 @@ class HipCompile:
         result = result_of(outcome, assembly, self._request.arch, self._roots, inputs, overlay)
         return self._with_inputs(result)
 
+    def linking_jobs(self) -> tuple[list[Job], Outcome]:
+        """The real build's steps for the device, with a link that writes assembly."""
+        jobs, outcome = self._real_jobs(*ASSEMBLY_FROM_THE_LINK)
+        return [job for job in jobs if not job.is_host_compile], outcome
+
     def through_device_link(self) -> CompileResult:
         """With link-time optimisation, a device-only compile would give other code."""
-        jobs, outcome = self._real_jobs(*ASSEMBLY_FROM_THE_LINK)
+        jobs, outcome = self.linking_jobs()
         if not jobs:
             return _failed(outcome, self._roots)
-        outcome, assembly = self._run([job for job in jobs if not job.is_host_compile])
+        outcome, assembly = self._run(jobs)
         inputs = self._all_inputs() if assembly else []
         arch, overlay = self._request.arch, self._request.overlay
         result = linked_result(outcome, assembly, arch, self._roots, inputs, overlay)
@@ -159,6 +164,11 @@ def _failed(outcome: Outcome, roots: Roots) -> CompileResult:
     return CompileResult(compiler_failure(outcome), output, seconds=outcome.seconds)
 
 
+def has_linked(outcome: Outcome, assembly: str) -> bool:
+    """A linker that fails or is killed may have written some parts of the assembly, but not all."""
+    return bool(assembly) and outcome.status in (0, 1) and not _LINKER_ERROR.search(outcome.output)
+
+
 def linked_result(
     outcome: Outcome,
     assembly: str,
@@ -168,9 +178,7 @@ def linked_result(
     overlay: dict[str, str] | None = None,
 ) -> CompileResult:
     """The result of a link that was told to write assembly."""
-    # A linker that fails or is killed may have written some parts of the assembly, but not all.
-    is_whole = assembly and outcome.status in (0, 1) and not _LINKER_ERROR.search(outcome.output)
-    if outcome.status and not is_whole:
+    if outcome.status and not has_linked(outcome, assembly):
         return _failed(outcome, roots)
     return result_of(outcome, assembly, arch, roots, inputs, overlay)
 

@@ -13,7 +13,8 @@ from kernel_usage.model.compiling import CompileRequest, CompileResult, Roots
 from kernel_usage.parse.logs.remark_lines import REMARK_FLAG
 from kernel_usage.worker.failures import compiler_failure
 from kernel_usage.worker.processes import Outcome, TimeLimit, run
-from kernel_usage.worker.toolchains.hip_compile import HipCompile, result_of
+from kernel_usage.worker.toolchains.driver_jobs import Job, run_jobs
+from kernel_usage.worker.toolchains.hip_compile import HipCompile, has_linked, result_of
 from kernel_usage.worker.toolchains.ir_text import (
     contents_of,
     module_wanting,
@@ -24,7 +25,7 @@ from kernel_usage.worker.toolchains.stages import Contents, Made, StageFailed
 
 _OF_THE_PREPROCESSOR = ("-D", "-U", "-include", "-imacros", "-dependency-file", "-MT")
 _DEVICE_LIBRARIES = ("-mlink-builtin-bitcode", "-mlink-bitcode-file")
-_NOT_FOR_ANY_STAGE = re.compile(r"-S|-sys-header-deps|-cuid=.*")  # the id is that of one unit
+_NOT_FOR_ANY_STAGE = re.compile(r"-S|-emit-llvm-bc|-sys-header-deps|-cuid=.*")  # one unit's id
 _NO_PASSES = "-disable-llvm-passes"
 # With one of these, the code depends on more of the module than its kernels reach, or on files
 # that a stage would not see.
@@ -32,14 +33,17 @@ _NEEDS_ONE_STEP = re.compile(
     r"-debug-info-kind=|-fsanitize=|-fprofile-|-fcoverage-mapping|-fopenmp|-fplugin|-fpass-plugin|-load$"
     r"|-fmodules$|-include-pch$|-opt-record-file$|-mlink-bitcode-file$|.*builtin-bitcode-postop"
 )
-_FIRST_REMARK = re.compile(r"remark: Function Name: (\S+)")
+_FIRST_REMARK = re.compile(r"Function Name: (\S+)")
+_REMARKS_START = re.compile(r".*remark: (<unknown>:0:0: )?|<unknown>:0:0: ")
 
 
-def find_stages(request: CompileRequest, roots: Roots) -> HipStages | str:
+def find_stages(request: CompileRequest, roots: Roots, is_linked: bool) -> HipStages | str:
     """The stages of the request's command, or why it has none."""
     with tempfile.TemporaryDirectory() as temporary:
-        jobs = HipCompile(request, roots, temporary).device_jobs()
-    if len(jobs) != 1 or not jobs[0].is_device_compile:
+        compile = HipCompile(request, roots, temporary)
+        jobs = compile.linking_jobs()[0] if is_linked else compile.device_jobs()
+    others = [job for job in jobs[1:] if job.is_front_end or not is_linked]
+    if not jobs or others or not jobs[0].is_device_compile:
         return "its device side is not compiled in one step"
     words = jobs[0].words
     if obstacle := next(filter(_NEEDS_ONE_STEP.match, words), None):
@@ -61,6 +65,7 @@ class HipStages:
         words = _without(words[:-1], (*_OF_THE_PREPROCESSOR, "-o", "-x"))  # the last is the source
         self._with_libraries = [word for word in words if not _NOT_FOR_ANY_STAGE.fullmatch(word)]
         self._clang = _without(self._with_libraries, _DEVICE_LIBRARIES)
+        self._is_linked = "-emit-llvm-bc" in words
         self._target_lines = ""
 
     def preprocess(self, request: CompileRequest, folder: Path) -> tuple[Made, Sequence[str]]:
@@ -126,11 +131,15 @@ class HipStages:
         inputs: Sequence[str],
     ) -> CompileResult:
         """The module is linked into an empty source: read as IR, it would lose HIP's options."""
-        output = module.with_suffix(".s")
-        command = [*self._clang, "-S", "-mlink-bitcode-file", str(module), "-o", str(output)]
+        command = [*self._clang, "-mlink-bitcode-file", str(module)]
         command += ["-x", "hip-cpp-output", os.devnull]
-        outcome = run(command, self._folder, time_limit=request.time_limit)
-        assembly = _made(outcome, output).path.read_text(errors="replace")
+        if self._is_linked:
+            outcome, assembly = self._through_the_link(command, request)
+        else:
+            output = module.with_suffix(".s")
+            command += ["-S", "-o", str(output)]
+            outcome = run(command, self._folder, time_limit=request.time_limit)
+            assembly = _made(outcome, output).path.read_text(errors="replace")
         outcome = outcome._replace(output=_with_locations(outcome.output, locations))
         return result_of(outcome, assembly, request.arch, self._roots, inputs)
 
@@ -144,6 +153,19 @@ class HipStages:
         """Its remarks are written again with the new places, and read like any others."""
         outcome = Outcome(0, _with_locations(earlier.output, locations))
         return result_of(outcome, earlier.assembly, request.arch, self._roots, inputs)
+
+    def _through_the_link(self, command: list[str], request: CompileRequest) -> tuple[Outcome, str]:
+        """The real build's steps, with `command` in the place of the first."""
+        with tempfile.TemporaryDirectory() as temporary:
+            jobs, outcome = HipCompile(request, self._roots, temporary).linking_jobs()
+            assembly = ""
+            if jobs:
+                output = jobs[0].words[jobs[0].words.index("-o") + 1]
+                jobs[0] = Job([*command, "-emit-llvm-bc", "-o", output])
+                outcome, assembly = run_jobs(jobs, self._folder, temporary, request.time_limit)
+        if not has_linked(outcome, assembly):
+            raise StageFailed(compiler_failure(outcome))
+        return outcome, assembly
 
     def _run_clang(self, command: list[str], text: str, output: Path, limit: TimeLimit) -> Made:
         source = output.with_suffix(".hipi")
@@ -175,6 +197,6 @@ def _with_locations(remarks: str, locations: Mapping[str, str | None]) -> str:
     for line in remarks.splitlines(keepends=True):
         if first := _FIRST_REMARK.search(line):
             place = f"{locations.get(first[1]) or '<unknown>:0:0'}: "
-        _, is_remark, text = line.partition("remark: ")
-        lines.append(f"{place}remark: {text}" if is_remark else line)
+        start = _REMARKS_START.match(line)
+        lines.append(f"{place}remark: {line[start.end() :]}" if start else line)
     return "".join(lines)

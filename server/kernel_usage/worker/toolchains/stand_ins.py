@@ -108,6 +108,17 @@ enum hipMemcpyKind { hipMemcpyHostToDevice, hipMemcpyDeviceToHost, hipMemcpyDevi
 typedef struct hipStream* hipStream_t;
 hipError_t hipMalloc(...), hipFree(...), hipMemcpy(...), hipMemset(...), hipGetLastError();
 hipError_t hipDeviceSynchronize(), hipStreamSynchronize(hipStream_t);
+typedef struct hipEvent* hipEvent_t;
+#define hipStreamDefault 0
+struct hipDeviceProp_t {
+  char name[256], gcnArchName[256];
+  size_t totalGlobalMem, sharedMemPerBlock;
+  int warpSize, maxThreadsPerBlock, multiProcessorCount;
+};
+hipError_t hipGetDevice(...), hipSetDevice(...), hipGetDeviceCount(...);
+hipError_t hipGetDeviceProperties(...), hipHostMalloc(...), hipHostFree(...), hipMemcpyAsync(...);
+hipError_t hipStreamCreate(...), hipStreamDestroy(...), hipEventCreate(...), hipEventRecord(...);
+hipError_t hipEventSynchronize(...), hipEventElapsedTime(...), hipEventDestroy(...);
 const char* hipGetErrorString(hipError_t);
 extern "C" hipError_t hipConfigureCall(dim3, dim3, size_t = 0, hipStream_t = 0);
 extern "C" hipError_t __hipPushCallConfiguration(dim3, dim3, size_t = 0, hipStream_t = 0);

@@ -1,0 +1,50 @@
+"""Edits and -mllvm options tried on one kernel, against the recipe for its unit (`--only`)."""
+
+import json
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import builds
+from benchmarks.measure import PRODUCT, measure, show
+from support import commit_all
+
+OPTIONS = ["-mllvm -enable-post-misched=1", "-mllvm -amdgpu-schedule-metric-bias=100"]
+
+
+def add_arguments(parser):
+    builds.add_arguments(parser)
+    parser.add_argument("--match", help="the kernel, if the unit has several")
+    parser.add_argument("--set", action="append", required=True, help="one for each call")
+    parser.set_defaults(equal_jobs=True)
+
+
+def run(arguments):
+    with tempfile.TemporaryDirectory() as folder:
+        project = Path(folder, "project")
+        shutil.copytree(arguments.repo, project, ignore=shutil.ignore_patterns(".git"))
+        commit_all(project)
+        with builds.cold_product(arguments, project) as product:
+            cold, answer = product.analyze(arguments.target)
+            show(f"analyze, {len(answer['kernels'])} kernels", cold.seconds, cold.peak_bytes)
+            ((_, recipe),) = builds.recipe_of(arguments, project, product.container)
+            show("recipe", recipe.seconds, recipe.peak_bytes)
+            editing = [*PRODUCT, "try-edit", answer["run_id"], "--format=json"]
+            editing += [f"--match={arguments.match}"] * bool(arguments.match)
+            for settings in arguments.set:
+                result = measure([*editing, f"--set={settings}"], product.container, (0, 1))
+                _show_trial(f"try-edit {settings}", result, recipe)
+            for option in OPTIONS if len(answer["kernels"]) < 10 else ():
+                result, _ = product.analyze(
+                    arguments.target, f"--candidate={option}", tool="try-flags"
+                )
+                _show_trial(f"try-flags {option.removeprefix('-mllvm ')}", result, recipe)
+
+
+def _show_trial(name, result, recipe):
+    (candidate,) = json.loads(result.output)["candidates"]
+    if candidate["outcome"] not in ("changed", "identical"):
+        sys.exit(f"{name}: {candidate['detail']}")
+    ratio = f"{recipe.seconds / result.seconds:.1f} times faster than the recipe"
+    show(name[:44], result.seconds, result.peak_bytes, ratio)
