@@ -60,6 +60,9 @@ CodeChange = Literal["identical", "renumbered", "reordered", "different"]
 
 # The `data` of a kernel that reads constants which we cannot see.
 UNKNOWN_DATA = "unknown"
+# The `spill` of an access to private memory that may be a spill, or may be a variable's.
+UNDETERMINED = "undetermined"
+LOAD, LDS_LOAD, EARLY_CLOBBER = "load", "lds_load", "early_clobber"  # the kinds of hazard
 
 
 class _Counts(TypedDict):

@@ -124,12 +124,14 @@ async def test_the_other_tools(project, built, tmp_path, home):
         targets = await ask(client, "wait_run", run_id=targets["run_id"])
         gate = await ask(client, "check_budget", write=True, **budget)
         tried = await ask(client, "try_flags", candidates="-O0", **small)
+        edited = await ask(client, "try_edit", source=tried["baseline_run_id"])
         timed = await ask(client, "compare_compile_time", trials=1, **small)
         waves = await ask(client, "occupancy", arch="gfx942", vgprs=129, workgroup_size=256)
         tile = await ask(client, "lds_budget", arch="gfx942", tile="256x256x128")
     assert [target["units"] for target in targets["targets"]] == [6, 8]
     assert (gate["verdict"], gate["violations"]) == ("ok", [])
     assert [row["outcome"] for row in tried["candidates"]] == ["changed"]
+    assert [row["outcome"] for row in edited["candidates"]] == ["identical"]
     assert (len(timed["after_seconds"]), timed["p_value"]) == (1, None)
     assert (waves["occupancy"], waves["to_cut"]) == (3, {"vgprs": 1})
     assert (tile["fits"], tile["footprint"]) == (False, 2 * 256 * 128 * 2)
@@ -237,7 +239,10 @@ async def test_5000_kernels_fit_and_page(focus, tmp_path):
 
 def test_the_tool_list_is_small_and_plain():
     tools, explained = tool_list(), set()
-    offered = [[tool.name, tool.description, tool.input_schema] for tool in tools]
+    offered = [
+        {"name": tool.name, "description": tool.description, "inputSchema": tool.input_schema}
+        for tool in tools
+    ]
     assert len(json.dumps(offered, separators=(",", ":"))) < 16_000  # about 4 characters a token
     for tool in tools:
         assert not re.search(r"\$ref|anyOf", json.dumps([tool.input_schema, tool.output_schema]))

@@ -10,7 +10,7 @@ WAIT_SECONDS = 45.0
 WaitSeconds = Annotated[float, "Then answer `running`", AtLeast(0)]
 RunId = Annotated[str, "From an earlier answer"]
 
-TARGET_HELP = "CMake target or glob, source, compile_commands.json or build.ninja"
+TARGET_HELP = "CMake target, glob, source, database, build.ninja or run id"
 Target = Annotated[str, TARGET_HELP]
 ProjectSpec = Annotated[BuildSpec, Just(PROJECT_FIELDS)]
 

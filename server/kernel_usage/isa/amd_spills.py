@@ -9,8 +9,9 @@ from __future__ import annotations
 import re
 from typing import Iterator, Sequence
 
-from kernel_usage.isa.instructions import UNDETERMINED, Instruction
+from kernel_usage.isa.instructions import Instruction
 from kernel_usage.isa.operands import Registers
+from kernel_usage.model.code import UNDETERMINED
 
 _SPILL_COMMENTS = {"Folded Spill": "stores", "Folded Reload": "loads", "Reload Reuse": "agpr_moves"}
 # A kernel's prologue adds the wave's offset to the base address in the scratch descriptor.

@@ -27,9 +27,9 @@ from kernel_usage.isa.hazard_lds import LdsSearch
 from kernel_usage.isa.hazard_paths import ADDRESS_SPACE, CALLER, SOME_PATHS, Outcome, Paths
 from kernel_usage.isa.instructions import Instruction, numbers_of
 from kernel_usage.isa.lanes import Launch, OutOfSteps
+from kernel_usage.model.code import EARLY_CLOBBER, LDS_LOAD, LOAD
 from kernel_usage.model.kernel import Kernel
 
-LOAD, LDS_LOAD, EARLY_CLOBBER = "load", "lds_load", "early_clobber"
 EXAMPLES_KEPT = 3  # of each kind
 _MEMORY_KINDS = ("global", "scratch", "lds", "other")
 _COPIES = ("v_mov_b", "v_pk_mov_b", "v_dual_mov_b", "v_accvgpr_", "s_mov_b")

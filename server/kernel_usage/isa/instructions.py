@@ -12,9 +12,6 @@ from typing import Iterable
 from kernel_usage.isa.operands import Operation, parse_operations
 from kernel_usage.model.code import Code
 
-# The `spill` of an access to private memory that may be a spill, or may be a variable's.
-UNDETERMINED = "undetermined"
-
 
 @dataclass
 class Instruction:

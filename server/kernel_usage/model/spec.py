@@ -44,7 +44,7 @@ class BuildSpec:
     container: str | None = argument("Docker container to use")
     local: bool = argument("Use no container", False)
     compiler: str | None = argument("Path of clang++, or pypi")
-    arch: str | None = argument("Such as gfx942")
+    arch: str | None = argument("Such as gfx942; may be a list")
     any_project: bool = argument("Admit a project that is not CK", False)
     cmake_options: list[str] | None = argument("NAME=VALUE")
 

@@ -60,6 +60,16 @@ def test_a_setting_gives_what_its_patch_gives(project, classic):
     assert whole["code"] == call("report", source=row["run_id"])["kernels"][0]["code"]
 
 
+def test_a_parameter_that_the_row_knows_by_another_name_is_set_in_its_own_row(project, clang):
+    header = add_classic(project) / "gemm.hpp"
+    edit(header, "int MPerBlock, int NPerBlock,", "int Rows, int NPerBlock,")
+    edit(header, "BlockSize, MPerBlock, NPerBlock, Cluster", "BlockSize, Rows, NPerBlock, Cluster")
+    source = analyze(project, "classic", compiler=clang)["run_id"]
+    match = "BlockSize=256 HasMainLoop=true"
+    (row,) = call("try_edit", source=source, match=match, set=["MPerBlock=32"])["candidates"]
+    assert "+    DeviceGemm<  Spec, float, 256, 32, 128, S<4, 64, 1>>, // first" in row["patch"]
+
+
 def test_only_the_kernels_own_row_is_compiled(project, classic):
     assertion = 'static_assert(MPerBlock != 128, "another row");\n    static constexpr int kFloats'
     replace = [

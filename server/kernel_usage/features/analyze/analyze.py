@@ -27,7 +27,7 @@ from kernel_usage.runs.waiting import run_job
 _Target = Annotated[str | None, arg.TARGET_HELP]
 _Changed = Annotated[bool, "Compare all that the edits reach; needs no target"]
 _DryRun = Annotated[bool, "Only list the units and the likely time"]
-_Detach = Annotated[bool, "Answer at once; the run outlives this process"]
+_Detach = Annotated[bool, "Answer at once, and run on"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,9 +58,8 @@ def analyze(
     detach: _Detach = False,
     wait_seconds: arg.WaitSeconds = arg.WAIT_SECONDS,
 ) -> BuildAnswer:
-    """Start here: compile a CK target and report its kernels' registers, spills, scratch, LDS and
-    occupancy, with what to try. With `against`, says if any got worse. `arch` may list several
-    GPUs. A run_id as `target` resumes that run."""
+    """Start here: compile a target for its kernels' registers, spills, LDS and occupancy. With
+    `against`, says if any got worse."""
     work = replace(_checked_work(target, spec, other, changed, dry_run), match=view.match)
     paths = checked_paths(save)
     run = work.new_run("analyze")
@@ -95,7 +94,7 @@ def build(
     detach: _Detach = False,
     wait_seconds: arg.WaitSeconds = arg.WAIT_SECONDS,
 ) -> BuildAnswer:
-    """Step by step: compile a target, for a run_id to report on. Needs no inject_flag."""
+    """Step by step: compile a target. Needs no inject_flag."""
     work = replace(
         _checked_work(target, spec, _OtherSide(), changed, dry_run), writes_reports=changed
     )

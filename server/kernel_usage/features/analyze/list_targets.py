@@ -70,8 +70,7 @@ def list_targets(
     offset: arg.Offset = 0,
     wait_seconds: arg.WaitSeconds = arg.WAIT_SECONDS,
 ) -> TargetsAnswer:
-    """Find a target's name, and how many units it compiles, before a long build. Give `match`:
-    configuring all of CK takes minutes."""
+    """Find a target's name and size. Give `match`: all of CK takes minutes."""
     if match and is_database(host_path(match)):
         spec, match = replace(spec, repo=match), None
     setup = check_spec(spec, takes_gpus=True)

@@ -37,7 +37,7 @@ def cuts_for_match(job: Job, setup: Setup, side: Side, match: str) -> Edits:
             files = [name for name in sources.files_with("tuple") if _has_instances(sources, name)]
             files = files or [name for name in sources.texts if _has_instances(sources, name)]
             kept = rows_with_settings(sources, files, settings)
-            with_others = cut(sources, files, kept | _neighbours(sources, files, kept))
+            with_others = cut(sources, files, kept, _neighbours(sources, files, kept))
             if with_others and not shares_state(sources):
                 cuts, wider = cuts | cut(sources, files, kept), wider | with_others
         if not cuts:

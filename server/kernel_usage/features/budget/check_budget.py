@@ -113,7 +113,7 @@ def check_budget(
     container: arg.SourceContainer = None,
     save: arg.Save = None,
 ) -> BudgetAnswer:
-    """A gate for CI: hold each kernel to limits on hazards, spills, scratch, occupancy and LDS."""
+    """A gate for CI: hold each kernel to the limits in a file."""
     if write and update:
         raise UsageError("Give `write` for a new budget, or `update` for one that exists.")
     paths = checked_paths(save)

@@ -51,8 +51,7 @@ def compare(
     reading: arg.SourceOptions,
     save: arg.Save = None,
 ) -> KernelComparison:
-    """Is any kernel worse in the later of two existing sources? For a git revision, a compiler or
-    flags, use analyze."""
+    """Is any kernel worse in the later of two sources? For a git revision, use analyze."""
     paths = checked_paths(save)
     earlier, later = load_source(caller, before, reading), load_source(caller, after, reading)
     sources = Call("compare", {"before": before, "after": after}, asdict(reading))

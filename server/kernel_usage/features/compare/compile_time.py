@@ -62,8 +62,7 @@ def compare_compile_time(
     trials: Annotated[int, "Pairs of compiles", AtLeast(1)] = 7,
     wait_seconds: arg.WaitSeconds = arg.WAIT_SECONDS,
 ) -> CompileTimeAnswer:
-    """Did a change make compiles slower? Times the checkout and a revision in turn. Slow: pick few
-    units with `only`."""
+    """Did a change make compiles slower? Slow, so give `only`."""
     setup = check_spec(spec, target, takes_gpus=True)
     revision = resolve_revision(setup.checkout.root, against)
 

@@ -76,9 +76,7 @@ def inspect_kernel(
     reduce_seconds: Annotated[int, "Limit for that", AtLeast(1)] = 300,
     wait_seconds: arg.WaitSeconds = arg.WAIT_SECONDS,
 ) -> Inspection:
-    """Why is this one kernel as it is? Gives its template arguments, limiter, live registers,
-    main loop, waits and bank conflicts. With `source_lines` and several kernels, the lines of
-    their scratch."""
+    """Why is this kernel as it is? Its parameters, live registers, main loop and bank conflicts."""
     hand_overs, others = HandOvers.among(save or [], where, reduce_seconds)
     paths = checked_paths(others)
     loaded = load_source(caller, source, reading)

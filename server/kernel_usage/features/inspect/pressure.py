@@ -6,7 +6,6 @@ from functools import cached_property
 
 from kernel_usage.features.inspect.kernel_code import NO_LINE, FunctionCode
 from kernel_usage.isa.amd import makes_calls
-from kernel_usage.isa.instructions import UNDETERMINED
 from kernel_usage.isa.registers.cells import (
     AGPRS,
     FIRST_SLOT,
@@ -17,6 +16,7 @@ from kernel_usage.isa.registers.cells import (
     whole_registers,
 )
 from kernel_usage.isa.registers.duplicates import without_duplicates
+from kernel_usage.model.code import UNDETERMINED
 from kernel_usage.parse.amd.inlining import Stack
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from kernel_usage.features.loops.rows import GlobalRow, LdsRow, LoopRow, WaitRow
 from kernel_usage.model.words import plural
 
-_MOST_LOOPS, _MOST_WAITS, _MOST_ACCESSES = 5, 6, 8
+_MOST_LOOPS, _MOST_WAITS, _MOST_ACCESSES = 3, 5, 6
 _FLAGS = {
     "flat": "are flat, so they also count as LDS accesses in every wait: use a global pointer",
     "scattered": "touch under 64 B in a row: let neighbouring lanes read neighbouring addresses",

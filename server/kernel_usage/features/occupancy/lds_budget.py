@@ -92,7 +92,7 @@ def lds_budget(
     pipeline: Annotated[str, "Such as mem, compv3, compv4"] = "compv3",
     double_buffer: Annotated[bool, "Optional double buffering"] = False,
 ) -> LdsAnswer:
-    """What-if, without a build: does a GEMM tile fit in LDS, by the rules of CK's dispatcher?"""
+    """Without a build: does a GEMM tile fit in LDS, by CK's rules?"""
     arch = check_arch(arch)
     if arch.startswith("sm_"):
         raise UsageError("CK's dispatcher is for AMD GPUs. Give an `arch` such as gfx942.")

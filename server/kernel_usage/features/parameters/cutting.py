@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Set as AbstractSet
 from fnmatch import fnmatchcase
 from functools import cache
 from itertools import pairwise
@@ -43,14 +44,21 @@ def lists_in(sources: UnitSources, file: str) -> list[list[Use]]:
     ]
 
 
-def cut(sources: UnitSources, files: Iterable[str], kept: Collection[RowKey]) -> Edits:
-    """The files without the other rows. Empty if that would leave out too little, or all."""
+def cut(
+    sources: UnitSources,
+    files: Iterable[str],
+    kept: AbstractSet[RowKey],
+    company: AbstractSet[RowKey] = frozenset(),
+) -> Edits:
+    """The files without the other rows, but for `company`. Empty if `kept` is none, or most."""
     rows = {file: lists_in(sources, file) for file in files if file in sources.texts}
     keys = [sources.key_of(row) for lists in rows.values() for some in lists for row in some]
     if len(keys) < _FEWEST_ROWS or not 0 < sum(key in kept for key in keys) <= len(keys) // 2:
         return {}
     return {
-        file: _without_others(sources, file, lists, kept) for file, lists in rows.items() if lists
+        file: _without_others(sources, file, lists, kept | company)
+        for file, lists in rows.items()
+        if lists
     }
 
 

@@ -44,6 +44,9 @@ class _Wanted(NamedTuple):
     element: int | None = None  # of a shape
 
 
+_Argument = tuple[Use, Sequence[TemplateParameter], int]  # a use, and one place among its arguments
+
+
 class Locator:
     """For one kernel. `own_rows` are the keys of its rows, if it is from an instance list."""
 
@@ -82,10 +85,11 @@ class Locator:
     def _one_value(self, name: str, path: str, wanted: _Wanted) -> list[Rewrite]:
         found: list[tuple[tuple[object, ...], list[Rewrite]]] = []
         arguments = [*self._arguments_for(path_ends(path)[0])]
-        in_own_row = [one for one in arguments if self._sources.key_of(one[0]) in self._own_rows]
-        for use, parameters, index in in_own_row or arguments:
-            is_own_row = bool(in_own_row)
-            if rewrites := self._at_argument(use, parameters, index, wanted, is_own_row, 0):
+        if in_own_row := self._in_own_row(arguments, wanted, 0):
+            return in_own_row
+        for use, parameters, index in arguments:
+            if rewrites := self._at_argument(use, parameters, index, wanted, False, 0):
+                is_own_row = all(map(self._is_in_own_row, rewrites))
                 is_near = use.whole.file == self._sources.source
                 found.append(((is_own_row, self._agreement(use, parameters), is_near), rewrites))
         best = max((rank for rank, _ in found), default=None)
@@ -103,7 +107,17 @@ class Locator:
             )
         return rewrites
 
-    def _arguments_for(self, step: str) -> Iterator[tuple[Use, Sequence[TemplateParameter], int]]:
+    def _in_own_row(self, arguments: list[_Argument], wanted: _Wanted, depth: int) -> list[Rewrite]:
+        own = (one for one in arguments if self._sources.key_of(one[0]) in self._own_rows)
+        found = (r for one in own for r in self._at_argument(*one, wanted, True, depth))
+        return list(dict.fromkeys(found))
+
+    def _is_in_own_row(self, rewrite: Rewrite) -> bool:
+        sources, span = self._sources, rewrite.span
+        around = (r for r in sources.rows_in(span.file) if r.whole.start < span.start < r.whole.end)
+        return any(sources.key_of(row) in self._own_rows for row in around)
+
+    def _arguments_for(self, step: str) -> Iterator[_Argument]:
         """Each use of a template that has such a parameter, and the parameter's place in it."""
         sources = self._sources
         if position := _POSITION.fullmatch(step):
@@ -185,15 +199,17 @@ class Locator:
             return before[-1]
         if not is_qualified and self._is_passed_on(span):
             name = name.rstrip("_")
-            passed = [
-                (
-                    self._agreement(use, parameters),
-                    self._at_argument(use, parameters, index, wanted, False, depth),
-                )
+            uses = [
+                (use, parameters, [one.name for one in parameters].index(name))
                 for template, parameters in sources.templates_with(name, [span.file])
-                for index in [[one.name for one in parameters].index(name)]
                 for use in sources.uses_of(template)
                 if span not in use.arguments
+            ]
+            if in_own_row := self._in_own_row(uses, wanted, depth):
+                return in_own_row
+            passed = [
+                (self._agreement(*use[:2]), self._at_argument(*use, wanted, False, depth))
+                for use in uses
             ]
             best = max((score for score, some in passed if some), default=None)
             return [one for score, some in passed if score == best for one in some]

@@ -1,7 +1,6 @@
 """What the instructions of one kernel say about it."""
 
-from kernel_usage.isa.instructions import UNDETERMINED
-from kernel_usage.model.code import Code
+from kernel_usage.model.code import UNDETERMINED, Code
 
 _GLOBAL_HEAVY = 0.25  # the share of the instructions from which global memory is worth a note
 

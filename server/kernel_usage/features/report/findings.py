@@ -9,8 +9,6 @@ from typing import Any, Literal
 from kernel_usage.features.occupancy.nvidia import MOST_REGISTERS
 from kernel_usage.features.parameters.names import wave_bound_of
 from kernel_usage.features.report.code_notes import spill_accesses
-from kernel_usage.isa.hazards import EARLY_CLOBBER, LDS_LOAD
-from kernel_usage.isa.instructions import UNDETERMINED
 from kernel_usage.kernels.amd_occupancy import (
     explain_kernel,
     gpu_of,
@@ -19,7 +17,7 @@ from kernel_usage.kernels.amd_occupancy import (
     resident_workgroups,
 )
 from kernel_usage.kernels.overview import CERTAIN_HAZARDS, POSSIBLE_HAZARDS, TOO_WIDE, badness
-from kernel_usage.model.code import NO_CODE, Code
+from kernel_usage.model.code import EARLY_CLOBBER, LDS_LOAD, NO_CODE, UNDETERMINED, Code
 from kernel_usage.model.gpus import nvidia_gpu
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.words import plural

@@ -91,7 +91,7 @@ def parse_log(
     target: Annotated[str | None, "For the report's title"] = None,
     container: arg.SourceContainer = None,
 ) -> ParseAnswer:
-    """Step by step, after build: write the Markdown and CSV reports beside the log."""
+    """Step by step, after build: write Markdown and CSV reports."""
     loaded = load_source(caller, source, arg.SourceOptions(arch=arch, container=container))
     evidence = loaded.evidence
     evidence.target = target or evidence.target

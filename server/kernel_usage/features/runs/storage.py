@@ -88,12 +88,12 @@ def storage(
     caller: Caller,
     container: Annotated[str | None, "Docker container to use"] = None,
     match: Annotated[str | None, "Only runs with these words, such as MI250 fmha"] = None,
-    clean: Annotated[bool, "Delete runs and build trees that are not in use"] = False,
+    clean: Annotated[bool, "Delete those not in use"] = False,
     older_than_days: Annotated[float, "Clean only what is older than this", AtLeast(0)] = 0,
     limit: arg.Limit = None,
     offset: arg.Offset = 0,
 ) -> StorageAnswer:
-    """Find an earlier run_id, or free disk space: lists the kept runs and build trees."""
+    """List kept runs and build trees, or free their space."""
     if clean and match:
         raise UsageError("`match` only narrows the list, and `clean` would delete other runs too.")
     if clean:

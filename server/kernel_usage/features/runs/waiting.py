@@ -18,7 +18,7 @@ def wait_run(
     run_id: arg.RunId,
     wait_seconds: Annotated[float | None, "Then answer `running`; default 45", AtLeast(0)] = None,
 ) -> Answer:
-    """After status `running`: wait for that tool's answer. Repeat until the status changes."""
+    """Wait for a `running` run's answer. Repeat until it has one."""
     if wait_seconds is None:
         wait_seconds = math.inf if caller.is_command else arg.WAIT_SECONDS
     return answer_of_any_run(caller, wait_for(caller, run_id, wait_seconds))
@@ -33,6 +33,6 @@ def wait_run(
 def cancel_run(
     caller: Caller, run_id: arg.RunId, wait_seconds: arg.WaitSeconds = arg.WAIT_SECONDS
 ) -> Answer:
-    """Stop a run that is no longer wanted. Finished units are reported, and kept for next time."""
+    """Stop a run. Finished units are reported and kept."""
     request_cancel(run_id)
     return answer_of_any_run(caller, wait_for(caller, run_id, wait_seconds))

@@ -29,7 +29,7 @@ class ArchAnswer(Answer):
 def verify_repo(
     caller: Caller, spec: Annotated[BuildSpec, Just(("repo", "any_project"))]
 ) -> RepoAnswer:
-    """Step by step, first: find the root of the CK checkout that a folder is in."""
+    """Step by step, first: find the root of the CK checkout."""
     checkout = find_checkout(spec.repo, spec.any_project)
     kind = "Composable Kernel checkout" if checkout.is_ck else "CMake project with HIP code"
     root = str(checkout.root)
@@ -41,7 +41,7 @@ def detect_arch(
     caller: Caller,
     spec: Annotated[BuildSpec, Just(("repo", "container", "local", "compiler", "arch"))],
 ) -> ArchAnswer:
-    """Step by step: the GPU of a build. That is `arch`, CK_GPU_TARGET, rocminfo's, or gfx942."""
+    """Step by step: the GPU that a build would be for."""
     found = given_arch(spec.arch)
     if found is None:
         root = find_checkout(spec.repo, any_project=True).root if spec.repo else None

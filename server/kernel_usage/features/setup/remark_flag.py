@@ -67,8 +67,7 @@ def inject_flag(
     spec: arg.ProjectSpec,
     wait_seconds: arg.WaitSeconds = arg.WAIT_SECONDS,
 ) -> InjectAnswer:
-    """Add the remark flag to a target's CMake files, for a build of the user's own. Follow with
-    revert_flag. analyze does not need it."""
+    """Add the remark flag to CMake files, for the user's own build. Follow with revert_flag."""
     setup = check_spec(spec, check_target(target))
     lifetime = Lifetime.UNTIL_REVERTED if caller.is_command else Lifetime.WHILE_THIS_PROCESS_LIVES
 
@@ -118,7 +117,7 @@ def revert_flag(
     repo: Annotated[str | None, "A folder in the checkout"] = None,
     edit_id: Annotated[str | None, "Default: all edits of the checkout"] = None,
 ) -> RevertAnswer:
-    """After inject_flag: remove what it added and nothing else. Calling it twice is harmless."""
+    """Remove what inject_flag added, and nothing else."""
     if edit_id is None:
         root = find_checkout(repo, any_project=True).root
         # A project inside CK has edits of its own, and CK's are meant too.

@@ -49,7 +49,7 @@ def resolve_container(
     container_path: Annotated[str | None, "The checkout's path inside, after needs_path"] = None,
     wait_seconds: arg.WaitSeconds = arg.WAIT_SECONDS,
 ) -> ContainerAnswer:
-    """Find, start or create the ROCm container. Use it once, if none has the checkout."""
+    """Find, start or create the ROCm container, if none has the checkout."""
     root = find_checkout(spec.repo, spec.any_project).root
     name = container or default_container_name()
     found = find_container(name)

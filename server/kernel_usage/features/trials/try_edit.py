@@ -43,9 +43,8 @@ def try_edit(
     spec: Annotated[BuildSpec, Just(("jobs", "no_batches"))],
     wait_seconds: arg.WaitSeconds = arg.WAIT_SECONDS,
 ) -> TrialAnswer:
-    """What would this edit or tile do to a kernel? Compiles just that, and leaves the checkout
-    alone. Each candidate comes with its figures and a patch. With no edit, tries the checkout as
-    it is now against the run."""
+    """What would this edit or tile do? Compiles just that kernel, leaves the checkout alone, and
+    gives figures and a patch. With no edit, tries the checkout as it is now."""
     if remedies and (set or vary):
         raise UsageError("`remedies` chooses the candidates. Leave `set` and `vary` out.")
     settings = parse_settings(set or [], vary or [])

@@ -54,13 +54,12 @@ def try_flags(
         list[str] | None, "Each such as '-mllvm -opt=1', '-DN=2', or on IR 'amdgpu-waves-per-eu=2'"
     ] = None,
     vary: Annotated[list[str] | None, "Each a macro's values, as 'TILE_M=64,128'"] = None,
-    where: Annotated[str | None, "What to meet, as 'occupancy >= 2 and vgpr_spill == 0'"] = None,
+    where: Annotated[str | None, "What to meet, as 'occupancy >= 2'"] = None,
     *,
     spec: Annotated[BuildSpec, Just(_TAKEN)],
     wait_seconds: arg.WaitSeconds = arg.WAIT_SECONDS,
 ) -> TrialAnswer:
-    """Does a compiler option help? Which tile fits? Compiles the units once per candidate, or per
-    combination of `vary` (64 at most). Pick few units with `only`."""
+    """Does a compiler option or macro help? Compiles once per candidate, so give `only`."""
     is_built = target.endswith((*SOURCE_SUFFIXES, ".json", NINJA_SUFFIX))
     is_ir = ("/" in target and not is_built) or target.endswith(IR_SUFFIXES)
     if not candidates and not vary:
