@@ -27,6 +27,14 @@ class Checkout:
     commands: Sequence[ListedCommand] = ()  # what that file stands for
 
     @property
+    def listed_arch(self) -> str | None:
+        """The GPU of its list of compiles, if that names just one."""
+        words = {word for command in self.commands for word in command.words}
+        found = re.findall(r"--offload-arch=\S*", " ".join(words))
+        named = set(re.findall(r"gfx[\w-]*\w", " ".join(found)))
+        return named.pop() if len(named) == 1 else None
+
+    @property
     def is_ninja(self) -> bool:
         """Whether its list of compiles is a build.ninja."""
         return self.file is not None and self.file.suffix == ".ninja"

@@ -103,6 +103,7 @@ def check_spec(spec: BuildSpec, target: str | None = None, takes_gpus: bool = Fa
         raise UsageError("`mode` full needs a CMake project. Leave `mode` out.")
     compiler = setup.checked_compiler(spec.compiler)
     flags = setup.checked_flags(spec.extra_flags or [])
+    chosen: list[str | None] = [*archs] or [checkout.listed_arch]
     has_file = spec.cluster and host_path(spec.cluster).is_file()
     lasting = replace(
         spec,
@@ -119,7 +120,7 @@ def check_spec(spec: BuildSpec, target: str | None = None, takes_gpus: bool = Fa
     return replace(
         setup,
         spec=lasting,
-        sides=[Side(compiler=compiler, arch=arch, flags=flags) for arch in archs],
+        sides=[Side(compiler=compiler, arch=arch, flags=flags) for arch in chosen],
         shard=shard and replace(shard, edits=edits_digest(checkout.root)),
         cluster=check_cluster(spec.cluster, spec.unencrypted) if spec.cluster else None,
     )
@@ -134,7 +135,7 @@ def setup_of(run: Run, arch: str | None) -> Setup:
     return _found(spec, replace(side, arch=run.arch if has_one_arch else arch))
 
 
-def _checked_archs(given: str | None, takes_gpus: bool) -> Sequence[str | None]:
+def _checked_archs(given: str | None, takes_gpus: bool) -> Sequence[str]:
     """None stands for the machine's own."""
     found = None if given is not None and takes_gpus else given_arch(given)
     archs = [found.arch] if found else check_archs(given) if given is not None else []
@@ -142,7 +143,7 @@ def _checked_archs(given: str | None, takes_gpus: bool) -> Sequence[str | None]:
         raise UsageError(
             "Builds are for AMD GPUs. For NVIDIA, give report a `ptxas -v` log, a cubin or PTX."
         )
-    return archs or [None]
+    return archs
 
 
 def _refuse_in_full_mode(spec: BuildSpec) -> None:

@@ -1,4 +1,4 @@
-"""The error that users see, and helpers for its messages."""
+"""The errors that users see, one class for each kind that a caller treats in its own way."""
 
 from __future__ import annotations
 

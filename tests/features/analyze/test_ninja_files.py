@@ -42,6 +42,12 @@ def ninja(tmp_path, clang):
     return write(root / "jit/build/build.ninja", NINJA.format(clang=clang, root=root))
 
 
+def test_the_gpu_is_the_one_that_it_names(ninja):
+    edit(ninja, "gfx942", "gfx950")
+    answer = call("analyze", target=ninja, local=True)
+    assert (answer["arch"], answer["warnings"]) == ("gfx950", [])
+
+
 def test_its_compiles_are_tried_and_traced_and_nothing_is_written(ninja):
     before = contents(ninja.parent)
     answer = call("analyze", target=ninja, **PLACE)

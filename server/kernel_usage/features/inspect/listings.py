@@ -1,4 +1,4 @@
-"""Finds one kernel's instructions in its listing, and picks out what is worth showing."""
+"""Finds one kernel's instructions in its source, and makes excerpts of them."""
 
 import contextlib
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Applies a view's `match`, `where` and `sort`, which reports and comparisons share."""
+"""The arguments that pick and order the kernels of a report or a comparison, and their use."""
 
 import re
 from collections.abc import Sequence
