@@ -49,6 +49,7 @@ def test_the_known_hang_names_its_way_round_and_is_not_waited_for_twice(project,
     answer = analyze(project, "utility", unit_timeout=4, **place)
     stopped, skipped = answer["errors"]
     assert ("was stopped" in stopped, "was not tried" in skipped) == (True, True)
+    assert "Upstream clang 22 does not finish" in stopped
     assert (WAY_ROUND in stopped, answer["total"]) == (True, 2)
     assert analyze(project, "utility", extra_flags=[WAY_ROUND], **place)["complete"]
 

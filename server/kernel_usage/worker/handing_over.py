@@ -130,7 +130,8 @@ def _without_project(words: Sequence[str], private: list[str]) -> list[str]:
             and not any(f"{one}/" in word for one in private if one != "/")
         ):
             kept.append(word)
-    return [*kept, "-w"]
+    # Some warnings are errors, but not in system headers, which the source has now swallowed.
+    return [*kept, "-Wno-everything"]
 
 
 def _reprinted(ir: str, compiler: Compiler) -> str:

@@ -88,6 +88,17 @@ def test_after_an_edit_by_hand_the_row_is_checked_against_the_sources_as_they_we
     assert row["lds_size"] == 2 * 64 * 128 // 16 * 4
 
 
+def test_a_trial_on_a_candidates_run_compiles_just_its_row_too(classic):
+    first = call("try_edit", source=classic[1], match=SECOND_ROW, set=["MPerBlock=32"])
+    assertion = 'static_assert(MPerBlock != 128, "another row");\n    static constexpr int kFloats'
+    replace = [
+        {"file": "classic/gemm.hpp", "old": "static constexpr int kFloats", "new": assertion}
+    ]
+    source = first["candidates"][0]["run_id"]
+    (row,) = call("try_edit", source=source, replace=replace, set=["NPerBlock=16"])["candidates"]
+    assert row["lds_size"] == 32 * 16 // 16 * 4
+
+
 def test_a_row_whose_code_depends_on_the_others_gets_the_whole_unit(project, clang):
     """With one row left, all callers pass the same, and the helper becomes a constant."""
     folder = add_classic(project)

@@ -41,7 +41,7 @@ class Recompiled:
             cause = failure.message if failure else "the checkout has changed. Run analyze again."
             raise UsageError(f"Compiling {kernel.unit} again did not give this kernel: {cause}")
         again = max(namesakes, key=lambda one: one.unit == kernel.unit)
-        again.label = kernel.label
+        again.label, again.declarations = kernel.label, kernel.declarations
         return again
 
     def code_of(self, kernel: Kernel) -> list[FunctionCode]:

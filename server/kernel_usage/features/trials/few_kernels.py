@@ -41,14 +41,7 @@ class FewKernels:
     def __init__(self, job: Job, opened: OpenSide, kernels: Sequence[Kernel]) -> None:
         self._job, self._opened, self._kernels = job, opened, kernels
         worker, order = opened.worker, opened.order
-        self._whole = worker.call(FindCached(order))  # as the sources are now, if that is known
-        self._undoing: Edits = {}  # else these lead back to the sources of `_whole`
-        if {kernel.unit for kernel in self._whole} != {kernel.unit for kernel in kernels}:
-            digests = defaultdict(list)
-            for kernel in kernels:
-                digests[kernel.unit or ""].append(kernel_digest(kernel))
-            earlier = worker.call(FindEarlier(order, dict(digests)))
-            self._whole, self._undoing = [*earlier.kernels], earlier.edits
+        self._whole, self._undoing = self._whole_units()
         self.sources = {
             unit: UnitSources(texts) for unit, texts in worker.call(ReadSources(order)).items()
         }
@@ -88,6 +81,21 @@ class FewKernels:
                 variants[index] = variant
         return variants
 
+    def _whole_units(self) -> tuple[Sequence[Kernel], Edits]:
+        """Their kernels from the cache, and the edits that lead back to the sources of those."""
+        worker, order = self._opened.worker, self._opened.order
+        units, edits = {kernel.unit for kernel in self._kernels}, order.side.edits
+        for side in [order.side, *[replace(order.side, edits={})] * bool(edits)]:
+            whole = worker.call(FindCached(asked := replace(order, side=side)))
+            if {kernel.unit for kernel in whole} == units:
+                read = () if side.edits == edits else worker.call(ReadSources(asked)).values()
+                return whole, {n: texts[n] for texts in read for n in edits if n in texts}
+        digests = defaultdict(list)
+        for kernel in self._kernels:
+            digests[kernel.unit or ""].append(kernel_digest(kernel))
+        earlier = worker.call(FindEarlier(order, dict(digests)))
+        return earlier.kernels, earlier.edits
+
     def _compiled(self, sides: Sequence[Side], has_base: bool = True) -> list[Variant]:
         order = self._opened.order
         distinct = [side for number, side in enumerate(sides) if side not in sides[:number]]
@@ -107,6 +115,11 @@ class FewKernels:
     def _find_rows(self, kernel: Kernel) -> set[RowKey]:
         """If its row has been edited since the run, it is among those that the run did not have."""
         unit, then = kernel.unit or "", kernel.declarations
+        is_new = all(kernel.kernel != one.kernel for one in self._whole)
+        if self._opened.order.side.edits and is_new:  # it is the kernel of an earlier candidate
+            edited, plain = self.sources[unit], self.sources[unit].edited(self._undoing)
+            if rows := self._keys(unit, edited) - self._keys(unit, plain):
+                return rows
         now = replace(kernel, declarations=self.declarations)
         if (rows := rows_of_kernel(now, self.sources[unit])) or then is None:
             return rows
@@ -125,13 +138,14 @@ class FewKernels:
         cuts: Edits = {}
         for unit, sources in self.sources.items():
             edited, files = sources.edited(side.edits), self._files[unit] & sources.texts.keys()
-            before, after = (
-                {one.key_of(row) for file in files for row in one.rows_in(file)}
-                for one in (sources, edited)
-            )
+            before, after = self._keys(unit, sources), self._keys(unit, edited)
             kept = set[RowKey]().union(*self._rows.values())
             cuts |= cut(edited, files, kept | (after - before if kept & before - after else set()))
         return cuts
+
+    def _keys(self, unit: str, sources: UnitSources) -> set[RowKey]:
+        files = self._files[unit] & sources.texts.keys()
+        return {sources.key_of(row) for file in files for row in sources.rows_in(file)}
 
     def _is_as_whole(self, control: Variant) -> bool:
         whole = {(one.unit, one.kernel): kernel_digest(one) for one in self._whole}

@@ -27,9 +27,11 @@ if(folder MATCHES "/tensor_operation_instance/gpu/([^/]+)$")
 endif()
 """
 _TILE_ENGINE_LIST = re.compile(r"\w+_(DATATYPE|LAYOUT)")
-_FIRST_CLANG_THAT_HANGS = 21
+# Under CK's flag, one FMHA unit was stopped after ten times its usual time on clang 21 and on 23.
+# CK is dropping the flag: https://github.com/ROCm/rocm-libraries/issues/11183
+_HANG_ON_FMHA, _HANG_ON_TILE_ENGINE = (21, 22, 23), (21, 22)
 _HANG_ADVICE = (
-    "Upstream clang 21 does not finish FMHA or tile_engine GEMM units under CK's "
+    "Upstream clang {major} does not finish such units under CK's "
     "-amdgpu-early-inline-all. To get round it, give `extra_flags` "
     "'-mllvm -amdgpu-early-inline-all=false', which changes the figures; or use ROCm's own "
     "compiler."
@@ -86,11 +88,10 @@ class CkRules(ProjectRules):
         """Inlining everything before the optimiser runs can take it for ever."""
         if not inlines_all_at_once(flags):
             return None
-        is_upstream = "AMD" not in compiler.version
-        is_new = compiler.major >= _FIRST_CLANG_THAT_HANGS
-        is_attention_kernel = bool(re.match(r"fmha_(fwd|bwd)_d\d", unit.short_name))
-        is_seen_to_hang = is_attention_kernel or unit.name.startswith("tile_engine/ops/gemm/")
-        return _HANG_ADVICE if is_upstream and is_new and is_seen_to_hang else None
+        is_fmha, major = re.match(r"fmha_(fwd|bwd)_d\d", unit.short_name), compiler.major
+        is_gemm = unit.name.startswith("tile_engine/ops/gemm/")
+        hangs = major in (_HANG_ON_FMHA if is_fmha else _HANG_ON_TILE_ENGINE if is_gemm else ())
+        return _HANG_ADVICE.format(major=major) if hangs and "AMD" not in compiler.version else None
 
     def gains_from_a_batch(self, unit: Unit) -> bool:
         """A unit of an instance library has up to hundreds of kernels, and takes gigabytes."""
