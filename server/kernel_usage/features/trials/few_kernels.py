@@ -41,6 +41,9 @@ class FewKernels:
     def __init__(self, job: Job, opened: OpenSide, kernels: Sequence[Kernel]) -> None:
         self._job, self._opened, self._kernels = job, opened, kernels
         worker, order = opened.worker, opened.order
+        plain = replace(order, side=replace(order.side, edits={}))
+        read = worker.call(ReadSources(plain)).values() if order.side.edits else ()
+        self._unedited: Edits = {n: one[n] for one in read for n in order.side.edits if n in one}
         self._whole, self._undoing = self._whole_units()
         self.sources = {
             unit: UnitSources(texts) for unit, texts in worker.call(ReadSources(order)).items()
@@ -86,10 +89,9 @@ class FewKernels:
         worker, order = self._opened.worker, self._opened.order
         units, edits = {kernel.unit for kernel in self._kernels}, order.side.edits
         for side in [order.side, *[replace(order.side, edits={})] * bool(edits)]:
-            whole = worker.call(FindCached(asked := replace(order, side=side)))
+            whole = worker.call(FindCached(replace(order, side=side)))
             if {kernel.unit for kernel in whole} == units:
-                read = () if side.edits == edits else worker.call(ReadSources(asked)).values()
-                return whole, {n: texts[n] for texts in read for n in edits if n in texts}
+                return whole, {} if side.edits else self._unedited
         digests = defaultdict(list)
         for kernel in self._kernels:
             digests[kernel.unit or ""].append(kernel_digest(kernel))
@@ -115,11 +117,9 @@ class FewKernels:
     def _find_rows(self, kernel: Kernel) -> set[RowKey]:
         """If its row has been edited since the run, it is among those that the run did not have."""
         unit, then = kernel.unit or "", kernel.declarations
-        is_new = all(kernel.kernel != one.kernel for one in self._whole)
-        if self._opened.order.side.edits and is_new:  # it is the kernel of an earlier candidate
-            edited, plain = self.sources[unit], self.sources[unit].edited(self._undoing)
-            if rows := self._keys(unit, edited) - self._keys(unit, plain):
-                return rows
+        edited, plain = self.sources[unit], self.sources[unit].edited(self._unedited)
+        if rows := self._keys(unit, edited) - self._keys(unit, plain):
+            return rows  # it is the kernel of an earlier candidate, which rewrote its row
         now = replace(kernel, declarations=self.declarations)
         if (rows := rows_of_kernel(now, self.sources[unit])) or then is None:
             return rows
