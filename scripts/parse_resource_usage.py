@@ -224,7 +224,7 @@ def _template(data: Sequence[Any]) -> Template:
 
 
 # --------------------------------------------------------------------------------------------------
-# The error that users see, and helpers for its messages.
+# The errors that users see, one class for each kind that a caller treats in its own way.
 
 
 class UsageError(Exception):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import kernel_usage
-from support import DATA
+from support import DATA, edit
 
 MANUAL = (Path(__file__).parent.parent / "references/architecture.md").read_text()
 TYPED_TOOL = '''
@@ -28,11 +28,16 @@ def add(caller: Caller, first: Annotated[int, "One"], more: Annotated[list[int],
 '''
 
 
+def add_tool(package, entry):
+    edit(package / "features/__init__.py", "_MODULES = {", f"_MODULES = {{{entry},")
+
+
 @pytest.fixture
 def package(tmp_path):
     copy = shutil.copytree(Path(kernel_usage.__file__).parent, tmp_path / "kernel_usage")
     for name, code in re.findall(r"```python\n# (\S+\.py)\n(.*?)```", MANUAL, re.DOTALL):
         (copy / name).write_text(code)
+    add_tool(copy, re.search(r'`("\w+": "[\w.]+")`', MANUAL)[1])
     row = re.search(r"`(Reader\(.*\))`", MANUAL)[1]
     registry = copy / "readers/registry.py"
     registry.write_text(registry.read_text().replace("READERS = (", f"READERS = ({row},"))
@@ -64,5 +69,6 @@ def test_the_example_tool_does_not_hide_a_partial_source(package):
 
 
 def test_the_command_line_gives_a_tool_the_types_that_it_declares(package):
-    (package / "tools/add.py").write_text(TYPED_TOOL)
+    (package / "features/add.py").write_text(TYPED_TOOL)
+    add_tool(package, '"add": "add"')
     assert command(package, "add", "3", "--more=4", "--more=5")[1]["summary"] == "12"
