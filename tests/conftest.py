@@ -3,10 +3,24 @@ import secrets
 import shutil
 import signal
 import subprocess
+from collections import Counter
 
 import pytest
 
 from support import DATA, IMAGE, SAMPLE, compile_device, missing, need, run
+
+# The files that take a few seconds at most.
+QUICK = {
+    f"test_{name}"
+    for names in (
+        "amd assembly budget budget_update checkout clobbers cluster_input comparison conditions",
+        "control_flow copies cpp_declarations cpp_names effects findings flag_lines focus folder",
+        "hazards labels late_includes lds_budget lds_hazards liveness loops parcels",
+        "other_peoples_files profiles properties registry remarks reporting run saved_report",
+        "assembly_diff nvidia_occupancy significance spreadsheet traces traits wire",
+    )
+    for name in names.split()
+}
 
 # A shell's background job ignores Ctrl-C, and so would every command that the tests start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -69,3 +83,21 @@ def start_container(container_name):
         return container_name
 
     return start
+
+
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="also run what CI has no time for")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    seen, kept = Counter(), []
+    for item in items:
+        if item.path.stem in QUICK:
+            item.add_marker("quick")
+        mark, test = item.get_closest_marker("thorough"), (item.path, item.originalname)
+        seen[test] += 1
+        if not mark or config.getoption("thorough") or seen[test] <= mark.kwargs.get("beyond", 0):
+            kept.append(item)
+    config.hook.pytest_deselected(items=list(set(items).difference(kept)))
+    items[:] = kept

@@ -129,6 +129,7 @@ def copy_of_the_package(tmp_path):
 
 
 @pytest.mark.parametrize("form", ["wheel", "git"])
+@pytest.mark.thorough(beyond=1)
 def test_installed_elsewhere_it_runs_the_main_job(form, tmp_path):
     source = copy_of_the_package(tmp_path)
     commit_all(source)

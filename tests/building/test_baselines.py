@@ -21,6 +21,7 @@ def header(project):
 
 
 @pytest.mark.parametrize("way", ["option", "extra flag", "CPATH"])
+@pytest.mark.thorough(beyond=1)
 def test_a_path_into_the_checkout_leads_to_the_baselines_own_file(
     way, header, project, monkeypatch
 ):
@@ -36,6 +37,7 @@ def test_a_path_into_the_checkout_leads_to_the_baselines_own_file(
 
 
 @pytest.mark.parametrize("mode", ["device", "full"])
+@pytest.mark.thorough(beyond=1)
 def test_a_baseline_that_still_reads_the_working_tree_is_inconclusive(
     mode, header, project, clang, tmp_path
 ):

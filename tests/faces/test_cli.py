@@ -48,6 +48,7 @@ def test_result_on_stdout_and_progress_on_stderr(project):
 
 
 @pytest.mark.parametrize("focus", [[], ["--focus", "occupancy"], ["--focus", "lds"]])
+@pytest.mark.thorough(beyond=1)
 def test_tables_fit_100_columns_and_cut_nothing(focus, tmp_path):
     log = write_log(tmp_path / "log", 600)
     table = cli("report", log, "--arch", "gfx942", *focus).stdout
@@ -84,6 +85,7 @@ def test_standard_input(log):
 
 
 @pytest.mark.parametrize("form", ["table", "markdown", "csv", "json", "html"])
+@pytest.mark.thorough(beyond=2)
 def test_every_format_of_the_other_answers(form, built):
     for expected, *arguments in [
         ("3 VGPRs fewer", "occupancy", "gfx942", "--vgprs", 131),

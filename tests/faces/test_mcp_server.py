@@ -66,6 +66,7 @@ def manual_recipe(prefix, source, build, compiler):
 
 
 @pytest.mark.parametrize("where", ["local", "container"])
+@pytest.mark.thorough(beyond=1)
 async def test_the_eight_tools_in_order_and_analyze(where, project, request, tmp_path, monkeypatch):
     before, progress = contents(project), []
     monkeypatch.setenv("CLAUDE_PROJECT_DIR", str(project / "example"))

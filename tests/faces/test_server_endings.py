@@ -69,6 +69,7 @@ def serving():
         ("SIGKILL", "full", "container"),
     ],
 )
+@pytest.mark.thorough(beyond=2)
 def test_edits_and_compilers_end_with_the_server(how, mode, where, project, request):
     add_endless_unit(project)
     before, endless = contents(project), project / "library/zz_endless.cpp"
@@ -94,6 +95,7 @@ def is_restored(project, before):
 
 
 @pytest.mark.parametrize("seed", range(5))
+@pytest.mark.thorough
 def test_a_kill_at_a_random_moment_of_a_full_build(seed, project, clang, home):
     before = contents(project)
     with serving() as server:

@@ -86,6 +86,7 @@ def test_without_comments_the_spills_are_the_same(arch, tmp_path):
 
 @pytest.mark.parametrize("arch", ["gfx1100", "gfx1201"])
 @pytest.mark.parametrize("compiler", ["clang++-19", "clang++-22"])
+@pytest.mark.thorough(beyond=2)
 def test_spills_in_a_clause_have_no_comment_and_still_count(compiler, arch, tmp_path):
     compile_device(DATA / "kernels.hip", tmp_path / "k.s", arch=arch, compiler=[need(compiler)])
     text = (tmp_path / "k.s").read_text()

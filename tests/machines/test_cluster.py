@@ -122,6 +122,7 @@ def flags_of(place, cluster):
     return [place["target"], *options, "--cluster", cluster.address, "--unencrypted"]
 
 
+@pytest.mark.thorough
 def test_a_cmake_project_gives_the_figures_of_a_local_run(cluster, project, place):
     place |= {"target": TARGET, "repo": str(project), "only": ["attention_d32.cpp"]}
     remote = call("analyze", **place, cluster=cluster.address, unencrypted=True)
@@ -193,6 +194,7 @@ def test_a_cancel_leaves_no_compiler_running(cluster, place):
     eventually(lambda: not is_compiling(cluster, "first") and not is_compiling(cluster, "second"))
 
 
+@pytest.mark.thorough
 def test_a_unit_that_kills_every_worker_fails_alone(cluster, project, place):
     poison = shutil.copy(project / "traps/unit_01.cpp", project / "traps/poison.cpp")
     list_commands(project, [project / "traps/unit_00.cpp", poison])
@@ -209,6 +211,7 @@ def test_a_unit_that_kills_every_worker_fails_alone(cluster, project, place):
     assert answer["errors"][0].startswith("poison.cpp: 4 of the cluster's workers were lost")
 
 
+@pytest.mark.thorough
 def test_a_worker_that_is_cut_off_and_then_a_lost_scheduler(cluster, place):
     """It is the last test of the shared cluster, which it leaves in pieces."""
     with dask.config.set({"distributed.comm.timeouts.tcp": "11s"}):  # the least that Dask takes

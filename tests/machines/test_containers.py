@@ -107,6 +107,7 @@ def test_against_a_revision_and_clang_17s_cache(project, start_container):
     assert call("report", source=again["log"], container=name)["total"] == 2
 
 
+@pytest.mark.thorough
 def test_jobs_keep_within_the_containers_limits(project, start_container, tmp_path):
     add_endless_unit(project)
     (project / "library/zy_endless.cpp").write_text(
@@ -167,6 +168,7 @@ def relay_to_docker(path):
 
 # The Docker SDK does not close a socket that fails to connect.
 @pytest.mark.filterwarnings("ignore:unclosed <socket:ResourceWarning")
+@pytest.mark.thorough
 def test_a_lost_daemon(project, start_container, tmp_path_factory):
     add_endless_unit(project)
     name, endless = start_container(f"-v={project}:{project}"), project / "library/zz_endless.cpp"
@@ -208,6 +210,7 @@ def test_dockers_current_context_is_followed(tmp_path_factory, container_name, m
             assert api.ping()
 
 
+@pytest.mark.thorough
 def test_the_second_compiler_of_amds_images_is_named(project, start_container, tmp_path):
     for folder in ("rocm", "second"):
         script(tmp_path / folder / "clang++", 'exec /usr/bin/clang++-17 "$@"')

@@ -65,6 +65,7 @@ def test_text_with_odd_numbers_and_lines(path, tmp_path):
         ("0000000000000000 <k>:\n\ts_endpgm // 000000000000: BF810000\n", "s_branch"),
     ],
 )
+@pytest.mark.thorough
 def test_a_statement_that_never_ends_is_passed_once(start, repeated, tmp_path):
     """Searching it again from each repetition would take hours."""
     (tmp_path / "file").write_text(start + repeated * 1_000_000)

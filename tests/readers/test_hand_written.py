@@ -101,6 +101,7 @@ def test_scalar_instructions_that_return_late_are_loads(tmp_path):
         ("long-branch-gfx1250.hip", ["-mllvm", "-amdgpu-s-branch-bits=4"]),
     ],
 )
+@pytest.mark.thorough(beyond=2)
 def test_a_binary_reads_like_its_assembly(name, flags, clang, tmp_path):
     arch, source = re.search(r"gfx\w+", name)[0], FAULTS / name
     compile_device(source, tmp_path / "k.s", *flags, compiler=[clang], arch=arch)

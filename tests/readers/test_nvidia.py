@@ -43,6 +43,7 @@ def made(tmp_path_factory):
 
 
 @pytest.mark.parametrize("source", ["log", "k.ptx"])
+@pytest.mark.thorough(beyond=1)
 def test_log_and_ptx_give_ptxas_figures(source, made):
     answer = call("report", source=made / source)
     assert known(answer) == ptxas_says((made / "log").read_text())
@@ -50,6 +51,7 @@ def test_log_and_ptx_give_ptxas_figures(source, made):
 
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90", "sm_100", "sm_120"])
+@pytest.mark.thorough(beyond=2)
 def test_binaries_and_dumps_hold_only_ptxas_figures(arch, tmp_path):
     said = ptxas_says(nvcc(tmp_path / "k.o", f"-arch={arch}", "-c"))
     (tmp_path / "dump").write_text(nvidia("cuobjdump", "--dump-resource-usage", tmp_path / "k.o"))

@@ -36,6 +36,7 @@ def test_nvlinks_figures_are_those_of_the_linked_cubin(arch, tmp_path):
     assert caller(tmp_path / "link only", arch=arch) == expected
 
 
+@pytest.mark.thorough
 def test_nvlink_for_several_architectures(tmp_path):
     codes = [f"-gencode=arch=compute_{n},code=sm_{n}" for n in (80, 90)]
     log = nvcc(tmp_path / "k.o", *codes, "-rdc=true", "-c")
@@ -50,6 +51,7 @@ def test_nvlink_for_several_architectures(tmp_path):
 
 
 @pytest.mark.parametrize("form", ["cubin", "object", "archive", "dump"])
+@pytest.mark.thorough(beyond=2)
 def test_before_the_link_the_figures_are_not_final(form, tmp_path):
     source = tmp_path / "k.o"
     log = nvcc(source, "-arch=sm_90", "-rdc=true", "-cubin" if form == "cubin" else "-c")

@@ -62,6 +62,7 @@ def test_no_unit_changes_another(name, trapped):
         "counter",
     ],
 )
+@pytest.mark.thorough
 def test_the_trap_is_real(name, trapped, tmp_path):
     """Included into one file, these units compile without an error, but to other code."""
     sources = trapped.sources[name]
@@ -125,6 +126,7 @@ def test_a_precompiled_header_does_not_fold_what_its_host_code_sets(project):
     assert_as_alone(built, sources)
 
 
+@pytest.mark.thorough
 def test_units_whose_host_code_is_the_work_are_not_batched(project):
     shared = "constexpr long spin(long n) { long s = 0; while(n--) s += n % 7; return s; }"
     trap = Trap(shared, each="static_assert({name}::spin(400000 + {n}));\n" + LAUNCH)
@@ -173,6 +175,7 @@ def test_a_batch_that_fails_is_split_until_the_cause_stands_alone(project):
 
 
 @pytest.mark.parametrize("end", ["kill -9 $$", "sleep 600"])
+@pytest.mark.thorough
 def test_a_batch_that_is_killed_or_runs_too_long_is_split(end, project, tmp_path, clang):
     is_large = '[ "$(grep -c "^template const" "$last")" -gt 6 ]'
     driver = driver_with_front_end(tmp_path, clang, f"{is_large} && {end}")

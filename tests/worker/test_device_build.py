@@ -53,6 +53,7 @@ def test_shared_headers_and_the_cache_leave_code_and_figures_as_they_are(project
 
 
 @pytest.mark.parametrize("compiler", ["pypi", "clang++-19", "clang++-22"])
+@pytest.mark.thorough(beyond=1)
 def test_a_header_counts_by_content_even_with_its_old_time(compiler, project):
     compiler = compiler if compiler == "pypi" else need(compiler)
     first, header = analyze(project, compiler=compiler), project / HEADER
@@ -180,6 +181,7 @@ def test_a_unit_killed_for_memory_is_tried_again_alone(project, tmp_path):
     assert (answer["total"], "lack of memory" in answer["errors"][0]) == (7, True)
 
 
+@pytest.mark.thorough
 def test_the_slowest_unit_starts_first(project, tmp_path):
     order = tmp_path / "order"
     script = f'case "$*" in *cuda-device-only*.cpp) for a; do :; done; echo "$a" >>{order};; esac\n'

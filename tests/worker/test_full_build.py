@@ -61,6 +61,7 @@ def test_a_tree_that_ninja_cannot_load_is_made_again(project, clang, home):
     assert (answer["total"], "it was broken" in answer["warnings"][0]) == (2, True)
 
 
+@pytest.mark.thorough
 def test_objects_survive_configuring_unless_they_would_be_stale(project, clang, tmp_path):
     flags = write(tmp_path / "flags.rsp", "-DUNUSED=1")
     append(project / "library/CMakeLists.txt", f"target_compile_options(utility PRIVATE @{flags})")

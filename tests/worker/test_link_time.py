@@ -47,6 +47,7 @@ def reported(answer):
 
 
 @pytest.mark.parametrize("flags", ["-foffload-lto", "-foffload-lto=thin", "--offload-new-driver"])
+@pytest.mark.thorough(beyond=1)
 def test_link_time_optimisation_of_each_unit(flags, project, clang, home, tmp_path):
     plain = analyze(project, "utility", compiler=clang)
     options = f'target_compile_options(utility PRIVATE "SHELL:{flags} {AT_THE_LINK}")'

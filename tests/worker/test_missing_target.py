@@ -40,6 +40,7 @@ def test_cmakes_own_reason_is_quoted(project):
         ("optional", ["NO_EXTRAS=ON"], "NO_EXTRAS=OFF"),
     ],
 )
+@pytest.mark.thorough(beyond=1)
 def test_the_option_that_it_names_makes_the_target(target, options, remedy, project):
     optional = "if(NO_EXTRAS)\nreturn()\nendif()\nadd_example_executable(optional gemm_xdl.cpp)"
     append(project / "example/gemm/CMakeLists.txt", optional)

@@ -92,6 +92,7 @@ def add_random_group(project, name, chance):
 
 
 @pytest.mark.parametrize(("seed", "compiler"), [(1, "clang++-19"), (2, "clang++-22")])
+@pytest.mark.thorough(beyond=1)
 def test_generated_units_are_as_alone(seed, compiler, project):
     chance = random.Random(seed)
     groups = [add_random_group(project, f"group{n}", chance) for n in range(GROUPS)]

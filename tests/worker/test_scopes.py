@@ -64,6 +64,7 @@ def add_folder(project, name, cmake):
         ("benchmark_gemm_fp8_64x64x16", {"tile_engine"}),
     ],
 )
+@pytest.mark.thorough(beyond=2)
 def test_the_commands_are_those_of_the_whole_project(target, folders, project, entered, tmp_path):
     compiler = wrapper(tmp_path / "clang++", f'echo "$*" >> {tmp_path}/commands')
     option = "BUILD_CK_TILE_ENGINE=ON"

@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from kernel_usage.features import load_tool
 from kernel_usage.runs.caller import Caller
 from support import add_endless_unit, analyze, append, eventually, processes_naming, wrapper
@@ -13,6 +15,7 @@ def ask(tool, **arguments):
     return load_tool(tool).call(Caller(), arguments).as_data()
 
 
+@pytest.mark.thorough
 def test_a_unit_far_slower_than_its_peers_is_named_while_it_runs(project):
     add_endless_unit(project)
     place = {"repo": str(project), "local": True, "compiler": "pypi", "arch": "gfx942"}

@@ -88,6 +88,7 @@ def inputs(project, tmp_path, home, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.thorough(beyond=1)
 def test_random_edits_of_every_kind(seed, inputs):
     chance = random.Random(seed)
     changes = [(term, chance.randint(1, 9)) for term in chance.sample(TERMS, len(TERMS))]
@@ -110,6 +111,7 @@ def test_random_edits_of_every_kind(seed, inputs):
     ["configurations/*/[dt][ea]*", "configurations/*/[fgi]*", "units/*/*/*", "headers/*/*"],
     ids=["index", "state", "units", "headers"],
 )
+@pytest.mark.thorough(beyond=4)
 def test_a_damaged_cache_is_made_again(damage, files, project, home):
     before = analyze(project, "example_gemm_xdl")["kernels"]
     paths = list(home.glob(f"cache/*/*/{files}"))

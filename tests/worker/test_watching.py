@@ -71,6 +71,7 @@ def add_step(project, step, command):
 
 @pytest.mark.parametrize("step", ["generator", "configure"])
 @pytest.mark.parametrize("way", READERS)
+@pytest.mark.thorough(beyond=5)
 def test_an_undeclared_input_is_seen(step, way, project, tmp_path, monkeypatch):
     folder, outside = project / "probe", tmp_path / "outside"
     add_step(project, step, READERS[way].format(folder=folder, outside=outside))

@@ -127,6 +127,7 @@ def test_against_a_revision_in_a_monorepo(project, tmp_path):
     assert call("wait_run", run_id=worse["baseline_run_id"])["units"]["compiled"] == 0
 
 
+@pytest.mark.thorough
 def test_git_bisect_finds_the_commit_and_skips_a_broken_one(project):
     good = commit_all(project)
     edit(project / HEADER, "float sum = 0;", "float sum = ;")
@@ -171,6 +172,7 @@ def test_compile_time_counts_functions_and_one_trial_is_never_significant(projec
     assert after - before == 100
 
 
+@pytest.mark.thorough
 def test_a_compile_that_is_slower_in_every_trial_is_significant(project, tmp_path):
     """A script around the compiler adds far more time than the machine's noise can."""
     commit_all(project)

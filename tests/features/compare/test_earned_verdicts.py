@@ -176,6 +176,7 @@ def test_changed_follows_a_hook_of_an_installed_header(project, tmp_path):
         ("include/mini_tile/attention.hpp", "ON", "ok"),
     ],
 )
+@pytest.mark.thorough(beyond=2)
 def test_changed_is_no_pass_for_a_folder_that_it_left_out(edited, default, verdict, project):
     edit(project / "CMakeLists.txt", 'kernel" OFF', f'kernel" {default}')
     commit_all(project)
@@ -197,6 +198,7 @@ def test_changed_is_no_pass_for_tests_that_could_not_be_configured(project):
 
 @pytest.mark.parametrize("changed", [False, True])
 @pytest.mark.parametrize("what", ["source", "makefile", "flag", "generated header"])
+@pytest.mark.thorough(beyond=3)
 def test_a_database_gives_a_pass_only_for_an_edit_of_sources(what, changed, tmp_path, clang):
     folder = tmp_path / "made"
     shutil.copytree(SAMPLE / "include", folder / "include")
@@ -268,6 +270,7 @@ def test_a_rule_for_a_gpu_that_does_not_exist(arch, verdict, built, tmp_path):
         "__attribute__((constant)) const float* table = row;",
     ],
 )
+@pytest.mark.thorough(beyond=1)
 def test_another_constant_table_is_other_code(table, project):
     source = (
         '#include "mini_tile/launch.hpp"\n#ifndef LAST\n#define LAST 3\n#endif\n'
@@ -285,6 +288,7 @@ def test_another_constant_table_is_other_code(table, project):
 
 
 @pytest.mark.parametrize("is_in_git", [True, False])
+@pytest.mark.thorough(beyond=1)
 def test_shards_of_differently_edited_checkouts_are_not_joined(is_in_git, project):
     if is_in_git:
         commit_all(project)

@@ -21,6 +21,7 @@ def library(tmp_path_factory):
 
 
 @pytest.mark.parametrize("arch", ["gfx942", "gfx1100"])
+@pytest.mark.thorough(beyond=1)
 def test_mix_loops_and_pressure(library, arch, tmp_path):
     build_listing(tmp_path / "k.s", "-g0", arch=arch, clang="clang++-22")
     for kernel, source in (("crowded", library), ("divergent", library.parent)):
