@@ -58,7 +58,7 @@ def test_importing_the_package_imports_no_more_of_it():
 
 
 def test_the_manuals_example_runs(built, tmp_path):
-    example = re.search(r"```python\n(.*?)```", (ROOT / "references/python.md").read_text(), re.S)
+    example = re.search(r"```python\n(.*?)```", (ROOT / "references/answers.md").read_text(), re.S)
     write(tmp_path / "kernel.s", (built / "kernels.s").read_text())
     printed = run(sys.executable, "-c", example[1], cwd=tmp_path).stdout.splitlines()
     assert printed[0].startswith("5 kernels on gfx942")

@@ -150,7 +150,7 @@ def test_a_shell_completes_commands_options_choices_and_run_ids(built):
         return run("bash", "-c", program, env={**os.environ, "PATH": path}).stdout.split()
 
     assert completed("ins") == ["inspect-kernel"]
-    assert completed("analyze", "t", "--aga") == ["--against"]
+    assert completed("analyze", "t", "--against-c") == ["--against-compiler"]
     assert completed("report", "x", "--focus", "oc") == ["occupancy"]
     assert completed("report", "run-") == [run_id]
 

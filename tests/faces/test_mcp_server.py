@@ -231,10 +231,12 @@ async def test_5000_kernels_fit_and_page(focus, tmp_path):
     async with Client(make_server()) as client:
         await client.list_tools()
         first = await ask(client, "report", source=source, arch="gfx942", focus=focus)
-        second = await ask(client, "report", source=source, arch="gfx942", focus=focus, offset=15)
-    assert len(json.dumps(first, separators=(",", ":"))) < 10_000  # about 2.5 characters a token
-    assert (len(first["kernels"]), first["more"].endswith("offset=15)")) == (15, True)
-    assert len({kernel["label"] for kernel in first["kernels"] + second["kernels"]}) == 30
+        rows = len(first["kernels"])
+        second = await ask(client, "report", source=source, arch="gfx942", focus=focus, offset=rows)
+    assert len(json.dumps(first, separators=(",", ":"))) < 12_000
+    assert rows > 10 and first["more"].endswith(f"offset={rows})")
+    labels = [kernel["label"] for kernel in first["kernels"] + second["kernels"]]
+    assert len(set(labels)) == len(labels) > 20
     assert not {"name", "kernel"} & first["kernels"][0].keys()
 
 

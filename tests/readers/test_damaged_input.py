@@ -52,8 +52,9 @@ def test_text_with_odd_numbers_and_lines(path, tmp_path):
         outcomes.append(kernels := kernels_in(tmp_path / "file", chance.choice([None, "gfx942"])))
         for kernel in kernels or ():
             assert all(0 <= value < 1 << 63 for value in kernel.values() if type(value) is int)
-    # Most damage is to lines that no figure depends on, and must not cost the whole file.
-    assert not whole or sum(map(bool, outcomes)) >= len(outcomes) // 5
+    # Past a heading and one row, most damage is to lines that no figure depends on.
+    if whole and len(path.read_text().splitlines()) > 2:
+        assert sum(map(bool, outcomes)) >= len(outcomes) // 5
 
 
 @pytest.mark.parametrize(

@@ -138,7 +138,8 @@ def test_precompiled_headers_go_when_no_unit_needs_them(clang, tmp_path):
     unit = Unit(
         "unit.cpp", "unit", source, str(tmp_path), "unit.o", [clang, "-nogpuinc", "-nogpulib"]
     )
-    stages = find_stages(CompileRequest(unit, "gfx942", [], None), Roots(*[str(tmp_path)] * 3))
+    request, roots = CompileRequest(unit, "gfx942", [], None), Roots(*[str(tmp_path)] * 3)
+    stages = find_stages(request, roots, is_linked=False)
     headers = Headers("struct Shared {};", "", stages, tmp_path)
     precompiled = headers.precompile_for_listing()
     assert precompiled.exists()

@@ -94,7 +94,7 @@ def test_mistakes_are_named(text, message, check):
 
 
 def test_the_manuals_example_is_valid(check):
-    manual = (ROOT / "references/comparing.md").read_text()
+    manual = (ROOT / "references/budgets.md").read_text()
     assert check(re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1])["verdict"] == "regression"
 
 
@@ -137,7 +137,7 @@ def test_a_budget_of_format_2_still_opens():
 
 
 def test_the_manuals_workflow_annotates_the_budget_and_writes_a_summary(project, tmp_path):
-    manual = (ROOT / "references/comparing.md").read_text()
+    manual = (ROOT / "references/budgets.md").read_text()
     steps = re.findall(r"run: (?:>-\s+)?((?:kernel-usage|cat) .*(?:\n +--.*)?)", manual)
     compiling, checking, summing_up = (" ".join(step.split()) for step in steps)
     script(tmp_path / "bin/kernel-usage", f'exec {shlex.join(COMMAND)} "$@"')

@@ -44,9 +44,10 @@ def test_among_equal_figures_the_accesses_pick_the_worst(figures, milder, graver
 
 def test_real_kernels_worst_first(built):
     findings = call("report", source=built / "kernels.s")["findings"]
-    assert [(f["kind"], f["worst"].split()[0]) for f in findings][:4] == [
+    assert [(f["kind"], f["worst"].split()[0]) for f in findings][:5] == [
         ("dynamic_stack", "recursive"),
         ("spill_at_cap", "AttentionKernel"),
+        ("loop_spills", "AttentionKernel"),
         ("private_arrays", "private_array"),
         ("lds_near_capacity", "GemmKernel"),
     ]

@@ -54,9 +54,9 @@ def test_what_is_unknown_does_not_meet_and_a_misspelt_macro_is_named(project):
     ("arguments", "words"),
     [
         ({}, "Give at least one"),
-        ({"vary": ["ROWS"]}, "not one macro"),
-        ({"vary": ["ROWS=1,,2"]}, "not one macro"),
-        ({"vary": ["ROWS=1,2 COLUMNS=3"]}, "not one macro"),
+        ({"vary": ["ROWS"]}, "not one name"),
+        ({"vary": ["ROWS=1,,2"]}, "not one name"),
+        ({"vary": ["ROWS=1,2 COLUMNS=3"]}, "not one name"),
         ({"vary": ["ROWS=1", "ROWS=2"]}, "twice"),
         ({"vary": [f"{name}=1,2,3,4,5" for name in "ABC"]}, "125 combinations, and the most is 64"),
         ({"vary": ["ROWS=1"], "where": "vgprs <"}, "not a condition"),
