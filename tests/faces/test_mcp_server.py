@@ -234,7 +234,8 @@ async def test_5000_kernels_fit_and_page(focus, tmp_path):
         rows = len(first["kernels"])
         second = await ask(client, "report", source=source, arch="gfx942", focus=focus, offset=rows)
     assert len(json.dumps(first, separators=(",", ":"))) < 12_000
-    assert rows > 10 and first["more"].endswith(f"offset={rows})")
+    assert rows > 10
+    assert first["more"].endswith(f"offset={rows})")
     labels = [kernel["label"] for kernel in first["kernels"] + second["kernels"]]
     assert len(set(labels)) == len(labels) > 20
     assert not {"name", "kernel"} & first["kernels"][0].keys()
