@@ -431,19 +431,23 @@ def _source(operand: Operand) -> str | Value | None:
     return unknown(operand.text) if number is None else Value(number & WORD)
 
 
+def spill_offsets(instruction: Instruction) -> dict[str, int]:
+    """The registers that a spill stores or reloads, each with its offset in scratch."""
+    effects = effects_of(instruction)
+    moved = effects.reads if instruction.spill == "stores" else effects.writes
+    data = [run for run in moved if run.file in "va"]
+    offset = re.search(r"offset:(\d+)", instruction.text)
+    names = names_of((data[0],)) if len(data) == 1 else ()
+    return {name: int(offset[1] if offset else 0) + 4 * n for n, name in enumerate(names)}
+
+
 def _spilled(instruction: Instruction, registers: RegisterFile) -> RegisterFile:
     """A slot in scratch is named by the words of its address."""
-    effects = effects_of(instruction)
-    is_store = instruction.spill == "stores"
-    data = [run for run in (effects.reads if is_store else effects.writes) if run.file in "va"]
-    if len(data) != 1:
-        return {}
-    offset = re.search(r"offset:(\d+)", instruction.text)
-    base = [registers.get(name) for name in names_of(effects.reads) if name[0] == "s"]
+    base = [registers.get(n) for n in names_of(effects_of(instruction).reads) if n[0] == "s"]
     results: RegisterFile = {}
-    for place, name in enumerate(names_of((data[0],))):
-        slot = f"slot {hash(tuple(base))} {int(offset[1] if offset else 0) + 4 * place}"
-        source, result = (name, slot) if is_store else (slot, name)
+    for name, offset in spill_offsets(instruction).items():
+        slot = f"slot {hash(tuple(base))} {offset}"
+        source, result = (name, slot) if instruction.spill == "stores" else (slot, name)
         registers.pop(result, None)
         if source in registers:
             results[result] = registers[source]

@@ -11,12 +11,11 @@ from kernel_usage.isa.amd import CALLS, Function
 from kernel_usage.isa.control_flow import Block
 from kernel_usage.isa.effects import effects_of
 from kernel_usage.isa.instructions import Instruction
-from kernel_usage.isa.lane_machine import EXEC, M0, SCC, VCC, names_of, names_written
+from kernel_usage.isa.lane_machine import EXEC, M0, SCC, VCC, names_of, names_written, spill_offsets
 
 # After these, nothing is known of any register.
 LOSES_TRACK = (*CALLS, "v_movrel", "s_movrel", "s_set_gpr_idx_on")
 
-_SCRATCH = "scratch"  # stands for every slot that a register is spilled to
 _SILENT_KINDS = ("label", "waits", "barriers")
 # What any other instruction writes follows from its mnemonic and its first operand.
 _WRITES_MORE = re.compile(r"_co_|addc|subb|_[iu]64_[iu]32|div_scale|swap|dual|atomic|_rtn|buffer")
@@ -86,14 +85,14 @@ def _steps_of(
         one = instructions[index]
         if one.kind in _SILENT_KINDS:
             continue
-        written = (_SCRATCH,) if one.spill == "stores" else _written(one.text, one.kind)
+        written = _slots(one) if one.spill == "stores" else _written(one.text, one.kind)
         is_needed = not needed.isdisjoint(written) or one.text.startswith(LOSES_TRACK)
         if is_needed or one.kind == "branches":
             effects = effects_of(one)
             if not (effects.partial_writes or index in masked or one.spill == "stores"):
                 needed.difference_update(written)
             if one.spill or one.kind in ("vector", "scalar"):
-                needed.update(names_of(effects.reads), [_SCRATCH] * (one.spill == "loads"))
+                needed.update(names_of(effects.reads), _slots(one) if one.spill == "loads" else ())
             needed.update(name for start, name in _IMPLIED.items() if one.text.startswith(start))
             needed.add(EXEC)
         if access := wanted.get(index):
@@ -103,6 +102,11 @@ def _steps_of(
         else:
             steps[-1].forgotten.update(written)
     return steps[::-1]
+
+
+def _slots(spill: Instruction) -> tuple[str, ...]:
+    """Each stands for that offset from any base, so a store never settles what it holds."""
+    return tuple(f"scratch {offset}" for offset in spill_offsets(spill).values())
 
 
 def _written(text: str, kind: str) -> tuple[str, ...]:
