@@ -1,3 +1,17 @@
-from kernel_usage.faces.cli.main import main
+"""Starts the command."""
 
-main()
+import gc
+
+
+def main() -> None:
+    """The entry point."""
+    # Neither imports nor kernel records leave cycles, and there may be 100,000 records.
+    gc.set_threshold(200_000)
+    from kernel_usage.faces.cli.main import PROGRAM, program
+
+    gc.freeze()  # or the modules are searched for cycles once more at the exit
+    program(prog_name=PROGRAM)
+
+
+if __name__ == "__main__":
+    main()

@@ -28,7 +28,7 @@ _PACKAGE = Path(__file__).parent.parent
 _SENT_FILES = ("files.py", "model/*.py", "isa/*.py", "parse/**/*.py", "worker/**/*.py")
 _LONGEST_STRAY_OUTPUT = 400
 _BOOTSTRAP = """
-import importlib.machinery, json, sys
+import gc, importlib.machinery, json, sys
 if sys.version_info < (3, 8):
     sys.exit("Python 3.8 or later is needed where the build runs.")
 sources, path, store, is_verbose = json.loads(sys.stdin.buffer.readline())
@@ -42,7 +42,10 @@ class Sent:
         exec(compile(sources[module.__name__], module.__name__, "exec"), vars(module))
 sys.meta_path.insert(0, Sent())
 sys.path[:0] = path
+gc.disable()  # searching the modules for cycles would take a sixth of the start
 from kernel_usage.worker.main import serve
+gc.freeze()
+gc.enable()
 serve(store, is_verbose)
 """
 

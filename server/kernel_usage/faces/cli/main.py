@@ -1,6 +1,5 @@
 """The `kernel-usage` command: its list of subcommands, and the two that are no tools."""
 
-import gc
 from collections import defaultdict
 
 import click
@@ -56,11 +55,11 @@ class _Commands(click.Group):
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="ck-kernel-resource-usage", message="%(version)s")
-def _program() -> None:
+def program() -> None:
     """Registers, spills, LDS and occupancy of GPU kernels. Start with `analyze TARGET`."""
 
 
-@_program.command(params=[VERBOSE], short_help="Speak MCP on standard input and output")
+@program.command(params=[VERBOSE], short_help="Speak MCP on standard input and output")
 def serve() -> None:
     """Speak MCP on standard input and output. The log is server.log, in the state folder."""
     from kernel_usage.faces import mcp_server  # the SDK takes a second to import
@@ -69,7 +68,7 @@ def serve() -> None:
     mcp_server.serve()
 
 
-@_program.command(short_help="Print the script for tab completion in a shell")
+@program.command(short_help="Print the script for tab completion in a shell")
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 def completion(shell: str) -> None:
     """Print the script that completes commands, options and run ids.
@@ -82,10 +81,4 @@ def completion(shell: str) -> None:
     """
     completer = get_completion_class(shell)
     assert completer is not None
-    click.echo(completer(_program, {}, PROGRAM, "_KERNEL_USAGE_COMPLETE").source())
-
-
-def main() -> None:
-    """The entry point."""
-    gc.set_threshold(200_000)  # kernel records hold no cycles, and there may be 100,000
-    _program(prog_name=PROGRAM)
+    click.echo(completer(program, {}, PROGRAM, "_KERNEL_USAGE_COMPLETE").source())

@@ -11,7 +11,6 @@ import contextlib
 import ctypes
 import errno
 import os
-import platform
 import queue
 import struct
 import threading
@@ -147,7 +146,7 @@ class Tracer:
             if not (greeting := hello.read(4)):
                 return False
             (self._first,) = struct.unpack("i", greeting)
-            is_known = (platform.system(), platform.machine()) == ("Linux", "x86_64")
+            is_known = (os.uname().sysname, os.uname().machine) == ("Linux", "x86_64")
             is_attached = is_known and _ptrace(_SEIZE, self._first, _OPTIONS)
             go.write(b"y" if is_attached else b"n")
             return is_attached
