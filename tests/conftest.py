@@ -7,6 +7,7 @@ from collections import Counter
 
 import pytest
 
+from forked_workers import ForkedPipe
 from support import DATA, IMAGE, SAMPLE, compile_device, missing, need, run
 
 # The files that take a few seconds at most.
@@ -22,6 +23,8 @@ QUICK = {
     for name in names.split()
 }
 
+LONG = {"test_cluster", "test_batches", "test_containers", "test_device_build", "test_scopes"}
+
 # A shell's background job ignores Ctrl-C, and so would every command that the tests start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -32,6 +35,7 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("CK_CONTAINER_NAME", f"kernel-usage-test-{secrets.token_hex(4)}")
     for name in ("CK_GPU_TARGET", "CK_DOCKER_IMAGE", "CLAUDE_PROJECT_DIR", "COLUMNS"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("kernel_usage.machines.machine._ProcessPipe", ForkedPipe)
     return tmp_path / "home"
 
 
@@ -100,4 +104,5 @@ def pytest_collection_modifyitems(config, items):
         if not mark or config.getoption("thorough") or seen[test] <= mark.kwargs.get("beyond", 0):
             kept.append(item)
     config.hook.pytest_deselected(items=list(set(items).difference(kept)))
-    items[:] = kept
+    # Long files start early, so that no process is left to run one alone at the end.
+    items[:] = sorted(kept, key=lambda item: (item.path.stem in QUICK, item.path.stem not in LONG))

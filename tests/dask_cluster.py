@@ -1,10 +1,11 @@
 """A real Dask scheduler and workers, each in a container, on a network of their own.
 
-No folder is mounted. The image has the compiler, and Dask is copied into each container.
+The image has the compiler, and only Dask is mounted: they see nothing of a project.
 """
 
 import contextlib
 import json
+import os
 import secrets
 import socket
 import socketserver
@@ -19,7 +20,7 @@ PORT = 8786
 
 
 def install_dask(folder):
-    """The same Dask as ours, for the image's own Python. Returns it as a tar archive."""
+    """The same Dask as ours, for the image's own Python. Returns its folder."""
     asked = "import sys; print('%d.%d' % sys.version_info[:2])"
     python = run(
         "docker", "run", "--rm", "--network=none", IMAGE, "python3", "-c", asked
@@ -29,15 +30,18 @@ def install_dask(folder):
     wanted = [f"{one['name']}=={one['version']}" for one in shown if one["name"] in ours]
     options = ["--quiet", "--no-compile", "--only-binary=:all:", "--python-version", python]
     run(sys.executable, "-m", "pip", "install", *options, "--target", folder / "dask", *wanted)
-    run("tar", "-cf", folder / "dask.tar", "-C", folder, "dask")
-    return folder / "dask.tar"
+    # One import leaves the bytecode for all containers.
+    options = [f"--user={os.getuid()}", f"-v={folder}/dask:{DASK}", f"--workdir={DASK}"]
+    importing = ["python3", "-c", "from distributed.cli import dask_scheduler, dask_worker"]
+    run("docker", "run", "--rm", "--network=none", *options, IMAGE, *importing)
+    return folder / "dask"
 
 
 class Cluster:
     """`settings` are Dask's, as environment variables; `files` are copied to /opt in each."""
 
-    def __init__(self, dask_archive, scheme="tcp", settings=None, files=None):
-        self._archive, self._scheme, self._files = dask_archive, scheme, files
+    def __init__(self, dask_folder, scheme="tcp", settings=None, files=None):
+        self._dask, self._scheme, self._files = dask_folder, scheme, files
         self._settings = {"PYTHONPATH": DASK, **(settings or {})}
         self.network = f"kernel-usage-test-{secrets.token_hex(4)}"
         self._containers = []
@@ -102,6 +106,7 @@ class Cluster:
             "--detach",
             "--init",
             "--memory=8g",
+            f"--volume={self._dask}:{DASK}:ro",
             "--name",
             container,
             "--network",
@@ -110,8 +115,6 @@ class Cluster:
         options += [f"--env={name}={value}" for name, value in self._settings.items()]
         self._containers.append(container)
         run("docker", "run", *options, IMAGE, "sleep", "infinity")
-        with self._archive.open("rb") as archive:
-            run("docker", "cp", "-", f"{container}:/opt", stdin=archive)
         if self._files:
             run("docker", "cp", self._files, f"{container}:/opt")
         return container

@@ -61,5 +61,5 @@ def test_the_manuals_example_runs(built, tmp_path):
     example = re.search(r"```python\n(.*?)```", (ROOT / "references/answers.md").read_text(), re.S)
     write(tmp_path / "kernel.s", (built / "kernels.s").read_text())
     printed = run(sys.executable, "-c", example[1], cwd=tmp_path).stdout.splitlines()
-    assert printed[0].startswith("5 kernels on gfx942")
+    assert printed[0].startswith("AttentionKernel kentry[1]=4 128 ")
     assert printed[-1] == "3 VGPRs fewer gives 4 waves"

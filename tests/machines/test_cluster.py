@@ -44,7 +44,7 @@ exec clang++-17 "$@"
 
 @pytest.fixture(scope="module")
 def parts(tmp_path_factory):
-    """The archive of Dask, and the folder with the compiler's wrapper."""
+    """The folders with Dask and with the compiler's wrapper."""
     if not run(need("docker"), "images", "--quiet", IMAGE).stdout:
         missing(f"Image {IMAGE} (scripts/test-image builds it)")
     folder = tmp_path_factory.mktemp("cluster")

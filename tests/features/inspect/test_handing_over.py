@@ -7,7 +7,7 @@ import pytest
 
 from classic import add_classic
 from kernel_usage.model.errors import UsageError
-from support import analyze, call, compiler_says, figures, need, run, write
+from support import add_probe, analyze, call, compiler_says, figures, need, run, write
 
 
 @pytest.fixture
@@ -42,16 +42,18 @@ def test_its_assembly_has_no_other_kernel(project, clang, tmp_path):
     assert (again["kernel"], again["lds_size"]) == (kernel["kernel"], kernel["lds_size"])
 
 
-def test_the_ir_shrinks_while_the_condition_holds(spilling, clang, tmp_path):
+def test_the_ir_shrinks_while_the_condition_holds(project, clang, tmp_path):
     need("llvm-reduce-22")
-    asked, whole, small = spilling[0], tmp_path / "whole.ll", tmp_path / "small.ll"
+    add_probe(project, lds_floats="64")
+    asked = {"source": analyze(project, "probe", compiler=clang)["run_id"]}
+    whole, small = tmp_path / "whole.ll", tmp_path / "small.ll"
     call("inspect_kernel", **asked, save=[whole])
-    call("inspect_kernel", **asked, save=[small], where="vgprs > 8", reduce_seconds=4)
+    call("inspect_kernel", **asked, save=[small], where="lds_size > 0")
     assert small.read_text().count("\n") < whole.read_text().count("\n")
     (said,) = compiler_says(by_its_own_command(small, clang)).values()
-    assert said["vgprs"] > 8
+    assert said["lds_size"] > 0
     with pytest.raises(UsageError, match="does not meet"):
-        call("inspect_kernel", **asked, save=[small], where="vgpr_spill == 0")
+        call("inspect_kernel", **asked, save=[small], where="vgpr_spill > 0")
 
 
 def test_a_users_source_is_never_replaced(built, tmp_path):
