@@ -1,4 +1,4 @@
-"""Turns a side into a run. Every tool that compiles comes through here."""
+"""Turns a side into a run. Tools that need other compiles of it share `open_side` with this."""
 
 import os
 import re

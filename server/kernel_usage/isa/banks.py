@@ -29,10 +29,10 @@ class Banking(NamedTuple):
     banks: int
     groups: tuple[tuple[int, ...], ...]
 
-    def lane_groups(self, lanes: int) -> Iterator[list[int]]:
+    def lane_groups(self, lane_count: int) -> Iterator[list[int]]:
         """Those of a workgroup."""
         period = sum(map(len, self.groups))
-        for start in range(0, lanes, period):
+        for start in range(0, lane_count, period):
             yield from ([start + lane for lane in group] for group in self.groups)
 
 
@@ -163,7 +163,7 @@ def _worst(rounds: list[Served]) -> Served:
 def serve(
     address: Address, access: MemoryAccess, bankings: Sequence[Banking], wave_size: int
 ) -> Served:
-    """An unknown part that all lanes share only turns the banks round."""
+    """The ways and cycles of one access. An unknown part that all lanes share changes neither."""
     value, alignment = address.value, alignment_of(access)
     if value is None:
         return _UNKNOWN
@@ -171,7 +171,7 @@ def serve(
     if value.unknown:  # it may hold the rest of an aligned address
         starts = {start + n for start in starts for n in range(0, 16, 1 << min(value.zeros, 4))}
     outcomes = {
-        _turns(value.known, address.lanes, start, alignment, banking, wave_size)
+        _ways_and_cycles(value.known, address.lanes, start, alignment, banking, wave_size)
         for start in {start % max(alignment, BANK_BYTES) for start in starts}
         for banking in bankings
     }
@@ -188,21 +188,21 @@ def alignment_of(access: MemoryAccess) -> int:
 
 
 @lru_cache(maxsize=1 << 10)
-def _turns(
+def _ways_and_cycles(
     known: int | tuple[int, ...],
-    lanes: int,
+    lane_mask: int,
     start: int,
     size: int,
     banking: Banking,
     wave_size: int,
 ) -> tuple[int, int] | None:
     """The ways, and the cycles of the slowest wave. None if an address is not aligned."""
-    count = -(-lanes.bit_length() // wave_size) * wave_size
+    count = -(-lane_mask.bit_length() // wave_size) * wave_size
     addresses = [known] * count if isinstance(known, int) else known
     unit = max(size, BANK_BYTES)
     slots, ways, cycles = banking.banks * BANK_BYTES // unit, 1, [0] * (count // wave_size)
     for group in banking.lane_groups(count):
-        asked = {signed(addresses[lane]) + start for lane in group if lanes >> lane & 1}
+        asked = {signed(addresses[lane]) + start for lane in group if lane_mask >> lane & 1}
         if any(address % size for address in asked):
             return None
         banks = [word % slots for word in {address // unit for address in asked}]

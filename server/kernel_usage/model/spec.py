@@ -1,7 +1,8 @@
 """What is built. A `BuildSpec` is a call's arguments, and a `Side` one of the things it compiles.
 
 A tool takes the spec's fields as its arguments, a run stores them, and the worker is sent them.
-So a new argument of every build is a field here, and the code that acts on it.
+So a new argument of every build is a field here, and the code that acts on it. A tool that marks
+its spec with `Just` takes only the fields that it names.
 """
 
 from __future__ import annotations

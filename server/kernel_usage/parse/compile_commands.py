@@ -16,7 +16,9 @@ from kernel_usage.parse.logs.build_output import SOURCE_SUFFIXES
 
 INCLUDE_FOLDER_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter")
 _SHELL_OPERATORS = ("&&", "||", ";", "|", ">", "2>", "2>&1")
-_LAUNCHERS = ("ccache", "sccache", "buildcache", "distcc", "icecc", "env")
+# These return what the compiler made earlier, and not the list of the files that it read.
+CACHING_LAUNCHERS = ("ccache", "sccache", "buildcache", "distcc", "icecc")
+_LAUNCHERS = (*CACHING_LAUNCHERS, "env")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 # These would write into the user's build folder.
 _OUTPUT_FLAGS = ("-o", "-MF", "-MT", "-MQ", "-MJ", "--serialize-diagnostics")

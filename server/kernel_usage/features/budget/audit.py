@@ -9,14 +9,11 @@ from kernel_usage.features.budget.file import (
     LIMITS,
     Budget,
     Entry,
-    budget_text,
     is_over,
-    parse_budget,
     symbol_key,
 )
 from kernel_usage.features.budget.kernels import OwnEntries, chip_of, find_own_entries
 from kernel_usage.features.budget.pattern_index import PatternIndex
-from kernel_usage.features.budget.writing import first_budget
 from kernel_usage.features.report.selection import matches_name
 from kernel_usage.kernels.copies import units_of
 from kernel_usage.kernels.demangler import demangle
@@ -26,17 +23,6 @@ from kernel_usage.model.gpus import AMD_GPUS, NVIDIA_GPUS
 from kernel_usage.model.kernel import Evidence, Kernel
 from kernel_usage.model.patterns import matches_unit, split_unit_name
 from kernel_usage.model.words import plural
-
-__all__ = [
-    "Audit",
-    "Breach",
-    "audit",
-    "budget_text",
-    "coverage_doubts",
-    "doubts_about_removals",
-    "first_budget",
-    "parse_budget",
-]
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,8 @@ from kernel_usage.model.symbols import stable_symbol
 FORMAT = 2  # format 1 has no [[kernel]]
 MAX_BUDGET_CHARACTERS = 64 << 20
 MAX_BUDGET_LINES = 1_000_000
-# Each key that sets a limit, and the kernel's figure that it is about.
+# Each key that sets a limit, and the kernel's figure that it is about. `audit.py` checks them, and
+# `writing.py` puts all but the loop's figures into a first budget.
 LIMITS = {
     "max_hazards": "hazards",
     "max_certain_hazards": "certain_hazards",

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -64,19 +65,20 @@ def pair_kernels(
         removed += _without_counterpart(namesakes, found)
     added = _not_in(after, pairs)
 
-    for clue in _CLUES_TO_A_RENAMING:
+    # By what a renamed kernel may have kept, the surest first.
+    for pair_renamed in (
+        partial(_pair_renamed, (_digest,)),
+        partial(_pair_renamed, (_file, _arguments)),
+        partial(_pair_renamed, (_file, title_of)),
+        partial(_pair_renamed, (_arguments,)),
+        partial(_pair_renamed, (title_of,)),
+        _pair_by_parameters,
+        partial(_pair_renamed, (title_of, _telling_label)),
+    ):
         if removed and added:
-            found = _pair_renamed(removed, added, clue, chip_of)
+            found = pair_renamed(removed, added, chip_of)
             pairs += found
             removed, added = _not_in(removed, found), _not_in(added, found)
-    if removed and added:
-        found = _pair_by_parameters(removed, added, chip_of)
-        pairs += found
-        removed, added = _not_in(removed, found), _not_in(added, found)
-    if removed and added:
-        found = _pair_renamed(removed, added, (title_of, _telling_label), chip_of)
-        pairs += found
-        removed, added = _not_in(removed, found), _not_in(added, found)
     return [*pairs, *(Pair(k, None) for k in removed), *(Pair(None, k) for k in added)]
 
 
@@ -158,18 +160,9 @@ def _arguments(kernel: Kernel) -> str | None:
 
 _Clue = tuple[Callable[[Kernel], str | None], ...]
 
-# What a renamed kernel may have kept, the surest first.
-_CLUES_TO_A_RENAMING: tuple[_Clue, ...] = (
-    (_digest,),
-    (_file, _arguments),
-    (_file, title_of),
-    (_arguments,),
-    (title_of,),
-)
-
 
 def _pair_renamed(
-    removed: list[Kernel], added: list[Kernel], clue: _Clue, chip_of: Callable[[Kernel], str]
+    clue: _Clue, removed: list[Kernel], added: list[Kernel], chip_of: Callable[[Kernel], str]
 ) -> list[Pair]:
     def key(kernel: Kernel) -> Hashable:
         kept = tuple(part(kernel) for part in clue)

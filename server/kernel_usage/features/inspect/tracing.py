@@ -25,13 +25,13 @@ from kernel_usage.features.inspect.private_memory import (
     uses_private_memory,
 )
 from kernel_usage.features.inspect.source_text import LineTexts
-from kernel_usage.features.loops.remarks import (
+from kernel_usage.features.loops.rows import GlobalRow, LdsRow, LoopRow
+from kernel_usage.features.loops.sentences import (
     advice_on_conflicts,
     advice_on_loops,
     main_loop_in_words,
     shortened,
 )
-from kernel_usage.features.loops.rows import GlobalRow, LdsRow, LoopRow
 from kernel_usage.features.loops.survey import LoopSurvey
 from kernel_usage.features.report.rows import HazardRow, hazard_rows
 from kernel_usage.isa.registers.private_pointers import makes_private_pointer

@@ -6,6 +6,7 @@ import contextlib
 import io
 import os
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Iterator, Sequence
 
@@ -59,10 +60,7 @@ def shared_files(roots: Roots, units: Sequence[Unit], store: Path) -> tuple[dict
 
 def parcel_of(requests: Sequence[CompileRequest], toolchain: Toolchain, roots: Roots) -> Parcel:
     """It carries each unit's source, and the project's files that its command names."""
-    portable = [
-        CompileRequest(one.unit, one.arch, [*map(roots.portable, one.extra_flags)], one.time_limit)
-        for one in requests
-    ]
+    portable = [replace(r, extra_flags=[*map(roots.portable, r.extra_flags)]) for r in requests]
     paths = {path for one in portable for path in _own_paths(one.unit, one.extra_flags)}
     files = {path: _read(roots.local(path)) for path in paths}
     return Parcel(

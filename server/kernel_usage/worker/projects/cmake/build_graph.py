@@ -9,14 +9,13 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Callable, Iterator, Mapping, NamedTuple
 
+from kernel_usage.parse.compile_commands import CACHING_LAUNCHERS
 from kernel_usage.worker.projects.cmake.hook import DeclaredTarget
 from kernel_usage.worker.projects.cmake.ninja import NinjaFile, Statement
 
 # Each object waits for this node of its target, which in turn waits for all generated files.
 _BEFORE_OBJECTS = "cmake_object_order_depends_target_"
 _PREBUILT = re.compile(r"\.(a|o|obj|so(\.\d+)*)$")
-# These return what the compiler made earlier, and not the list of the files that it read.
-_CACHING_LAUNCHERS = ("ccache", "sccache", "buildcache", "distcc", "icecc")
 _HOST_LINKER_FLAG = re.compile(r"-[lL]|-Wl,-rpath")
 
 
@@ -116,7 +115,7 @@ class BuildGraph:
         self._owners[statement.outputs[0]] = target
         replaced = {"in": "", "out": "unit.o", "DEP_FILE": "unit.d", "CODE_CHECK": ""}
         launcher = statement.variables.get("LAUNCHER", "").split()
-        if launcher and os.path.basename(launcher[0]) in _CACHING_LAUNCHERS:
+        if launcher and os.path.basename(launcher[0]) in CACHING_LAUNCHERS:
             replaced["LAUNCHER"] = ""
         command, source = self._ninja.command(statement, replaced), statement.inputs[0]
         if self._is_gpu_command(f"{command} {source}"):
