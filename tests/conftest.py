@@ -23,6 +23,8 @@ QUICK = {
     for name in names.split()
 }
 
+# In these, workers and CMake start just as they do for users.
+WITHOUT_QUICK_STARTS = {"test_project", "test_real_build", "test_toolchain", "test_watching"}
 LONG = {"test_cluster", "test_batches", "test_containers", "test_device_build", "test_scopes"}
 
 # A shell's background job ignores Ctrl-C, and so would every command that the tests start.
@@ -35,8 +37,14 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("CK_CONTAINER_NAME", f"kernel-usage-test-{secrets.token_hex(4)}")
     for name in ("CK_GPU_TARGET", "CK_DOCKER_IMAGE", "CLAUDE_PROJECT_DIR", "COLUMNS"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr("kernel_usage.machines.machine._ProcessPipe", ForkedPipe)
     return tmp_path / "home"
+
+
+@pytest.fixture(autouse=True)
+def quick_starts(request, monkeypatch):
+    if request.path.stem not in WITHOUT_QUICK_STARTS:
+        monkeypatch.setattr("kernel_usage.machines.machine._ProcessPipe", ForkedPipe)
+        monkeypatch.setenv("CMAKE_TOOLCHAIN_FILE", str(DATA / "trusted-compiler.cmake"))
 
 
 @pytest.fixture

@@ -3,8 +3,9 @@ import re
 import pytest
 
 from kernel_usage.features.report.code_notes import code_notes
+from kernel_usage.isa.amd import amd_function
 from kernel_usage.isa.operands import parse_operations
-from kernel_usage.parse.amd.assembly import amd_instructions, function_texts, parse_assembly
+from kernel_usage.parse.amd.assembly import function_texts, parse_assembly
 from support import DATA, call, compile_device, compiler_says, need
 
 
@@ -51,7 +52,7 @@ def test_the_highest_register_named_is_the_compilers_count(arch, tmp_path):
     del said["recursive"]  # its count includes its callee's
     functions = function_texts((tmp_path / "k.s").read_text())
     for symbol, figures in said.items():
-        instructions = amd_instructions(functions[symbol])
+        instructions = amd_function(functions[symbol]).instructions
         runs = [run for one in instructions for half in registers(one.text) for run in half]
         for file, figure in (("v", "vgprs"), ("a", "agprs")):
             ends = [first + size for name, first, size in runs if name == file]
@@ -111,7 +112,7 @@ def test_inline_assembly_is_marked(tmp_path):
         'extern "C" __attribute__((global)) void k() { asm volatile("s_nop 7 // wait"); }'
     )
     compile_device(tmp_path / "k.hip", tmp_path / "k.s")
-    instructions = amd_instructions(function_texts((tmp_path / "k.s").read_text())["k"])
+    instructions = amd_function(function_texts((tmp_path / "k.s").read_text())["k"]).instructions
     marked = [(one.text, bool(one.statement)) for one in instructions]
     assert marked == [("s_nop 7", True), ("s_endpgm", False)]
 

@@ -151,6 +151,7 @@ def test_batches_a_baseline_and_files_that_are_sent_once(cluster, project, place
     assert re.findall(r"lacks (\d+) files", second.stderr) == ["1", "1"]
 
 
+@pytest.mark.thorough
 def test_a_flag_trial_brings_back_the_assembly(cluster, place):
     arguments = {**place, "only": ["unit_01"], "candidates": ["-O0"]}
     (row,) = call("try_flags", **arguments, cluster=cluster.address, unencrypted=True)["candidates"]
@@ -186,6 +187,7 @@ def test_a_killed_worker_costs_only_its_parcel(cluster, place):
     eventually(lambda: not is_compiling(cluster, "first"))
 
 
+@pytest.mark.thorough
 def test_a_cancel_leaves_no_compiler_running(cluster, place):
     hold(cluster, "first", "second")
     run_id = start(cluster, place)
@@ -234,6 +236,7 @@ def test_a_worker_that_is_cut_off_and_then_a_lost_scheduler(cluster, place):
     assert (taken_up["complete"], taken_up["units"]["reused"]) == (True, 1)
 
 
+@pytest.mark.thorough
 def test_tls_waiting_a_wrong_compiler_and_a_late_worker(parts, project, place, tmp_path):
     tools = shutil.copytree(parts[1], tmp_path / "tools")
     subject = ["-subj", "/CN=test", "-keyout", tools / "key.pem", "-out", tools / "cert.pem"]

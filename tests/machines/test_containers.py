@@ -88,6 +88,7 @@ def test_without_a_mount_it_needs_a_path_and_remembers_it(project, start_contain
     assert (answer["total"], "no bind mount" in answer["warnings"][0]) == (2, True)
 
 
+@pytest.mark.thorough
 def test_against_a_revision_and_clang_17s_cache(project, start_container):
     commit_all(project)
     edit(

@@ -30,6 +30,7 @@ def test_only_and_a_target_made_before_an_early_return(project, clang):
     assert analyze(project, TARGET, compiler=clang, mode="full", only=["d32"])["total"] == 2
 
 
+@pytest.mark.thorough
 def test_going_back_to_a_target_does_not_configure(project, clang):
     for target in ("attention_instances", "utility", "attention_instances"):
         answer = analyze(project, target, compiler=clang, mode="full", sample=1)

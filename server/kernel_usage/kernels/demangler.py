@@ -101,8 +101,6 @@ atexit.register(_child.stop)
 os.register_at_fork(after_in_child=_child.forget)
 
 
-__all__ = ["demangle", "name_tree"]
-
 _LONGEST_LINE = 1000  # only a symbol that could not be demangled comes near this
 
 

@@ -21,13 +21,10 @@ from kernel_usage.readers.folder_files import (
     form_of,
     is_named_as_code,
     list_folder,
-    may_hold_kernels,
 )
 from kernel_usage.readers.ir import Module, read_module
 from kernel_usage.readers.request import NoKernelsError, NotLinkedError, OtherArchError, ReadOptions
 from kernel_usage.readers.triton import add_launch_figures
-
-__all__ = ["files_in", "final_modules", "may_hold_kernels", "read_folder"]
 
 _MOST_NAMES_SHOWN = 3
 

@@ -8,13 +8,12 @@ from __future__ import annotations
 
 import os
 import re
-from typing import Iterator
 
 from kernel_usage.isa.accesses import lds_access
 from kernel_usage.isa.amd import Function, read_function
 from kernel_usage.isa.hazard_clobbers import AsmSources
 from kernel_usage.isa.hazards import HazardSearch
-from kernel_usage.isa.instructions import Instruction, summarise
+from kernel_usage.isa.instructions import summarise
 from kernel_usage.isa.likeness import likeness_of
 from kernel_usage.isa.loop_figures import add_loop_figures
 from kernel_usage.model.kernel import Kernel
@@ -157,13 +156,6 @@ def amd_function(
     """
     code = function.partition("\n.Lfunc_end")[0]
     return read_function(_DATA_BLOCK.sub("", code), files, vgpr_spill)
-
-
-def amd_instructions(
-    function: str, files: dict[str, str] | None = None, vgpr_spill: int | None = None
-) -> Iterator[Instruction]:
-    """Just the instructions of `amd_function`."""
-    return iter(amd_function(function, files, vgpr_spill).instructions)
 
 
 def _code_size(text: str, function: Function) -> int | None:
