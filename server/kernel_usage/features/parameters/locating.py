@@ -101,6 +101,8 @@ class Locator:
             )
         if rewrites[1:] and not (best and best[0]):
             places = [self._sources.location_of(one.span) for one in rewrites[:_PLACES_NAMED]]
+            if more := len(rewrites) - len(places):
+                places.append(f"and {more} more")
             raise UsageError(
                 f"{name} of {self._kernel.label} may get its value at any of {', '.join(places)}. "
                 "Edit the right one with `replace`."

@@ -12,6 +12,8 @@ _COMMENT_OR_TEXT = re.compile(
     r"""//[^\n]*|/\*.*?\*/|"(?:[^"\\\n]|\\.)*"|'(?<!\w')(?:[^'\\\n]|\\.)'""", re.DOTALL
 )
 _DIRECTIVE = re.compile(r"#((?:[^\n\\]+|\\.)*)", re.DOTALL)
+_CONDITIONAL = re.compile(r"^[ \t]*#[ \t]*(if|elif|else|endif)(.*)", re.MULTILINE)
+_CONSTANT_CONDITION = re.compile(r"if[ \t]+[01]\b")
 # Shifts, arrows and comparisons come first, so that they are not taken for brackets.
 _PUNCTUATION = re.compile(r"<<|<=|->| >= |(?<=[\w)]) < |[<>(){}\[\],;]")
 _BRACE = re.compile(r"[{}]")
@@ -25,7 +27,9 @@ class SourceText:
     """One file."""
 
     def __init__(self, text: str) -> None:
-        self.without_comments = _COMMENT_OR_TEXT.sub(lambda found: _blank(found[0]), text)
+        text = _COMMENT_OR_TEXT.sub(lambda found: _blank(found[0]), text)
+        # What `#if 0` turns off counts as a comment.
+        self.without_comments = _without_dead_branches(text)
         # A directive leaves its `#`, which shows that the code around it may be conditional.
         self.code = _DIRECTIVE.sub(lambda found: "#" + _blank(found[1]), self.without_comments)
 
@@ -104,6 +108,23 @@ class SourceText:
             places.append(brace.start())
             innermost.append(opened[-1] if opened else None)
         return places, innermost
+
+
+def _without_dead_branches(text: str) -> str:
+    """Blanks the branches under a condition of 0, and those after one of 1."""
+    if not _CONSTANT_CONDITION.search(text):
+        return text
+    pieces, position = [], 0
+    branches: list[tuple[bool, bool]] = []  # of each open #if: is it dead, and are all later ones?
+    for found in _CONDITIONAL.finditer(text):
+        keyword, condition = found[1], found[2].strip()
+        before = text[position : found.start()]
+        pieces += [_blank(before) if any(dead for dead, _ in branches) else before, found[0]]
+        position = found.end()
+        is_settled = branches.pop()[1] if keyword != "if" and branches else False
+        if keyword != "endif":
+            branches.append((is_settled or condition == "0", is_settled or condition == "1"))
+    return "".join(pieces) + text[position:]
 
 
 def _blank(text: str) -> str:
