@@ -3,9 +3,8 @@ import re
 import pytest
 
 from kernel_usage.features.report.code_notes import code_notes
-from kernel_usage.isa.amd import amd_function
 from kernel_usage.isa.operands import parse_operations
-from kernel_usage.parse.amd.assembly import function_texts, parse_assembly
+from kernel_usage.parse.amd.assembly import amd_function, function_texts, parse_assembly
 from support import DATA, call, compile_device, compiler_says, need
 
 

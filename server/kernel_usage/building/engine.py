@@ -115,7 +115,7 @@ def store_variant(
         if declarations:
             run.save_declarations(declarations)
 
-    return job.perform_part(run, "storing", fill_in)
+    return job.perform_part(run, "saving a candidate", fill_in)
 
 
 def declarations_of_build(opened: OpenSide, kernels: Sequence[Kernel]) -> Declarations:

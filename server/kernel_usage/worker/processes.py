@@ -44,10 +44,11 @@ def find_program(name: str) -> str | None:
 
 
 def require_program(name: str) -> str:
-    """The path of a build tool that pip can install."""
+    """The path of cmake or ninja."""
     path = find_program(name)
     if path is None:
-        raise UsageError(f"{name} is not installed where the build runs: `pip install {name}`.")
+        missing = " ".join(one for one in ("cmake", "ninja") if not find_program(one))
+        raise UsageError(f"{name} is not installed where the build runs: `pip install {missing}`.")
     return path
 
 

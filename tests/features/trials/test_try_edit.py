@@ -242,6 +242,8 @@ def test_a_generated_kernel_is_cured_and_its_generator_named(project):
     cure = answer["candidates"][0]
     assert (cure["meets"], cure["vgpr_spill"], cure["patch"]) == (True, 0, None)
     assert (cure["generator"], cure["cost"]) == (GENERATOR, "waves 2 -> 1")
+    assert cure["detail"].startswith("A trade in")
+    assert "HeadDim" not in str([answer["summary"], answer["warnings"]])
 
     replace = {"file": GENERATOR, "old": "MIN_WAVES = 2", "new": "MIN_WAVES = 1"}
     before = contents(project)
@@ -254,6 +256,21 @@ def test_a_generated_kernel_is_cured_and_its_generator_named(project):
         == figures_of(row)
         == figures_of(cure)
     )
+
+
+def test_a_dead_row_is_passed_over_and_a_header_is_said_to_reach_further(project):
+    source = project / "example/gemm/gemm_xdl.cpp"
+    row = "template __global__ void kentry<256, 1, GemmKernel<sequence<256, 256, 32>>>(Arguments);"
+    edit(source, row, f"#if 0\n{row}\n#endif\n{row} // live")
+    asked = {"source": analyze(project, str(source))["run_id"], "match": "gemm_xdl Tile=256x256x32"}
+    (own,) = call("try_edit", **asked, set=["K=16"])["candidates"]
+    assert "256, 16>>>(Arguments); // live" in own["patch"]
+    assert "Other units" not in own["detail"]
+    replace = [
+        {"file": "include/mini_tile/gemm.hpp", "old": "(M + N) * K", "new": "(M + N) * K / 2"}
+    ]
+    (shared,) = call("try_edit", **asked, replace=replace)["candidates"]
+    assert "Other units may depend on include/mini_tile/gemm.hpp" in shared["detail"]
 
 
 def test_an_edit_of_a_cmake_file(project, classic):

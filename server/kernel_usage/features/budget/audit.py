@@ -163,8 +163,8 @@ def _report_new_and_gone(result: Audit, may_be_missing: bool) -> None:
         )
     if new := [kernel for kernel in own.new if id(kernel) in result.limits]:
         result.notes.append(
-            f"Only the rules hold {plural(len(new), 'kernel')}, such as {new[0].label}. `update` "
-            "adds an entry for each that keeps them."
+            f"The budget has no entry for {plural(len(new), 'kernel')}, such as {new[0].label}, so "
+            "only its rules apply there. `update` adds one for each kernel that keeps the rules."
         )
 
 

@@ -67,7 +67,10 @@ class Entry:
         named = {key: self.table[key] for key in keys if key in self.table}
         if self.kind == "kernel" and "unit" in named:
             named["unit"] = named["unit"].rpartition("/")[2]
-        selectors = ", ".join(f"{key} {text[:_QUOTED_CHARACTERS]}" for key, text in named.items())
+        selectors = ", ".join(
+            f"{key} {text[:_QUOTED_CHARACTERS]}{'...' * (len(text) > _QUOTED_CHARACTERS)}"
+            for key, text in named.items()
+        )
         return f"{self.kind} {self.number}" + (f" ({selectors})" if selectors else "")
 
     @cached_property

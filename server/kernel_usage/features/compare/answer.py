@@ -128,7 +128,7 @@ def make_comparison(
     counts: dict[str, int] = dict(Counter(change.status for change in result.changes))
     parts = [f"{n:,} {_STATUS_IN_A_SUMMARY.get(status, status)}" for status, n in counts.items()]
     summary = f"{result.verdict.capitalize()}: {', '.join(parts) or 'nothing to compare'}."
-    if trade := _trade(result.changes):
+    if trade := trade_in_words(result.changes):
         summary = f"{trade} {summary}"
     if before.evidence.subset and after.evidence.subset and result.verdict == "ok":
         summary = f"{summary[:-1]}, in the units that were chosen."
@@ -167,7 +167,7 @@ def changes_section(changes: list[ChangeRow] | None) -> Document:
     return [Table(["Status", "Kernel", "Before → after"], rows)] if rows else []
 
 
-def _trade(changes: list[Change]) -> str | None:
+def trade_in_words(changes: list[Change]) -> str | None:
     """Both sides of it, if the kernels that got worse in one way got better in another."""
     worse = [change for change in changes if change.status == "regression"]
     traded = [change for change in worse if change.better]

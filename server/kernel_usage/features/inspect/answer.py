@@ -129,7 +129,9 @@ class Inspection(Shareable, RunAnswer):
         is_run = RUN_ID.fullmatch(source.positional["source"])
         if self.pressure and is_run and self.spill_lines is None:
             return again(source_lines=True)
-        return again(excerpt="spills" if spill_accesses(self.spills) else "loop")
+        if spill_accesses(self.spills):
+            return again(excerpt="spills")
+        return again(excerpt="loop" if any(one.is_main for one in self.loops or ()) else "start")
 
     def _about(self, kernel: KernelRow) -> Document:
         known = {name: value for name in _KERNEL_FACTS if (value := kernel.get(name))}
@@ -204,7 +206,8 @@ def _accesses(title: str, lines: list[SpillLine] | None) -> Document:
     """A listing, so that a terminal breaks no path and can open it."""
     text = []
     for one in lines or ():
-        facts = [f"{one.accesses} {_KINDS[one.kind or 'vgpr']}", f"{one.in_loops} in loops"]
+        accesses = f"{one.accesses} access{'es' * (one.accesses != 1)}"
+        facts = [f"{accesses} ({_KINDS[one.kind or 'vgpr']})", f"{one.in_loops} in loops"]
         if one.kernels:
             facts.append(f"in {one.kernels} of the kernels")
         text += [f"{', '.join(facts)}: {one.line}", *(f"    {more}" for more in _details(one))]

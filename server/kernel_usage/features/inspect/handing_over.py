@@ -29,6 +29,7 @@ from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import FIGURES, Kernel
 from kernel_usage.model.protocol import HandOver, Standalone
 from kernel_usage.model.symbols import stable_symbol
+from kernel_usage.model.words import plural
 from kernel_usage.parse.amd.assembly import parse_assembly
 from kernel_usage.parse.amd.extracting import assembly_of
 from kernel_usage.readers.amd_assembly import assembled
@@ -147,8 +148,11 @@ def _heading(made: Standalone, kernel: Kernel, path: Path, where: str | None) ->
         f"Compiler: {made.compiler}",
         f"Command: {shlex.join([*made.command, path.name, '-o', f'{path.stem}.out'])}",
         f"Figures: {', '.join(f'{name} {value}' for name, value in known)}",
-        *([f"Reduced while this held: {' '.join(where.split())}"] if where else []),
     ]
+    if others := len(made.kernels) - 1:
+        lines.append(f"It has {plural(others, 'other kernel')} too. Look for the one named above.")
+    if where:
+        lines.append(f"Reduced while this held: {' '.join(where.split())}")
     return "".join(
         f"{_COMMENTS[path.suffix]} {printable(line).replace(chr(10), ' ')}\n" for line in lines
     )

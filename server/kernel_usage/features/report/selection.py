@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from kernel_usage.features.parameters.names import parameters_of, values_named
 from kernel_usage.kernels.copies import units_of
 from kernel_usage.kernels.demangler import demangle
+from kernel_usage.kernels.unit_labels import unit_parts
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.patterns import matches, matches_unit
@@ -25,7 +26,7 @@ def select(kernels: list[Kernel], pattern: str) -> list[Kernel]:
     """
     found = _with_settings(kernels, pattern)
     if found is None:
-        found = _matching(kernels, pattern)
+        found = _matching(kernels, pattern) or _labelled_elsewhere(kernels, pattern)
     if kernels and not found:
         raise UsageError(f"No kernel matches {pattern!r}. Labels are like: {_examples(kernels)}.")
     return found
@@ -68,6 +69,17 @@ def _matching(kernels: list[Kernel], pattern: str) -> list[Kernel]:
         if matches(pattern, kernel.label)
         or any(matches_unit(pattern, unit) for unit in units_of(kernel))
         or matches_name(pattern, kernel)
+    ]
+
+
+def _labelled_elsewhere(kernels: list[Kernel], label: str) -> list[Kernel]:
+    """Among other kernels, a label starts with other parts of the unit's name, or with a title."""
+    start, _, settings = label.partition(" ")
+    return [
+        kernel
+        for kernel in _with_settings(kernels, settings) or ()
+        if set(start.split("_")) <= set(unit_parts(kernel.unit or ""))
+        or matches_name(start, kernel)
     ]
 
 

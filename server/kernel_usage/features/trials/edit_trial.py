@@ -8,7 +8,7 @@ from kernel_usage.building.engine import declarations_of_build, store_variant
 from kernel_usage.building.open_side import OpenSide, open_side
 from kernel_usage.building.revisions import checkout_state
 from kernel_usage.building.setup import Setup
-from kernel_usage.features.compare.answer import change_row
+from kernel_usage.features.compare.answer import change_row, trade_in_words
 from kernel_usage.features.compare.changes import describe_change, has_unknowns, worst_first
 from kernel_usage.features.compare.pairing import Pair, pair_kernels, title_of
 from kernel_usage.features.parameters.names import parameters_of
@@ -31,6 +31,7 @@ from kernel_usage.features.trials.remedies import MOST_REMEDIES, Settings, cost_
 from kernel_usage.model.declarations import Declarations
 from kernel_usage.model.errors import BuildError, Failure, UsageError
 from kernel_usage.model.kernel import Kernel, kernel_digest
+from kernel_usage.model.patterns import split_unit_name
 from kernel_usage.model.protocol import Activity, CompileVariants, FindGenerator, Note, Variant
 from kernel_usage.model.spec import GENERATED, Edits, Side
 from kernel_usage.model.words import plural
@@ -139,7 +140,7 @@ class EditTrial:
             costs = "; ".join(f"{row.candidate} ({row.cost})" for row in cures[:3])
             summary = f"{len(cures)} of the {len(rows)} tried meet {self.where}: {costs}."
             if others := [row.candidate for row in rows if not row.meets]:
-                job.on_event(Note(f"These were tried, and do not: {'; '.join(others)}."))
+                job.on_event(Note(f"Tried too, but short of {self.where}: {'; '.join(others)}."))
             rows = cures
         return TrialAnswer(
             summary=summary, warnings=[], candidates=rows, baseline_run_id=baseline_id
@@ -208,7 +209,16 @@ class _Judge:
             )
         if generator:
             row.detail += f" The unit is generated: make this change in {generator}."
+        elif shared := self._shared_files(candidate):
+            row.detail += (
+                f" Other units may depend on {shared[0]} too. Once the patch is applied, analyze "
+                "with `changed` checks them."
+            )
         return row
+
+    def _shared_files(self, candidate: EditCandidate) -> list[str]:
+        sources = {split_unit_name(kernel.unit or "")[0] for kernel in self._baseline}
+        return sorted(candidate.edits.keys() - sources)
 
     def _add_changes(self, row: CandidateRow, pairs: list[tuple[Kernel, Kernel | None]]) -> None:
         changes = [
@@ -224,6 +234,7 @@ class _Judge:
             else "No instruction changed."
         )
         if changed:
+            row.detail = " ".join(filter(None, [trade_in_words(changed), row.detail]))
             is_unknown = any(map(has_unknowns, changed))
             row.verdict = (
                 "regression" if changed[0].worse else "inconclusive" if is_unknown else "ok"

@@ -18,10 +18,9 @@ MOST_REMEDIES = 12
 Settings = dict[str, str]
 
 _WAVE_TILES = ("XdlPerWave", "Repeat", "WmmaPerWave", "WmmaRepeat")  # classic CK's, after M or N
-_SIZE = re.compile(
-    r"(?i)tile|perblock|perthread|unroll|prefetch|stages|depth|repeat|head|size|^k?[mnk]\d?$"
-)
-_FIXED_BY_HARDWARE = re.compile(r"(?i)warp|wave|blocksize|cluster|vector|xdl|wmma|order")
+_SIZE = re.compile(r"(?i)tile|perblock|perthread|unroll|prefetch|stages|depth|repeat|^k?[mnk]\d?$")
+# These belong to the hardware, or to the problem: with another head size, it is another kernel.
+_NOT_FOR_TUNING = re.compile(r"(?i)warp|wave|blocksize|cluster|vector|xdl|wmma|order|head|hdim")
 _PLAINER = {"PipelineVer": "v1", "BlkGemmPipelineVer": "v1", "LoopSched": "Default"}
 
 
@@ -95,7 +94,7 @@ def _clusters(values: Mapping[str, str], matrix: str) -> dict[str, list[int]]:
 def _halved_sizes(values: Mapping[str, str]) -> Iterator[Settings]:
     for name, value in values.items():
         own = path_ends(name)[0]
-        if _SIZE.search(own) and not _FIXED_BY_HARDWARE.search(own):
+        if _SIZE.search(own) and not _NOT_FOR_TUNING.search(own):
             is_shape = bool(SHAPE.fullmatch(value))
             for index, number in enumerate(value.split("x")[:3] if is_shape else [value]):
                 if _is_even(number):
