@@ -135,7 +135,8 @@ def test_a_trial_counts_what_it_leaves_out_and_has_a_baseline(project):
         call("compare", before=answer["run_id"], after=row["run_id"])
 
 
-def test_a_failed_configure_shows_the_cause_from_far_down(project, tmp_path):
+def test_a_failed_configure_shows_the_cause_from_far_down(project, tmp_path, monkeypatch):
+    monkeypatch.delenv("CMAKE_TOOLCHAIN_FILE")  # it is the trial compile that fails
     complaint = 'case "$*" in *CMakeFiles*) echo "error: licence expired"; exit 1;; esac'
     compiler = script(tmp_path / "clang++", f'{complaint}\nexec {need("clang++-22")} "$@"')
     with pytest.raises(UsageError, match=r"is not able to compile.*error: licence expired"):
