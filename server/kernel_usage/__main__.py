@@ -1,12 +1,15 @@
 """Starts the command."""
 
 import gc
+import os
 
 
 def main() -> None:
     """The entry point."""
     # Neither imports nor kernel records leave cycles, and there may be 100,000 records.
     gc.set_threshold(200_000)
+    # Looking through every installed package for them would take a tenth of a small report.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     from kernel_usage.faces.cli.main import PROGRAM, program
 
     gc.freeze()  # or the modules are searched for cycles once more at the exit

@@ -17,7 +17,7 @@ _SEVERITIES = {"finding-serious": "bold red", "finding-warning": "yellow", "find
 def to_terminal(document: doc.Document) -> str:
     """Fits the terminal's width, and has colours only if standard output is a terminal."""
     width = shutil.get_terminal_size((100, 24)).columns
-    console = Console(width=width, force_terminal=sys.stdout.isatty(), highlight=False)
+    console = Console(width=width, force_terminal=sys.stdout.isatty(), highlight=False, emoji=False)
     with console.capture() as capture:
         parts = doc.as_text(document)
         for before, part in zip([None, *parts], parts, strict=False):

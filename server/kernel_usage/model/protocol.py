@@ -454,6 +454,7 @@ class Assemble(Request[Union[Assembled, str]]):
     is_wave64: bool
     folder: str  # where `.include` looks
     compiler: str | None  # the tools beside it are tried first
+    disassembles: bool  # that takes several times as long as assembling
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ def read_assembly(file: InputFile, options: ReadOptions) -> Evidence | None:
             "A disassembly has instructions but few or no figures. Give the binary for those."
         )
     elif has_code and (not evidence.kernels or any(map(_needs_assembler, evidence.kernels))):
-        _decode(evidence, assembled(text, str(file.path.parent), options))
+        _decode(evidence, assembled(text, str(file.path.parent), options, disassembles=True))
     if not evidence.kernels:
         if has_code:
             raise UsageError(
@@ -55,15 +55,16 @@ def read_assembly(file: InputFile, options: ReadOptions) -> Evidence | None:
     return evidence
 
 
-def assembled(text: str, folder: str, options: ReadOptions) -> Assembled | str:
+def assembled(
+    text: str, folder: str, options: ReadOptions, disassembles: bool = False
+) -> Assembled | str:
     """What LLVM's assembler makes of the text, or why it makes nothing."""
     arch = named_arch(text) or options.arch
     if arch is None:
         return "it names no GPU. Give `arch`"
+    is_wave64 = bool(_WAVE64.search(text))
     with Worker(options.machine) as worker:
-        return worker.call(
-            Assemble(text, arch, bool(_WAVE64.search(text)), folder, options.compiler)
-        )
+        return worker.call(Assemble(text, arch, is_wave64, folder, options.compiler, disassembles))
 
 
 def assembled_size(kernel: Kernel, listing: str, options: ReadOptions) -> int | None:

@@ -1,6 +1,8 @@
 """One kernel in depth, or the lines of private memory that several kernels share."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -27,7 +29,12 @@ from kernel_usage.features.inspect.holder_changes import (
     remember_holders,
 )
 from kernel_usage.features.inspect.kernel_code import FunctionCode
-from kernel_usage.features.inspect.listings import Excerpt, code_at_hand, code_with_lines
+from kernel_usage.features.inspect.listings import (
+    Excerpt,
+    code_at_hand,
+    code_with_lines,
+    size_by_the_assembler,
+)
 from kernel_usage.features.inspect.pressure import highest_curve, why_not_countable
 from kernel_usage.features.inspect.pressure_rows import Holder
 from kernel_usage.features.inspect.private_memory import uses_private_memory
@@ -126,6 +133,8 @@ class _Call:
             against = against if source_lines else None
         wants_lines = source_lines or against is not None
         must_compile = wants_lines and line_tables.can_recompile(origin, kernel)
+        # The assembler runs meanwhile. It gets a copy, as disassembling changes the kernel.
+        size = ThreadPoolExecutor(1).submit(size_by_the_assembler, copy(kernel), *self._where[1:])
         functions: list[FunctionCode] = []
         sources = obstacle = None
         if wants_lines and not must_compile:
@@ -146,7 +155,11 @@ class _Call:
             answer.notes = [note for note in answer.notes if note != _NO_ASSEMBLY] + [obstacle]
 
         def trace_for(reader: Caller) -> Trace:
-            return trace_kernel(reader, kernel, functions, sources) if functions else Trace()
+            if not functions:
+                return Trace()
+            trace = trace_kernel(reader, kernel, functions, sources)
+            answer.code_bytes = size.result() or answer.code_bytes
+            return trace
 
         if isinstance(diff_against, tuple):
             _add_diff(answer, diff_against, (kernel, functions), offset)
@@ -266,9 +279,10 @@ class _Call:
         """A file gets every row and the picture, of which an agent gets only a few."""
 
         def whole(reader: Caller) -> Inspection:
+            trace = trace_for(reader)
             own = answer.model_copy(deep=True)
             own.diff = own.diff if reader.lists_everything else None
-            return _with_trace(own, trace_for(reader), before)
+            return _with_trace(own, trace, before)
 
         answer.provenance = Provenance(**provenance_of(self._loaded.evidence))
         return answer_and_save(self._caller, self._paths, whole)

@@ -148,10 +148,15 @@ def code_at_hand(
     if kernel.code is None:
         return [] if loaded.run else disassembled(kernel, source, reading, with_lines), LineTexts()
     listing = kept_listing(kernel, loaded.run.container if loaded.run else None)
-    if not loaded.run:
-        options = ReadOptions(kernel.arch, reading.compiler)
-        kernel.code["bytes"] = assembled_size(kernel, listing, options) or kernel.code.get("bytes")
     return kept_code(kernel, listing), LineTexts.of_listing(listing)
+
+
+def size_by_the_assembler(kernel: Kernel, loaded: Loaded, reading: SourceOptions) -> int | None:
+    """Only for a user's own listing, which may have been edited."""
+    if loaded.run or kernel.vendor != "amd" or kernel.code is None:
+        return None
+    options = ReadOptions(kernel.arch, reading.compiler)
+    return assembled_size(kernel, kept_listing(kernel, None), options)
 
 
 def code_with_lines(

@@ -126,12 +126,21 @@ def contiguous_bytes(
 
 
 def _shortest_row(address: Address, size: int, wave_size: int) -> int | None:
-    if address.value is None:
-        return None
-    known, names = address.value.known, address.value.strided
+    value = address.value
+    return value and _shortest_of_waves(value.known, value.strided, address.lanes, size, wave_size)
+
+
+@lru_cache(maxsize=1 << 10)  # most accesses differ only in a part that all lanes share
+def _shortest_of_waves(
+    known: int | tuple[int, ...],
+    names: tuple[int, ...] | None,
+    lane_mask: int,
+    size: int,
+    wave_size: int,
+) -> int | None:
     rows = []
-    for start in range(0, address.lanes.bit_length(), wave_size):
-        lanes = [lane for lane in range(start, start + wave_size) if address.lanes >> lane & 1]
+    for start in range(0, lane_mask.bit_length(), wave_size):
+        lanes = [lane for lane in range(start, start + wave_size) if lane_mask >> lane & 1]
         places = [known if isinstance(known, int) else signed(known[lane]) for lane in lanes]
         row_of = _rows(tuple([names[lane] if names else 0 for lane in lanes]))
         if lanes:

@@ -55,22 +55,31 @@ def assemble(request: Assemble) -> Assembled | str:
         features += ["-mattr=+wavefrontsize64"] * request.is_wave64
         options = ["-triple=amdgcn-amd-amdhsa", f"-mcpu={chip(request.arch)}", *features]
         options += ["-filetype=obj", f"-I={request.folder}", "kernel.s", "-o=kernel.o"]
-        for program in programs:
+        # One that does not know the GPU would take seconds to refuse every line.
+        for program in (one for one in programs if _knows(one, request.arch)):
             limited = ["sh", "-c", f'{_LIMITS}; exec "$@"', "sh", program, *options]
             outcome = run(limited, folder, time_limit=_TIME_TO_ASSEMBLE)
             if outcome.status:
                 error = re.search(r"(\d+):\d+: error: (.*)", outcome.output)
-                objections.append(f"line {error[1]}: {error[2]}" if error else "it is too large")
+                why = f"line {error[1]}: {error[2][:200]}" if error else "it is too large"
+                objections.append(f"{program} refuses it ({why})")
                 if not error:
                     break
+            elif not request.disassembles:
+                return Assembled(Path(folder, "kernel.o").read_bytes(), "")
             elif objdumps := [*_beside(program, _OBJDUMP), *installed(_OBJDUMP)]:
                 command = [objdumps[0], "--disassemble", "--disassemble-zeroes", "kernel.o"]
                 listing = run(command, folder, time_limit=_TIME_LIMIT)
                 if not listing.status:
                     return Assembled(Path(folder, "kernel.o").read_bytes(), listing.output)
     if objections:
-        return f"{programs[0]} refuses it ({objections[0][:200]})"
-    return f"LLVM's {_ASSEMBLER} and {_OBJDUMP} are not installed"
+        return objections[0]
+    return f"LLVM's {_ASSEMBLER} and {_OBJDUMP} are not installed, or too old for {request.arch}"
+
+
+def _knows(assembler: str, arch: str) -> bool:
+    asking = [assembler, "-triple=amdgcn-amd-amdhsa", f"-mcpu={chip(arch)}", os.devnull]
+    return "not a recognized processor" not in run(asking).output
 
 
 def disassemble_object(path: str, arch: str, compiler: str) -> str | None:
