@@ -11,7 +11,7 @@ from kernel_usage.building.setup import Setup
 from kernel_usage.features.compare.answer import change_row, trade_in_words
 from kernel_usage.features.compare.changes import describe_change, has_unknowns, worst_first
 from kernel_usage.features.compare.pairing import Pair, pair_kernels, title_of
-from kernel_usage.features.parameters.names import parameters_of
+from kernel_usage.features.parameters.names import changed_parameters, parameters_of, path_ends
 from kernel_usage.features.report.conditions import Condition
 from kernel_usage.features.trials.answer import (
     CandidateRow,
@@ -157,7 +157,7 @@ class _Judge:
         job.run.subset, job.run.is_sample = True, False
         self._baseline, self._others = [replace(one) for one in trial.kernels], list[Kernel]()
         is_of_checkout = not trial._has_edit and not any(trial.settings)
-        counterparts = [] if now.failure else self._counterparts(now)[0]
+        counterparts = [] if now.failure else self._counterparts(now, {})[0]
         digests = [after and kernel_digest(after) for _, after in counterparts]
         is_as_run = digests == list(map(kernel_digest, self._baseline))
         if is_as_run or not is_of_checkout:
@@ -185,7 +185,9 @@ class _Judge:
         row.values, row.generator = candidate.settings or None, generator
         row.patch = None if generator else trial.editor.patch_for(candidate.edits)
         row.generated_patch = candidate.generated_patch or None
-        pairs, changed_others = ([], 0) if variant.failure else self._counterparts(variant)
+        pairs, changed_others = (
+            ([], 0) if variant.failure else self._counterparts(variant, candidate.settings)
+        )
         if error := _error_of(candidate, variant, pairs):
             row.error = row.detail = error
             if trial.where:
@@ -245,14 +247,24 @@ class _Judge:
                 len(changed) - len(shown) or None,
             )
 
-    def _counterparts(self, variant: Variant) -> tuple[list[tuple[Kernel, Kernel | None]], int]:
+    def _counterparts(
+        self, variant: Variant, settings: Settings
+    ) -> tuple[list[tuple[Kernel, Kernel | None]], int]:
         """What has become of each tried kernel, and how many of the others have changed."""
         for kernel in (*variant.kernels, *self._others):
             kernel.declarations = self._declarations
         pairs = pair_kernels([*self._baseline, *self._others], variant.kernels)
         found = {id(pair.before): pair.after for pair in pairs}
         added = [pair.after for pair in pairs if pair.after and not pair.before]
-        own = [(old, found[id(old)] or _nearest(old, added)) for old in self._baseline]
+        own = [
+            (
+                old,
+                _with_just(settings, old, variant.kernels)
+                or found[id(old)]
+                or _nearest(old, added),
+            )
+            for old in self._baseline
+        ]
         for old, new in own:
             if new:
                 new.label = old.label
@@ -264,6 +276,19 @@ class _Judge:
     def _stored(self, side: Side, kernels: list[Kernel], listing: str, note: str | None) -> str:
         run, variant = self._trial.setup.new_run("build", side), Variant(kernels, assembly=listing)
         return store_variant(self._job, run, variant, self._declarations, note).id
+
+
+def _with_just(settings: Settings, old: Kernel, kernels: list[Kernel]) -> Kernel | None:
+    """The one that differs in nothing but the settings. Another row may have given it before."""
+    names = {path_ends(name)[0].partition("[")[0] for name in settings}
+    found = [
+        one
+        for one in (kernels if settings and old.declarations else ())
+        if one.unit == old.unit and title_of(one) == title_of(old)
+        if not any(missed_settings(old, one, settings))
+        if {path_ends(name)[0] for name in changed_parameters(old, one)} <= names
+    ]
+    return found[0] if len(found) == 1 else None
 
 
 def _nearest(old: Kernel, added: list[Kernel]) -> Kernel | None:

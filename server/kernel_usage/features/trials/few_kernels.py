@@ -1,6 +1,6 @@
 """Compiles a few kernels of a run on several sides, at the cost of just those where it can."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -118,7 +118,7 @@ class FewKernels:
         """If its row has been edited since the run, it is among those that the run did not have."""
         unit, then = kernel.unit or "", kernel.declarations
         edited, plain = self.sources[unit], self.sources[unit].edited(self._unedited)
-        if rows := self._keys(unit, edited) - self._keys(unit, plain):
+        if rows := set(self._keys(unit, edited) - self._keys(unit, plain)):
             return rows  # it is the kernel of an earlier candidate, which rewrote its row
         now = replace(kernel, declarations=self.declarations)
         if (rows := rows_of_kernel(now, self.sources[unit])) or then is None:
@@ -140,12 +140,14 @@ class FewKernels:
             edited, files = sources.edited(side.edits), self._files[unit] & sources.texts.keys()
             before, after = self._keys(unit, sources), self._keys(unit, edited)
             kept = set[RowKey]().union(*self._rows.values())
-            cuts |= cut(edited, files, kept | (after - before if kept & before - after else set()))
+            rewritten = set(after - before) if kept.intersection(before - after) else set()
+            cuts |= cut(edited, files, kept | rewritten)
         return cuts
 
-    def _keys(self, unit: str, sources: UnitSources) -> set[RowKey]:
+    def _keys(self, unit: str, sources: UnitSources) -> Counter[RowKey]:
+        """They are counted, since an edit may turn a row into one that the list has already."""
         files = self._files[unit] & sources.texts.keys()
-        return {sources.key_of(row) for file in files for row in sources.rows_in(file)}
+        return Counter(sources.key_of(row) for file in files for row in sources.rows_in(file))
 
     def _is_as_whole(self, control: Variant) -> bool:
         whole = {(one.unit, one.kernel): kernel_digest(one) for one in self._whole}
