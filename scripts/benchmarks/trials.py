@@ -10,13 +10,12 @@ from benchmarks import builds
 from benchmarks.measure import PRODUCT, measure, show
 from support import commit_all
 
-OPTIONS = ["-mllvm -enable-post-misched=1", "-mllvm -amdgpu-schedule-metric-bias=100"]
-
 
 def add_arguments(parser):
     builds.add_arguments(parser)
     parser.add_argument("--match", help="the kernel, if the unit has several")
     parser.add_argument("--set", action="append", required=True, help="one for each call")
+    parser.add_argument("--mllvm", action="append", default=[], help="an option, for each call")
     parser.set_defaults(equal_jobs=True)
 
 
@@ -35,11 +34,10 @@ def run(arguments):
             for settings in arguments.set:
                 result = measure([*editing, f"--set={settings}"], product.container, (0, 1))
                 _show_trial(f"try-edit {settings}", result, recipe)
-            for option in OPTIONS if len(answer["kernels"]) < 10 else ():
-                result, _ = product.analyze(
-                    arguments.target, f"--candidate={option}", tool="try-flags"
-                )
-                _show_trial(f"try-flags {option.removeprefix('-mllvm ')}", result, recipe)
+            for option in arguments.mllvm:
+                candidate = f"--candidate=-mllvm {option}"
+                result, _ = product.analyze(arguments.target, candidate, tool="try-flags")
+                _show_trial(f"try-flags {option}", result, recipe)
 
 
 def _show_trial(name, result, recipe):
@@ -47,4 +45,4 @@ def _show_trial(name, result, recipe):
     if candidate["outcome"] not in ("changed", "identical"):
         sys.exit(f"{name}: {candidate['detail']}")
     ratio = f"{recipe.seconds / result.seconds:.1f} times faster than the recipe"
-    show(name[:44], result.seconds, result.peak_bytes, ratio)
+    show(name[:44], result.seconds, result.peak_bytes, f"{candidate['outcome']}; {ratio}")

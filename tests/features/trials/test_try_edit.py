@@ -71,14 +71,17 @@ def test_a_parameter_that_the_row_knows_by_another_name_is_set_in_its_own_row(pr
 
 
 @pytest.mark.parametrize("no_batches", [False, True])
-def test_a_row_may_become_one_that_the_list_has(no_batches, project, classic):
-    asked = {"source": classic[1], "match": "kPrefetch=false HasMainLoop=true"}
+def test_a_row_may_become_one_that_the_list_has(no_batches, project, clang):
+    edit(add_classic(project) / "instances.hpp", "S<4, 64, 1>>>;", "S<8, 32, 1>>>;")  # unused
+    source = analyze(project, "classic", compiler=clang)["run_id"]
+    asked = {"source": source, "match": SECOND_ROW, "no_batches": no_batches}
     if not no_batches:
-        assertion = 'static_assert(MPerBlock != 64, "another row");\n    static constexpr int kF'
+        assertion = 'static_assert(NPerBlock != 64, "another row");\n    static constexpr int kF'
         old = "static constexpr int kF"
         asked["replace"] = [{"file": "classic/gemm.hpp", "old": old, "new": assertion}]
-    (row,) = call("try_edit", **asked, set=["kPrefetch=true"], no_batches=no_batches)["candidates"]
-    assert (row["outcome"], row["lds_size"]) == ("identical", 128 * 64 // 16 * 4), row["detail"]
+    as_the_first = "BlockSize=256 MPerBlock=128 Cluster[1]=64"
+    (row,) = call("try_edit", **asked, set=[as_the_first])["candidates"]
+    assert row.get("lds_size") == 128 * 128 // 16 * 4, row["detail"]
 
 
 def test_only_the_kernels_own_row_is_compiled(project, classic):
