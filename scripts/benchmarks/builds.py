@@ -96,6 +96,8 @@ class _Product:
 
 @contextlib.contextmanager
 def cold_product(arguments, project):
+    # The recipe's cmake may be from PyPI. A later change of PATH would make the product configure.
+    os.environ["PATH"] += os.pathsep + os.path.dirname(sys.executable)
     with container_of(arguments.image, project.parent) as container:
         os.environ["KERNEL_USAGE_HOME"] = tempfile.mkdtemp(dir=project.parent)
         yield _Product(arguments, project, container)
@@ -138,7 +140,6 @@ def recipe_of(arguments, project, container):
         launcher.write_text(f'#!/bin/sh\nexec "$@" {arguments.extra_flags} -w\n')
         launcher.chmod(0o755)
         settings += [f"CMAKE_{one}_COMPILER_LAUNCHER={launcher}" for one in ("CXX", "HIP")]
-    os.environ["PATH"] += os.pathsep + os.path.dirname(sys.executable)  # cmake may be from PyPI
     command = [*there, "cmake", "-GNinja", "-S", project, "-B", build]
     configured = timed([*command, *(f"-D{one}" for one in settings + arguments.options)])
     show("recipe, configure", configured.seconds, configured.peak_bytes)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from benchmarks.measure import show
 from kernel_usage.isa.hazards import HazardSearch
+from kernel_usage.model.kernel import Kernel
 from kernel_usage.parse.amd.assembly import amd_function, function_texts
 from support import DATA, compile_device
 
@@ -24,10 +25,10 @@ def run(arguments):
         compiling = _seconds_of_children() - began
         function = amd_function(function_texts(listing.read_text())["tile"])
 
-    began, search = time.process_time(), HazardSearch()
-    search.add_function(function, "gfx942", every_load=False)
+    began, search = time.process_time(), HazardSearch(Kernel("tile", arch="gfx942"))
+    search.add_function(function)
     searching = time.process_time() - began
-    if not search.is_complete or not search.count():
+    if search.obstacle or not search.hazards:
         sys.exit("The search did not end, or found no hazard. Give more loads.")
     show(f"compile {arguments.loads:,} loads, most of them spilled", compiling)
     show("search them for hazards", searching, remark=f"{searching / compiling:.1%} of the compile")

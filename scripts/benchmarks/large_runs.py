@@ -33,11 +33,10 @@ def _record(count):
     names = [UNIT.format(number) for number in range(count)]
 
     def work(job):
-        job.on_event(BuildStarted(count, False, "build.log"))
+        job.on_event(BuildStarted(count, is_subset=False, is_sample=False, log="build.log"))
         job.on_event(CompilingStarted(2))
         for name in names:
             job.on_event(UnitFinished(name, [Kernel(f"kernel_of_{name}", unit=name)], 1.0))
-        return {}
 
     began, written_before = time.monotonic(), _bytes_written()
     recorded = run_job(Caller(is_command=True), Run(tool="build", target="t"), work, 0)
