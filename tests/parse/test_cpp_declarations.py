@@ -31,7 +31,7 @@ CASES = {
         {"A": "1", "Cut[1]": "2", "Cut[2]": "3"},
     ),
     "two definitions that disagree": (
-        "#if 0\ntemplate <int X, int M> struct Two {};\n#else\n"
+        "#ifdef OLD\ntemplate <int X, int M> struct Two {};\n#else\n"
         "template <int X, int N> struct Two {};\n#endif",
         "Two<1, 2>",
         {"X": "1", "Two[1]": "2"},
