@@ -50,6 +50,10 @@ class FewKernels:
         }
         self.declarations = declarations_of_build(opened, kernels)
         self._files = {unit: files_with_rows(self.declarations, unit) for unit in self.sources}
+        self._rewritten = {
+            unit: set(self._keys(unit, one) - self._keys(unit, one.edited(self._unedited)))
+            for unit, one in self.sources.items()
+        }
         self._rows = {id(kernel): self._find_rows(kernel) for kernel in kernels}
 
     def rows_of(self, kernel: Kernel) -> set[RowKey]:
@@ -117,8 +121,7 @@ class FewKernels:
     def _find_rows(self, kernel: Kernel) -> set[RowKey]:
         """If its row has been edited since the run, it is among those that the run did not have."""
         unit, then = kernel.unit or "", kernel.declarations
-        edited, plain = self.sources[unit], self.sources[unit].edited(self._unedited)
-        if rows := set(self._keys(unit, edited) - self._keys(unit, plain)):
+        if rows := self._rewritten[unit]:
             return rows  # it is the kernel of an earlier candidate, which rewrote its row
         now = replace(kernel, declarations=self.declarations)
         if (rows := rows_of_kernel(now, self.sources[unit])) or then is None:

@@ -17,7 +17,7 @@ from kernel_usage.files import digest_of
 from kernel_usage.parse.logs.build_output import CODE_SUFFIXES
 
 # A shell or the worker sets these anew for each command.
-_VOLATILE = ("_", "PWD", "OLDPWD", "SHLVL", "TMPDIR", "PYDANTIC_DISABLE_PLUGINS")
+_VOLATILE = ("_", "PWD", "OLDPWD", "SHLVL", "TMPDIR")
 # CMake, git and the C library put these names together from parts.
 _MADE_OF_PARTS = re.compile(r"(CMAKE|GIT|LC)_.*|.*_(ROOT|DIR)")
 _WORD = re.compile(r"\b[A-Za-z_]\w*", re.ASCII)
