@@ -1,6 +1,6 @@
 """Forks this process's local workers from one that has imported their code.
 
-Importing is a third of a small build, and the tests make a thousand. Commands, servers and
+Importing is a third of a small build, and the tests make hundreds. Commands, servers and
 containers still start their workers as they do for users.
 """
 

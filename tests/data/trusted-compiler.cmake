@@ -1,2 +1,2 @@
-# Spares each of the tests' 500 configures a trial compile and link.
+# Spares hundreds of configures a trial compile and link.
 set(CMAKE_CXX_COMPILER_FORCED TRUE)

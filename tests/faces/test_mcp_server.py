@@ -225,19 +225,17 @@ async def test_bad_arguments_are_refused_with_the_remedy():
         assert "Did you mean analyze" in await refusal(client, "analyse")
 
 
-@pytest.mark.parametrize("focus", [None, "occupancy"])
-async def test_5000_kernels_fit_and_page(focus, tmp_path):
+@pytest.mark.parametrize(("focus", "rows"), [(None, 15), ("occupancy", 14)])
+async def test_5000_kernels_fit_and_page(focus, rows, tmp_path):
     source = str(write_log(tmp_path / "build.log", 5000))
     async with Client(make_server()) as client:
         await client.list_tools()
         first = await ask(client, "report", source=source, arch="gfx942", focus=focus)
-        rows = len(first["kernels"])
         second = await ask(client, "report", source=source, arch="gfx942", focus=focus, offset=rows)
-    assert len(json.dumps(first, separators=(",", ":"))) < 12_000
-    assert rows > 10
-    assert first["more"].endswith(f"offset={rows})")
+    assert len(json.dumps(first, separators=(",", ":"))) < 10_500  # about 2.5 characters a token
+    assert (len(first["kernels"]), first["more"].endswith(f"offset={rows})")) == (rows, True)
     labels = [kernel["label"] for kernel in first["kernels"] + second["kernels"]]
-    assert len(set(labels)) == len(labels) > 20
+    assert len(set(labels)) == len(labels) >= 2 * rows
     assert not {"name", "kernel"} & first["kernels"][0].keys()
 
 

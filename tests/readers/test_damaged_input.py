@@ -53,8 +53,8 @@ def test_text_with_odd_numbers_and_lines(path, tmp_path):
         for kernel in kernels or ():
             assert all(0 <= value < 1 << 63 for value in kernel.values() if type(value) is int)
     # Past a heading and one row, most damage is to lines that no figure depends on.
-    if whole and len(path.read_text().splitlines()) > 2:
-        assert sum(map(bool, outcomes)) >= len(outcomes) // 5
+    fewest = len(outcomes) // 5 if len(path.read_text().splitlines()) > 2 else 1
+    assert not whole or sum(map(bool, outcomes)) >= fewest
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,6 @@ def test_an_option_that_the_compiler_rejects(flags, kind_of):
     assert kind_of("", *flags) is FailureKind.UNKNOWN_OPTION
 
 
-@pytest.mark.thorough(beyond=1)
 def test_a_crash_a_full_disk_and_a_lack_of_memory(kind_of):
     assert kind_of("#pragma clang __debug crash") is FailureKind.COMPILER_CRASH
     assert kind_of("int x = 1;", "-o", "/dev/full") is FailureKind.DISK_FULL

@@ -56,6 +56,15 @@ def test_the_ir_shrinks_while_the_condition_holds(project, clang, tmp_path):
         call("inspect_kernel", **asked, save=[small], where="vgpr_spill > 0")
 
 
+def test_reducing_stops_at_its_time_limit_with_the_condition_met(spilling, clang, tmp_path):
+    need("llvm-reduce-22")
+    path = tmp_path / "k.ll"
+    answer = call("inspect_kernel", **spilling[0], save=[path], where="vgprs > 8", reduce_seconds=1)
+    assert "Reducing was stopped" in str(answer["warnings"])
+    (said,) = compiler_says(by_its_own_command(path, clang)).values()
+    assert said["vgprs"] > 8
+
+
 def test_a_users_source_is_never_replaced(built, tmp_path):
     own = write(tmp_path / "mine.hip", "// my kernel\n")
     with pytest.raises(UsageError, match="exists"):
