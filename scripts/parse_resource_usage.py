@@ -77,6 +77,8 @@ class Code(_Counts, total=False):
     """It is stored and sent as it is, so it holds only what JSON can."""
 
     bytes: int | None
+    only_traps: bool  # no path gets to its end without one
+    stores: int  # instructions that write global memory
     data: str  # a digest of the constants that it reads, or UNKNOWN_DATA
     form: str  # "disassembly", "ptx" or "sass", which spell instructions in their own ways
     file: str  # the kept listing
@@ -498,6 +500,17 @@ def products_of(archs: str) -> str | None:
     return ", ".join(names for arch, names in _PRODUCTS.items() if arch in archs) or None
 
 
+def archs_named_in(text: str) -> list[str]:
+    """The GPUs that a sentence names, as architectures or as products such as MI300X."""
+    found: list[str] = []
+    for name, number in re.findall(rf"\b(?:({AMD_ARCH})\b|mi[ -]?(\d{{2,3}}))", text.lower()):
+        of_product = (
+            arch for arch, names in _PRODUCTS.items() if f"MI{number}" in names.split(", ")
+        )
+        found += [name] if name else of_product
+    return list(dict.fromkeys(found))
+
+
 def amd_gpu(
     arch: str | None, wave_size: int | None = None, cu_mode: bool | None = None
 ) -> AmdGpu | None:
@@ -717,6 +730,7 @@ class Evidence:
     shard: Shard | None = None
     may_be_empty: bool = False  # it is all that a difference reaches on one side
     is_sample: bool = False  # the subset was chosen by chance, and not by the user
+    arch: str | None = None  # what it was built or read for, even if it has no kernel
     is_unvouched: bool = False  # it could lack kernels without any sign of that
 
     @property
@@ -814,7 +828,7 @@ def cell_text(value: object) -> str:
 
 def is_numeric(table: Table, column: int) -> bool:
     """Whether a column has no text, and so is aligned to the right."""
-    return not any(isinstance(row[column], str) for row in table.rows)
+    return not any(isinstance(row[column], str) and row[column] != "-" for row in table.rows)
 
 
 def as_text(document: Sequence[Part]) -> list[TextPart]:
@@ -977,7 +991,7 @@ def folder_bytes(folder: Path) -> int:
 
 
 # --------------------------------------------------------------------------------------------------
-# Tells our own Markdown, HTML and CSV reports from files that merely look like them.
+# Tells our own Markdown and HTML reports from files that merely look like them.
 #
 # Only a report that is as we wrote it may be replaced: one with a user's notes in it is the user's.
 
@@ -997,16 +1011,6 @@ def is_sealed(content: bytes) -> bool:
     return seal is not None and seal[1] == digest_of(text[: -len(seal.group())])
 
 
-def is_our_table(content: bytes, headings: Iterable[Sequence[str]]) -> bool:
-    """A CSV has no place for a checksum. It must have just our columns, and only whole rows."""
-    try:
-        first, *rows = csv.reader(io.StringIO(content.decode(errors="replace"), newline=""))
-    except (ValueError, csv.Error):
-        return False
-    is_whole = all(len(row) == len(first) and any(row[1:]) for row in rows)
-    return is_whole and first in map(list, headings)
-
-
 # --------------------------------------------------------------------------------------------------
 # States what a report is about: its target, GPU, compiler, revision, options and date.
 
@@ -1017,7 +1021,7 @@ def provenance_of(evidence: Evidence) -> dict[str, Any]:
     """The fields of an answer's `provenance`."""
     return {
         "target": evidence.target,
-        "arch": ", ".join(evidence.archs) or None,
+        "arch": ", ".join(evidence.archs) or evidence.arch,
         "compiler": evidence.compiler,
         **vars(evidence.origin),
     }
@@ -1263,6 +1267,52 @@ def most_threads_if_too_few(kernel: Kernel) -> int | None:
 
 
 # --------------------------------------------------------------------------------------------------
+# Kernels that do no work.
+#
+# Classic CK instantiates each kernel for both wave sizes, and compiles an empty body for the size
+# that the GPU does not have, and for a tile that does not suit the workgroup. Such a stub has the
+# best figures of all, and is never launched. Other projects compile a kernel that is not for the
+# GPU to a message and a trap.
+
+# An empty kernel may still load its arguments.
+_KINDS_IN_A_STUB = {"scalar", "waits", "branches"}
+
+
+def is_empty(kernel: Kernel) -> bool:
+    """By its instructions, or in a log by its registers."""
+    if kernel.vendor != "amd":
+        return False
+    if kernel.code is None:
+        return kernel.vgprs == 0 and not kernel.agprs and not kernel.lds_size
+    mix = kernel.code["mix"]
+    return (bool(mix) and mix.keys() <= _KINDS_IN_A_STUB) or kernel.code.get("only_traps", False)
+
+
+def without_stubs(kernels: list[Kernel]) -> list[Kernel]:
+    """A stub is an empty instance of a template. If there is nothing else, all of them stay."""
+    working = [one for one in kernels if not (_is_of_a_template(one) and is_empty(one))]
+    return working or kernels
+
+
+def lost_work(old: Kernel, new: Kernel) -> str | None:
+    """What the later kernel no longer does at all, in words that can follow its label."""
+    if is_empty(new):
+        return None if is_empty(old) else "has become an empty kernel"
+    if not old.code or not new.code or old.code.get("form") != new.code.get("form"):
+        return None
+    if old.code["mix"].get("matrix") and not new.code["mix"].get("matrix"):
+        return "has lost all its matrix instructions"
+    if old.code.get("stores") and new.code.get("stores") == 0:
+        return "has lost all its stores"
+    return None
+
+
+def _is_of_a_template(kernel: Kernel) -> bool:
+    """The symbol of a template's instance ends its name with `E`, and then has the result type."""
+    return "<" in kernel.kernel or (kernel.kernel.startswith("_Z") and "Ev" in kernel.kernel[:-1])
+
+
+# --------------------------------------------------------------------------------------------------
 # The counts of a report, and what must be said before them.
 
 NO_KERNELS = (
@@ -1320,13 +1370,6 @@ def vgpr_buckets(evidence: Evidence) -> list[tuple[str, int, int]]:
         (f"{tops[step - 1] + 1 if step else 0}-{top}", waves[step], counts[step])
         for step, top in enumerate(tops)
     ]
-
-
-def is_stub(kernel: Kernel) -> bool:
-    """Whether it does no vector work at all, like CK's kernels for another GPU or wave size."""
-    if kernel.code:
-        return set(kernel.code["mix"]) <= {"scalar", "waits", "branches"}
-    return kernel.vgprs == 0 and not kernel.agprs
 
 
 def badness(kernel: Kernel) -> tuple[int, ...]:
@@ -1389,7 +1432,7 @@ def _troubles_in_words(evidence: Evidence) -> str:
 
 def _occupancy_in_words(kernels: Sequence[Kernel]) -> str:
     """A stub for another wave size has the most waves, which would say nothing of the others."""
-    working = [kernel for kernel in kernels if not is_stub(kernel)] or kernels
+    working = [kernel for kernel in kernels if not is_empty(kernel)] or kernels
     waves = sorted({kernel.occupancy for kernel in working if kernel.occupancy})
     if not waves:
         return ""
@@ -1438,11 +1481,6 @@ CSV_COLUMNS = {
     "amd": ["source", "kernel", *FIGURES["amd"]],
     "nvidia": ["source", "kernel", "arch", *FIGURES["nvidia"]],
 }
-KERNEL_HEADINGS = [
-    [*columns, *added]
-    for columns in CSV_COLUMNS.values()
-    for added in ([], ["arch"], [COVERAGE], ["arch", COVERAGE])
-]
 
 
 def report_paths(log: str) -> tuple[str, str]:
@@ -1465,15 +1503,24 @@ def report_texts(evidence: Evidence) -> tuple[str, str]:
         document += [Heading("Kernels, worst first"), kernel_table(kernels, evidence.vendor)]
     document.append(Listing("\n".join(provenance_lines(provenance_of(evidence)))))
     part = coverage(not evidence.gaps, evidence.is_sample, evidence.subset)
-    return sealed(to_markdown(document)), to_csv(kernel_sheet(kernels, evidence.vendor, part))
+    sheet = to_csv(kernel_sheet(kernels, evidence.vendor, part))
+    return sealed(f"{to_markdown(document)}\n{_mark_of(sheet.encode(errors='replace'))}"), sheet
 
 
-def may_be_replaced(path: str, content: bytes) -> bool:
-    """Whether the file at one of the `report_paths` is empty, or is a report as we wrote it."""
-    is_ours = (
-        is_our_table(content, KERNEL_HEADINGS) if path.endswith(".csv") else is_sealed(content)
-    )
-    return is_ours or not content
+def first_of_the_user(markdown: bytes, sheet: bytes) -> int | None:
+    """Which of the files at `report_paths` is neither empty nor as we wrote it, if any.
+
+    A CSV has no place for a checksum, so the Markdown file holds its.
+    """
+    if markdown and not is_sealed(markdown):
+        return 0
+    return 1 if sheet and _mark_of(sheet).encode() not in markdown else None
+
+
+def _mark_of(sheet: bytes) -> str:
+    """git may change its line ends."""
+    checksum = digest_of(sheet.replace(b"\r\n", b"\n"))
+    return f"<!-- csv {checksum} -->"
 
 
 def coverage(is_complete: bool, is_sample: bool, is_subset: bool) -> str | None:
@@ -1799,6 +1846,21 @@ def title(name: str) -> str:
 def name_without_signature(name: str) -> str:
     """The function with its template arguments, but without namespaces, result or parameters."""
     return re.sub(r"(?<=[\w>])\(.*\)$", "", without_namespaces(name).replace("void ", "", 1))
+
+
+def qualified_name(name: str) -> str:
+    """The same with its namespaces."""
+    depth, end = 0, len(name)
+    while name.endswith(")") and end and (depth or end == len(name)):
+        end -= 1
+        depth += (name[end] == ")") - (name[end] == "(")
+    return name[:end].replace("void ", "", 1) if name.startswith("void ") else name[:end]
+
+
+def as_in_cpp(name: str) -> str:
+    """LLVM's demangler has other words than C++ for two types, and names unnamed namespaces."""
+    name = name.replace("std::bfloat16_t", "__bf16").replace("(anonymous namespace)::", "")
+    return re.sub(r"(?<!::)\bhalf\b(?!::|<)", "_Float16", name)
 
 
 def text_after_function(name: str) -> str | None:
@@ -3360,9 +3422,9 @@ def report_on_log(log: str, target: str | None, arch: str | None) -> bool:
     for name, count in count_troubles(evidence).items():
         print(f"{name}: {'unknown' if count is None else count}")
     paths = [Path(path).absolute() for path in report_paths(log)]
-    for path in paths:
-        if path.exists() and not may_be_replaced(str(path), path.read_bytes()):
-            raise UsageError(f"{path} exists, and is no report as we wrote it. Move it away.")
+    taken = first_of_the_user(*(path.read_bytes() if path.exists() else b"" for path in paths))
+    if taken is not None:
+        raise UsageError(f"{paths[taken]} exists, and is no report as we wrote it. Move it away.")
     for path, text in zip(paths, report_texts(evidence)):
         write_atomically(path, text.encode(errors="replace"))
         print(f"wrote {path}")

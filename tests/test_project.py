@@ -19,7 +19,7 @@ LAYERS = [
     {"isa"},
     {"parse"},
     {"worker", "kernels", "state"},
-    {"machines"},
+    {"machines", "parameters"},
     {"readers", "runs"},
     {"answers", "building"},
     {"features"},

@@ -95,3 +95,43 @@ def test_trials_and_look_ups_never_push_out_a_build(project):
     add_runs("analyze")
     with pytest.raises(UsageError, match="There is no run"):
         call("report", source=baseline)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".json"])
+def test_save_keeps_a_file_in_which_a_cell_was_edited(suffix, built, tmp_path):
+    path = tmp_path / f"report{suffix}"
+    saving = {"source": built / "kernels.s", "save": [str(path)]}
+    call("report", **saving)
+    edited = path.read_text().replace("8", "7", 1)
+    path.write_text(edited)
+    with pytest.raises(UsageError, match="is no report as we wrote it"):
+        call("report", **saving)
+    assert path.read_text() == edited
+
+
+def test_an_edited_csv_beside_a_log_stays(log, tmp_path):
+    source, sheet = write(tmp_path / "build.log", log), tmp_path / "build_report.csv"
+    assert call("parse_log", source=source)["csv"] == call("parse_log", source=source)["csv"]
+    edited = sheet.read_text().replace(",8,", ",7,", 1)
+    sheet.write_text(edited)
+    assert call("parse_log", source=source)["csv"] != str(sheet)
+    assert sheet.read_text() == edited
+
+
+def test_reports_for_sending_hold_no_folder_and_no_secret(project, tmp_path, home):
+    paths = [tmp_path / f"report{suffix}" for suffix in NOTES]
+    options = {"cmake_options": ["ARTIFACT_TOKEN=hunter2hunter2", "NUM_TOKENS=4096"]}
+    flags = ["-DAPI_KEY=abc123xyz", f"-I{project}/include"]
+    answer = analyze(project, **options, extra_flags=flags, save=paths)
+    texts = [path.read_text() for path in paths]
+    texts += [
+        cli("report", answer["run_id"], f"--format={one}").stdout for one in ("html", "markdown")
+    ]
+    for private in (str(tmp_path), "hunter2", "abc123"):
+        assert not [text for text in texts if private in text], private
+    saved = json.loads(paths[2].read_text())
+    assert "-D NUM_TOKENS=4096" in saved["provenance"]["options"]
+    assert any(
+        one["source"].startswith("include/mini_tile/launch.hpp:") for one in saved["kernels"]
+    )
+    assert "hunter2" not in str(answer)

@@ -2,11 +2,11 @@
 
 import pytest
 
-from kernel_usage.features.parameters.names import listed_parameters
 from kernel_usage.features.report.traits import shared_traits
 from kernel_usage.kernels.mangled_names import NamesInSymbols
 from kernel_usage.model.declarations import Declarations
 from kernel_usage.model.kernel import Kernel
+from kernel_usage.parameters.names import listed_parameters
 from kernel_usage.parse.cpp.declaration_search import DeclarationSearch
 from support import compile_device, compiler_says, write
 

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from itertools import chain
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.json_schema import SkipJsonSchema
@@ -103,9 +103,6 @@ class Answer(Model):
 
     summary: str
     warnings: list[str]
-
-    # The headings that its CSV may have. `save` replaces no CSV with others.
-    sheet_headings: ClassVar[Sequence[Sequence[str]]] = ()
 
     def sections(self) -> Document:
         """What people read after the summary and the warnings."""

@@ -81,7 +81,7 @@ def cell_text(value: object) -> str:
 
 def is_numeric(table: Table, column: int) -> bool:
     """Whether a column has no text, and so is aligned to the right."""
-    return not any(isinstance(row[column], str) for row in table.rows)
+    return not any(isinstance(row[column], str) and row[column] != "-" for row in table.rows)
 
 
 def as_text(document: Sequence[Part]) -> list[TextPart]:

@@ -1,14 +1,11 @@
-"""Tells our own Markdown, HTML and CSV reports from files that merely look like them.
+"""Tells our own Markdown and HTML reports from files that merely look like them.
 
 Only a report that is as we wrote it may be replaced: one with a user's notes in it is the user's.
 """
 
 from __future__ import annotations
 
-import csv
-import io
 import re
-from typing import Iterable, Sequence
 
 from kernel_usage.files import digest_of
 
@@ -26,13 +23,3 @@ def is_sealed(content: bytes) -> bool:
     text = content.decode(errors="replace").replace("\r\n", "\n")
     seal = _SEAL.search(text[-100:])
     return seal is not None and seal[1] == digest_of(text[: -len(seal.group())])
-
-
-def is_our_table(content: bytes, headings: Iterable[Sequence[str]]) -> bool:
-    """A CSV has no place for a checksum. It must have just our columns, and only whole rows."""
-    try:
-        first, *rows = csv.reader(io.StringIO(content.decode(errors="replace"), newline=""))
-    except (ValueError, csv.Error):
-        return False
-    is_whole = all(len(row) == len(first) and any(row[1:]) for row in rows)
-    return is_whole and first in map(list, headings)

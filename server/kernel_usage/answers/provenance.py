@@ -13,7 +13,7 @@ def provenance_of(evidence: Evidence) -> dict[str, Any]:
     """The fields of an answer's `provenance`."""
     return {
         "target": evidence.target,
-        "arch": ", ".join(evidence.archs) or None,
+        "arch": ", ".join(evidence.archs) or evidence.arch,
         "compiler": evidence.compiler,
         **vars(evidence.origin),
     }

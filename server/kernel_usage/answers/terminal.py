@@ -12,6 +12,7 @@ from kernel_usage.answers import document as doc
 
 _STYLES = {"lead": "bold", "warning": "yellow", "serious": "bold red"}
 _SEVERITIES = {"finding-serious": "bold red", "finding-warning": "yellow", "finding-note": "cyan"}
+_LONGEST_WORD, _WIDEST = 14, 10_000
 
 
 def to_terminal(document: doc.Document) -> str:
@@ -30,7 +31,11 @@ def to_terminal(document: doc.Document) -> str:
 
 def _print(console: Console, part: doc.TextPart) -> None:
     if isinstance(part, doc.Table):
-        console.print(_table(part))
+        table = _table(part)
+        # What does not fit runs over the edge, since a cut run id or figure is of no use.
+        least = console.measure(table, options=console.options.update_width(_WIDEST)).minimum
+        table.width = least if least > console.width else None
+        console.print(table, crop=False)
     elif isinstance(part, doc.Heading):
         console.print(Text(doc.printable(part.text), "bold underline"))
     elif isinstance(part, doc.Listing):
@@ -64,8 +69,12 @@ def _table(table: doc.Table) -> RichTable:
         if doc.is_numeric(table, index):
             text = Text(heading.replace(" ", "\n", 1) if is_wide else f" {heading}")
             shown.add_column(text, justify="right", no_wrap=True)
+        elif (
+            all(len(row[index]) <= _LONGEST_WORD for row in cells) and len(heading) <= _LONGEST_WORD
+        ):
+            shown.add_column(Text(heading), no_wrap=True)
         else:
-            least = min(14, max(map(len, words), default=0))
+            least = min(_LONGEST_WORD, max(map(len, words), default=0))
             shown.add_column(Text(heading), overflow="fold", min_width=least)
     for row in cells:
         shown.add_row(*map(Text, row))

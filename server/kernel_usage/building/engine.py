@@ -38,11 +38,6 @@ from kernel_usage.runs.run import Run
 # Gets the finished run, and the worker that has its log.
 WhenBuilt = Callable[[Run, Worker], None]
 
-_ONLY_SOME_ROWS = (
-    "Of its instance lists, only the rows that may match were compiled. Among the other rows, LLVM "
-    "sometimes schedules a kernel a little differently: leave `match` out for the whole unit."
-)
-
 
 def build_side(
     job: Job,
@@ -78,9 +73,7 @@ def build_units(job: Job, opened: OpenSide, log_prefix: str) -> None:
         configure_with_flag(opened)
     building = BuildFull if order.spec.mode == "full" else BuildDevice
     linked_files = worker.call(building(order, log))
-    if order.side.cuts:
-        run.subset = True
-        job.on_event(Note(_ONLY_SOME_ROWS))
+    run.subset = run.subset or bool(order.side.cuts)
     for path in [] if run.errors else linked_files:
         _add_kernels_of_linked_file(job, opened, path)
     # The run keeps its names, whatever becomes of the checkout.

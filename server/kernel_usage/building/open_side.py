@@ -34,14 +34,32 @@ class OpenSide:
     worker: Worker
     setup: Setup
     order: Order
+    plain: Order  # the same without its edits, and so never in a copy
+
+    def with_side(self, side: Side) -> Self:
+        """Other edits and flags on the same sources.
+
+        An edit that CMake or a generator must see is made in a copy of the checkout. There is only
+        one such copy, so an `OpenSide` that is in it is good only until the next call of this.
+        """
+        plain = replace(self.plain, units=self.order.units, reach=self.order.reach)
+        opened = replace(self, order=replace(plain, side=side))
+        return opened if self.can_lay_over(side.edits) else opened._in_a_copy()
 
     def with_units(self, names: Iterable[str | None]) -> Self:
         """The same side, for just these units."""
         return replace(self, order=replace(self.order, units=sorted(set(filter(None, names)))))
 
     def can_lay_over(self, edits: Edits) -> bool:
-        """Whether `CompileVariants` can take a side with these edits."""
-        return None not in edits.values() and self.worker.call(CanLayOver(self.order, [*edits]))
+        """Whether only the compiler reads the edited files, so that they need no copy."""
+        if not edits or None in edits.values():
+            return not edits
+        plain = replace(self.plain, units=self.order.units, reach=self.order.reach)
+        return self.worker.call(CanLayOver(plain, [*edits]))
+
+    def in_a_copy(self, side: Side) -> Self:
+        """As `with_side`, whatever the edits are."""
+        return replace(self, order=replace(self.plain, side=side))._in_a_copy()
 
     def read(self, name: str) -> bytes:
         """A file as the compiler sees it. A relative path starts at the project's root."""
@@ -57,6 +75,18 @@ class OpenSide:
         found = self.worker.call(ListDifferences(self.order.mirror, self.setup.place.root))
         files = without_ignored(self.setup.checkout.root, found.files)
         return files, bool(found.files) or found.has_others
+
+    def _in_a_copy(self) -> Self:
+        """Only the edits of generated files are left to be laid over it."""
+        order, edits, checkout = self.order, self.order.side.edits, self.setup.checkout.root
+        top = order.mirror.baseline if order.mirror else top_there(checkout, order.root)
+        prefix = os.path.relpath(order.root, top)
+        generated = {name: text for name, text in edits.items() if name.startswith(GENERATED)}
+        own = {os.path.normpath(f"{prefix}/{n}"): edits[n] for n in edits.keys() - generated.keys()}
+        copy = self.worker.call(CopyWithEdits(top, own))
+        mirror = Mirror(order.mirror.working_tree if order.mirror else top, copy)
+        root, side = os.path.normpath(f"{copy}/{prefix}"), replace(order.side, edits=generated)
+        return replace(self, order=replace(order, root=root, mirror=mirror, side=side))
 
 
 @contextlib.contextmanager
@@ -87,9 +117,8 @@ def open_side(
         if side.revision:
             root, mirror = baseline_of(worker, setup.checkout.root, order.root, side.revision)
             order = replace(order, root=root, mirror=mirror)
-        opened = OpenSide(worker, setup, order)
-        if side.edits and not _unedited(opened).can_lay_over(side.edits):
-            opened = _in_a_copy(opened)
+        plain = replace(order, side=replace(side, edits={}, cuts={}))
+        opened = OpenSide(worker, setup, plain, plain).with_side(side)
         if setup.cluster and is_recorded:
             stack.enter_context(_on_cluster(job, setup.cluster, worker))
         yield opened
@@ -102,25 +131,6 @@ def _note_origin(job: Job, setup: Setup, side: Side) -> None:
     run.revision, run.dirty = state[0], bool(side.edits) or state[1]
     if place.warning:
         job.on_event(Note(place.warning))
-
-
-def _unedited(opened: OpenSide) -> OpenSide:
-    return replace(opened, order=replace(opened.order, side=replace(opened.order.side, edits={})))
-
-
-def _in_a_copy(opened: OpenSide) -> OpenSide:
-    """Only the edits of generated files are left to be laid over it."""
-    order, edits = opened.order, opened.order.side.edits
-    top = (
-        order.mirror.baseline if order.mirror else top_there(opened.setup.checkout.root, order.root)
-    )
-    prefix = os.path.relpath(order.root, top)
-    generated = {name: text for name, text in edits.items() if name.startswith(GENERATED)}
-    own = {os.path.normpath(f"{prefix}/{n}"): edits[n] for n in edits.keys() - generated.keys()}
-    copy = opened.worker.call(CopyWithEdits(top, own))
-    mirror = Mirror(order.mirror.working_tree if order.mirror else top, copy)
-    root, side = os.path.normpath(f"{copy}/{prefix}"), replace(order.side, edits=generated)
-    return replace(opened, order=replace(order, root=root, mirror=mirror, side=side))
 
 
 @contextlib.contextmanager

@@ -15,7 +15,6 @@ from kernel_usage.features.arguments import SourceOptions
 from kernel_usage.features.compare.answer import ComparisonAnswer as Comparison
 from kernel_usage.features.compare.answer import make_comparison
 from kernel_usage.features.occupancy.occupancy import OccupancyAnswer as Occupancy
-from kernel_usage.features.parameters.names import listed_parameters
 from kernel_usage.features.report.answer import Report as ReportAnswer
 from kernel_usage.features.report.report import make_report
 from kernel_usage.features.report.rows import Finding
@@ -24,6 +23,7 @@ from kernel_usage.features.saving import answer_and_save, checked_paths
 from kernel_usage.features.sources import Loaded, load_source
 from kernel_usage.model import kernel as records
 from kernel_usage.model.errors import UnknownArgument, UsageError, explain_os_error
+from kernel_usage.parameters.names import listed_parameters
 from kernel_usage.runs.caller import Caller
 
 __all__ = [

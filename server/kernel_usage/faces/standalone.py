@@ -11,7 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from kernel_usage.features.report.files import may_be_replaced, report_paths, report_texts
+from kernel_usage.features.report.files import first_of_the_user, report_paths, report_texts
 from kernel_usage.files import write_atomically
 from kernel_usage.kernels.copies import merge_copies
 from kernel_usage.kernels.cpp_names import MAX_SYMBOL_CHARACTERS
@@ -90,9 +90,9 @@ def report_on_log(log: str, target: str | None, arch: str | None) -> bool:
     for name, count in count_troubles(evidence).items():
         print(f"{name}: {'unknown' if count is None else count}")
     paths = [Path(path).absolute() for path in report_paths(log)]
-    for path in paths:
-        if path.exists() and not may_be_replaced(str(path), path.read_bytes()):
-            raise UsageError(f"{path} exists, and is no report as we wrote it. Move it away.")
+    taken = first_of_the_user(*(path.read_bytes() if path.exists() else b"" for path in paths))
+    if taken is not None:
+        raise UsageError(f"{paths[taken]} exists, and is no report as we wrote it. Move it away.")
     for path, text in zip(paths, report_texts(evidence)):
         write_atomically(path, text.encode(errors="replace"))
         print(f"wrote {path}")

@@ -23,7 +23,7 @@ def run_answer(caller: Caller, run: Run, answer_type: type[AnswerType]) -> Answe
         "status": run.status,
         "place": run.place,
         "compiler": run.compiler,
-        "errors": run.errors[:_MOST_ERRORS] or None,
+        "errors": [*map(run.masked, run.errors[:_MOST_ERRORS])] or None,
         **run.result,
     }
     warnings = [*run.gaps, *run.notes, *run.result.get("warnings", [])]
@@ -32,7 +32,7 @@ def run_answer(caller: Caller, run: Run, answer_type: type[AnswerType]) -> Answe
         state = describe_progress(progress)
         fields["summary"] = f"Still running: {state}. Call wait_run with this run_id."
         warnings = [*filter(None, [progress.regression, progress.overdue]), *warnings]
-    fields["warnings"] = limited_warnings(caller, list(dict.fromkeys(warnings)))
+    fields["warnings"] = limited_warnings(caller, [*map(run.masked, dict.fromkeys(warnings))])
     return answer_type(**fields)
 
 

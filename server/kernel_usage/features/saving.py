@@ -1,7 +1,5 @@
 """`save`: writes a whole answer to files, in the formats that their suffixes name."""
 
-import contextlib
-import json
 import os
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,12 +8,12 @@ from typing import TypeVar
 
 from kernel_usage.answers.answer import Shareable
 from kernel_usage.answers.formats import TITLE, Format, formatted
-from kernel_usage.answers.ownership import is_our_table, is_sealed, sealed
-from kernel_usage.features import all_tools
-from kernel_usage.files import write_atomically
+from kernel_usage.answers.ownership import is_sealed, sealed
+from kernel_usage.answers.sending import make_paths_relative
+from kernel_usage.files import digest_of, read_checked, write_atomically, write_checked
 from kernel_usage.model.errors import UsageError
 from kernel_usage.runs.caller import Caller
-from kernel_usage.state.folders import host_path
+from kernel_usage.state.folders import host_path, state_folder
 
 _Answer = TypeVar("_Answer", bound=Shareable)
 
@@ -62,12 +60,15 @@ def save_answer(
 ) -> list[str]:
     """A file has no context to fill, so it gets every row."""
     answer = make(replace(caller, is_command=True, lists_everything=True, is_file=True))
+    make_paths_relative(answer)
     for path in paths:
         format = _FORMATS[path.suffix.lower()]
         text = formatted(answer, format)
         text = sealed(f"# {TITLE}\n\n{text}") if format == "markdown" else text
         _check_replaceable(path)
-        write_atomically(path.resolve(), text.encode(errors="replace"))
+        content = text.encode(errors="replace")
+        write_atomically(path.resolve(), content)
+        write_checked(_receipt_of(path), _checksum(content))
     return [str(path) for path in paths]
 
 
@@ -80,16 +81,17 @@ def _check_replaceable(path: Path) -> None:
 
 
 def _is_our_report(path: Path) -> bool:
-    content, format = path.read_bytes(), _FORMATS[path.suffix.lower()]
-    if format in ("html", "markdown") or not content:
-        return is_sealed(content) or not content
-    kinds = [tool.answer_type for tool in all_tools() if issubclass(tool.answer_type, Shareable)]
-    if format == "csv":
-        return is_our_table(content, [one for kind in kinds for one in kind.sheet_headings])
-    for kind in kinds:
-        with contextlib.suppress(ValueError):
-            answer = kind.model_validate_json(content)
-            # What the model has no field for is a user's note.
-            if answer.as_data() == json.loads(content) and answer.provenance:
-                return True
-    return False
+    content = path.read_bytes()
+    return (
+        not content or is_sealed(content) or read_checked(_receipt_of(path)) == _checksum(content)
+    )
+
+
+def _receipt_of(path: Path) -> Path:
+    """CSV and JSON have no place for a checksum, so we keep that of each file that we save."""
+    return state_folder() / "saved" / digest_of(os.fsencode(path.resolve()))
+
+
+def _checksum(content: bytes) -> bytes:
+    """git may change a file's line ends."""
+    return digest_of(content.replace(b"\r\n", b"\n")).encode()

@@ -15,8 +15,6 @@ from functools import partial
 from pathlib import Path
 
 from kernel_usage.features.arguments import SourceOptions
-from kernel_usage.features.parameters.declarations import declarations_of_file, named_as_run
-from kernel_usage.features.parameters.labels import label_by_parameters
 from kernel_usage.kernels.amd_occupancy import derive_occupancy
 from kernel_usage.kernels.copies import merge_copies
 from kernel_usage.kernels.demangler import demangle
@@ -24,6 +22,8 @@ from kernel_usage.kernels.labels import assign_labels
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.gpus import check_arch
 from kernel_usage.model.kernel import Evidence, date_text
+from kernel_usage.parameters.declarations import declarations_of_file, named_as_run
+from kernel_usage.parameters.labels import label_by_parameters
 from kernel_usage.parse.text import MAX_UNPACKED_BYTES, read_text
 from kernel_usage.readers.by_content import read_file
 from kernel_usage.readers.joining import join

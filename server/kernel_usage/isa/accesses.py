@@ -49,6 +49,12 @@ def global_access(instruction: Instruction) -> MemoryAccess | None:
     return MemoryAccess(reads, _size_of(mnemonic), (0,), None if is_indexed else operands[place])
 
 
+def writes_memory(instruction: Instruction) -> bool:
+    """Whether it is a store or an atomic."""
+    mnemonic = instruction.text.partition(" ")[0]
+    return "_store" in mnemonic or "_atomic" in mnemonic
+
+
 def _size_of(mnemonic: str) -> int:
     if bits := _BITS.search(mnemonic):
         return int(bits[1]) // 8

@@ -53,6 +53,7 @@ _EXPANDING = re.compile(r"\.(rept|irpc?|if[a-z]*|macro|include)$")
 _REGISTER_RANGE = re.compile(r"\b(v|a|acc|s) ?\[([^\]]*)\]")
 _UNUSUAL_RANGE = re.compile(r"\b(?:v|a|acc|s)(?: \[|\[(?!\d+(?::\d+)?\]))")
 _LONGEST_QUOTE = 60
+_TRAP, _NEAR_THE_END = "s_trap 2", 200
 
 
 class Marks(NamedTuple):
@@ -110,6 +111,21 @@ def makes_calls(function: Function, places: Iterable[int] | None = None) -> bool
     instructions = function.instructions
     chosen = instructions if places is None else [instructions[at] for at in places]
     return any(one.text.startswith(CALLS) for one in chosen)
+
+
+def only_traps(function: Function) -> bool:
+    """Whether every path from its entry runs into a trap."""
+    instructions, blocks = function.instructions, function.flow.blocks
+    if not any(one.text == _TRAP for one in instructions[-_NEAR_THE_END:]):
+        return False
+    reached, seen = [0], {0}
+    for block in map(blocks.__getitem__, reached):
+        if all(one.text != _TRAP for one in instructions[block.start : block.end]):
+            if not block.successors:
+                return False
+            reached += [number for number in block.successors if number not in seen]
+            seen.update(block.successors)
+    return True
 
 
 class _Mnemonic(NamedTuple):

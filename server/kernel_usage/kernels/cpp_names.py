@@ -173,6 +173,21 @@ def name_without_signature(name: str) -> str:
     return re.sub(r"(?<=[\w>])\(.*\)$", "", without_namespaces(name).replace("void ", "", 1))
 
 
+def qualified_name(name: str) -> str:
+    """The same with its namespaces."""
+    depth, end = 0, len(name)
+    while name.endswith(")") and end and (depth or end == len(name)):
+        end -= 1
+        depth += (name[end] == ")") - (name[end] == "(")
+    return name[:end].replace("void ", "", 1) if name.startswith("void ") else name[:end]
+
+
+def as_in_cpp(name: str) -> str:
+    """LLVM's demangler has other words than C++ for two types, and names unnamed namespaces."""
+    name = name.replace("std::bfloat16_t", "__bf16").replace("(anonymous namespace)::", "")
+    return re.sub(r"(?<!::)\bhalf\b(?!::|<)", "_Float16", name)
+
+
 def text_after_function(name: str) -> str | None:
     """The template arguments and parameters as written; None if the function is no template."""
     return name.partition("<")[2] or None

@@ -9,6 +9,7 @@ from operator import attrgetter
 from typing import Sequence
 
 from kernel_usage.kernels.amd_occupancy import most_threads_if_too_few
+from kernel_usage.kernels.stubs import is_empty
 from kernel_usage.model.code import NO_CODE
 from kernel_usage.model.gpus import AMD_GPUS, NVIDIA_GPUS, amd_gpu, chip
 from kernel_usage.model.kernel import Evidence, Kernel
@@ -71,13 +72,6 @@ def vgpr_buckets(evidence: Evidence) -> list[tuple[str, int, int]]:
     ]
 
 
-def is_stub(kernel: Kernel) -> bool:
-    """Whether it does no vector work at all, like CK's kernels for another GPU or wave size."""
-    if kernel.code:
-        return set(kernel.code["mix"]) <= {"scalar", "waits", "branches"}
-    return kernel.vgprs == 0 and not kernel.agprs
-
-
 def badness(kernel: Kernel) -> tuple[int, ...]:
     """Sorts the worst kernel first: by hazards, scratch, spills, and then occupancy."""
     return (
@@ -138,7 +132,7 @@ def _troubles_in_words(evidence: Evidence) -> str:
 
 def _occupancy_in_words(kernels: Sequence[Kernel]) -> str:
     """A stub for another wave size has the most waves, which would say nothing of the others."""
-    working = [kernel for kernel in kernels if not is_stub(kernel)] or kernels
+    working = [kernel for kernel in kernels if not is_empty(kernel)] or kernels
     waves = sorted({kernel.occupancy for kernel in working if kernel.occupancy})
     if not waves:
         return ""

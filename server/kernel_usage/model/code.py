@@ -26,6 +26,8 @@ class Code(_Counts, total=False):
     """It is stored and sent as it is, so it holds only what JSON can."""
 
     bytes: int | None
+    only_traps: bool  # no path gets to its end without one
+    stores: int  # instructions that write global memory
     data: str  # a digest of the constants that it reads, or UNKNOWN_DATA
     form: str  # "disassembly", "ptx" or "sass", which spell instructions in their own ways
     file: str  # the kept listing

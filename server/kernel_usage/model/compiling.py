@@ -123,3 +123,6 @@ class CompileResult:
     is_batched: bool = False  # it shared the front end, and `seconds` has its part of that
     has_shared_headers: bool = False  # it began from a precompiled header of several units
     is_warm: bool = False  # it began from the header of a trial, which holds instantiations
+    shortcut: str = ""  # a sentence on the one that it took, or on why it did not
+    # Those that the optimiser removed, split or made constant, if it was asked to show them.
+    altered_variables: Sequence[str] | None = None

@@ -185,6 +185,17 @@ def products_of(archs: str) -> str | None:
     return ", ".join(names for arch, names in _PRODUCTS.items() if arch in archs) or None
 
 
+def archs_named_in(text: str) -> list[str]:
+    """The GPUs that a sentence names, as architectures or as products such as MI300X."""
+    found: list[str] = []
+    for name, number in re.findall(rf"\b(?:({AMD_ARCH})\b|mi[ -]?(\d{{2,3}}))", text.lower()):
+        of_product = (
+            arch for arch, names in _PRODUCTS.items() if f"MI{number}" in names.split(", ")
+        )
+        found += [name] if name else of_product
+    return list(dict.fromkeys(found))
+
+
 def amd_gpu(
     arch: str | None, wave_size: int | None = None, cu_mode: bool | None = None
 ) -> AmdGpu | None:

@@ -180,6 +180,7 @@ class Evidence:
     shard: Shard | None = None
     may_be_empty: bool = False  # it is all that a difference reaches on one side
     is_sample: bool = False  # the subset was chosen by chance, and not by the user
+    arch: str | None = None  # what it was built or read for, even if it has no kernel
     is_unvouched: bool = False  # it could lack kernels without any sign of that
 
     @property

@@ -13,8 +13,6 @@ from typing import (
     Dict,
     Generic,
     List,
-    Literal,
-    Mapping,
     Optional,
     Sequence,
     TypeVar,
@@ -28,8 +26,6 @@ from kernel_usage.model.shards import Shard
 from kernel_usage.model.spec import BuildSpec, Edits, Side
 
 Result = TypeVar("Result")
-# Whether calls are inlined as in the whole unit. "likely" needs a control that gives its code.
-Independence = Literal["no", "likely", "shown"]
 
 
 class Request(Generic[Result]):
@@ -90,15 +86,20 @@ class Variant:
     failure: Failure | None = None  # the first, if any unit failed
     seconds: float = 0.0
     assembly: str = ""
-    independence: Independence = "shown"  # of its kernels from those that its side has cut out
+    failed_units: dict[str, Failure] = field(default_factory=dict)
+    shortcuts: Sequence[str] = ()  # a sentence on each that was taken, or on why it was not
+    doubt_about_cut: str | None = None  # why its kernels may be otherwise in their whole units
 
 
 @dataclass(frozen=True)
-class Warmth:
-    """The kernels of a unit that a trial is about, whose instantiations its sides can share."""
+class Instantiation:
+    """A kernel that is made from a template, as C++ would name it."""
 
-    code: str  # C++ that instantiates what they need
-    expected: dict[str, str]  # the `kernel_digest` of each by its symbol, if that is known
+    scope: str
+    template: str
+    arguments: str
+    file_name: str  # with `line`, where the template is defined
+    line: int
 
 
 @dataclass(frozen=True)
@@ -185,6 +186,14 @@ class Reach:
 
 
 @dataclass(frozen=True)
+class Readers:
+    """The units that read some files, by their keys, those first that are likeliest to change."""
+
+    keys: Sequence[str]
+    unchecked: Sequence[str]  # a sentence on each part of the project that was not searched
+
+
+@dataclass(frozen=True)
 class PlannedUnit:
     """What a build would do with a unit."""
 
@@ -193,6 +202,7 @@ class PlannedUnit:
     is_cached: bool
     seconds: float
     is_guess: bool  # no unit of its target has been timed
+    key: str
 
 
 @dataclass(frozen=True)
@@ -211,6 +221,7 @@ class UnitList:
     chosen: Sequence[str]
     of_targets: Sequence[str]  # with those that were not chosen
     shard: Shard | None  # the order's, which now has its range of names
+    keys: Sequence[str] = ()  # of the chosen ones
 
 
 # Requests about a project.
@@ -291,6 +302,14 @@ class FindReached(AboutProject[Reach]):
 
 
 @dataclass(frozen=True)
+class FindReaders(AboutProject[Optional[Readers]]):
+    """The units that edits which can be laid over reach. None if that is not to take long."""
+
+    files: Sequence[str]  # as `Edits` name them
+    may_take_long: bool
+
+
+@dataclass(frozen=True)
 class BuildDevice(AboutProject[List[str]]):
     """Compiles the device side. Replies with the linked files whose kernels no unit gives."""
 
@@ -303,18 +322,8 @@ class FindCached(AboutProject[List[Kernel]]):
 
 
 @dataclass(frozen=True)
-class EarlierUnits:
-    """Whole units as they were compiled before, and the edits that put their sources back."""
-
-    kernels: Sequence[Kernel] = ()
-    edits: Edits = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class FindEarlier(AboutProject[EarlierUnits]):
-    """For each unit, the `kernel_digest` of some kernels that it must have had."""
-
-    digests: Mapping[str, Sequence[str]]
+class ListKernels(AboutProject[Optional[List[Kernel]]]):
+    """The units' kernels without their figures, at a small part of the cost. None if that fails."""
 
 
 @dataclass(frozen=True)
@@ -346,7 +355,8 @@ class CompileVariants(AboutProject[List[Variant]]):
     sides: Sequence[Side]
     with_assembly: bool = False
     is_timed: bool = False  # each unit then does all its own work, and none comes from the cache
-    warmth: dict[str, Warmth] = field(default_factory=dict)  # by unit
+    # By unit, those that the sides are about, and whose instantiations they can share.
+    kernels: dict[str, list[Instantiation]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -369,6 +379,7 @@ class HandOver(AboutProject[Standalone]):
     suffix: str
     condition: str | None  # in awk's words; the IR is reduced while it holds
     seconds: int  # for that
+    name: str  # as C++ would write it, with its template arguments
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from kernel_usage.files import read_json, write_json
 from kernel_usage.model.declarations import Declarations
 from kernel_usage.model.errors import FailureKind, UsageError
 from kernel_usage.model.kernel import Evidence, Kernel, Origin, date_text
+from kernel_usage.model.privacy import masked, secrets_in
 from kernel_usage.model.shards import Shard
 from kernel_usage.model.spec import BuildSpec, Side
 from kernel_usage.state.folders import state_folder
@@ -165,9 +166,11 @@ class Run(_Stored):
         gaps = [*filter(None, [self._why_unfinished()]), *self.gaps]
         if len(kernels) < self.progress.kernels:
             gaps.append(f"{path} has lost kernels. Build again: compiled units are kept.")
-        found = Evidence(kernels, gaps, list(self.notes), self.target, self.subset, self.compiler)
+        gaps, notes = ([*map(self.masked, texts)] for texts in (gaps, self.notes))
+        found = Evidence(kernels, gaps, notes, self.target, self.subset, self.compiler)
         found.declarations = Declarations.from_data(read_json(self.folder / "declarations.json"))
         found.origin, found.shard = self.origin(), self.shard
+        found.arch = self.arch or self.arguments.side.arch
         is_taken_for_one = self.is_sample is None and self.subset and found.origin.has_sample
         found.is_sample = bool(self.is_sample or is_taken_for_one)
         if self.arguments.is_of_change:
@@ -181,11 +184,27 @@ class Run(_Stored):
         date = date_text(self.started)
         return self.read_origin or Origin(revision, self.dirty, self._options(), date)
 
+    def secrets(self) -> list[str]:
+        """The values of its options that nobody else is to see."""
+        spec = self.arguments.spec
+        options = [
+            word for one in (spec and spec.cmake_options) or () for word in (one, *one.split())
+        ]
+        return secrets_in([*options, *self.arguments.side.flags])
+
+    def masked(self, text: str) -> str:
+        """Without its secrets."""
+        return masked(text, self.secrets())
+
     def _options(self) -> list[str] | None:
-        spec, flags = self.arguments.spec, self.arguments.side.flags
+        spec = self.arguments.spec
         if spec is None:
             return None
-        cmake = [*(spec.cmake_options or []), *["BUILD_TESTING=OFF"] * self.tests_off]
+        flags = [self.masked(flag) for flag in self.arguments.side.flags]
+        cmake = [
+            *map(self.masked, spec.cmake_options or []),
+            *["BUILD_TESTING=OFF"] * self.tests_off,
+        ]
         added = [shlex.join(["--extra-flags", shlex.join(flags)])] if flags else []
         defined = [shlex.join(["-D", option]) for option in dict.fromkeys(cmake)]
         return [*defined, *added, *["--changed"] * self.arguments.is_of_change, *spec.choices()]

@@ -47,8 +47,6 @@ class CachedCompiles:
         inputs = [os.path.normpath(self._roots.local(path)) for path in result.inputs]
         if changed := self._snapshot.first_changed(inputs):
             self._workspace.emit(Gap(f"{changed} changed during the build. Run it again."))
-        elif result.is_warm and not task.request.overlay:
-            pass  # a later analyze would take it for the whole unit's
         elif not result.failure and self._workspace.keeps_to_baseline(inputs):
             self._cache.keep(task.request, result)
         self._listener.finished(task, result, reused=False)

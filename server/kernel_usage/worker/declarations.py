@@ -20,6 +20,7 @@ from kernel_usage.parse.cpp.instance_lists import (
     named_row,
     passed_on,
 )
+from kernel_usage.worker.edited_sources import edit_name
 from kernel_usage.worker.workspace import Workspace
 
 _INCLUDES_DEEP = 2  # a list is in the unit, in a header of the unit, or in one of that header
@@ -28,11 +29,18 @@ _INCLUDES_DEEP = 2  # a list is in the unit, in a header of the unit, or in one 
 def find_declarations(workspace: Workspace, request: FindDeclarations) -> dict[str, Any]:
     """While no file changes, asking again costs only a look at each file's time."""
     units = [unit.name for unit in workspace.units]
-    question = digest_of([request.names, request.functions, request.order.side.flags, units])
+    side, roots = request.order.side, workspace.project.roots
+    question = digest_of([request.names, request.functions, side.flags, side.edits, units])
+    overlays = (workspace.task(unit).request.overlay for unit in workspace.units if side.edits)
+    edited = {roots.local(path): file for overlay in overlays for path, file in overlay.items()}
     targets = sorted({unit.target for unit in workspace.units})
     memory = workspace.settings.tree / "declarations" / f"{digest_of(targets)}.json"
-    found = remembered(memory, question, lambda search: _Finder(workspace, request, search).find())
-    return found.to_data()
+
+    def find(search: DeclarationSearch) -> Declarations:
+        search.stand_ins = edited
+        return _Finder(workspace, request, search).find()
+
+    return remembered(memory, question, find).to_data()
 
 
 class _Finder:
@@ -63,8 +71,7 @@ class _Finder:
         if not headers and self._request.order.spec.mode == "full":
             headers = self._whole_checkout(self._roots.checkout)
         elif not headers:  # only a cut or an edit of it has been compiled
-            read = self._workspace.toolchain.files_read(request, self._roots) or []
-            headers = [os.path.normpath(self._roots.local(path)) for path in read]
+            headers = [*map(os.path.normpath, self._workspace.files_read(unit)[1:])]
         return [source, *headers]
 
     def _add_rows(self, found: Declarations) -> None:
@@ -120,7 +127,7 @@ class _Finder:
 
     def _named(self, row: WrittenRow, path: str, meanings: dict[str, str]) -> InstanceRow | None:
         templates = self._row_templates[row.template]
-        relative = os.path.relpath(path, self._roots.checkout)
+        relative = edit_name(path, self._roots) or path
         named = named_row(row, relative, templates[0], meanings) if len(templates) == 1 else None
         if named is None or row.template in self._names:
             return named

@@ -9,29 +9,47 @@ from __future__ import annotations
 import filecmp
 import json
 import os
+import re
 import shutil
 from pathlib import Path
-from typing import Iterator
+from typing import Iterable, Iterator
 
 from kernel_usage.files import digest_of, write_atomically
 from kernel_usage.model.compiling import Roots
 from kernel_usage.model.spec import GENERATED, Edits
 
+_IN_CHECKOUT = "<checkout>/"
+
 
 def portable_path(name: str) -> str:
     """That of a file as `Edits` name it."""
-    return name if name.startswith(GENERATED) else f"<checkout>/{name}"
+    return name if name.startswith(GENERATED) else _IN_CHECKOUT + name
 
 
-def write_overlay(edits: Edits, roots: Roots, store: Path) -> tuple[list[str], dict[str, str]]:
+def edit_name(path: str, roots: Roots) -> str | None:
+    """How `Edits` name the file at a local path: past any link. None if it is not the project's."""
+    for portable in map(roots.portable, (os.path.realpath(path), os.path.normpath(path))):
+        if portable.startswith((_IN_CHECKOUT, GENERATED)):
+            return portable[len(_IN_CHECKOUT) :] if portable.startswith(_IN_CHECKOUT) else portable
+    return None
+
+
+def write_overlay(
+    edits: Edits, read: Iterable[str], roots: Roots, store: Path
+) -> tuple[list[str], dict[str, str]]:
     """The flags that show the edits to clang, and the file with each new text by portable path.
 
-    The files are named by their content, so the flags tell the cache what was compiled.
+    Clang matches paths as they are written, so each of the paths that it will `read` gets an entry
+    if it leads to an edited file. The files are named by their content, so the flags tell the cache
+    what was compiled.
     """
     folder, files = store / "overlays", {}
     for name, text in sorted(edits.items()):
         data = os.fsencode(text or "")
-        files[portable_path(name)] = _written(folder / digest_of(data), data)
+        files[portable_path(name)] = _written(folder / digest_of([name, digest_of(data)]), data)
+    for path in sorted(read):
+        if (real_name := edit_name(path, roots)) and real_name in edits:
+            files[roots.portable(os.path.normpath(path))] = files[portable_path(real_name)]
     entries = [
         {"type": "file", "name": roots.local(path), "external-contents": file}
         for path, file in files.items()
@@ -42,7 +60,10 @@ def write_overlay(edits: Edits, roots: Roots, store: Path) -> tuple[list[str], d
 
 
 def copy_with_edits(source: str, copy: str, edits: Edits, store: Path) -> None:
-    """Makes `copy` the edited `source`. What is right already keeps its time, and stays fresh."""
+    """Makes `copy` the edited `source`. What is right already keeps its time, and stays fresh.
+
+    A link that leads into `source` by an absolute path leads into the copy.
+    """
     wanted = set(_names_in(source, store)).union(edits)
     for name in set(_names_in(copy, None)) - wanted:
         os.unlink(os.path.join(copy, name))
@@ -51,9 +72,13 @@ def copy_with_edits(source: str, copy: str, edits: Edits, store: Path) -> None:
         own.parent.mkdir(parents=True, exist_ok=True)
         if name in edits:
             _write_edit(original, own, edits[name])
-        elif not _is_same(original, own):
+        elif original.is_symlink():
+            _write_link(
+                own, re.sub(f"^{re.escape(source)}(?=/|$)", lambda _: copy, os.readlink(original))
+            )
+        elif own.is_symlink() or not own.exists() or not filecmp.cmp(original, own, shallow=False):
             own.unlink(missing_ok=True)
-            shutil.copy(original, own, follow_symlinks=False)
+            shutil.copy(original, own)
 
 
 def _write_edit(original: Path, own: Path, text: str | None) -> None:
@@ -65,11 +90,10 @@ def _write_edit(original: Path, own: Path, text: str | None) -> None:
             shutil.copymode(original, own)
 
 
-def _is_same(original: Path, own: Path) -> bool:
-    if original.is_symlink() or own.is_symlink():
-        are_links = original.is_symlink() and own.is_symlink()
-        return are_links and os.readlink(original) == os.readlink(own)
-    return own.exists() and filecmp.cmp(original, own, shallow=False)
+def _write_link(own: Path, destination: str) -> None:
+    if not own.is_symlink() or os.readlink(own) != destination:
+        own.unlink(missing_ok=True)
+        own.symlink_to(destination)
 
 
 def _names_in(top: str, store: Path | None) -> Iterator[str]:

@@ -15,6 +15,7 @@ from kernel_usage.model.compiling import DEFAULT_UNIT_TIMEOUT
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.gpus import chip
 from kernel_usage.model.kernel import Kernel
+from kernel_usage.model.privacy import masked, secrets_in
 from kernel_usage.model.protocol import Activity, HandOver, Note, Standalone
 from kernel_usage.model.words import plural
 from kernel_usage.parse.amd.extracting import ir_of
@@ -22,6 +23,7 @@ from kernel_usage.parse.logs.remark_lines import REMARK_FLAG
 from kernel_usage.worker.capacity import usable_cores
 from kernel_usage.worker.failures import compiler_failure
 from kernel_usage.worker.processes import Outcome, run
+from kernel_usage.worker.slicing import sliced
 from kernel_usage.worker.toolchains.amd_kernels import kernels_of
 from kernel_usage.worker.toolchains.hip_compile import HipCompile
 from kernel_usage.worker.toolchains.replay import clang_on_ir
@@ -60,15 +62,12 @@ def hand_over(workspace: Workspace, request: HandOver) -> Standalone:
     maps = [f"-fmacro-prefix-map={folder.rstrip('/')}/=" for folder in private]
     with tempfile.TemporaryDirectory() as temporary:
         compile, output = HipCompile(task.request, roots, temporary), Path(temporary, "output")
-        flags = (
-            ["-E", "-P"]
-            if request.suffix == ".hip"
-            else ["-emit-llvm", "-g0", "-Rno-pass-analysis"]
-        )
+        flags = ["-E"] if request.suffix == ".hip" else ["-emit-llvm", "-g0", "-Rno-pass-analysis"]
         workspace.emit(Activity("preprocessing" if request.suffix == ".hip" else "compiling to IR"))
         _check(compile.run_device_side(str(output), *maps, *flags))
         text = output.read_text(errors="replace")
     if request.suffix == ".hip":
+        text = sliced(text, f"const void* the_kernel() {{ return (const void*)&{request.name}; }}")
         command = [*_without_project(words, private), "-nogpuinc", "--cuda-device-only", "-S"]
     else:
         text = _reprinted(ir_of(text, request.symbol), compiler)
@@ -81,6 +80,7 @@ def hand_over(workspace: Workspace, request: HandOver) -> Standalone:
             *options,
             REMARK_FLAG,
         ]
+    text = masked(text, secrets_in(words), keeps_length=True)  # IR states a string's length
     workspace.emit(Activity("compiling what is saved"))
     first = _compiled(text, command, request, workspace)
     if request.condition is None:
@@ -203,4 +203,6 @@ def _reduced(whole: Standalone, command: list[str], request: HandOver, workspace
 def _check(outcome: Outcome) -> None:
     if outcome.status:
         message = compiler_failure(outcome).message
-        raise UsageError(f"The kernel cannot be saved by itself, as this fails: {message}")
+        raise UsageError(
+            f"The kernel cannot be saved by itself, as this fails: {message} Save another form."
+        )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from dataclasses import replace
 from functools import partial
 from typing import Sequence
 
@@ -39,14 +40,17 @@ class LocalExecutor:
         """If every unit can have a core to itself, a batch would only make them wait."""
         toolchain, roots = self._toolchain, self._roots
         sharing = [task for task in tasks if self._shares_work and not task.must_be_plain]
-        sharing = [task for task in sharing if not task.shortcut]
-        unchecked = {
-            task.shortcut: task for task in tasks if task.shortcut and not task.shortcut.is_ready()
-        }
+        # What shares work between units reads the real files.
+        sharing = [task for task in sharing if not task.shortcut and not task.request.overlay]
 
         def compile_quickly(task: Task) -> CompileResult:
-            quick = task.shortcut.compile(task.request) if task.shortcut else None
-            return quick or headers.compile(task.request)
+            if task.shortcut is None:
+                return headers.compile(task.request)
+            name, quick = task.shortcut.name, task.shortcut.compile(task.request)
+            if isinstance(quick, str):
+                plain = headers.compile(task.request)
+                return replace(plain, shortcut=f"Not taken: {name}, because {quick}.")
+            return replace(quick, shortcut=f"Taken: {name}.")
 
         headers = SharedHeaders(toolchain, roots, [task.request for task in sharing])
         groups = find_groups(sharing, toolchain, roots) if len(tasks) > scheduler.jobs else []
@@ -64,10 +68,6 @@ class LocalExecutor:
             )
 
         await asyncio.gather(
-            *(
-                scheduler.step(task, Priority.ORDINARY, way.check)
-                for way, task in unchecked.items()
-            ),
             *(group(*found).run() for found in groups),
             *(compile_alone(task) for task in tasks if task not in grouped),
         )

@@ -17,6 +17,7 @@ WHOLE_COMPILE = "whole compile"
 _TIMES_SLOWER = 5  # than its peers, before a unit is called overdue
 _NEVER_OVERDUE_SECONDS = 10
 _OVERDUE_WITHOUT_PEERS_SECONDS = 600
+_OVERDUE_WITH_A_CAUSE_SECONDS = 90
 _PEERS_CONSIDERED = 100
 _SECONDS_BETWEEN_VITALS = 3
 
@@ -74,6 +75,8 @@ class OverdueWatch:
             return "is not likely to finish"
         if seconds < _NEVER_OVERDUE_SECONDS:
             return None
+        if task.hang_advice and not task.earlier and seconds > _OVERDUE_WITH_A_CAUSE_SECONDS:
+            return f"has been compiling for over {seconds:,.0f} s"
         if task.earlier and task.earlier.seconds and not task.earlier.is_batched:
             usual, comparison = task.earlier.seconds, "it took {} s last time"
         elif self._peers[stage]:

@@ -26,7 +26,7 @@ def plan_units(workspace: Workspace) -> UnitPlan:
         found = cache.find(task)
         if found.current and workspace.settings.use_cache:
             cached.add(unit.key)
-        elif task.is_known_to_hang:
+        elif task.hang_advice:
             workspace.emit(Note(task.hang_advice))
         if found.latest:
             earlier[unit.key] = found.latest
@@ -37,5 +37,6 @@ def plan_units(workspace: Workspace) -> UnitPlan:
         seconds = earlier[unit.key].seconds if unit.key in earlier else typical.get(unit.target)
         is_guess = seconds is None
         seconds = workspace.project.rules.guess_seconds(unit) if seconds is None else seconds
-        planned.append(PlannedUnit(unit.name, unit.target, unit.key in cached, seconds, is_guess))
+        is_cached = unit.key in cached
+        planned.append(PlannedUnit(unit.name, unit.target, is_cached, seconds, is_guess, unit.key))
     return UnitPlan(planned, len(workspace.all_units), jobs)

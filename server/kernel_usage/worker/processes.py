@@ -65,6 +65,9 @@ def run(
     log.debug("running %s", shlex.join(command))
     began = time.monotonic()
     tracer = Tracer(observer) if observer else None
+    if tracer:  # the search for leaks needs ptrace itself, and fails a program that is traced
+        leaks = f"{os.environ.get('LSAN_OPTIONS', '')}:detect_leaks=0".lstrip(":")
+        environment = {**(environment or {}), "LSAN_OPTIONS": leaks}
     with contextlib.closing(tracer) if tracer else contextlib.nullcontext():
         process = subprocess.Popen(
             command,

@@ -148,7 +148,8 @@ class Scheduler:
         if result.kernels:  # a unit without any is quick, and no measure for the others
             if task.is_known_to_hang:
                 self._watch.known_hang_ends = True
-            self._watch.add_peer(stage, result.seconds)
+            if not task.shortcut:  # one of those also waits for what they share
+                self._watch.add_peer(stage, result.seconds)
 
 
 def _order(task: Task) -> tuple[float, float]:

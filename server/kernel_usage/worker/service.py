@@ -36,6 +36,7 @@ class Service:
         self._store, self._emit = store, emit
         self._environment = dict(os.environ)
         self._workspace: Workspace | None = None
+        self._copied: protocol.CopyWithEdits | None = None
         self.cluster = ClusterLink(emit)
         self._handlers: dict[type, Callable[[Any], object]] = {
             cluster.CheckNode: lambda request: node.check_node(request, os.getcwd()),
@@ -88,9 +89,10 @@ class Service:
         return self._store.baseline(request.revision, request.archive, self._emit)
 
     def _copy_with_edits(self, request: protocol.CopyWithEdits) -> str:
-        self._workspace = None  # it may have seen the copy with other edits
         copy = self._store.claim_copy(request.folder, self._emit)
-        copy_with_edits(request.folder, copy, request.edits, self._store.folder)
+        if request != self._copied:
+            self._workspace, self._copied = None, request  # it may have seen the copy otherwise
+            copy_with_edits(request.folder, copy, request.edits, self._store.folder)
         return copy
 
     def _list_storage(self, request: protocol.ListStorage) -> list[protocol.StoredFolder]:
@@ -137,6 +139,7 @@ _ON_PROJECT: _Handlers = {
     protocol.ListTargets: lambda workspace, asked: workspace.project.list_targets(asked.pattern),
     protocol.SurveyUnits: lambda workspace, asked: reach.survey(workspace),
     protocol.FindReached: reach.find_reached,
+    protocol.FindReaders: reach.find_readers,
 }
 # For these, the order's units are chosen first.
 _ON_UNITS: _Handlers = {
@@ -144,7 +147,7 @@ _ON_UNITS: _Handlers = {
     protocol.PlanUnits: lambda workspace, asked: plan_units(workspace),
     protocol.BuildDevice: lambda workspace, asked: DeviceBuild(workspace, asked.log).run(),
     protocol.FindCached: lambda workspace, asked: cached_kernels(workspace),
-    protocol.FindEarlier: lambda workspace, asked: trials.find_earlier(workspace, asked.digests),
+    protocol.ListKernels: lambda workspace, asked: trials.list_kernels(workspace),
     protocol.BuildFull: _build_fully,
     protocol.ListFlagSites: lambda w, asked: w.build_system().flag_sites(asked.with_earlier),
     protocol.ConfigureAgain: lambda w, asked: w.build_system().configure_again(bool(w.isolation)),

@@ -9,16 +9,12 @@ from kernel_usage.model.compiling import CompileRequest, CompileResult
 
 
 class QuickerWay(Protocol):
-    """See `shortcuts.shortcut.Shortcut`."""
+    """One of `shortcuts/`. It may be called from several threads at once."""
 
-    def compile(self, request: CompileRequest) -> CompileResult | None:
-        """None if the request has to be compiled in the plain way."""
+    name: str
 
-    def check(self) -> bool:
-        """Whether it gives the code of a plain compile."""
-
-    def is_ready(self) -> bool:
-        """Whether that check is done."""
+    def compile(self, request: CompileRequest) -> CompileResult | str:
+        """The result, or why it takes a plain compile, in words that can follow "because"."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,12 +30,8 @@ class Task:
     may_be_batched: bool = False
     needs_assembly: bool = False  # else a result from another machine comes without it
     shortcut: QuickerWay | None = None
-    hang_advice: str = ""  # what to do, if compiles like it are known not to end
-
-    @property
-    def is_known_to_hang(self) -> bool:
-        """Any other may still be slow, but we do not know why."""
-        return bool(self.hang_advice)
+    hang_advice: str = ""  # what to do, if compiles like it are known to be very slow
+    is_known_to_hang: bool = False  # or not to end at all
 
     @property
     def name(self) -> str:

@@ -16,18 +16,16 @@ import zlib
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Collection, NamedTuple, Sequence
+from typing import NamedTuple, Sequence
 
 from kernel_usage.files import (
     digest_of,
-    digest_of_file,
     read_checked,
     write_atomically,
     write_checked,
 )
 from kernel_usage.model import wire
 from kernel_usage.model.compiling import CompileRequest, CompileResult, Roots
-from kernel_usage.model.kernel import Kernel, kernel_digest
 from kernel_usage.parse.amd.inlining import numbered_files
 from kernel_usage.worker.baseline_isolation import BaselineIsolation
 from kernel_usage.worker.input_digests import InputDigests
@@ -36,7 +34,6 @@ from kernel_usage.worker.toolchains.toolchain import Toolchain
 
 log = logging.getLogger(__name__)
 
-_FEWEST_KERNELS_TO_CUT = 4
 _VERSIONS_KEPT = 8  # so that undoing an edit, or going back to a branch, compiles nothing
 
 
@@ -125,42 +122,11 @@ class UnitCache:
         elif result.kernels and not is_summary:
             listing = gzip.compress(result.assembly.encode(), compresslevel=3)
             write_atomically(path.with_suffix(".gz"), listing)
-        if len(result.kernels) >= _FEWEST_KERNELS_TO_CUT and not request.overlay:
-            self._keep_sources([request.unit.source, *paths], path.with_suffix(".sources"))
         write_checked(path, wire.encode(entry))
         self._add_payload(result, entry, path, request)
         for old in self._versions(request)[_VERSIONS_KEPT:]:
-            for suffix in (".entry", ".gz", ".object", ".sources"):
+            for suffix in (".entry", ".gz", ".object"):
                 old.with_suffix(suffix).unlink(missing_ok=True)
-
-    def as_it_was(
-        self, request: CompileRequest, digests: Collection[str]
-    ) -> tuple[list[Kernel], dict[str, str]] | None:
-        """A version with these kernels, and its text of each file that has changed since."""
-        for path in self._versions(request):
-            entry, listed = _read_entry(path), read_checked(path.with_suffix(".sources"))
-            if entry and listed and {*digests} <= {*map(kernel_digest, entry.result.kernels)}:
-                kept = {
-                    file: read_checked(_spread(self._folder / "sources", digest))
-                    for file, digest in json.loads(listed).items()
-                    if digest_of_file(self._roots.local(file)) != digest
-                }
-                if None not in kept.values():
-                    return entry.result.kernels, {f: os.fsdecode(t or b"") for f, t in kept.items()}
-        return None
-
-    def _keep_sources(self, inputs: Sequence[str], listing: Path) -> None:
-        """After an edit, one kernel alone can be checked only against the sources as they were."""
-        digests = {}
-        for file in (os.path.normpath(one) for one in inputs if one.startswith("<checkout>/")):
-            with contextlib.suppress(OSError):
-                text = Path(self._roots.local(file)).read_bytes()
-                digests[file] = digest_of(text)
-                copy = _spread(self._folder / "sources", digests[file])
-                if not copy.exists():
-                    write_checked(copy, text)
-                _mark_as_used(copy)
-        write_checked(listing, json.dumps(digests).encode())
 
     def forget(self, request: CompileRequest) -> None:
         """Removes what `keep` stored for this very request."""
@@ -299,7 +265,7 @@ def _spread(folder: Path, digest: str) -> Path:
 
 
 def _without_payload(result: CompileResult) -> CompileResult:
-    return replace(result, assembly="", object_code=b"", inputs=())
+    return replace(result, assembly="", object_code=b"", inputs=(), shortcut="")
 
 
 def _read_entry(path: Path) -> _Entry | None:

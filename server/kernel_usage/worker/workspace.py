@@ -13,8 +13,9 @@ from kernel_usage.model.errors import MissingTarget, UsageError
 from kernel_usage.model.gpus import chip
 from kernel_usage.model.protocol import CompilerChosen, Emit, Gap, Note, Order, Reach, UnitList
 from kernel_usage.model.shards import Shard
-from kernel_usage.model.spec import GENERATED, Side
+from kernel_usage.model.spec import GENERATED, Edits, Side
 from kernel_usage.parse.compile_commands import INCLUDE_FOLDER_FLAGS, values_of
+from kernel_usage.parse.cpp.directives import read_directives
 from kernel_usage.parse.logs.build_output import CODE_SUFFIXES
 from kernel_usage.worker.baseline_isolation import BaselineIsolation
 from kernel_usage.worker.build_progress import BuildProgress
@@ -28,7 +29,7 @@ from kernel_usage.worker.remote.link import ClusterLink
 from kernel_usage.worker.scheduler import Executor, Receiver, Scheduler
 from kernel_usage.worker.selection import choose_units
 from kernel_usage.worker.sharding import place_shard
-from kernel_usage.worker.shortcuts.cuts import INLINING_REMARKS, allows_calls
+from kernel_usage.worker.shortcuts.cuts import flags_for_a_cut
 from kernel_usage.worker.snapshot import Snapshot
 from kernel_usage.worker.store import Store
 from kernel_usage.worker.task import Task
@@ -58,6 +59,7 @@ class Workspace:
     unreached: list[Unit] = field(default_factory=list)  # of the targets that a difference reaches
     _of_target: list[Unit] | None = None
     _chosen_for: Order | None = None
+    _files_read: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def toolchain(self) -> Toolchain:
@@ -140,7 +142,9 @@ class Workspace:
     def unit_list(self) -> UnitList:
         """See `protocol.ListUnits`."""
         others = [unit.name for unit in (*self.all_units, *self.unreached)]
-        return UnitList([unit.name for unit in self.units], others, self.shard)
+        return UnitList(
+            [unit.name for unit in self.units], others, self.shard, [*map(self.key_of, self.units)]
+        )
 
     def _choose_reached(self, reach: Reach) -> None:
         """Those of the units that this side has."""
@@ -184,10 +188,11 @@ class Workspace:
         overlay: dict[str, str] = {}
         if self.isolation:
             extra_flags = self.isolation.redirected(extra_flags)
-        if side.cuts and allows_calls([*unit.command, *extra_flags]):
-            extra_flags.append(INLINING_REMARKS)
+        if side.cuts:
+            extra_flags += flags_for_a_cut([*unit.command, *extra_flags])
         if edits := {**side.edits, **side.cuts}:
-            shown, overlay = write_overlay(edits, self.project.roots, self.settings.store)
+            read = self.files_read(unit, side)
+            shown, overlay = write_overlay(edits, read, self.project.roots, self.settings.store)
             extra_flags += shown
         flags = [*unit.command, *extra_flags]
         hang_advice = rules.hang_risk(unit, flags, self.toolchain.compiler) or ""
@@ -197,13 +202,40 @@ class Workspace:
             limit = _KNOWN_HANG_TIMEOUT if is_known_to_hang else DEFAULT_UNIT_TIMEOUT
         request = CompileRequest(unit, self.settings.arch, extra_flags, limit or None, overlay)
         gains = not is_known_to_hang and rules.gains_from_a_batch(unit)
-        must_be_plain = spec.no_batches or bool(overlay)  # what shares work reads the real files
         return Task(
             request,
-            must_be_plain=must_be_plain,
-            may_be_batched=gains and not must_be_plain,
-            hang_advice=hang_advice,
+            must_be_plain=spec.no_batches,
+            may_be_batched=gains and not spec.no_batches and not overlay,
+            hang_advice=hang_advice or rules.slowness(flags, self.toolchain.compiler) or "",
+            is_known_to_hang=is_known_to_hang,
         )
+
+    def files_read(self, unit: Unit, side: Side | None = None) -> list[str]:
+        """The local paths of the unit's source and of its headers, as far as it preprocesses."""
+        side = side or self.order.side
+        roots, edits = self.project.roots, {**side.edits, **side.cuts}
+        directives = {n: read_directives(os.fsencode(text or "")).text for n, text in edits.items()}
+        key = repr([unit.key, side.flags, directives])
+        if key not in self._files_read:
+            plain = self.task(unit, replace(side, edits={}, cuts={}))
+            cache = self.cache()
+            is_known = not edits and cache.find(plain).current
+            read = cache.inputs(plain.request) if is_known else self._preprocess(plain, edits)
+            self._files_read[key] = list(dict.fromkeys([roots.local(unit.source), *read]))
+        return self._files_read[key]
+
+    def _preprocess(self, plain: Task, edits: Edits) -> list[str]:
+        """An edit that shows through a link may include further files, so this goes in rounds."""
+        roots, store, request = self.project.roots, self.settings.store, plain.request
+        read: list[str] = []
+        shown = None
+        while (flags := write_overlay(edits, read, roots, store)[0] if edits else []) != shown:
+            shown, edited = flags, replace(request, extra_flags=[*request.extra_flags, *flags])
+            found = self.toolchain.files_read(edited, roots)
+            if found is None:  # the text that a link still hides may be what mends it
+                found = self.toolchain.files_read(request, roots) if edits else None
+            read = list(dict.fromkeys([*read, *map(roots.local, found or ())]))
+        return read
 
     def scheduler(self, receiver: Receiver, shares_work: bool = True) -> Scheduler:
         """Its compiles go to the cluster if there is one, unless they are to be timed."""

@@ -171,7 +171,7 @@ def test_changed_follows_a_hook_of_an_installed_header(project, tmp_path):
     ("edited", "default", "verdict"),
     [
         ("tile_engine/benchmark.cpp", "OFF", "inconclusive"),
-        ("include/mini_tile/gemm.hpp", "OFF", "ok"),
+        ("include/mini_tile/gemm.hpp", "OFF", "inconclusive"),
         ("include/mini_tile/gemm.hpp", "ON", "inconclusive"),
         ("include/mini_tile/attention.hpp", "ON", "ok"),
     ],

@@ -70,3 +70,37 @@ def test_a_users_source_is_never_replaced(built, tmp_path):
     with pytest.raises(UsageError, match="exists"):
         call("inspect_kernel", source=built / "kernels.s", save=[own])
     assert own.read_text() == "// my kernel\n"
+
+
+TWO_KERNELS = """#include <hip/hip_runtime.h>
+namespace shop {
+__constant__ int own_table[4] = {11, 12, 13, 14};
+__constant__ int other_table[4] = {987654, 2, 3, 4};
+enum class Size { Small = 1, Large };
+template <class T, Size S = Size::Small> struct Scaler {
+  T factor;
+  Scaler(const char* key) : factor{T(key == CUSTOMER)} { upload(CUSTOMER); }
+  static void upload(const char* to);
+  __device__ T operator()(T x) const { return x * factor + int(S); }
+};
+template <class T> __global__ void scale(T* out, const char** where, Scaler<T> by, int n) {
+  out[threadIdx.x] = by(out[0]) + own_table[n];
+  *where = __FILE__;
+}
+__global__ void other(int* out, int n) { *out = other_table[n]; }
+const char* const licence = CUSTOMER;
+}
+void launch(float* out) { shop::scale<<<1, 64>>>(out, nullptr, shop::Scaler<float>(CUSTOMER), 1); }
+"""
+
+
+@pytest.mark.parametrize("suffix", [".s", ".ll", ".hip"])
+def test_a_ticket_holds_only_what_the_kernel_needs(suffix, clang, tmp_path):
+    source, path = write(tmp_path / "private/k.hip", TWO_KERNELS), tmp_path / f"ticket/k{suffix}"
+    place = {"local": True, "compiler": clang, "arch": "gfx942"}
+    built = call("analyze", target=source, extra_flags=["'-DCUSTOMER=\"Acme Ltd\"'"], **place)
+    call("inspect_kernel", source=built["run_id"], match="scale", save=[path])
+    by_its_own_command(path, clang)
+    text = path.read_text()
+    assert "own_table" in text
+    assert [word for word in ("other_table", "987654", "Acme", str(tmp_path)) if word in text] == []

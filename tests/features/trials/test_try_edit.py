@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from classic import add_classic
+from classic import add_classic, row_marked
 from kernel_usage.model.errors import UsageError
 from support import (
     analyze,
@@ -50,7 +50,8 @@ def test_a_setting_gives_what_its_patch_gives(project, classic):
     (row,) = answer["candidates"]
     assert (row["lds_size"], row["values"]["MPerBlock"]) == (32 * 128 // 16 * 4, "32")
     assert "+    DeviceGemm<  Spec, float, 128,  32, 128, S<4, 16, 1>>, // second" in row["patch"]
-    assert not any("whole unit" in warning for warning in answer["warnings"])
+    assert answer["shortcuts"] == ["Taken: compiling just the kernels' own rows."]
+    assert row["verdict"] != "ok"
     assert call("compare", before=answer["baseline_run_id"], after=row["run_id"])["counts"] == {
         "changed": 1
     }
@@ -93,9 +94,7 @@ def test_only_the_kernels_own_row_is_compiled(project, classic):
     assert (row["outcome"], row["no_effect"]) == ("identical", True)
 
 
-def test_after_an_edit_by_hand_the_row_is_checked_against_the_sources_as_they_were(
-    project, classic
-):
+def test_after_an_edit_by_hand_only_the_row_is_compiled_too(project, classic):
     assertion = 'static_assert(MPerBlock != 128, "another row");\n    static constexpr int kFloats'
     edit(project / "classic/gemm.hpp", "static constexpr int kFloats = ", f"{assertion} = 2 * ")
     (row,) = call("try_edit", source=classic[1], match=SECOND_ROW)["candidates"]
@@ -122,7 +121,7 @@ def test_a_row_whose_code_depends_on_the_others_gets_the_whole_unit(project, cla
     options = {"target": "classic", "compiler": clang}
     source = analyze(project, **options)["run_id"]
     answer = call("try_edit", source=source, match=SECOND_ROW, set=["MPerBlock=32"])
-    assert any("whole unit" in warning for warning in answer["warnings"])
+    assert answer["shortcuts"][0].startswith("Not taken: compiling just the kernels' own rows")
     apply(project, answer["candidates"][0]["patch"])
     (whole,) = analyze(project, **options, match="MPerBlock=32 HasMainLoop=true")["kernels"]
     (tried,) = call("report", source=answer["candidates"][0]["run_id"])["kernels"]
@@ -173,7 +172,7 @@ def test_a_function_that_rows_share_makes_it_compile_the_whole_unit(project, cla
     whole = analyze(project, "classic", compiler=clang, match="MPerBlock=32 HasMainLoop=true")
     tried = call("report", source=answer["candidates"][0]["run_id"])
     assert tried["kernels"][0]["code"] == whole["kernels"][0]["code"]
-    assert any("whole unit" in warning for warning in answer["warnings"])
+    assert "would stay a call" in answer["shortcuts"][0]
     assert not whole["subset"]
 
 
@@ -256,7 +255,8 @@ def test_a_generated_kernel_is_cured_and_its_generator_named(project):
     cure = answer["candidates"][0]
     assert (cure["meets"], cure["vgpr_spill"], cure["patch"]) == (True, 0, None)
     assert (cure["generator"], cure["cost"]) == (GENERATOR, "waves 2 -> 1")
-    assert cure["detail"].startswith("A trade in")
+    assert f"vgpr_spill {spilling['vgpr_spill']} -> 0" in answer["summary"]
+    assert "at the cost of occupancy 2 -> 1" in answer["summary"]
     assert "HeadDim" not in str([answer["summary"], answer["warnings"]])
 
     replace = {"file": GENERATOR, "old": "MIN_WAVES = 2", "new": "MIN_WAVES = 1"}
@@ -279,12 +279,13 @@ def test_a_dead_row_is_passed_over_and_a_header_is_said_to_reach_further(project
     asked = {"source": analyze(project, str(source))["run_id"], "match": "gemm_xdl Tile=256x256x32"}
     (own,) = call("try_edit", **asked, set=["K=16"])["candidates"]
     assert "256, 16>>>(Arguments); // live" in own["patch"]
-    assert "Other units" not in own["detail"]
+    assert (own["verdict"], own.get("unchecked")) == ("ok", None)
     replace = [
         {"file": "include/mini_tile/gemm.hpp", "old": "(M + N) * K", "new": "(M + N) * K / 2"}
     ]
     (shared,) = call("try_edit", **asked, replace=replace)["candidates"]
-    assert "Other units may depend on include/mini_tile/gemm.hpp" in shared["detail"]
+    assert shared["verdict"] == "inconclusive"
+    assert "may reach the targets in tile_engine" in shared["unchecked"][0]
 
 
 def test_an_edit_of_a_cmake_file(project, classic):
@@ -293,3 +294,50 @@ def test_an_edit_of_a_cmake_file(project, classic):
     replace = [{"file": "classic/CMakeLists.txt", "old": "compile_for_gpu", "new": definition}]
     (row,) = call("try_edit", source=classic[1], match=SECOND_ROW, replace=replace)["candidates"]
     assert "it arrived" in row["error"]
+
+
+def test_a_later_trial_keeps_what_the_user_has_edited_since(project, classic):
+    first = call("try_edit", source=classic[1], match=SECOND_ROW, set=["MPerBlock=32"])
+    source, rows = first["candidates"][0]["run_id"], project / "classic/instances.hpp"
+    edit(rows, '#include "gemm.hpp"', '#include "gemm.hpp" // mine')
+    edit(project / "classic/gemm.hpp", "NPerBlock / 16", "NPerBlock / 8")
+    (as_it_is,) = call("try_edit", source=source)["candidates"]
+    assert as_it_is["lds_size"] == 32 * 128 // 8 * 4
+    (second,) = call("try_edit", source=source, set=["NPerBlock=64"])["candidates"]
+    apply(project, second["patch"])
+    assert "// mine" in rows.read_text()
+    assert "128,  32, 64, S<4, 32, 1>>, // second" in rows.read_text()
+    with pytest.raises(UsageError, match=r"You have edited classic/instances\.hpp since"):
+        call("try_edit", source=source, set=["NPerBlock=16"])
+
+
+def test_each_patch_is_a_candidate(project, classic, tmp_path):
+    words = []
+    for divisor in (8, 4):
+        edit(project / "classic/gemm.hpp", "NPerBlock / 16", f"NPerBlock / {divisor}")
+        words += ["--patch", write(tmp_path / f"by{divisor}.diff", git(project, "diff") + "\n")]
+        git(project, "checkout", ".")
+    done = cli("try-edit", classic[1], "--match", SECOND_ROW, *words, "--format=json")
+    assert {row["candidate"]: row["lds_size"] for row in json.loads(done.stdout)["candidates"]} == {
+        "patch 1 (by8.diff)": 64 * 128 // 8 * 4,
+        "patch 2 (by4.diff)": 64 * 128 // 4 * 4,
+    }
+
+
+def test_a_line_tells_which_of_several_places_is_meant(classic):
+    line = int(row_marked("second").rpartition(":")[2])
+    replace = [{"file": "classic/instances.hpp", "old": "128, S<", "new": "16, S<", "line": line}]
+    (row,) = call("try_edit", source=classic[1], match=SECOND_ROW, replace=replace)["candidates"]
+    assert row["lds_size"] == 64 * 16 // 16 * 4
+
+
+@pytest.mark.parametrize("place", [b"// second", b"// first"])
+def test_a_patch_beside_a_byte_of_latin_1_survives_json(place, project, clang):
+    rows = add_classic(project) / "instances.hpp"
+    rows.write_bytes(original := rows.read_bytes().replace(place, place + b", 5 \xb5s"))
+    source = analyze(project, "classic", compiler=clang)["run_id"]
+    done = cli("try-edit", source, "--match", SECOND_ROW, "--set=MPerBlock=32", "--format=json")
+    patch = json.loads(done.stdout)["candidates"][0]["patch"].encode()
+    run("git", "apply", cwd=project, input=patch, text=False)
+    second = b"128,  64, 128, S<4, 32, 1>>, // second"
+    assert rows.read_bytes() == original.replace(second, second.replace(b"64", b"32"))

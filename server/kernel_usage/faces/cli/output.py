@@ -6,6 +6,7 @@ import sys
 from kernel_usage.answers.answer import Answer, SlowAnswer
 from kernel_usage.answers.document import printable
 from kernel_usage.answers.formats import Format, formatted
+from kernel_usage.answers.sending import make_paths_relative
 from kernel_usage.features import TOOL_NAMES
 
 _TOOL = re.compile(rf"(?<![\w/.-])({'|'.join(TOOL_NAMES)})(?![\w/-]|\.\w)")
@@ -25,6 +26,8 @@ def print_answer(answer: Answer, format: Format, next_command: str | None, in_de
         answer.warnings = list(map(in_command_words, answer.warnings))
         if isinstance(answer, SlowAnswer) and answer.errors:
             answer.errors = list(map(in_command_words, answer.errors))
+    if format in ("html", "markdown"):  # these are made to be sent
+        make_paths_relative(answer)
     if format == "csv":  # it has no place for these
         verdict = [answer.summary] if answer.judgement() else []
         for line in [*verdict, *(f"warning: {warning}" for warning in answer.warnings)]:

@@ -18,6 +18,7 @@ from kernel_usage.features.declaring import Group, tool
 from kernel_usage.features.report.view import View
 from kernel_usage.features.saving import checked_paths
 from kernel_usage.model.errors import UsageError
+from kernel_usage.model.gpus import archs_named_in, check_archs, chip
 from kernel_usage.model.spec import BuildSpec, argument
 from kernel_usage.runs.caller import Caller
 from kernel_usage.runs.jobs import Job
@@ -60,6 +61,7 @@ def analyze(
 ) -> BuildAnswer:
     """Start here: compile a target for its kernels' registers, spills, LDS and occupancy. With
     `against`, says if any got worse."""
+    spec = _for_the_gpus_of(view.request or "", spec)
     work = replace(_checked_work(target, spec, other, changed, dry_run), match=view.match)
     paths = checked_paths(save)
     run = work.new_run("analyze")
@@ -101,6 +103,19 @@ def build(
     run = work.new_run("build")
     keep_call(run, caller.arguments, target=work.setup.lasting_target)
     return build_answer(caller, run_job(caller, run, work.perform, wait_seconds, detach))
+
+
+def _for_the_gpus_of(request: str, spec: BuildSpec) -> BuildSpec:
+    """A request "on MI250" means that GPU."""
+    named = archs_named_in(request)
+    if spec.arch is None:
+        return replace(spec, arch=",".join(named) or None)
+    if others := set(named) - set(map(chip, check_archs(spec.arch))):
+        raise UsageError(
+            f"`request` is about {', '.join(sorted(others))}, but `arch` is {spec.arch}. Make "
+            "them agree, or leave `arch` out."
+        )
+    return spec
 
 
 def _checked_work(

@@ -31,7 +31,6 @@ from kernel_usage.features.analyze.plans import (
 )
 from kernel_usage.features.compare.answer import ComparisonAnswer, make_comparison
 from kernel_usage.features.report.answer import Report
-from kernel_usage.features.report.files import KERNEL_HEADINGS
 from kernel_usage.features.report.parse_log import ReportFiles
 from kernel_usage.features.report.report import make_report
 from kernel_usage.features.report.view import View
@@ -73,8 +72,6 @@ class BuildAnswer(Bisected, Saved, Planned, ReportFiles, Report, RunAnswer):
     baseline_run_id: Omittable[str] = None
     comparison: Omittable[ComparisonAnswer] = None
     detached: Omittable[bool] = None  # only in the answer that starts such a run
-
-    sheet_headings = (*KERNEL_HEADINGS, PLAN_COLUMNS)
 
     def sections(self) -> Document:
         """Those of whichever it is."""

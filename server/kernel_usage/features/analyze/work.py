@@ -4,20 +4,26 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from kernel_usage.building.engine import build_baseline, build_side, cached_kernels, log_path
+from kernel_usage.building.kernel_compiler import cuts_for_choice
 from kernel_usage.building.setup import Setup
 from kernel_usage.building.several_gpus import ask_each_gpu, for_each_gpu
 from kernel_usage.features.analyze.bisecting import find_first_bad_commit
 from kernel_usage.features.analyze.changed import Changed, Reached, both_sides, find_reach
-from kernel_usage.features.analyze.one_row import cuts_for_match
 from kernel_usage.features.analyze.plans import plan_build
 from kernel_usage.features.compare.early_regression import RegressionWatch
 from kernel_usage.features.report.parse_log import write_reports
+from kernel_usage.features.report.selection import select, settings_in
 from kernel_usage.features.sources import labelled
 from kernel_usage.machines.worker_client import Worker
-from kernel_usage.model.protocol import Reach
+from kernel_usage.model.protocol import Note, Reach
 from kernel_usage.model.spec import Side
 from kernel_usage.runs.jobs import Job
 from kernel_usage.runs.run import Run
+
+_ONLY_SOME_ROWS = (
+    "Of its instance lists, only the rows that match were compiled. Among the other rows, LLVM may "
+    "order a kernel's instructions otherwise: leave `match` out for the whole unit."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +76,11 @@ class BuildWork:
     def _build(self, job: Job, side: Side, reach: Reach | None) -> None:
         then = _write_reports if self.writes_reports else None
         if (earlier := self.earlier) is None:
-            cuts = cuts_for_match(job, self.setup, side, self.match or "")
+            cuts = {}
+            if self.match and settings_in(self.match):
+                cuts = cuts_for_choice(job, self.setup, side, partial(select, pattern=self.match))
+            if cuts:
+                job.on_event(Note(_ONLY_SOME_ROWS))
             build_side(job, self.setup, replace(side, cuts=cuts), reach, then)
             return
         watch = RegressionWatch(job)

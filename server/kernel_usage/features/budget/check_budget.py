@@ -72,15 +72,15 @@ class BudgetAnswer(Paged, Shareable):
     budget: Omittable[str] = None
     updated: Omittable[dict[str, int]] = None
 
-    sheet_headings = (("label", "key", "limit", "value", "rule"),)
-
     def sections(self) -> Document:
         """The violations."""
         return tables_of(self.violations)
 
     def sheet(self) -> Table:
         """The violations."""
-        return table_of(self.violations, first=self.sheet_headings[0], without=("line",))
+        return table_of(
+            self.violations, first=("label", "key", "limit", "value", "rule"), without=("line",)
+        )
 
     def annotations(self) -> list[Annotation]:
         """Nearly all of CK's kernels are at one line of a header, so each stands at its limit."""

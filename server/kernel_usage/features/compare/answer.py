@@ -21,13 +21,13 @@ from kernel_usage.answers.paging import limited_warnings, page
 from kernel_usage.answers.provenance import provenance_of
 from kernel_usage.features.compare.changes import Change, Status
 from kernel_usage.features.compare.verdict import compare, two_gpus
-from kernel_usage.features.parameters.names import changed_parameters
 from kernel_usage.features.report.focus import Focus, FocusName, focus_for
 from kernel_usage.features.report.view import Narrowing, View
 from kernel_usage.features.sources import Loaded
 from kernel_usage.model.code import CodeChange
 from kernel_usage.model.kernel import HEADINGS
 from kernel_usage.model.words import plural
+from kernel_usage.parameters.names import changed_parameters
 from kernel_usage.runs.caller import Caller
 
 # Scripts read the CSV by column, so these are there whichever fields the rows happen to have.
@@ -86,8 +86,6 @@ class ComparisonAnswer(Paged, Shareable):
     code: Omittable[dict[str, int]] = None
     changes: list[ChangeRow]
     provenance_before: Omittable[Provenance] = None
-
-    sheet_headings = (_COLUMNS, _COLUMNS[:-1])  # a sheet of an earlier release lacks the last
 
     def sections(self) -> Document:
         """A row for each change."""
@@ -156,7 +154,7 @@ def make_comparison(
         changes=shown.rows,
         provenance=Provenance(**provenance_of(after.evidence)),
         provenance_before=Provenance(**provenance_of(before.evidence)),
-        left_out=shown.left_out,
+        left_out=sum(change.status != "same" for change in result.changes) - len(shown.rows),
         more=shown.more(caller, replace(sources, options={**sources.options, **asdict(view)})),
     )
 
@@ -175,13 +173,32 @@ def trade_in_words(changes: list[Change]) -> str | None:
         return None
     first = traded[0]
 
-    def moves(names: list[str]) -> str:
-        return " and ".join("{} {} -> {}".format(name, *first.figures[name]) for name in names)
-
     where = first.kernel.label
     if len(worse) > 1:
         where = f"{len(traded):,} of the {len(worse):,} worse kernels, such as {where}"
-    return f"A trade in {where}: {moves(first.better)}, at the cost of {moves(first.worse)}."
+    return f"A trade in {where}: {effect_in_words(first)}."
+
+
+def effect_in_words(change: Change) -> str:
+    """Such as "vgpr_spill 518 -> 0, at the cost of occupancy 2 -> 1"."""
+
+    def moves(names: Sequence[str]) -> str:
+        return " and ".join("{} {} -> {}".format(name, *change.figures[name]) for name in names)
+
+    if not change.is_paired:
+        return (
+            "it is gone" if change.status == "removed" else f"it is new, with {_troubles(change)}"
+        )
+    if change.better and change.worse:
+        return f"{moves(change.better)}, at the cost of {moves(change.worse)}"
+    neutral = [name for name in ("effective_vgprs", "lds_size") if name in change.figures]
+    return moves(change.worse or change.better or neutral or [*change.figures]) or (
+        change.note or ""
+    )
+
+
+def _troubles(change: Change) -> str:
+    return " and ".join(f"{name} {now}" for name, (_, now) in change.figures.items()) or "no spills"
 
 
 def _summary_across_gpus(old: str, new: str, counts: dict[str, int]) -> str:
@@ -226,9 +243,13 @@ def _listed(changes: list[Change], view: View) -> tuple[list[Change], list[str]]
     warnings = narrowing.warnings
     if narrowing.outcome:
         warnings.insert(0, f"{narrowing.outcome} The verdict is on all, but only those are listed.")
+    if hidden := [c for c in changes if c.status == "regression" and id(c.kernel) not in places]:
+        warnings.append(
+            f"Among those not listed, {plural(len(hidden), 'kernel')} got worse, such as "
+            f"{hidden[0].kernel.label}: {effect_in_words(hidden[0])}."
+        )
     if narrowing.focus:
-        listed, hidden = changes_in_focus(listed, narrowing.focus)
-        warnings += hidden
+        listed = changes_in_focus(listed, narrowing.focus, keeps_others=view.focus is None)
     return listed, warnings
 
 
@@ -247,21 +268,15 @@ def _arrow(values: Sequence[object]) -> str:
     return " → ".join("none" if value is None else cell_text(value) for value in values)
 
 
-def changes_in_focus(changes: list[Change], name: FocusName) -> tuple[list[Change], list[str]]:
-    """The rows of a comparison that bear on the focus, and a warning if it hides a regression."""
-    shown, hidden_regressions = [], []
-    for change in changes:
-        if _bears_on(change, focus_for(name, change.kernel.vendor)):
-            shown.append(change)
-        elif change.status == "regression":
-            hidden_regressions.append(change)
-    if not hidden_regressions:
-        return shown, []
-    first = hidden_regressions[0]
-    return shown, [
-        f"Outside this focus, {plural(len(hidden_regressions), 'kernel')} got worse, such as "
-        f"{first.kernel.label} ({', '.join(first.worse)}). Leave `focus` out to list them."
-    ]
+def changes_in_focus(changes: list[Change], name: FocusName, keeps_others: bool) -> list[Change]:
+    """What got worse, and then what bears on the focus. A word in a request hides nothing."""
+
+    def rank(change: Change) -> int:
+        if change.status == "regression":
+            return 0
+        return 1 if _bears_on(change, focus_for(name, change.kernel.vendor)) else 2
+
+    return sorted((one for one in changes if keeps_others or rank(one) < 2), key=rank)
 
 
 def _bears_on(change: Change, focus: Focus) -> bool:

@@ -5,12 +5,14 @@ from typing import Any, Literal
 
 from kernel_usage.features.compare.pairing import Pair
 from kernel_usage.kernels.overview import TROUBLES
+from kernel_usage.kernels.stubs import lost_work
 from kernel_usage.model.code import CodeChange, code_change, is_same_code
 from kernel_usage.model.kernel import FIGURES, HAZARD_FIGURES, LOOP_FIGURES, Kernel
 
 Status = Literal["regression", "improved", "changed", "added", "removed", "same"]
 
 WORSE_WHEN_HIGHER = {*TROUBLES["amd"], *TROUBLES["nvidia"], "spill_loads", *HAZARD_FIGURES}
+_JUDGED = {*WORSE_WHEN_HIGHER, *LOOP_FIGURES}
 _COMPARED = {name: (*HAZARD_FIGURES, *own, *LOOP_FIGURES) for name, own in FIGURES.items()}
 _ORDER: tuple[Status, ...] = ("regression", "improved", "changed", "added", "removed", "same")
 # A new kernel may need a private array, but should not spill.
@@ -31,6 +33,7 @@ class Change:
     better: list[str] = field(default_factory=list)
     mix: dict[str, int] = field(default_factory=dict)
     attributes: dict[str, tuple[str | None, str | None]] = field(default_factory=dict)
+    lost_work: str | None = None  # see `stubs.lost_work`
 
     @property
     def is_paired(self) -> bool:
@@ -46,6 +49,8 @@ class Change:
     @property
     def note(self) -> str | None:
         """Why the status is `changed`, where no figure shows it."""
+        if self.lost_work:
+            return f"it {self.lost_work}"
         if self.status != "changed" or self.figures:
             return None
         causes = {
@@ -114,7 +119,10 @@ def worst_first(change: Change) -> tuple[int, ...]:
 
 def _change_between(pair: Pair, old: Kernel, new: Kernel) -> Change:
     change = Change(pair, new, "same", _moved_figures(old, new))
+    change.lost_work = lost_work(old, new)
     judged = [name for name in change.figures if _has_a_better_side(name, old, new)]
+    if change.lost_work:  # it is no gain that it needs less
+        judged = [name for name in judged if _is_worse(name, *change.figures[name])]
     change.worse = [name for name in judged if _is_worse(name, *change.figures[name])]
     change.better = [name for name in judged if name not in change.worse]
     if old.code and new.code and old.code.get("form") == new.code.get("form"):
@@ -151,11 +159,19 @@ def _has_a_better_side(figure: str, old: Kernel, new: Kernel) -> bool:
     """More registers or LDS are no harm in themselves; their cost shows in the other figures."""
     if figure == "occupancy":
         return not _one_is_derived(old, new)
-    return figure in WORSE_WHEN_HIGHER
+    if figure == "bank_conflict":
+        # The higher count may be that of an access whose ways are unknown on the other side.
+        lower, higher = sorted((old, new), key=lambda one: one.bank_conflict or 0)
+        return _unknown_ways(lower) <= _unknown_ways(higher)
+    return figure in _JUDGED
+
+
+def _unknown_ways(kernel: Kernel) -> int:
+    return kernel.code.get("unknown_ways", 0) if kernel.code else 0
 
 
 def _is_worse(figure: str, then: int, now: int) -> bool:
-    return now > then if figure in WORSE_WHEN_HIGHER else now < then
+    return now > then if figure in _JUDGED else now < then
 
 
 def _differences(then: dict[str, Any], now: dict[str, Any]) -> dict[str, tuple[Any, Any]]:

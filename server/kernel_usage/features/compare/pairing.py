@@ -7,14 +7,16 @@ from functools import partial
 from itertools import product
 from typing import Any, NamedTuple, TypeVar, cast
 
-from kernel_usage.features.parameters.names import parameters_of
 from kernel_usage.kernels.copies import identity, units_of
 from kernel_usage.kernels.cpp_names import text_after_function, title
 from kernel_usage.kernels.demangler import demangle
 from kernel_usage.kernels.overview import badness
+from kernel_usage.kernels.stubs import is_empty
 from kernel_usage.model.gpus import chip
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.symbols import stable_symbol, without_unit_suffix
+from kernel_usage.parameters.instance_rows import row_numbers
+from kernel_usage.parameters.names import own_arguments, parameters_of
 
 _Item = TypeVar("_Item")
 _Other = TypeVar("_Other")
@@ -65,8 +67,13 @@ def pair_kernels(
         removed += _without_counterpart(namesakes, found)
     added = _not_in(after, pairs)
 
-    # By what a renamed kernel may have kept, the surest first.
-    for pair_renamed in (
+    def chip_and_emptiness(kernel: Kernel) -> str:
+        return f"{chip_of(kernel)} {is_empty(kernel)}"
+
+    # By what a renamed kernel may have kept, the surest first. An empty stub is taken for a
+    # working kernel only if none that works is left.
+    ways: list[Callable[[list[Kernel], list[Kernel], Callable[[Kernel], str]], list[Pair]]] = [
+        partial(_pair_renamed, (_file, title_of, _row_and_launch)),
         partial(_pair_renamed, (_digest,)),
         partial(_pair_renamed, (_file, _arguments)),
         partial(_pair_renamed, (_file, title_of)),
@@ -74,9 +81,10 @@ def pair_kernels(
         partial(_pair_renamed, (title_of,)),
         _pair_by_parameters,
         partial(_pair_renamed, (title_of, _telling_label)),
-    ):
+    ]
+    for group_of, pair_renamed in product((chip_and_emptiness, chip_of), ways):
         if removed and added:
-            found = pair_renamed(removed, added, chip_of)
+            found = pair_renamed(removed, added, group_of)
             pairs += found
             removed, added = _not_in(removed, found), _not_in(added, found)
     return [*pairs, *(Pair(k, None) for k in removed), *(Pair(None, k) for k in added)]
@@ -147,6 +155,12 @@ def _file(kernel: Kernel) -> str | None:
 def title_of(kernel: Kernel) -> str:
     """Its name without template arguments."""
     return title(demangle(without_unit_suffix(kernel.kernel)))
+
+
+def _row_and_launch(kernel: Kernel) -> str | None:
+    """Its row of an instance list, and what sets it apart from that row's other kernels."""
+    rows = row_numbers(kernel)
+    return repr([sorted(rows), own_arguments(kernel)]) if rows else None
 
 
 def _telling_label(kernel: Kernel) -> str | None:

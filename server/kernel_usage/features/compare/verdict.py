@@ -15,6 +15,7 @@ from kernel_usage.features.compare.changes import (
 )
 from kernel_usage.features.compare.pairing import Pair, file_of, pair_kernels
 from kernel_usage.kernels.copies import is_shared, units_of
+from kernel_usage.kernels.stubs import is_empty
 from kernel_usage.model.gpus import chip
 from kernel_usage.model.kernel import Evidence, Kernel
 from kernel_usage.model.words import plural
@@ -93,10 +94,14 @@ def _doubts_about_sources(before: Evidence, after: Evidence) -> list[str]:
     return doubts
 
 
-def _doubts_about_kernels(before: Evidence, after: Evidence, changes: list[Change]) -> list[str]:
+def doubts_about_changes(changes: list[Change]) -> list[str]:
+    """How a regression could hide in these pairs."""
     doubts = []
-    if before.kernels and after.kernels and not any(change.is_paired for change in changes):
-        doubts.append("The two have no kernel in common.")
+    if idle := [change for change in changes if change.lost_work]:
+        others = f", like {plural(len(idle) - 1, 'other kernel')}" if idle[1:] else ""
+        doubts.append(
+            f"{idle[0].kernel.label} {idle[0].lost_work}{others}. Check that this is meant."
+        )
     if unknown := list(filter(has_unknowns, changes)):
         doubts.append(
             f"Figures are unknown in {plural(len(unknown), 'kernel')}, "
@@ -112,6 +117,13 @@ def _doubts_about_kernels(before: Evidence, after: Evidence, changes: list[Chang
             f"The search for hazards no longer ends in {plural(len(unsearched), 'kernel')}, such "
             f"as {unsearched[0].kernel.label}."
         )
+    return doubts
+
+
+def _doubts_about_kernels(before: Evidence, after: Evidence, changes: list[Change]) -> list[str]:
+    doubts = doubts_about_changes(changes)
+    if before.kernels and after.kernels and not any(change.is_paired for change in changes):
+        doubts.insert(0, "The two have no kernel in common.")
     statuses = Counter(change.status for change in changes)
     if after.is_unvouched and statuses["removed"] > statuses["added"]:
         doubts.append(
@@ -161,6 +173,7 @@ def _doubts_about_replacements(pairs: list[Pair]) -> list[str]:
     """Any added kernel may be a removed one whose name, arguments and file all changed."""
     removed = [pair.before for pair in pairs if pair.before and not pair.after]
     added = [pair.after for pair in pairs if pair.after and not pair.before]
+    removed, added = ([one for one in side if not is_empty(one)] for side in (removed, added))
     suspects = _worse_than_any(removed, added) if removed else []
     if not suspects:
         return []

@@ -1,6 +1,8 @@
 """The answer of `inspect_kernel`, and how it is shown."""
 
 import os
+from collections import defaultdict
+from collections.abc import Mapping
 from functools import partial
 
 from kernel_usage.answers.answer import Annotation, Call, Omittable, RunAnswer, Shareable
@@ -25,13 +27,13 @@ from kernel_usage.features.loops.rows import (
     accesses_section,
     loops_section,
 )
-from kernel_usage.features.parameters.names import parameter_section
 from kernel_usage.features.report.code_notes import spill_accesses
 from kernel_usage.features.report.files import coverage, kernel_sheet, kernel_table
 from kernel_usage.features.report.rows import Finding, KernelRow, findings_section, vendor_of
 from kernel_usage.model.code import CodeChange
 from kernel_usage.runs.store import RUN_ID
 
+_WIDTH = 96
 _KINDS = {
     "vgpr": "VGPR",
     "sgpr": "SGPR",
@@ -84,7 +86,7 @@ class Inspection(Shareable, RunAnswer):
             chart = {"chart": PressureChart(pressure)}
             document.append(Picture("features/inspect/page/pressure.html", lambda: chart))
         document += self._about(self.kernel) if self.kernel else []
-        document += parameter_section(self.parameters or {})
+        document += _parameter_section(self.parameters or {})
         document += _pressure(pressure) if pressure else []
         document += holder_changes_section(self.holder_changes)
         document += _accesses("Spill accesses by line", self.spill_lines)
@@ -228,3 +230,21 @@ def _details(row: SpillLine) -> list[str]:
         if line and line != row.line
     ]
     return [*details, "; ".join(related)] if related else details
+
+
+def _parameter_section(parameters: Mapping[str, str]) -> Document:
+    """Each template's parameters together. Positions alone say no more than the name does."""
+    if all(name.endswith("]") for name in parameters):
+        return []
+    settings = defaultdict(list)
+    for path, value in parameters.items():
+        owner, _, name = path.rpartition(".")
+        settings[owner].append(f"{name}={value}")
+    lines = []
+    for owner, own in settings.items():
+        lines += [owner, " "] if owner else [" "]
+        for setting in own:
+            if lines[-1].strip() and len(lines[-1]) + len(setting) >= _WIDTH:
+                lines.append(" ")
+            lines[-1] += f" {setting}"
+    return [Heading("Parameters"), Listing("\n".join(lines))]

@@ -4,14 +4,14 @@ import re
 import shlex
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from kernel_usage.answers.document import printable
-from kernel_usage.building.open_side import open_side
+from kernel_usage.building.kernel_compiler import kernel_compiler
 from kernel_usage.building.setup import setup_of
-from kernel_usage.features.inspect.line_tables import can_recompile, just_their_rows, moved_figures
+from kernel_usage.features.inspect.line_tables import can_recompile, moved_figures
 from kernel_usage.features.inspect.listings import kept_code, kept_listing
 from kernel_usage.features.report.condition_syntax import (
     Constant,
@@ -24,9 +24,12 @@ from kernel_usage.features.report.conditions import Condition
 from kernel_usage.features.report.kernel_values import SHORT_FORMS
 from kernel_usage.features.saving import check_writable
 from kernel_usage.files import digest_of, write_atomically
+from kernel_usage.kernels.cpp_names import as_in_cpp, qualified_name
+from kernel_usage.kernels.demangler import demangle
 from kernel_usage.machines.place import machine_for
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import FIGURES, Kernel
+from kernel_usage.model.privacy import masked
 from kernel_usage.model.protocol import HandOver, Standalone
 from kernel_usage.model.symbols import stable_symbol
 from kernel_usage.model.words import plural
@@ -90,6 +93,7 @@ class HandOvers:
                 _heading(made, kernel, path, self.where if path.suffix == ".ll" else None)
                 + made.text
             )
+            text = masked(text, origin.secrets() if origin else (), keeps_length=True)
             _check_replaceable(path)
             write_atomically(
                 path.resolve(),
@@ -101,13 +105,11 @@ class HandOvers:
         assert origin is not None
         setup = setup_of(origin, kernel.arch)
         condition = _as_awk(parse_condition(self.where)) if self.where and suffix == ".ll" else None
-        with open_side(job, setup, setup.side, units=[kernel.unit or ""]) as opened:
-            order = opened.order
-            if rows := just_their_rows(opened, order.side, [kernel]):
-                order = replace(order, side=replace(order.side, cuts=rows[0]))
-            made = opened.worker.call(
-                HandOver(order, kernel.kernel, suffix, condition, self.seconds)
-            )
+        with kernel_compiler(job, setup, setup.side, [kernel]) as compiler:
+            opened = compiler.at(compiler.reproduce()[0])
+            name = as_in_cpp(qualified_name(demangle(kernel.kernel)))
+            request = HandOver(opened.order, kernel.kernel, suffix, condition, self.seconds, name)
+            made = opened.worker.call(request)
         _check_figures(kernel, made.whole, suffix)
         return made
 

@@ -44,7 +44,6 @@ from kernel_usage.features.inspect.tracing import (
     trace_kernel,
     trace_several,
 )
-from kernel_usage.features.parameters.names import listed_parameters
 from kernel_usage.features.report.code_notes import code_notes
 from kernel_usage.features.report.rows import finding_rows, kernel_row
 from kernel_usage.features.report.selection import select, select_one
@@ -59,6 +58,7 @@ from kernel_usage.model.code import code_change
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import FIGURES, Kernel
 from kernel_usage.model.words import plural
+from kernel_usage.parameters.names import listed_parameters
 from kernel_usage.runs.caller import Caller
 from kernel_usage.runs.jobs import Job, Work
 from kernel_usage.runs.run import Run

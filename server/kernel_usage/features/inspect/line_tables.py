@@ -4,17 +4,13 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from kernel_usage.building.open_side import OpenSide, open_side
+from kernel_usage.building.kernel_compiler import kernel_compiler
 from kernel_usage.building.setup import setup_of
 from kernel_usage.features.inspect.kernel_code import FunctionCode, code_in
 from kernel_usage.features.inspect.source_text import LineTexts
-from kernel_usage.features.parameters.cutting import cut, files_with_rows, rows_of_kernel
-from kernel_usage.features.parameters.instance_rows import instance_rows
-from kernel_usage.features.parameters.unit_sources import UnitSources
 from kernel_usage.model.errors import UsageError
-from kernel_usage.model.kernel import FIGURES, Kernel, kernel_digest
-from kernel_usage.model.protocol import Activity, CompileVariants, ReadSources, Variant
-from kernel_usage.model.spec import Edits, Side
+from kernel_usage.model.kernel import FIGURES, Kernel
+from kernel_usage.model.protocol import Activity, Variant
 from kernel_usage.model.symbols import stable_symbol
 from kernel_usage.runs.jobs import Job
 from kernel_usage.runs.run import Run
@@ -66,16 +62,15 @@ def recompiled(
     """The kernels' units, compiled as the run did, or as they were in `revision`."""
     setup = setup_of(origin, kernels[0].arch)
     side = replace(setup.side, revision=revision, edits={}) if revision else setup.side
-    units = sorted({kernel.unit for kernel in kernels if kernel.unit})
-    with open_side(job, setup.to_match(origin) if revision else setup, side, units=units) as opened:
+    setup = setup.to_match(origin) if revision else setup
+    with kernel_compiler(job, setup, side, kernels) as compiler:
         job.on_event(Activity("compiling with line tables"))
-        root, side = opened.order.root.rstrip("/"), opened.order.side
-        flags = [*side.flags, *_LINE_TABLES, f"-fdebug-prefix-map={root}/={_ANY_CHECKOUT}"]
-        side = replace(side, flags=flags)
-        rows = None if revision else just_their_rows(opened, side, kernels)
-        variant = (
-            rows[1] if rows else opened.worker.call(CompileVariants(opened.order, [side], True))[0]
-        )
+        opened = compiler.at(compiler.side)
+        flags = [
+            *_LINE_TABLES,
+            f"-fdebug-prefix-map={opened.order.root.rstrip('/')}/={_ANY_CHECKOUT}",
+        ]
+        _, variant = compiler.reproduce(flags)
         job.on_event(Activity("tracing registers"))
         yield Recompiled(variant, LineTexts(opened.read))
 
@@ -88,23 +83,3 @@ def moved_figures(kernel: Kernel, again: Kernel) -> str | None:
         if getattr(kernel, name) not in (None, getattr(again, name))
     ]
     return ", ".join(moved) or None
-
-
-def just_their_rows(
-    opened: OpenSide, side: Side, kernels: list[Kernel]
-) -> tuple[Edits, Variant] | None:
-    """The cuts that leave only their rows, and what that compiles to. None unless it is the very
-    code which the run has."""
-    if not all(map(instance_rows, kernels)):
-        return None
-    cuts: Edits = {}
-    for unit, texts in opened.worker.call(ReadSources(opened.order)).items():
-        sources = UnitSources(texts)
-        kept = {row for kernel in kernels for row in rows_of_kernel(kernel, sources)}
-        cuts |= cut(sources, files_with_rows(kernels[0].declarations, unit), kept)
-    if not cuts:
-        return None
-    (variant,) = opened.worker.call(CompileVariants(opened.order, [replace(side, cuts=cuts)], True))
-    found = {(one.kernel, kernel_digest(one)) for one in variant.kernels}
-    is_same = all((one.kernel, kernel_digest(one)) in found for one in kernels)
-    return (cuts, variant) if is_same else None

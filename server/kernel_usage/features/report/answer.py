@@ -1,10 +1,9 @@
 """The answer of `report`, and how it is shown."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import ClassVar
 
 from kernel_usage.answers.answer import (
     Annotation,
@@ -17,7 +16,6 @@ from kernel_usage.answers.answer import (
 )
 from kernel_usage.answers.document import Document, Heading, Paragraph, Picture, Table
 from kernel_usage.features.report.files import (
-    KERNEL_HEADINGS,
     coverage,
     kernel_sheet,
     kernel_table,
@@ -99,8 +97,6 @@ class Report(Paged, Shareable):
     findings: Omittable[list[Finding]] = None
     shared_traits: Omittable[list[SharedTraits]] = None
     kernels: Omittable[list[KernelRow]] = None
-
-    sheet_headings: ClassVar[Sequence[Sequence[str]]] = KERNEL_HEADINGS
 
     def sections(self) -> Document:
         """On a page, the kernels are charts and a table that sorts and filters."""

@@ -4,7 +4,6 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from kernel_usage.features.parameters.names import SHAPE
 from kernel_usage.features.report.condition_syntax import (
     Constant,
     Expression,
@@ -24,6 +23,7 @@ from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.patterns import matches
 from kernel_usage.model.words import plural
+from kernel_usage.parameters.names import SHAPE
 
 _ON_NUMBERS: dict[str, Callable[[float, float], Value]] = {
     "<": operator.lt,

@@ -14,8 +14,9 @@ from kernel_usage.answers.document import (
     to_csv,
     to_markdown,
 )
-from kernel_usage.answers.ownership import is_our_table, is_sealed, sealed
+from kernel_usage.answers.ownership import is_sealed, sealed
 from kernel_usage.answers.provenance import provenance_lines, provenance_of
+from kernel_usage.files import digest_of
 from kernel_usage.kernels.overview import badness, caveats, count_waves, headline, vgpr_buckets
 from kernel_usage.model.kernel import COVERAGE, FIGURES, HAZARD_FIGURES, LOOP_FIGURES, Evidence
 
@@ -23,11 +24,6 @@ CSV_COLUMNS = {
     "amd": ["source", "kernel", *FIGURES["amd"]],
     "nvidia": ["source", "kernel", "arch", *FIGURES["nvidia"]],
 }
-KERNEL_HEADINGS = [
-    [*columns, *added]
-    for columns in CSV_COLUMNS.values()
-    for added in ([], ["arch"], [COVERAGE], ["arch", COVERAGE])
-]
 
 
 def report_paths(log: str) -> tuple[str, str]:
@@ -50,15 +46,24 @@ def report_texts(evidence: Evidence) -> tuple[str, str]:
         document += [Heading("Kernels, worst first"), kernel_table(kernels, evidence.vendor)]
     document.append(Listing("\n".join(provenance_lines(provenance_of(evidence)))))
     part = coverage(not evidence.gaps, evidence.is_sample, evidence.subset)
-    return sealed(to_markdown(document)), to_csv(kernel_sheet(kernels, evidence.vendor, part))
+    sheet = to_csv(kernel_sheet(kernels, evidence.vendor, part))
+    return sealed(f"{to_markdown(document)}\n{_mark_of(sheet.encode(errors='replace'))}"), sheet
 
 
-def may_be_replaced(path: str, content: bytes) -> bool:
-    """Whether the file at one of the `report_paths` is empty, or is a report as we wrote it."""
-    is_ours = (
-        is_our_table(content, KERNEL_HEADINGS) if path.endswith(".csv") else is_sealed(content)
-    )
-    return is_ours or not content
+def first_of_the_user(markdown: bytes, sheet: bytes) -> int | None:
+    """Which of the files at `report_paths` is neither empty nor as we wrote it, if any.
+
+    A CSV has no place for a checksum, so the Markdown file holds its.
+    """
+    if markdown and not is_sealed(markdown):
+        return 0
+    return 1 if sheet and _mark_of(sheet).encode() not in markdown else None
+
+
+def _mark_of(sheet: bytes) -> str:
+    """git may change its line ends."""
+    checksum = digest_of(sheet.replace(b"\r\n", b"\n"))
+    return f"<!-- csv {checksum} -->"
 
 
 def coverage(is_complete: bool, is_sample: bool, is_subset: bool) -> str | None:

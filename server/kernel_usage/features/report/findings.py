@@ -1,5 +1,6 @@
 """What an expert would point out, worst first, each with its evidence and what to try."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -7,7 +8,6 @@ from functools import partial
 from typing import Any, Literal
 
 from kernel_usage.features.occupancy.nvidia import MOST_REGISTERS
-from kernel_usage.features.parameters.names import wave_bound_of
 from kernel_usage.features.report.code_notes import spill_accesses
 from kernel_usage.kernels.amd_occupancy import (
     explain_kernel,
@@ -17,16 +17,20 @@ from kernel_usage.kernels.amd_occupancy import (
     resident_workgroups,
 )
 from kernel_usage.kernels.overview import CERTAIN_HAZARDS, POSSIBLE_HAZARDS, TOO_WIDE, badness
+from kernel_usage.kernels.stubs import without_stubs
 from kernel_usage.model.code import EARLY_CLOBBER, LDS_LOAD, NO_CODE, UNDETERMINED, Code
 from kernel_usage.model.gpus import nvidia_gpu
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.words import plural
+from kernel_usage.parameters.names import wave_bound_of
 
 Severity = Literal["serious", "warning", "note"]
 
 _NEAR_CAPACITY = 0.9  # of the LDS or shared memory that one workgroup can have
 _NEAR_CLIFF = 8  # VGPRs
 _FEW_WAVES = 3
+# CK's programs hold plain kernels to verify their results with, which nobody tunes.
+_OF_A_REFERENCE = re.compile(r"^_ZN?(?:2ck|7ck_tile)?L?\d+(?:naive|reference)_")
 _BUFFER_SCRATCH_GPUS = ("gfx6", "gfx7", "gfx8", "gfx90", "gfx9-generic", "gfx10")
 
 
@@ -88,10 +92,11 @@ def find(kernels: list[Kernel]) -> Iterator[Finding]:
     """The findings on kernels of one vendor, the gravest first."""
     if not kernels:
         return
+    working = without_stubs(kernels)
     for rule in _RULES[kernels[0].vendor]:
-        affected = list(filter(rule.evidence, kernels))
-        if affected:
-            yield Finding(rule, len(affected), min(affected, key=rule.order))
+        if affected := list(filter(rule.evidence, working)):
+            own = [kernel for kernel in affected if not _OF_A_REFERENCE.search(kernel.kernel)]
+            yield Finding(rule, len(affected), min(own or affected, key=rule.order))
 
 
 def hazard_examples(kernel: Kernel, finding: str) -> list[dict[str, Any]]:

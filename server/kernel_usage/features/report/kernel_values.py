@@ -4,15 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import fields
 from operator import attrgetter
 
-from kernel_usage.features.parameters.names import (
+from kernel_usage.kernels.demangler import demangle
+from kernel_usage.model.errors import UsageError, did_you_mean
+from kernel_usage.model.kernel import FIGURES, Kernel
+from kernel_usage.parameters.names import (
     parameters_of,
     path_ends,
     short_names,
     values_named,
 )
-from kernel_usage.kernels.demangler import demangle
-from kernel_usage.model.errors import UsageError, did_you_mean
-from kernel_usage.model.kernel import FIGURES, Kernel
 
 Value = float | str | None  # a truth value counts as a number, and None is unknown
 Getter = Callable[[Kernel], Value]

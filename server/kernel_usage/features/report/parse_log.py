@@ -12,7 +12,7 @@ from kernel_usage.building.checkout import lies_in_checkout
 from kernel_usage.features import arguments as arg
 from kernel_usage.features.declaring import Group, tool
 from kernel_usage.features.report.answer import counts_section
-from kernel_usage.features.report.files import may_be_replaced, report_paths, report_texts
+from kernel_usage.features.report.files import first_of_the_user, report_paths, report_texts
 from kernel_usage.features.sources import is_stream, load_source
 from kernel_usage.kernels.overview import caveats, count_troubles, headline
 from kernel_usage.machines.place import machine_for
@@ -37,12 +37,11 @@ def write_reports(worker: Worker, log: str, evidence: Evidence) -> ReportFiles |
     """Replaces earlier reports of ours. If a file of that name is another's, it writes nothing."""
     markdown, csv = report_paths(log)
     texts = dict(zip((markdown, csv), report_texts(evidence), strict=True))
-    for path in texts:
-        earlier = io.BytesIO()
-        if worker.call(Exists(path)):
-            worker.copy_file(path, earlier)
-        if not may_be_replaced(path, earlier.getvalue()):
-            return None
+    earlier = {path: io.BytesIO() for path in texts}
+    for path in (path for path in texts if worker.call(Exists(path))):
+        worker.copy_file(path, earlier[path])
+    if first_of_the_user(earlier[markdown].getvalue(), earlier[csv].getvalue()) is not None:
+        return None
     worker.call(WriteFiles(texts))
     container = worker.machine.container
     reader = ["docker", "exec", container, "cat"] if container else ["cat"]

@@ -25,7 +25,9 @@ from kernel_usage.features.saving import answer_and_save, checked_paths
 from kernel_usage.features.sources import load_source
 from kernel_usage.kernels import overview
 from kernel_usage.kernels.amd_occupancy import gpu_of
+from kernel_usage.kernels.stubs import without_stubs
 from kernel_usage.model.kernel import Evidence, Kernel
+from kernel_usage.model.words import plural
 from kernel_usage.readers.saved_report import REPORT_FORMAT
 from kernel_usage.runs.caller import Caller
 
@@ -70,6 +72,8 @@ def make_report(caller: Caller, evidence: Evidence, view: View, source: Call) ->
         report.gpus = [_gpu_counts(evidence, arch) for arch in archs]
         report.summary = " ".join(filter(None, [report.summary, twins.widest_gap(listed)]))
     listed = narrowing.in_order(listed)
+    if not caller.lists_everything:  # a file must have all, to serve as a source
+        listed = _without_stubs(report, listed)
     in_full = view.names or caller.lists_everything
     to_row = partial(_listed_row, narrowing=narrowing, twins=twins, in_full=in_full)
     shown = page(caller, listed, to_row, view.limit, view.offset, has_long_rows=view.names)
@@ -77,6 +81,15 @@ def make_report(caller: Caller, evidence: Evidence, view: View, source: Call) ->
     same_view = asdict(replace(view, focus=focus, request=None))
     report.more = shown.more(caller, replace(source, options={**source.options, **same_view}))
     return report
+
+
+def _without_stubs(report: Report, kernels: list[Kernel]) -> list[Kernel]:
+    working = without_stubs(kernels)
+    if count := len(kernels) - len(working):
+        report.summary += (
+            f" {plural(count, 'empty stub')} {'is' if count == 1 else 'are'} not listed."
+        )
+    return working
 
 
 def _narrowed(evidence: Evidence, narrowing: Narrowing) -> Evidence:

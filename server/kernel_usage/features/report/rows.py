@@ -6,12 +6,12 @@ from typing_extensions import TypedDict
 
 from kernel_usage.answers.answer import Annotation, Model, Omittable
 from kernel_usage.answers.document import Document, Heading, Listing, Paragraph
-from kernel_usage.features.parameters.instance_rows import instance_rows
 from kernel_usage.features.report.findings import HAZARD_KINDS, Severity, find, hazard_examples
 from kernel_usage.kernels.amd_occupancy import explain_kernel
 from kernel_usage.kernels.demangler import demangle
 from kernel_usage.model.kernel import FIGURES, LOOP_FIGURES, Kernel
 from kernel_usage.model.words import plural
+from kernel_usage.parameters.instance_rows import instance_rows
 
 
 class KernelRow(TypedDict, total=False):

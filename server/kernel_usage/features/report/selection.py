@@ -3,13 +3,14 @@
 import re
 from fnmatch import fnmatchcase
 
-from kernel_usage.features.parameters.names import parameters_of, values_named
 from kernel_usage.kernels.copies import units_of
 from kernel_usage.kernels.demangler import demangle
+from kernel_usage.kernels.stubs import without_stubs
 from kernel_usage.kernels.unit_labels import unit_parts
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.patterns import matches, matches_unit
+from kernel_usage.parameters.names import parameters_of, values_named
 
 _SETTING = re.compile(r"([A-Za-z_][\w.\[\]]*)=(\S+)")
 
@@ -86,7 +87,7 @@ def _labelled_elsewhere(kernels: list[Kernel], label: str) -> list[Kernel]:
 def select_one(kernels: list[Kernel], pattern: str | None) -> Kernel:
     """The only kernel that matches. A whole label or symbol wins over a piece of another."""
     exact = [kernel for kernel in kernels if pattern in (kernel.label, kernel.kernel)]
-    found = exact or (select(kernels, pattern) if pattern else kernels)
+    found = exact or without_stubs(select(kernels, pattern) if pattern else kernels)
     if len(found) > 1:
         raise UsageError(f"{len(found):,} kernels match. Give one label: {_examples(found)}.")
     return found[0]

@@ -6,7 +6,7 @@ from typing import Any
 
 from kernel_usage.answers.document import Table
 from kernel_usage.features.report.files import kernel_table
-from kernel_usage.model.kernel import FIGURES, Kernel
+from kernel_usage.model.kernel import FIGURES, LOOP_FIGURES, Kernel
 
 _MEMORY_FIGURES = ("scratch_size", "vgpr_spill", "stack_frame", "spill_stores")
 
@@ -30,7 +30,7 @@ class Twins:
         return {
             twin.arch: {
                 name: getattr(twin, name)
-                for name in ("hazards", *FIGURES[kernel.vendor])
+                for name in ("hazards", *FIGURES[kernel.vendor], *LOOP_FIGURES)
                 if getattr(twin, name) != getattr(kernel, name)
             }
             for twin in twins

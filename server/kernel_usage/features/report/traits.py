@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from math import sqrt
 
-from kernel_usage.features.parameters.names import parameters_of, short_names
 from kernel_usage.kernels.cpp_names import title
 from kernel_usage.kernels.demangler import demangle
 from kernel_usage.kernels.unit_labels import unit_parts
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.symbols import without_unit_suffix
+from kernel_usage.parameters.names import parameters_of, short_names
 
 FEWEST_KERNELS = 20
 MOST_NAMES_PARSED = 5_000

@@ -16,6 +16,7 @@ from kernel_usage.features.report.kernel_values import (
 )
 from kernel_usage.features.report.selection import select
 from kernel_usage.model.errors import UsageError
+from kernel_usage.model.gpus import archs_named_in, chip
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.spec import argument
 from kernel_usage.model.words import plural
@@ -58,6 +59,14 @@ class Narrowing:
             self._apply(view.where)
         if view.request and not (view.focus or view.where or view.sort or view.match):
             self.warnings += request_warnings(view.request)
+        archs = sorted({chip(kernel.arch) for kernel in kernels if kernel.arch})
+        if others := [
+            one for one in archs_named_in(view.request or "") if archs and one not in archs
+        ]:
+            self.warnings.append(
+                f"The request is about {', '.join(others)}, but these figures are for "
+                f"{', '.join(archs)}. Run analyze for that GPU."
+            )
 
     def in_order(self, kernels: list[Kernel]) -> list[Kernel]:
         """As `sort` says, or else as they are."""

@@ -9,11 +9,19 @@ from kernel_usage.features.compare.answer import ChangeRow, changes_section
 from kernel_usage.model.kernel import HEADINGS, LOOP_FIGURES
 from kernel_usage.model.words import plural
 
-_MEETING_NAMED = 3
-
-
+_RESULTS_TOLD = 3
 _FIGURES = ("effective_vgprs", "occupancy", "vgpr_spill", "sgpr_spill", "scratch_size", "lds_size")
 _COLUMNS = ("candidate", "outcome", "no_effect", "detail", "verdict", "changes")
+
+
+class OtherKernels(Model):
+    """Those that were compiled with a candidate, besides the ones that it was tried on."""
+
+    compiled: int
+    changed: int
+    worse: int
+    units: Omittable[list[str]] = None  # the other units among them
+    changes: Omittable[list[ChangeRow]] = None  # the worst first
 
 
 class CandidateRow(Model):
@@ -25,6 +33,7 @@ class CandidateRow(Model):
     outcome: Literal["unknown_option", "identical", "changed", "failed"]
     no_effect: bool
     detail: str
+    effect: Omittable[str] = None  # on its kernel, or on the one that fares worst
     verdict: Omittable[Verdict] = None
     run_id: Omittable[str] = None
     occupancy: int | None = None
@@ -43,6 +52,8 @@ class CandidateRow(Model):
     changes: Omittable[list[ChangeRow]] = None
     left_out: Omittable[int] = None  # of `changes`
     more: Omittable[str] = None
+    others: Omittable[OtherKernels] = None
+    unchecked: Omittable[list[str]] = None  # what else it reaches, but was not compiled
 
 
 class TrialAnswer(RunAnswer):
@@ -50,6 +61,7 @@ class TrialAnswer(RunAnswer):
 
     candidates: Omittable[list[CandidateRow]] = None
     controls: Omittable[dict[str, bool]] = None
+    shortcuts: Omittable[list[str]] = None  # those that were taken, and why others were not
     baseline_run_id: Omittable[str] = None  # the run without any candidate
 
     def sections(self) -> Document:
@@ -65,9 +77,15 @@ class TrialAnswer(RunAnswer):
             document += [Listing(patch.rstrip("\n"))] if patch and not one.error else []
         return document
 
+    def facts(self, in_detail: bool) -> list[str]:
+        """How it was compiled."""
+        return [*super().facts(in_detail), *(self.shortcuts or ())]
+
     def sheet(self) -> Table:
         """The candidates."""
-        return table_of(self.candidates or [], first=_COLUMNS, without=("left_out", "more"))
+        return table_of(
+            self.candidates or [], first=_COLUMNS, without=("left_out", "more", "others")
+        )
 
     def run_in_words(self) -> str | None:
         """With its baseline."""
@@ -92,22 +110,36 @@ def _side_by_side(candidates: list[CandidateRow]) -> Table:
     return Table(list(columns.values()), rows)
 
 
-def meeting_in_words(rows: list[CandidateRow]) -> str:
+def summary_of(rows: list[CandidateRow], where: str | None, kernels: int, arch: str | None) -> str:
+    """What the few that matter do: those that meet the condition, or else the first."""
+    named = [row for row in rows if row.meets] if where else rows
+    parts = [_meeting_in_words(rows, where)] if where else []
+    parts += map(_result_in_words, (named or rows)[:_RESULTS_TOLD])
+    if rows[1:]:
+        outcomes = Counter(map(_outcome_in_words, rows))
+        parts.append(f"In all: {', '.join(f'{n} {one}' for one, n in outcomes.items())}.")
+    return " ".join([*parts, f"Tried on {plural(kernels, 'kernel')} for {arch}."])
+
+
+def _meeting_in_words(rows: list[CandidateRow], where: str) -> str:
     """It names the last that meet, which are the largest if the values were given rising."""
     meeting = [row.candidate for row in rows if row.meets]
-    text = f"{len(meeting)} of {plural(len(rows), 'candidate')} meet the condition"
+    text = f"{len(meeting)} of {plural(len(rows), 'candidate')} meet {' '.join(where.split())}"
     if undecided := sum(row.meets is None for row in rows):
         text += f", and for {undecided} it is unknown"
-    if meeting:
-        lead = ", the last of them" if len(meeting) > _MEETING_NAMED else ""
-        text += f"{lead}: {'; '.join(meeting[-_MEETING_NAMED:])}"
-    return f"{text}. "
+    if meeting[_RESULTS_TOLD:]:
+        text += f", the last of them: {'; '.join(meeting[-_RESULTS_TOLD:])}"
+    return f"{text}."
 
 
-def outcomes_in_words(rows: list[CandidateRow]) -> str:
-    """Such as "2 changed (ok), 1 failed"."""
-    outcomes = Counter(map(_outcome_in_words, rows))
-    return ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items())
+def _result_in_words(row: CandidateRow) -> str:
+    if row.outcome in ("failed", "unknown_option"):
+        return f"{row.candidate}: {row.outcome.replace('_', ' ')}."
+    text = row.effect or ("no effect" if row.no_effect else "the same instructions")
+    if row.others and row.others.worse:
+        text += f"; {plural(row.others.worse, 'other kernel')} got worse"
+    remark = "not confirmed" if row.verdict == "inconclusive" and row.unchecked else row.verdict
+    return f"{row.candidate}: {text}{f' ({remark})' if remark else ''}."
 
 
 def _outcome_in_words(row: CandidateRow) -> str:

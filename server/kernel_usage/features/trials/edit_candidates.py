@@ -1,27 +1,45 @@
 """The candidates of `try_edit`: each with its settings, and the edits that those come to."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from kernel_usage.features.parameters.locating import (
+from kernel_usage.building.kernel_compiler import KernelCompiler
+from kernel_usage.features.trials.edits import unified_diff
+from kernel_usage.features.trials.grid import MOST_COMBINATIONS, combinations, parse_axes
+from kernel_usage.features.trials.remedies import MOST_REMEDIES, Settings
+from kernel_usage.model.errors import UsageError
+from kernel_usage.model.kernel import Kernel
+from kernel_usage.model.spec import GENERATED, Edits
+from kernel_usage.parameters.locating import (
     Locator,
     applied,
     is_same_value,
     plain_value,
     value_named,
 )
-from kernel_usage.features.parameters.names import SHAPE, parameters_of, values_named
-from kernel_usage.features.trials.edits import unified_diff
-from kernel_usage.features.trials.few_kernels import FewKernels
-from kernel_usage.features.trials.grid import MOST_COMBINATIONS, combinations, parse_axes
-from kernel_usage.features.trials.remedies import Settings
-from kernel_usage.model.errors import UsageError
-from kernel_usage.model.kernel import Kernel
-from kernel_usage.model.spec import GENERATED, Edits
+from kernel_usage.parameters.names import SHAPE, parameters_of, values_named
+from kernel_usage.parameters.unit_sources import UnitSources
 
 _SETTING = re.compile(r"([A-Za-z_][\w.\[\]]*)=([\w:<>,.+-]+)")
-AS_IT_IS = "the checkout as it is"
+NO_REMEDY = (
+    "No remedy could be made: the kernel has no parameter for waves or tile size whose text can be "
+    "found. See inspect_kernel with `source_lines`, and try an edit with `replace`."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The candidates that a call asks for: each of the edits with each of the settings."""
+
+    edits: dict[str, Edits]  # by what a candidate calls it; they have the run's own edits too
+    settings: list[Settings]
+    are_remedies: bool = False
+
+    @property
+    def is_of_the_checkout(self) -> bool:
+        """Whether it has no edit of its own, and asks what the user's have done since the run."""
+        return not any(self.edits) and not any(self.settings)
 
 
 @dataclass(frozen=True)
@@ -32,6 +50,12 @@ class EditCandidate:
     settings: Settings
     edits: Edits = field(default_factory=dict)
     generated_patch: str = ""  # its part that is of generated files
+    generator: str | None = None  # which writes those
+
+    @property
+    def files(self) -> list[str]:
+        """Those of the checkout that it edits."""
+        return sorted(name for name in self.edits if not name.startswith(GENERATED))
 
 
 def parse_settings(sets: Sequence[str], vary: Sequence[str]) -> list[Settings]:
@@ -53,24 +77,54 @@ def parse_settings(sets: Sequence[str], vary: Sequence[str]) -> list[Settings]:
     return found
 
 
-def candidate_for(
-    settings: Settings, common: Edits, kernels: Sequence[Kernel], few: FewKernels, has_edit: bool
+def candidates_for(
+    request: Request, kernels: Sequence[Kernel], compiler: KernelCompiler
+) -> list[EditCandidate]:
+    """Raises a UsageError if the text of a setting cannot be found, unless it is a remedy's."""
+    candidates: list[EditCandidate] = []
+    for name, edits in request.edits.items():
+        side = replace(compiler.side, edits=edits)
+        is_edited = any(request.settings) and edits != compiler.side.edits
+        sources = compiler.sources_at(side) if is_edited else compiler.sources
+        for settings in request.settings:
+            try:
+                one = _candidate(name, edits, settings, kernels, sources, compiler)
+            except UsageError:
+                if not request.are_remedies:
+                    raise
+            else:
+                if not request.are_remedies or all(one.edits != o.edits for o in candidates):
+                    candidates.append(one)
+    if not candidates:
+        raise UsageError(NO_REMEDY)
+    return candidates[:MOST_REMEDIES] if request.are_remedies else candidates
+
+
+def _candidate(
+    name: str,
+    common: Edits,
+    settings: Settings,
+    kernels: Sequence[Kernel],
+    sources: Mapping[str, UnitSources],
+    compiler: KernelCompiler,
 ) -> EditCandidate:
-    """Raises a UsageError if the text of a setting cannot be found."""
     texts: dict[str, str] = {}
     rewrites = []
     for kernel in kernels if settings else ():
-        sources = few.sources[kernel.unit or ""].edited(common)
-        locator = Locator(kernel, sources, few.rows_of(kernel))
-        rewrites += [
-            one for name, value in settings.items() for one in locator.rewrites(name, value)
-        ]
-        texts |= sources.texts
+        locator = Locator(kernel, sources[kernel.unit or ""], compiler.rows.of(kernel))
+        rewrites += [one for n, value in settings.items() for one in locator.rewrites(n, value)]
+        texts |= sources[kernel.unit or ""].texts
     own = applied(rewrites, texts)
-    generated = (name for name in own if name.startswith(GENERATED))
-    patch = "".join(unified_diff(n.removeprefix(GENERATED), texts[n], own[n]) for n in generated)
-    words = [*["the edit"] * has_edit, *(f"{name}={value}" for name, value in settings.items())]
-    return EditCandidate(" ".join(words) or AS_IT_IS, settings, common | own, patch)
+    edits = common | own
+    changed = (file for file in own if file.startswith(GENERATED))
+    patch = "".join(unified_diff(n.removeprefix(GENERATED), texts[n], own[n]) for n in changed)
+    generated = "".join(text or "" for file, text in edits.items() if file.startswith(GENERATED))
+    generator = (
+        (compiler.generator_of(generated) or "the project's generator") if generated else None
+    )
+    words = filter(None, [name, *(f"{n}={value}" for n, value in settings.items())])
+    as_it_is = "the checkout with the run's edit" if edits else "the checkout as it is"
+    return EditCandidate(" ".join(words) or as_it_is, settings, edits, patch, generator)
 
 
 def missed_settings(before: Kernel, after: Kernel, settings: Settings) -> Iterator[str]:

@@ -1,52 +1,46 @@
-"""The work of `try_edit`: makes its candidates, compiles them, and judges each."""
+"""The work of `try_edit`: makes its candidates, compiles them, and finds out what each does."""
 
+import os
 import re
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from kernel_usage.building.engine import declarations_of_build, store_variant
-from kernel_usage.building.open_side import OpenSide, open_side
+from kernel_usage.building.engine import store_variant
+from kernel_usage.building.kernel_compiler import Compiled, KernelCompiler, kernel_compiler
+from kernel_usage.building.other_units import OtherUnits, WholeProject
 from kernel_usage.building.revisions import checkout_state
 from kernel_usage.building.setup import Setup
-from kernel_usage.features.compare.answer import change_row, trade_in_words
-from kernel_usage.features.compare.changes import describe_change, has_unknowns, worst_first
-from kernel_usage.features.compare.pairing import Pair, pair_kernels, title_of
-from kernel_usage.features.parameters.names import changed_parameters, parameters_of, path_ends
+from kernel_usage.features.compare.changes import Change, describe_change
+from kernel_usage.features.compare.pairing import Pair
+from kernel_usage.features.compare.verdict import compare
 from kernel_usage.features.report.conditions import Condition
-from kernel_usage.features.trials.answer import (
-    CandidateRow,
-    TrialAnswer,
-    meeting_in_words,
-    outcomes_in_words,
-)
+from kernel_usage.features.sources import labelled
+from kernel_usage.features.trials.answer import CandidateRow, TrialAnswer, summary_of
+from kernel_usage.features.trials.counterparts import counterpart_of
 from kernel_usage.features.trials.edit_candidates import (
     EditCandidate,
-    candidate_for,
+    Request,
+    candidates_for,
     missed_settings,
 )
-from kernel_usage.features.trials.edits import Editor
-from kernel_usage.features.trials.few_kernels import FewKernels
-from kernel_usage.features.trials.grid import all_meet, worst_figures
-from kernel_usage.features.trials.remedies import MOST_REMEDIES, Settings, cost_in_words
-from kernel_usage.model.declarations import Declarations
-from kernel_usage.model.errors import BuildError, Failure, UsageError
-from kernel_usage.model.kernel import Kernel, kernel_digest
-from kernel_usage.model.patterns import split_unit_name
-from kernel_usage.model.protocol import Activity, CompileVariants, FindGenerator, Note, Variant
-from kernel_usage.model.spec import GENERATED, Edits, Side
+from kernel_usage.features.trials.edits import keep_originals, patch_for
+from kernel_usage.features.trials.judging import Effects, judged
+from kernel_usage.features.trials.remedies import cost_in_words
+from kernel_usage.model.errors import Failure, UsageError
+from kernel_usage.model.kernel import Evidence, Kernel, kernel_digest
+from kernel_usage.model.protocol import Activity, Note, Variant
+from kernel_usage.model.spec import Side
 from kernel_usage.model.words import plural
 from kernel_usage.runs.caller import Caller
 from kernel_usage.runs.jobs import Job
 from kernel_usage.runs.run import Run
 
 _CHANGES_SHOWN = 4
+_MOST_CURES = 3  # each is confirmed, which takes whole units
+_UNITS_NAMED = 3
 _STATIC_ASSERTION = re.compile(r"([^/\s]+:\d+):\d+: error: (static.assert.*)")
-
-
-NO_REMEDY = (
-    "No remedy could be made: the kernel has no parameter for waves or tile size whose text can be "
-    "found. See inspect_kernel with `source_lines`, and try an edit with `replace`."
-)
+_OTHER_ROWS = "The other rows of its list were not compiled; `confirm` compiles them."
+_NOT_SEARCHED = "Other units may depend on {}; `confirm` finds and compiles them."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,269 +49,224 @@ class EditTrial:
 
     caller: Caller
     origin: Run
-    setup: Setup
+    setup: Setup  # its side has the edits of the run, on the checkout as it is now
     kernels: list[Kernel]  # those of the run that are tried
-    editor: Editor
-    settings: list[Settings]  # one for each candidate
-    are_remedies: bool
+    request: Request
     where: str | None
-
-    @property
-    def _has_edit(self) -> bool:
-        return self.editor.edits != self.setup.side.edits
+    confirms: bool
 
     def perform(self, job: Job) -> TrialAnswer:
-        """An edit that CMake or a generator must see takes a copy of the checkout, and a turn."""
-        base, common = self.setup.side, self.editor.edits
-        with self._open(job, base) as opened:
-            few = FewKernels(job, opened, self.kernels)
-            own = {name: text for name, text in common.items() if base.edits.get(name, 0) != text}
-            candidates = self._candidates(few) if opened.can_lay_over(own) else []
-            quick = [one for one in candidates if opened.can_lay_over(self._beyond_base(one))]
-            job.on_event(
-                Activity(f"trying {plural(len(candidates) or len(self.settings), 'candidate')}")
-            )
-            sides = [
-                replace(opened.order.side, edits=opened.order.side.edits | self._beyond_base(one))
-                for one in quick
-            ]
-            now, *compiled = few.compile(sides)
-            variants = dict(zip(map(id, quick), compiled, strict=True))
-            declarations = declarations_of_build(
-                opened, [*self.kernels, *(k for one in compiled for k in one.kernels)]
-            )
-            generators = {one.text: _generator_of(opened, one) for one in candidates}
-        if not candidates:
-            with self._open(job, replace(base, edits=common)) as opened:
-                candidates = self._candidates(
-                    FewKernels(job, opened, self.kernels) if any(self.settings) else few
-                )
-                generators = {one.text: _generator_of(opened, one) for one in candidates}
-        for one in candidates:
-            variants[id(one)] = variants.get(id(one)) or self._in_a_copy(job, one)
-        job.run.dirty = checkout_state(self.setup.checkout.root)[1]
-        judge = _Judge(self, job, declarations, now)
-        rows = [judge.row(one, variants[id(one)], generators[one.text]) for one in candidates]
-        return self._answer(job, rows, judge.baseline_id)
-
-    def _open(self, job: Job, side: Side) -> AbstractContextManager[OpenSide]:
-        units = sorted({kernel.unit for kernel in self.kernels if kernel.unit})
-        return open_side(job, self.setup, side, units=units)
-
-    def _beyond_base(self, candidate: EditCandidate) -> Edits:
-        base = self.setup.side.edits
-        return {n: text for n, text in candidate.edits.items() if n not in base or base[n] != text}
-
-    def _candidates(self, few: FewKernels) -> list[EditCandidate]:
-        candidates: list[EditCandidate] = []
-        for settings in self.settings:
-            try:
-                one = candidate_for(settings, self.editor.edits, self.kernels, few, self._has_edit)
-            except UsageError:
-                if not self.are_remedies:
-                    raise
-            else:
-                if not self.are_remedies or all(one.edits != other.edits for other in candidates):
-                    candidates.append(one)
-        if not candidates:
-            raise UsageError(NO_REMEDY)
-        return candidates[:MOST_REMEDIES] if self.are_remedies else candidates
-
-    def _in_a_copy(self, job: Job, candidate: EditCandidate) -> Variant:
-        try:
-            with self._open(job, replace(self.setup.side, edits=candidate.edits)) as opened:
-                order = opened.order
-                return opened.worker.call(CompileVariants(order, [order.side], True))[0]
-        except BuildError as error:
-            job.stop_if_cancelled()
-            return Variant(failure=Failure(error.kind, str(error)))
-
-    def _answer(self, job: Job, rows: list[CandidateRow], baseline_id: str) -> TrialAnswer:
-        summary = meeting_in_words(rows) if self.where else ""
-        kernels = plural(len(self.kernels), "kernel")
-        summary += f"{outcomes_in_words(rows)}, on {kernels} for {job.run.arch}."
-        if self.are_remedies and (cures := [row for row in rows if row.meets]):
-            costs = "; ".join(f"{row.candidate} ({row.cost})" for row in cures[:3])
-            summary = f"{len(cures)} of the {len(rows)} tried meet {self.where}: {costs}."
-            if others := [row.candidate for row in rows if not row.meets]:
-                job.on_event(Note(f"Tried too, but short of {self.where}: {'; '.join(others)}."))
-            rows = cures
+        """Remedies are first tried quickly, and those that meet `where` are then confirmed."""
+        with kernel_compiler(job, self.setup, self.setup.side, self.kernels) as compiler:
+            candidates = candidates_for(self.request, self.kernels, compiler)
+            job.on_event(Activity(f"trying {plural(len(candidates), 'candidate')}"))
+            job.run.subset, job.run.is_sample = True, False
+            job.run.dirty = checkout_state(self.setup.checkout.root)[1]
+            stage = _Round(self, job, compiler, candidates, self.confirms)
+            rows = stage.rows()
+            if self.request.are_remedies:
+                stage, rows = self._with_cures_confirmed(job, compiler, stage, rows)
+            shortcuts = [*compiler.shortcuts]
+        shown = rows
+        if self.request.are_remedies and any(row.meets for row in rows):
+            shown = [row for row in rows if row.meets]
+            if short := [row.candidate for row in rows if not row.meets]:
+                job.on_event(Note(f"Tried too, but no cure: {'; '.join(short)}."))
         return TrialAnswer(
-            summary=summary, warnings=[], candidates=rows, baseline_run_id=baseline_id
+            summary=summary_of(rows, self.where, len(self.kernels), job.run.arch),
+            warnings=[],
+            candidates=shown,
+            shortcuts=shortcuts or None,
+            baseline_run_id=stage.baseline_id,
         )
 
+    def _with_cures_confirmed(
+        self, job: Job, compiler: KernelCompiler, quick: "_Round", rows: list[CandidateRow]
+    ) -> tuple["_Round", list[CandidateRow]]:
+        """A few at a time, until some have stood up. The others that meet are not offered."""
+        waiting = [] if self.confirms else [n for n, row in enumerate(rows) if row.meets]
+        stage, rows, has_cure = quick, list(rows), False
+        while waiting and not has_cure:
+            numbers, waiting = waiting[:_MOST_CURES], waiting[_MOST_CURES:]
+            job.on_event(Activity(f"confirming {plural(len(numbers), 'cure')}"))
+            stage = _Round(self, job, compiler, [quick.candidates[n] for n in numbers], True)
+            for number, row in zip(numbers, stage.rows(), strict=True):
+                rows[number], has_cure = row, has_cure or bool(row.meets)
+        if waiting:
+            names = "; ".join(rows[number].candidate for number in waiting)
+            job.on_event(Note(f"These may be cures too, but were not confirmed: {names}."))
+        return stage, [row for number, row in enumerate(rows) if number not in waiting]
 
-class _Judge:
-    """Compares each variant with the baseline, and stores both."""
+
+class _Round:
+    """One compile of some candidates, quick or confirming, and of the baseline that fits it."""
 
     def __init__(
-        self, trial: EditTrial, job: Job, declarations: Declarations, now: Variant
+        self,
+        trial: EditTrial,
+        job: Job,
+        compiler: KernelCompiler,
+        candidates: list[EditCandidate],
+        confirms: bool,
     ) -> None:
-        self._trial, self._job, self._declarations = trial, job, declarations
-        job.run.subset, job.run.is_sample = True, False
-        self._baseline, self._others = [replace(one) for one in trial.kernels], list[Kernel]()
-        is_of_checkout = not trial._has_edit and not any(trial.settings)
-        counterparts = [] if now.failure else self._counterparts(now, {})[0]
-        digests = [after and kernel_digest(after) for _, after in counterparts]
-        is_as_run = digests == list(map(kernel_digest, self._baseline))
-        if is_as_run or not is_of_checkout:
-            if now.failure or None in digests:
-                cause = now.failure.message if now.failure else "it no longer has these kernels."
-                raise UsageError(
-                    f"The checkout has changed since {trial.origin.id}: {cause} Run analyze again."
-                )
-            self._baseline = [after for _, after in counterparts if after]
-            self._others = [
-                one for one in now.kernels if all(one is not own for own in self._baseline)
-            ]
-            if not is_as_run:
-                job.on_event(
-                    Note(f"The baseline is the checkout, which differs from {trial.origin.id}.")
-                )
-        listing = now.assembly if is_as_run or not is_of_checkout else ""
-        self.baseline_id = self._stored(trial.setup.side, self._baseline, listing, None)
-
-    def row(
-        self, candidate: EditCandidate, variant: Variant, generator: str | None
-    ) -> CandidateRow:
-        trial = self._trial
-        row = CandidateRow(candidate=candidate.text, outcome="failed", no_effect=False, detail="")
-        row.values, row.generator = candidate.settings or None, generator
-        row.patch = None if generator else trial.editor.patch_for(candidate.edits)
-        row.generated_patch = candidate.generated_patch or None
-        pairs, changed_others = (
-            ([], 0) if variant.failure else self._counterparts(variant, candidate.settings)
+        self._trial, self._job, self._compiler = trial, job, compiler
+        self.candidates, self._confirms = candidates, confirms
+        sides = [self._side_of(one) for one in candidates]
+        self._base, *self._compiled = (
+            compiler.compile_whole([compiler.side, *sides]) if confirms else compiler.compile(sides)
         )
-        if error := _error_of(candidate, variant, pairs):
-            row.error = row.detail = error
-            if trial.where:
-                row.meets = False
-            return row
-        after = [kernel for _, kernel in pairs if kernel]
-        side = replace(trial.setup.side, edits=candidate.edits)
-        row.run_id = self._stored(
-            side, after, variant.assembly, f"It was compiled with {candidate.text}."
-        )
-        for name, value in worst_figures(after).items():
-            setattr(row, name, value)
-        if trial.where:
-            row.meets = all_meet(Condition(trial.where, [*self._baseline, *after]), after)
-        if trial.are_remedies:
-            row.cost = cost_in_words(self._baseline[0], after[0], candidate.settings)
-        self._add_changes(row, pairs)
-        if changed_others:
-            row.detail += (
-                f" It also changes {plural(changed_others, 'other kernel')} of the same units."
-            )
-        if generator:
-            row.detail += f" The unit is generated: make this change in {generator}."
-        elif shared := self._shared_files(candidate):
-            row.detail += (
-                f" Other units may depend on {shared[0]} too. Once the patch is applied, analyze "
-                "with `changed` checks them."
-            )
-        return row
+        self._project = WholeProject(job, compiler.at(replace(compiler.side, edits={})))
+        self._baseline, self.baseline_id = self._settled_baseline()
 
-    def _shared_files(self, candidate: EditCandidate) -> list[str]:
-        sources = {split_unit_name(kernel.unit or "")[0] for kernel in self._baseline}
-        return sorted(candidate.edits.keys() - sources)
+    def rows(self) -> list[CandidateRow]:
+        return list(map(self._row, self.candidates, self._compiled))
 
-    def _add_changes(self, row: CandidateRow, pairs: list[tuple[Kernel, Kernel | None]]) -> None:
-        changes = [
-            describe_change(Pair(old, new, bool(new) and new.kernel != old.kernel))
-            for old, new in pairs
+    def _side_of(self, candidate: EditCandidate) -> Side:
+        return replace(self._compiler.side, edits=candidate.edits)
+
+    def _settled_baseline(self) -> tuple[list[Kernel], str]:
+        """The checkout as it is now. If that itself is the candidate, the baseline is the run."""
+        trial, base = self._trial, self._base
+        now = [counterpart_of(one, trial.kernels, base.kernels, {}) for one in trial.kernels]
+        is_as_run = [one and kernel_digest(one) for one in now] == [
+            *map(kernel_digest, trial.kernels)
+        ]
+        if not is_as_run and trial.request.is_of_the_checkout:
+            kernels = [replace(one) for one in trial.kernels]
+            run = Compiled(Variant(kernels), trial.kernels[0].declarations)
+            return kernels, self._stored(trial.origin.arguments.side, kernels, run, None)
+        if base.variant.failure or None in now:
+            cause = base.variant.failure.message if base.variant.failure else "a kernel is gone."
+            raise UsageError(
+                f"The checkout has changed since {trial.origin.id}: {cause} Run analyze again."
+            )
+        if not is_as_run:
+            note = f"The baseline is the checkout, which differs from {trial.origin.id}."
+            self._job.on_event(Note(note))
+        kernels = [
+            replace(new, label=old.label)
+            for old, new in zip(trial.kernels, now, strict=True)
             if new
         ]
-        changed = sorted((c for c in changes if not c.same_code or c.figures), key=worst_first)
-        row.outcome, row.no_effect = ("changed", False) if changed else ("identical", True)
-        row.detail = (
-            f"The code changed in {len(changed)} of {plural(len(changes), 'kernel')}."
-            if changed
-            else "No instruction changed."
+        return kernels, self._stored(self._compiler.side, kernels, base, None)
+
+    def _row(self, candidate: EditCandidate, compiled: Compiled) -> CandidateRow:
+        trial, effects = self._trial, self._own_effects(candidate, compiled)
+        if not effects.failure:
+            self._add_other_kernels(effects, candidate, compiled)
+        condition = trial.where and Condition(trial.where, [*self._baseline, *effects.kernels])
+        shown = None if trial.caller.lists_everything else _CHANGES_SHOWN
+        row = judged(candidate.text, effects, condition or None, shown)
+        row.values, row.generator = candidate.settings or None, candidate.generator
+        row.patch = (
+            None if candidate.generator else patch_for(trial.setup.checkout.root, candidate.edits)
         )
-        if changed:
-            row.detail = " ".join(filter(None, [trade_in_words(changed), row.detail]))
-            is_unknown = any(map(has_unknowns, changed))
-            row.verdict = (
-                "regression" if changed[0].worse else "inconclusive" if is_unknown else "ok"
-            )
-            shown = changed[: None if self._trial.caller.lists_everything else _CHANGES_SHOWN]
-            row.changes, row.left_out = (
-                list(map(change_row, shown)),
-                len(changed) - len(shown) or None,
-            )
+        row.generated_patch = candidate.generated_patch or None
+        if not row.error:
+            note = f"It was compiled with {candidate.text}."
+            row.run_id = self._stored(self._side_of(candidate), effects.kernels, compiled, note)
+            if trial.request.are_remedies:
+                row.cost = cost_in_words(self._baseline[0], effects.kernels[0], candidate.settings)
+        return row
 
-    def _counterparts(
-        self, variant: Variant, settings: Settings
-    ) -> tuple[list[tuple[Kernel, Kernel | None]], int]:
-        """What has become of each tried kernel, and how many of the others have changed."""
-        for kernel in (*variant.kernels, *self._others):
-            kernel.declarations = self._declarations
-        pairs = pair_kernels([*self._baseline, *self._others], variant.kernels)
-        found = {id(pair.before): pair.after for pair in pairs}
-        added = [pair.after for pair in pairs if pair.after and not pair.before]
-        own = [
-            (
-                old,
-                _with_just(settings, old, variant.kernels)
-                or found[id(old)]
-                or _nearest(old, added),
+    def _own_effects(self, candidate: EditCandidate, compiled: Compiled) -> Effects:
+        if failure := compiled.variant.failure:
+            return Effects(_in_short(failure))
+        before, changes = [*self._base.kernels, *self._baseline], list[Change]()
+        if self._trial.request.is_of_the_checkout:
+            before = self._baseline
+        for old in self._baseline:
+            new = counterpart_of(old, before, compiled.kernels, candidate.settings)
+            if new is None:
+                return Effects(
+                    f"With this edit, {old.label} is gone or ambiguous. Apply it, and use analyze."
+                )
+            new = replace(new, label=old.label)
+            changes.append(describe_change(Pair(old, new, new.kernel != old.kernel)))
+            missed = next(missed_settings(old, new, candidate.settings), None)
+            if missed and not changes[-1].lost_work:
+                return Effects(
+                    f"The edit did not arrive: {missed}. The code may compute that value and "
+                    "ignore the one given; if not, edit the right text with `replace`."
+                )
+        return Effects(changes=changes, kernels=[change.kernel for change in changes])
+
+    def _add_other_kernels(
+        self, effects: Effects, candidate: EditCandidate, compiled: Compiled
+    ) -> None:
+        """They are held against the checkout, since the patch has the run's earlier edits too."""
+        side, before = self._side_of(candidate), self._base
+        if self._compiler.side.edits and not compiled.is_cut:
+            (before,) = self._compiler.compile_whole([replace(side, edits={})])
+        own = {(one.unit, one.kernel) for one in effects.kernels}
+        _add_comparison(effects, before, compiled, own)
+        if compiled.is_cut:
+            effects.unchecked.append(_OTHER_ROWS)
+        if candidate.generator:
+            effects.unchecked.append(
+                f"The unit is generated: make this change in {candidate.generator}, which may "
+                "change other kernels too."
             )
-            for old in self._baseline
-        ]
-        for old, new in own:
-            if new:
-                new.label = old.label
-        others = ((old, found.get(id(old))) for old in self._others)
-        return own, sum(
-            new is None or kernel_digest(new) != kernel_digest(old) for old, new in others
+        if self._trial.request.is_of_the_checkout and effects.changes[0].same_code is False:
+            effects.unchecked.append(
+                "analyze with `changed` checks all else that your edits reach."
+            )
+        reached = None if compiled.is_cut else self._project.reached_by(side, self._confirms)
+        if reached is None:
+            effects.unchecked += [_NOT_SEARCHED.format(name) for name in candidate.files[:1]]
+        else:
+            self._add_other_units(effects, reached, side)
+
+    def _add_other_units(self, effects: Effects, reached: OtherUnits, side: Side) -> None:
+        if self._confirms:
+            reached = self._project.compile(reached, side)
+        effects.unchecked += reached.unchecked
+        effects.other_units = reached.compiled
+        if left := len(reached.keys) - len(reached.compiled):
+            names = [os.path.basename(key) for key in reached.keys[len(reached.compiled) :]]
+            remedy = "a larger `sample` takes more" if self._confirms else "`confirm` compiles them"
+            effects.unchecked.append(
+                f"It reaches {plural(left, 'other unit')}, such as "
+                f"{', '.join(names[:_UNITS_NAMED])}, not compiled here; {remedy}."
+            )
+        if reached.before and reached.after:
+            _add_comparison(effects, reached.before, reached.after, set())
+
+    def _stored(
+        self, side: Side, kernels: Sequence[Kernel], compiled: Compiled, note: str | None
+    ) -> str:
+        setup = self._trial.setup
+        variant = Variant([*kernels], assembly=compiled.variant.assembly)
+        run = store_variant(
+            self._job, setup.new_run("build", side), variant, compiled.declarations, note
         )
-
-    def _stored(self, side: Side, kernels: list[Kernel], listing: str, note: str | None) -> str:
-        run, variant = self._trial.setup.new_run("build", side), Variant(kernels, assembly=listing)
-        return store_variant(self._job, run, variant, self._declarations, note).id
+        keep_originals(run, setup.checkout.root)
+        return run.id
 
 
-def _with_just(settings: Settings, old: Kernel, kernels: list[Kernel]) -> Kernel | None:
-    """The one that differs in nothing but the settings. Another row may have given it before."""
-    names = {path_ends(name)[0].partition("[")[0] for name in settings}
-    found = [
-        one
-        for one in (kernels if settings and old.declarations else ())
-        if one.unit == old.unit and title_of(one) == title_of(old)
-        if not any(missed_settings(old, one, settings))
-        if {path_ends(name)[0] for name in changed_parameters(old, one)} <= names
-    ]
-    return found[0] if len(found) == 1 else None
+def _add_comparison(
+    effects: Effects, before: Compiled, after: Compiled, own: set[tuple[str | None, str]]
+) -> None:
+    """A unit that is broken without the edit too is not the candidate's fault."""
+    already = before.variant.failed_units
+    broken = {unit: one for unit, one in after.variant.failed_units.items() if unit not in already}
+    if after.variant.failure and not after.variant.failed_units:
+        effects.error = f"It breaks the project: {_in_short(after.variant.failure)}"
+    for unit, failure in [*broken.items()][:1]:
+        effects.error = f"It breaks {unit}: {_in_short(failure)}"
+    if already:
+        effects.unchecked.append(f"{min(already)} does not compile without the edit either.")
+    old, new = (
+        labelled(Evidence([*map(replace, one.kernels)], declarations=one.declarations))
+        for one in (before, after)
+    )
+    if old.kernels or new.kernels:
+        comparison = compare(old, new)
+        others = [c for c in comparison.changes if (c.kernel.unit, c.kernel.kernel) not in own]
+        effects.others += others
+        effects.doubts += comparison.doubts if others else []
 
 
-def _nearest(old: Kernel, added: list[Kernel]) -> Kernel | None:
-    """The one added kernel of its unit that has the most of its parameters."""
-    own = parameters_of(old).items()
-    rivals = [one for one in added if one.unit == old.unit and title_of(one) == title_of(old)]
-    scores = [len(own & parameters_of(one).items()) for one in rivals]
-    return rivals[scores.index(max(scores))] if scores and scores.count(max(scores)) == 1 else None
-
-
-def _error_of(
-    candidate: EditCandidate, variant: Variant, pairs: list[tuple[Kernel, Kernel | None]]
-) -> str | None:
-    if variant.failure:
-        assertion = _STATIC_ASSERTION.search(variant.failure.message)
-        return " ".join(
-            (f"{assertion[1]}: {assertion[2]}" if assertion else variant.failure.message).split()
-        )
-    for old, new in pairs:
-        if new is None:
-            return f"With this edit, {old.label} is gone or ambiguous. Apply it, and use analyze."
-        if missed := next(missed_settings(old, new, candidate.settings), None):
-            return f"The edit did not arrive: {missed}. Edit the right text with `replace`."
-    return None
-
-
-def _generator_of(opened: OpenSide, candidate: EditCandidate) -> str | None:
-    if not any(name.startswith(GENERATED) for name in candidate.edits):
-        return None
-    texts = [text or "" for name, text in candidate.edits.items() if name.startswith(GENERATED)]
-    found = opened.worker.call(FindGenerator(opened.order, "".join(texts)))
-    return found or "the project's generator"
+def _in_short(failure: Failure) -> str:
+    assertion = _STATIC_ASSERTION.search(failure.message)
+    return " ".join((f"{assertion[1]}: {assertion[2]}" if assertion else failure.message).split())

@@ -4,23 +4,25 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
-from kernel_usage.features.parameters.locating import value_named
-from kernel_usage.features.parameters.names import (
+from kernel_usage.model.kernel import Kernel
+from kernel_usage.parameters.locating import value_named
+from kernel_usage.parameters.names import (
     SHAPE,
     parameters_of,
     path_ends,
     short_names,
     wave_bound_of,
 )
-from kernel_usage.model.kernel import Kernel
 
 MOST_REMEDIES = 12
 Settings = dict[str, str]
 
 _WAVE_TILES = ("XdlPerWave", "Repeat", "WmmaPerWave", "WmmaRepeat")  # classic CK's, after M or N
-_SIZE = re.compile(r"(?i)tile|perblock|perthread|unroll|prefetch|stages|depth|repeat|^k?[mnk]\d?$")
+# Only a name that says so shows that a size is the tuner's to choose. `K` may be that of top-K.
+_FOR_TUNING = re.compile(r"(?i)tile|perblock|unroll|prefetch|stages")
 # These belong to the hardware, or to the problem: with another head size, it is another kernel.
 _NOT_FOR_TUNING = re.compile(r"(?i)warp|wave|blocksize|cluster|vector|xdl|wmma|order|head|hdim")
+_FOR_ANY_KERNEL = re.compile(r"(?i)unroll|prefetch|stages")
 _PLAINER = {"PipelineVer": "v1", "BlkGemmPipelineVer": "v1", "LoopSched": "Default"}
 
 
@@ -33,7 +35,7 @@ def remedies_for(kernel: Kernel, holders: Sequence[str]) -> list[Settings]:
         waves = range((kernel.occupancy or 1) - 1, 0, -1)
         fewer_waves = [{name: str(count)} for count in dict.fromkeys([*waves[:2], *waves[-1:]])]
     plainer = [{n: plain} for n, plain in _PLAINER.items() if values.get(n, plain) != plain]
-    smaller = [*_classic_tiles(values), *plainer] or list(_halved_sizes(values))
+    smaller = [*_classic_tiles(values), *plainer] or list(_halved_sizes(kernel))
     words = set(re.findall(r"\w+", " ".join(holders)))
     smaller.sort(
         key=lambda settings: not any(path_ends(n)[0].partition("[")[0] in words for n in settings)
@@ -91,14 +93,25 @@ def _clusters(values: Mapping[str, str], matrix: str) -> dict[str, list[int]]:
     return {n: list(map(int, values[n].split("x"))) for n in names if values[n].count("x") == 2}
 
 
-def _halved_sizes(values: Mapping[str, str]) -> Iterator[Settings]:
-    for name, value in values.items():
+def _halved_sizes(kernel: Kernel) -> Iterator[Settings]:
+    """A matrix kernel covers any problem with any tile. In a reduction, a tile may be the row."""
+    multiplies = bool(kernel.code and kernel.code["matrix"])
+    for name, value in short_names(parameters_of(kernel), fewest_steps=1).items():
         own = path_ends(name)[0]
-        if _SIZE.search(own) and not _NOT_FOR_TUNING.search(own):
-            is_shape = bool(SHAPE.fullmatch(value))
-            for index, number in enumerate(value.split("x")[:3] if is_shape else [value]):
-                if _is_even(number):
-                    yield {f"{name}[{index}]" if is_shape else name: str(int(number) // 2)}
+        is_tunable = (_FOR_TUNING if multiplies else _FOR_ANY_KERNEL).search(own)
+        if is_tunable and not _NOT_FOR_TUNING.search(own):
+            if SHAPE.fullmatch(value):
+                halves = enumerate(_tunable_sizes(value.split("x")))
+                yield from (
+                    {f"{name}[{n}]": str(int(one) // 2)} for n, one in halves if _is_even(one)
+                )
+            elif _is_even(value):
+                yield {name: str(int(value) // 2)}
+
+
+def _tunable_sizes(tile: list[str]) -> list[str]:
+    """M, N and K. Attention's tiles go on to the head size, which K may have to equal."""
+    return tile[:2] if tile[3:] and tile[2] == tile[-1] else tile[:3]
 
 
 def _is_even(value: str | None) -> bool:

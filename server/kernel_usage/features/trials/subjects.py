@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Protocol
 
 from kernel_usage.building.engine import build_units, declarations_of_build
+from kernel_usage.building.kernel_compiler import KernelCompiler
 from kernel_usage.building.open_side import OpenSide
 from kernel_usage.features.trials.flags import Candidate
 from kernel_usage.machines.worker_client import Worker
 from kernel_usage.model.declarations import Declarations
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import Kernel
-from kernel_usage.model.protocol import CompileVariants, IsMentioned, ProbeFlags, Variant
+from kernel_usage.model.protocol import IsMentioned, ProbeFlags, Variant
 from kernel_usage.model.spec import Side
 from kernel_usage.parse.logs.build_output import IR_SUFFIXES
 from kernel_usage.readers.folder import files_in, final_modules
@@ -26,6 +27,7 @@ class TrialSubject(Protocol):
 
     baseline: list[Kernel]  # without any of them
     declarations: Declarations | None
+    shortcuts: dict[str, None]  # see `KernelCompiler`
 
     def compile(self, candidates: list[Candidate]) -> list[Variant]:
         """All the kernels, once for each candidate."""
@@ -53,12 +55,14 @@ class TargetSubject:
         # In a sample, a unit without kernels has given its place to another.
         units = (kernel.unit for kernel in self.baseline)
         self._opened = opened.with_units(units) if job.run.is_sample else opened
-        self._worker, self._order = opened.worker, self._opened.order
+        self._job, self._worker, self._order = job, opened.worker, self._opened.order
+        self._compiler = KernelCompiler(job, self._opened, self._order.side)
+        self.shortcuts = self._compiler.shortcuts
 
     def compile(self, candidates: list[Candidate]) -> list[Variant]:
         """Side by side."""
         sides = [self._side_with(candidate.flags) for candidate in candidates]
-        variants = self._worker.call(CompileVariants(self._order, sides, with_assembly=True))
+        variants = self._compiler.variants(sides)
         # A macro may choose templates that the baseline does not use.
         kernels = [kernel for variant in variants for kernel in variant.kernels]
         self.declarations = declarations_of_build(self._opened, [*self.baseline, *kernels])
@@ -66,8 +70,10 @@ class TargetSubject:
 
     def control(self, flags: list[str]) -> Variant:
         """The unit of the first kernel."""
-        order = self._opened.with_units([self.baseline[0].unit]).order
-        return self._worker.call(CompileVariants(order, [self._side_with(flags)]))[0]
+        first = self._opened.with_units([self.baseline[0].unit])
+        return KernelCompiler(self._job, first, self._order.side).variants(
+            [self._side_with(flags)]
+        )[0]
 
     def accepts(self, flags: list[str]) -> bool:
         """Tries them on an empty source."""
@@ -101,6 +107,7 @@ class IrSubject:
             raise UsageError(f"{job.run.compiler} cannot compile {path}: {plain.failure.message}")
         self.baseline = plain.kernels
         self.declarations: Declarations | None = None
+        self.shortcuts: dict[str, None] = {}
 
     def compile(self, candidates: list[Candidate]) -> list[Variant]:
         """A candidate's function attributes are written into the IR."""

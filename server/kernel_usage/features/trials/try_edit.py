@@ -1,6 +1,7 @@
 """`try_edit`: what an edit would do to some kernels of a run, without touching the checkout."""
 
 import dataclasses
+import os
 from itertools import product
 from typing import Annotated
 
@@ -9,20 +10,22 @@ from kernel_usage.features import arguments as arg
 from kernel_usage.features.arguments import SourceOptions
 from kernel_usage.features.declaring import Group, Just, tool
 from kernel_usage.features.inspect.holder_changes import remembered_holders
-from kernel_usage.features.parameters.locating import value_named
 from kernel_usage.features.report.conditions import Condition
 from kernel_usage.features.report.selection import select, select_one
 from kernel_usage.features.run_answers import run_answer
 from kernel_usage.features.sources import Loaded, load_source
 from kernel_usage.features.trials.answer import TrialAnswer
-from kernel_usage.features.trials.edit_candidates import parse_settings
-from kernel_usage.features.trials.edit_trial import NO_REMEDY, EditTrial
-from kernel_usage.features.trials.edits import Editor, Replacement
+from kernel_usage.features.trials.edit_candidates import NO_REMEDY, Request, parse_settings
+from kernel_usage.features.trials.edit_trial import EditTrial
+from kernel_usage.features.trials.edits import Editor, Replacement, edits_on_the_checkout
+from kernel_usage.features.trials.grid import MOST_COMBINATIONS
 from kernel_usage.features.trials.remedies import remedies_for
 from kernel_usage.kernels.overview import NO_KERNELS
+from kernel_usage.kernels.stubs import without_stubs
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import Kernel
-from kernel_usage.model.spec import BuildSpec
+from kernel_usage.model.spec import BuildSpec, Edits
+from kernel_usage.parameters.locating import value_named
 from kernel_usage.runs.caller import Caller
 from kernel_usage.runs.run import Run
 from kernel_usage.runs.waiting import run_job
@@ -33,30 +36,32 @@ def try_edit(
     caller: Caller,
     source: Annotated[str, "Run id"],
     match: Annotated[str | None, "The kernels to try it on"] = None,
-    patch: Annotated[str | None, "Unified diff, or its path"] = None,
+    patch: Annotated[list[str] | None, "Each a candidate: a unified diff, or its path"] = None,
     replace: Annotated[list[Replacement] | None, "Each old text must be found once"] = None,
     set: Annotated[list[str] | None, "Each a candidate: 'MPerBlock=128 MXdlPerWave=2'"] = None,
     vary: Annotated[list[str] | None, "Each a parameter's values: 'KPerBlock=32,64'"] = None,
     where: Annotated[str | None, "What to meet, as 'occupancy >= 2'"] = None,
     remedies: Annotated[bool, "Choose candidates that may cure its spills"] = False,
+    confirm: Annotated[bool, "Also compile all else that each patch reaches"] = False,
     *,
-    spec: Annotated[BuildSpec, Just(("jobs", "no_batches"))],
+    spec: Annotated[BuildSpec, Just(("sample", "jobs", "no_batches"))],
     wait_seconds: arg.WaitSeconds = arg.WAIT_SECONDS,
 ) -> TrialAnswer:
     """What would this edit or tile do? Compiles just that kernel, leaves the checkout alone, and
-    gives figures and a patch. With no edit, tries the checkout as it is now."""
-    if remedies and (set or vary):
-        raise UsageError("`remedies` chooses the candidates. Leave `set` and `vary` out.")
+    gives figures and a patch; `confirm` before you apply it. With no edit, tries the checkout."""
+    if remedies and (set or vary or (patch or [])[1:]):
+        raise UsageError(
+            "`remedies` chooses the candidates. Give no `set`, `vary` or second `patch`."
+        )
     settings = parse_settings(set or [], vary or [])
+    if len(settings) * len(patch or ()) > MOST_COMBINATIONS:
+        raise UsageError(f"That is more than {MOST_COMBINATIONS} candidates. Give fewer at a time.")
     loaded = load_source(caller, source, SourceOptions())
     origin, kernels = _kernels_to_try(loaded, match, wants_one=remedies)
     setup = setup_of(origin, kernels[0].arch)
-    own_spec = dataclasses.replace(setup.spec, jobs=spec.jobs, no_batches=spec.no_batches)
-    editor = Editor(setup.checkout.root, setup.side.edits)
-    if patch is not None:
-        editor.apply(patch)
-    for replacement in replace or ():
-        editor.replace(replacement)
+    root = setup.checkout.root
+    side = dataclasses.replace(setup.side, edits=edits_on_the_checkout(origin, root))
+    edits = _edits_asked_for(Editor(root, side.edits), patch or [], replace or [])
     if remedies:
         holders = remembered_holders(origin, kernels[0]) or []
         settings = remedies_for(kernels[0], [holder.text or "" for holder in holders[:3]])
@@ -67,18 +72,38 @@ def try_edit(
         Condition(where, kernels).sift()  # a slip should show before anything compiles
     if not settings:
         raise UsageError(NO_REMEDY)
+    own_spec = dataclasses.replace(
+        setup.spec, sample=spec.sample, jobs=spec.jobs, no_batches=spec.no_batches
+    )
     trial = EditTrial(
         caller=caller,
         origin=origin,
-        setup=dataclasses.replace(setup, spec=own_spec),
+        setup=dataclasses.replace(setup, spec=own_spec, sides=[side]),
         kernels=kernels,
-        editor=editor,
-        settings=settings,
-        are_remedies=remedies,
+        request=Request(edits=edits, settings=settings, are_remedies=remedies),
         where=where,
+        confirms=confirm,
     )
     run = run_job(caller, Run(tool="try_edit", target=origin.target), trial.perform, wait_seconds)
     return run_answer(caller, run, TrialAnswer)
+
+
+def _edits_asked_for(
+    start: Editor, patches: list[str], replacements: list[Replacement]
+) -> dict[str, Edits]:
+    """Each patch with all the replacements, by what its candidates are called."""
+    found = {}
+    for number, patch in enumerate(patches or [None], 1):
+        editor = start.copy()
+        if patch is not None:
+            editor.apply(patch)
+        for replacement in replacements:
+            editor.replace(replacement)
+        name = "the edit" if patches or replacements else ""
+        if patch and patches[1:]:
+            name = f"patch {number}" + ("" if "\n" in patch else f" ({os.path.basename(patch)})")
+        found[name] = editor.edits
+    return found
 
 
 def _kernels_to_try(loaded: Loaded, match: str | None, wants_one: bool) -> tuple[Run, list[Kernel]]:
@@ -90,7 +115,7 @@ def _kernels_to_try(loaded: Loaded, match: str | None, wants_one: bool) -> tuple
     if not kernels:
         raise UsageError(" ".join(loaded.evidence.gaps) or NO_KERNELS)
     exact = [kernel for kernel in kernels if match in (kernel.label, kernel.kernel)]
-    kernels = exact or (select(kernels, match) if match else kernels)
+    kernels = exact or without_stubs(select(kernels, match) if match else kernels)
     if wants_one:
         kernels = [select_one([one for one in kernels if one.vgpr_spill] or kernels, None)]
     if len({kernel.arch for kernel in kernels}) > 1:

@@ -10,7 +10,6 @@ from kernel_usage.building.listed_projects import NINJA_SUFFIX
 from kernel_usage.building.open_side import open_side
 from kernel_usage.building.setup import Setup, check_spec
 from kernel_usage.features import arguments as arg
-from kernel_usage.features.compare.answer import change_row
 from kernel_usage.features.compare.verdict import compare
 from kernel_usage.features.declaring import Group, Just, tool
 from kernel_usage.features.report.condition_syntax import parse_condition
@@ -18,14 +17,11 @@ from kernel_usage.features.report.conditions import Condition
 from kernel_usage.features.run_answers import run_answer
 from kernel_usage.features.sources import labelled
 from kernel_usage.features.trials import flags, grid
-from kernel_usage.features.trials.answer import (
-    CandidateRow,
-    TrialAnswer,
-    meeting_in_words,
-    outcomes_in_words,
-)
+from kernel_usage.features.trials.answer import TrialAnswer, summary_of
 from kernel_usage.features.trials.flags import Candidate, parse_candidate
+from kernel_usage.features.trials.judging import Effects, judged
 from kernel_usage.features.trials.subjects import IrSubject, TargetSubject, TrialSubject
+from kernel_usage.kernels.stubs import without_stubs
 from kernel_usage.machines.place import machine_for
 from kernel_usage.model.errors import FailureKind, UsageError
 from kernel_usage.model.gpus import check_arch
@@ -113,6 +109,7 @@ class _Trial:
                 "a macro that they need a first value in `extra_flags`."
             )
         baseline = _labelled(subject.baseline, subject)
+        baseline.is_sample = bool(run.is_sample)
         condition = Condition(self._where, baseline.kernels) if self._where else None
         if condition:
             condition.sift()  # a condition that does not suit these kernels is refused here
@@ -124,62 +121,48 @@ class _Trial:
         nothing = Candidate("", [], {})
         plain, *variants = subject.compile([nothing, *candidates])
         baseline_id = _stored(job, subject, nothing, plain)
-        judge = _Judge(subject, self._changes_shown, bool(run.is_sample))
-        rows = list(map(judge.row, candidates, variants))
-        for row, candidate, variant in zip(rows, candidates, variants, strict=True):
+        controls = _Controls(subject, baseline)
+        reached = _reached_kernels(job, subject, variants)
+        rows = []
+        for candidate, variant, kernels in zip(candidates, variants, reached, strict=True):
+            effects = _effects_of(variant, kernels, baseline, subject)
+            rows.append(row := judged(candidate.text, effects, condition, self._changes_shown))
             row.values = candidate.values
-            if not variant.failure:
+            if variant.failure and variant.failure.kind is FailureKind.UNKNOWN_OPTION:
+                row.outcome = "unknown_option"
+            elif row.no_effect:
+                doubt = controls.doubt(candidate)
+                row.no_effect = doubt is None
+                row.detail = (
+                    f"The code is identical, but {doubt}." if doubt else "No effect on this code."
+                )
+            if not row.error:
                 row.run_id = _stored(job, subject, candidate, variant)
             if row.left_out and row.run_id:
                 call = Call("compare", {"before": baseline_id, "after": row.run_id}, {})
                 row.more = call.spelt_for(self._caller)
-        _add_figures(job, rows, variants, subject, condition)
         for candidate in candidates:
             for caution in flags.cautions(candidate, run.arch or ""):
                 job.on_event(Note(f"{candidate.text}: {caution}"))
-        counted = outcomes_in_words(rows)
-        kernels = plural(len(subject.baseline), "kernel")
-        meeting = meeting_in_words(rows) if condition else ""
+        summary = summary_of(rows, self._where, len(subject.baseline), run.arch)
         return TrialAnswer(
-            summary=f"{meeting}{counted}, on {kernels} for {run.arch}, with {run.compiler}.",
+            summary=f"{summary[:-1]}, with {run.compiler}.",
             warnings=[],
             candidates=rows,
-            controls=judge.controls,
+            controls=controls.held,
+            shortcuts=[*subject.shortcuts] or None,
             baseline_run_id=baseline_id,
         )
 
 
-class _Judge:
-    """Compares each variant with the baseline, and runs the controls that a claim needs."""
+class _Controls:
+    """Runs those that a claim of "no effect" needs. `held` tells how each came out."""
 
-    def __init__(self, subject: TrialSubject, changes_shown: int | None, is_sample: bool) -> None:
-        self._subject, self._changes_shown = subject, changes_shown
-        self._baseline = _labelled(subject.baseline, subject)
-        self._baseline.is_sample = is_sample
-        self.controls: dict[str, bool] = {}
+    def __init__(self, subject: TrialSubject, baseline: Evidence) -> None:
+        self._subject, self._baseline = subject, baseline
+        self.held: dict[str, bool] = {}
 
-    def row(self, candidate: Candidate, variant: Variant) -> CandidateRow:
-        row = partial(CandidateRow, candidate=candidate.text, no_effect=False)
-        if variant.failure:
-            is_unknown = variant.failure.kind is FailureKind.UNKNOWN_OPTION
-            detail = variant.failure.message
-            return row(outcome="unknown_option" if is_unknown else "failed", detail=detail)
-        result = compare(self._baseline, _labelled(variant.kernels, self._subject))
-        changed = [change for change in result.changes if not change.same_code or change.figures]
-        if changed:
-            shown = changed[: self._changes_shown]
-            return row(
-                outcome="changed",
-                detail=f"The code changed in {len(changed)} of {len(result.changes)} kernels.",
-                verdict=result.verdict,
-                changes=[change_row(change) for change in shown] or None,
-                left_out=len(changed) - len(shown) or None,
-            )
-        if doubt := self._doubt(candidate):
-            return row(outcome="identical", detail=f"The code is identical, but {doubt}.")
-        return row(outcome="identical", no_effect=True, detail="No effect on this code.")
-
-    def _doubt(self, candidate: Candidate) -> str | None:
+    def doubt(self, candidate: Candidate) -> str | None:
         """Why identical code may not mean that the candidate has no effect."""
         if not self._sees_changes:
             return "a control that must change the code did not, so nothing is proved"
@@ -198,15 +181,15 @@ class _Judge:
 
     def _rejects_misspelling(self, option: list[str]) -> bool:
         rejects = not self._subject.accepts(flags.misspelt_name(option))
-        held_so_far = self.controls.get("misspelling_is_rejected", True)
-        self.controls["misspelling_is_rejected"] = held_so_far and rejects
+        held_so_far = self.held.get("misspelling_is_rejected", True)
+        self.held["misspelling_is_rejected"] = held_so_far and rejects
         return rejects
 
     @cached_property
     def _sees_changes(self) -> bool:
         control = self._subject.control(flags.CHANGING_CONTROL).kernels
         is_seen = bool(control) and not _digests(control) <= _digests(self._baseline.kernels)
-        self.controls["change_is_seen"] = is_seen
+        self.held["change_is_seen"] = is_seen
         return is_seen
 
 
@@ -219,26 +202,27 @@ def _labelled(kernels: list[Kernel], subject: TrialSubject) -> Evidence:
     return labelled(Evidence(kernels, declarations=subject.declarations))
 
 
-def _add_figures(
-    job: Job,
-    rows: list[CandidateRow],
-    variants: list[Variant],
-    subject: TrialSubject,
-    condition: Condition | None,
-) -> None:
-    """A candidate meets the condition if all its kernels do. One that fails to compile does not."""
-    compiled = [[] if variant.failure else variant.kernels for variant in variants]
+def _effects_of(
+    variant: Variant, kernels: list[Kernel], baseline: Evidence, subject: TrialSubject
+) -> Effects:
+    if variant.failure:
+        return Effects(variant.failure.message)
+    result = compare(baseline, _labelled(variant.kernels, subject))
+    return Effects(changes=result.changes, kernels=kernels, doubts=result.doubts)
+
+
+def _reached_kernels(
+    job: Job, subject: TrialSubject, variants: list[Variant]
+) -> list[list[Kernel]]:
+    """For each candidate, those whose figures stand for it."""
+    compiled = [[] if one.failure else without_stubs(one.kernels) for one in variants]
     reached = grid.reached_kernels(subject.baseline, compiled)
-    left_out = max(len(every) - len(some) for every, some in zip(compiled, reached, strict=True))
-    if left_out:
+    if left_out := max(
+        len(every) - len(some) for every, some in zip(compiled, reached, strict=True)
+    ):
         untouched = plural(left_out, "kernel")
         job.on_event(Note(f"The candidates' figures leave out {untouched} that none changes."))
-    for row, variant, kernels in zip(rows, variants, reached, strict=True):
-        if not variant.failure:
-            for name, value in grid.worst_figures(kernels).items():
-                setattr(row, name, value)
-        if condition:
-            row.meets = False if variant.failure else grid.all_meet(condition, kernels)
+    return reached
 
 
 def _digests(kernels: list[Kernel]) -> set[str]:

@@ -9,8 +9,8 @@ from __future__ import annotations
 import os
 import re
 
-from kernel_usage.isa.accesses import lds_access
-from kernel_usage.isa.amd import Function, read_function
+from kernel_usage.isa.accesses import lds_access, writes_memory
+from kernel_usage.isa.amd import Function, only_traps, read_function
 from kernel_usage.isa.hazard_clobbers import AsmSources
 from kernel_usage.isa.hazards import HazardSearch
 from kernel_usage.isa.instructions import summarise
@@ -125,6 +125,9 @@ def describe_code(
     """Gives the kernel what only its instructions tell. Its callees follow it in `functions`."""
     instructions = [one for _, function in functions for one in function.instructions]
     kernel.code = summarise(instructions)
+    kernel.code["stores"] = sum(one.kind == "global" and writes_memory(one) for one in instructions)
+    if functions and only_traps(functions[0][1]):
+        kernel.code["only_traps"] = True
     if kernel.lds_size == 0 and any(map(lds_access, instructions)):
         kernel.dynamic_lds = True
     search = HazardSearch(kernel, sources or AsmSources(), obstacle=obstacle)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from kernel_usage.model.privacy import with_relative_paths
 from kernel_usage.parse.amd.assembly import function_texts, symbols_reached
 
 _FUNCTION_START = re.compile(r"(?m)^(?:\t\.(?:text|section)\b.*\n)?.*; -- Begin function (\S+)\n")
@@ -13,6 +14,14 @@ _FOR_DEBUGGERS = re.compile(
     r"|^\t\.section\t\"?\.debug_.*\n(?:(?!\t\.(?:section|text|ident|amdgpu_metadata)\b).*\n)*"
 )
 _METADATA_ENTRY = re.compile(r"(?m)^  - \.\w+:.*\n(?:    .*\n)*")
+_OBJECT = re.compile(
+    r"(?m)^(?:\t\.(?:protected|hidden)\s.*\n)?\t\.type\t([\w.$]+),@object.*\n"
+    r"(?:(?!\t\.(?:size|comm)\s).*\n)*.*\n"
+)
+_SECTION = re.compile(r"(?m)^\t\.(?:section\s.*|data|bss)\n")
+_SYMBOL = re.compile(r"[\w.$]+")
+_STRING = re.compile(r'(\t\.asci[iz]\t)"(.*)"')
+_ESCAPE = re.compile(r"\\(?:[0-7]{1,3}|.)")
 _IR_ENTITY = re.compile(
     r'(?m)^(?:; Function Attrs:.*\n)?(?:define [^@\n]*(@"[^"]+"|@[\w.$-]+).*\n(?:(?!\}$).*\n)*\}\n'
     r'|(@"[^"]+"|@[\w.$-]+) = .*\n|uselistorder.*\n)'
@@ -39,7 +48,30 @@ def assembly_of(listing: str, symbol: str) -> str:
     rest = _METADATA_ENTRY.sub(
         lambda entry: entry[0] * bool(own_entry.search(entry[0])), text[last.end() :]
     )
-    return "".join([text[: starts[0].start()], *kept, rest])
+    return "".join([text[: starts[0].start()], *kept, _with_data_of("".join(kept), rest)])
+
+
+def _with_data_of(code: str, rest: str) -> str:
+    """The text after the functions, without the variables that only other kernels use."""
+    objects = {found[1]: found[0] for found in _OBJECT.finditer(rest)}
+    reached = [name for name in dict.fromkeys(_SYMBOL.findall(code)) if name in objects]
+    for name in reached:
+        used = dict.fromkeys(_SYMBOL.findall(objects[name]))
+        reached += [one for one in used if one in objects and one not in reached]
+
+    def kept(found: re.Match[str]) -> str:
+        """A later variable may rely on the section that this one opens, unless that is its own."""
+        shared = (one for one in _SECTION.findall(found[0]) if found[1] not in one)
+        return _STRING.sub(_without_folders, found[0]) if found[1] in reached else "".join(shared)
+
+    return _OBJECT.sub(kept, rest)
+
+
+def _without_folders(string: re.Match[str]) -> str:
+    """As `__FILE__` gives them. Zeros keep the string's length, which the code may rely on."""
+    text = with_relative_paths(string[2])
+    lost = len(_ESCAPE.sub(".", string[2])) - len(_ESCAPE.sub(".", text))
+    return f'{string[1]}"{text}"' + (f"\n\t.zero\t{lost}" if lost else "")
 
 
 def ir_of(module: str, symbol: str) -> str:

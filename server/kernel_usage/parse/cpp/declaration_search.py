@@ -44,6 +44,7 @@ class DeclarationSearch:
     def __init__(self) -> None:
         self.stamps: dict[str, list[int] | None] = {}
         self.files_of: dict[str, list[str]] = defaultdict(list)  # where each template was found
+        self.stand_ins: dict[str, str] = {}  # for each edited file, the one with its new text
         self._heads: dict[str, frozenset[bytes]] = {}
         self._contents: dict[str, bytes] = {}
         self._sources: dict[str, SourceText] = {}
@@ -80,7 +81,7 @@ class DeclarationSearch:
             self._contents[path] = b""
             if stamp and stamp[-1] <= _LARGEST_SOURCE and os.path.isfile(path):
                 with contextlib.suppress(OSError):
-                    self._contents[path] = Path(path).read_bytes()
+                    self._contents[path] = Path(self.stand_ins.get(path, path)).read_bytes()
         return self._contents[path]
 
     def modified_at(self, path: str) -> float:

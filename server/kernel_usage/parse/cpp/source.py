@@ -55,6 +55,12 @@ class SourceText:
         brace = self._brace_around(position)
         return brace is None or _NAMESPACE_HEAD.search(self._head_of(brace)) is not None
 
+    def declaration_around(self, position: int) -> str:
+        """The start of the outermost one: up to its body, or to the position if that is first."""
+        while not self.is_outside_bodies(position):
+            position = self._brace_around(position) or 0
+        return self.code[max(self.code.rfind(end, 0, position) for end in ";{}") + 1 : position]
+
     def list_at(self, opening: int) -> tuple[list[str], int] | None:
         """The items of the list whose bracket is at `opening`, and the position after its end."""
         spans, end = self.spans_at(opening) or (None, 0)

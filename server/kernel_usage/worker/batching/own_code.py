@@ -41,6 +41,7 @@ class OwnCode:
     tokens: list[Token]
     aliases: set[str] = field(default_factory=set)
     other_names: set[str] = field(default_factory=set)  # its classes, functions and constants
+    constants: set[str] = field(default_factory=set)
     specialised: set[str] = field(default_factory=set)  # function templates of the headers
     has_classes: bool = False
 
@@ -74,8 +75,8 @@ class OwnCode:
         return "".join([*pieces, self.text[copied_to:]])
 
 
-def read_own_code(text: str, of_headers: AbstractSet[str]) -> OwnCode:
-    """Raises NotIsolated unless the code is safe. `of_headers` are the headers' identifiers."""
+def declared_in(text: str) -> OwnCode:
+    """Raises NotIsolated unless each declaration is of one of the three kinds."""
     code = OwnCode(
         text, [token for token in tokens_of(text) if not _HARMLESS_PRAGMA.match(token.text)]
     )
@@ -86,6 +87,12 @@ def read_own_code(text: str, of_headers: AbstractSet[str]) -> OwnCode:
             raise NotIsolated(_WORDS_THAT_REACH_OUT[token.text])
     for declaration in declarations_in(code.tokens):
         _record(declaration, code)
+    return code
+
+
+def read_own_code(text: str, of_headers: AbstractSet[str]) -> OwnCode:
+    """Raises NotIsolated unless the code is safe. `of_headers` are the headers' identifiers."""
+    code = declared_in(text)
     # Templates can find a function or a class that is declared after them, but never an alias.
     # A member, though, is found by its name, and would get the suffix along with the alias.
     exposed = code.other_names | (code.aliases if code.has_classes else set())
@@ -124,7 +131,8 @@ def _record_new_name(declaration: list[str], code: OwnCode) -> None:
             raise not_understood(declaration)
         code.other_names.add(function)
     else:
-        code.other_names.add(_constant_name(declaration))
+        code.constants.add(_constant_name(declaration))
+        code.other_names |= code.constants
 
 
 def _constant_name(declaration: list[str]) -> str:

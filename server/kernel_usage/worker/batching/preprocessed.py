@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from typing import Callable, NamedTuple
 
 from kernel_usage.worker.batching.tokens import tokens_of
 
 _MARKER = re.compile(r'^# (\d+) ("(?:[^"\\\n]|\\.)*")([ \d]*)\n', re.MULTILINE)
 _ENTERS, _RETURNS, _IS_OF_THE_SYSTEM = "1", "2", "3"  # flags of a line marker
 _BUILT_IN = '"<built-in>"'  # includes the files that the command names
-_KERNEL_ATTRIBUTE = re.compile(r"__attribute__ *\(\( *(?:global|__global__) *\)\)")
+KERNEL_ATTRIBUTE = re.compile(r"__attribute__ *\(\( *(?:global|__global__) *\)\)")
 _LINE_BREAK_OR_MARKER = re.compile(r"^# \d[^\n]*|\n", re.MULTILINE)
 
 
@@ -26,6 +26,30 @@ def split_preprocessed(text: str) -> Preprocessed:
     """The unit's own code begins at the first line of its source that is not blank."""
     first = _MARKER.search(text)
     return _split_at(first[2] if first else "", text)
+
+
+def split_before(is_own: Callable[[str], bool], text: str) -> Preprocessed:
+    """The unit's own code begins at the first line, of any of its own files, that is not blank."""
+    markers = list(_MARKER.finditer(text))
+    for marker, end in zip(markers, [*(one.start() for one in markers[1:]), len(text)]):
+        if is_own(marker[2][1:-1]) and text[marker.end() : end].strip():
+            headers, code, _ = _split_at(marker[2], text)
+            # Compiled by itself, the code cannot return from a file that the headers entered.
+            return Preprocessed(headers, _MARKER.sub(_without_nesting, code))
+    return Preprocessed(text, "")
+
+
+def _without_nesting(marker: re.Match[str]) -> str:
+    is_of_the_system = _IS_OF_THE_SYSTEM in marker[3]
+    return f"# {marker[1]} {marker[2]}{f' {_IS_OF_THE_SYSTEM}' if is_of_the_system else ''}\n"
+
+
+def place_of(text: str, position: int) -> tuple[str, int]:
+    """The file and the line from which a position of preprocessed text comes."""
+    marker = _MARKER.match(text, text.rfind("\n# ", 0, position) + 1)
+    if marker is None:
+        return "", 0
+    return marker[2][1:-1], int(marker[1]) + text.count("\n", marker.end(), position)
 
 
 def split_at_forced_include(text: str) -> Preprocessed:
@@ -106,8 +130,8 @@ def with_empty_kernels(text: str) -> str:
     It has the same kernels, because only host code launches any, and compiles in a moment.
     """
     pieces, copied_to = [], 0
-    for attribute in _KERNEL_ATTRIBUTE.finditer(text):
-        body = _body_after(text, attribute.end()) if attribute.start() >= copied_to else None
+    for attribute in KERNEL_ATTRIBUTE.finditer(text):
+        body = body_after(text, attribute.end()) if attribute.start() >= copied_to else None
         if body:
             start, end = body
             pieces += [text[copied_to:start], *_LINE_BREAK_OR_MARKER.findall(text, start, end)]
@@ -115,7 +139,7 @@ def with_empty_kernels(text: str) -> str:
     return "".join([*pieces, text[copied_to:]])
 
 
-def _body_after(text: str, position: int) -> tuple[int, int] | None:
+def body_after(text: str, position: int) -> tuple[int, int] | None:
     """The inside of the braces of the function that is declared here, if it is also defined."""
     parentheses = braces = start = 0
     for token in tokens_of(text, position):

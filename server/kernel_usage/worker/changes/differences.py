@@ -9,6 +9,7 @@ from typing import Sequence
 
 from kernel_usage.model.compiling import Roots
 from kernel_usage.model.protocol import Differing, Mirror
+from kernel_usage.worker.edited_sources import edit_name
 from kernel_usage.worker.snapshot import all_files, is_document
 
 
@@ -67,6 +68,18 @@ class Differences:
             return earlier != content
         # A generated file may spell out the folders of its own side.
         return self._then.portable(os.fsdecode(earlier)) != self._now.portable(os.fsdecode(content))
+
+
+class EditedFiles(Differences):
+    """Between the working tree and itself with edits that are laid over some of its files."""
+
+    def __init__(self, roots: Roots, names: Sequence[str]) -> None:
+        super().__init__(roots, roots, Mirror(roots.checkout, roots.checkout), ())
+        self._names = set(names)
+
+    def differs(self, path: str, content: bytes | None = None) -> bool:
+        """By any path that leads to such a file."""
+        return edit_name(path, self._now) in self._names
 
 
 def content_of(path: str) -> bytes | None:

@@ -14,6 +14,7 @@ from kernel_usage.worker.snapshot import is_document
 
 # It need not begin its line, since a generator has it inside a string.
 _INCLUDE = re.compile(rb'(?:#\s*include\w*|__has_include\w*\s*\()\s*\\?["<]([^"<>\\\n]+)')
+_KERNEL = re.compile(rb"\b__global__\b|__attribute__ *\(\( *global\b")
 
 
 def first_reaching(folder: str, differing: Sequence[str], files: Iterable[str]) -> str | None:
@@ -33,6 +34,13 @@ def first_reaching(folder: str, differing: Sequence[str], files: Iterable[str]) 
         return not path.endswith((*CODE_SUFFIXES, LIST_FILE)) and os.fsencode(stem) in scripts
 
     return next((path for path in differing if path in included or is_named(path)), None)
+
+
+def has_kernels(folder: str, files: Iterable[str]) -> bool:
+    """Whether a file in the folder, or one that it may include, defines a kernel."""
+    files = list(files)
+    own = [path for path in files if path.startswith(f"{folder}/")]
+    return any(_KERNEL.search(content_of(path) or b"") for path in _included_from(own, files))
 
 
 def _included_from(starts: list[str], files: list[str]) -> set[str]:

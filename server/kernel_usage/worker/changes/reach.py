@@ -11,14 +11,23 @@ from typing import Iterator, Sequence
 
 from kernel_usage.files import digest_of, digest_of_file
 from kernel_usage.model.compiling import Unit
-from kernel_usage.model.protocol import Activity, FindReached, Gap, Reach, Survey
+from kernel_usage.model.protocol import (
+    Activity,
+    FindReached,
+    FindReaders,
+    Gap,
+    Reach,
+    Readers,
+    Survey,
+)
 from kernel_usage.parse.compile_commands import INCLUDE_FOLDER_FLAGS, values_of
 from kernel_usage.parse.cpp.directives import Include
-from kernel_usage.worker.changes.differences import Differences
+from kernel_usage.worker.changes.differences import Differences, EditedFiles
 from kernel_usage.worker.changes.include_graph import IncludeGraph
-from kernel_usage.worker.changes.left_out import first_reaching
+from kernel_usage.worker.changes.left_out import first_reaching, has_kernels
 from kernel_usage.worker.changes.preprocessing import Preprocessor
 from kernel_usage.worker.changes.sampling import Likelihood, sample_of_change
+from kernel_usage.worker.projects.cmake.outline import LIST_FILE
 from kernel_usage.worker.selection import matching_units
 from kernel_usage.worker.snapshot import Snapshot
 from kernel_usage.worker.workspace import Workspace
@@ -26,6 +35,8 @@ from kernel_usage.worker.workspace import Workspace
 log = logging.getLogger(__name__)
 
 _FORCING_FLAGS = ("-include", "--include", "-imacros")
+# A project within these is searched in a few seconds.
+_MOST_FOLDERS_AT_ONCE, _MOST_UNITS_AT_ONCE = 50, 500
 
 
 def survey(workspace: Workspace) -> Survey:
@@ -66,7 +77,11 @@ def find_reached(workspace: Workspace, request: FindReached) -> Reach:
     units = matching_units([*all_units, *removed], request.order.spec.only or ())
     checked = len(units)
     present = [unit for unit in units if unit.key in now.units]
-    finder = _Finder(workspace, then, present) if present and then.roots else None
+    finder = None
+    if present and then.roots and then.mirror:
+        roots = workspace.project.roots
+        differences = Differences(roots, then.roots, then.mirror, then.shared_folders)
+        finder = _Finder(workspace, differences, present)
     reached = new | (finder.reached_through_files(new) if finder else set())
     reached.update(unit.key for unit in removed)
     units = [unit for unit in units if unit.key in reached]
@@ -81,6 +96,30 @@ def find_reached(workspace: Workspace, request: FindReached) -> Reach:
     return Reach(keys, [unit.key for unit in chosen], checked)
 
 
+def find_readers(workspace: Workspace, request: FindReaders) -> Readers | None:
+    """See `protocol.FindReaders`. The workspace has every target."""
+    if not request.may_take_long and _is_large(workspace):
+        return None
+    workspace.choose_units()
+    if not workspace.can_lay_over(request.files):
+        return None
+    finder = _Finder(
+        workspace, EditedFiles(workspace.project.roots, request.files), workspace.units
+    )
+    reached = finder.reached_through_files(set())
+    units = [unit for unit in workspace.units if unit.key in reached]
+    ranked = sample_of_change(units, len(units), finder.likelihood(set()))
+    return Readers([unit.key for unit in ranked], [*_reached_folders(workspace, request.files)])
+
+
+def _is_large(workspace: Workspace) -> bool:
+    if workspace.project.rules.can_leave_out_folders:  # then most of it is not configured yet
+        files = Snapshot(workspace.settings.root, workspace.settings.store).stamps
+        if sum(path.endswith(f"/{LIST_FILE}") for path in files) > _MOST_FOLDERS_AT_ONCE:
+            return True
+    return len(workspace.open_target(False)) > _MOST_UNITS_AT_ONCE
+
+
 def _unchecked_parts(workspace: Workspace, now: Survey, request: FindReached) -> Iterator[str]:
     """What the difference may reach without being compiled."""
     if list(now.prebuilt) != list(request.baseline.prebuilt) or "" in now.prebuilt:
@@ -88,24 +127,30 @@ def _unchecked_parts(workspace: Workspace, now: Survey, request: FindReached) ->
             "The targets link prebuilt files with kernels, which may differ between the two sides. "
             "Give a `target` and `against` without `changed`, or use compare on those files."
         )
+    yield from _reached_folders(workspace, request.differing)
+
+
+def _reached_folders(workspace: Workspace, names: Sequence[str]) -> Iterator[str]:
+    """A sentence on each folder that is left out, and that a change of these files may reach."""
     root, left_out = workspace.settings.root, workspace.steps.left_out
-    differing = [os.path.normpath(os.path.join(root, name)) for name in request.differing]
+    differing = [os.path.normpath(os.path.join(root, name)) for name in names]
     files = Snapshot(root if left_out else None, workspace.settings.store).stamps
+    sources = {os.path.dirname(unit.source) for unit in workspace.open_target(False)}
     for folder, remedy, is_switched_off in left_out:
         top = os.path.normpath(f"{root}/{folder}")
-        counting = [path for path in differing if path.startswith(f"{top}/") or not is_switched_off]
-        if cause := first_reaching(top, counting, files):
+        # Another back end's folder, say, whose sources a target that is here compiles too.
+        if is_switched_off and f"<checkout>/{folder}" in sources:
+            continue
+        cause = first_reaching(top, differing, files)
+        if cause and (not is_switched_off or has_kernels(top, files)):
             name = os.path.relpath(cause, root)
             yield f"{name} may reach the targets in {folder}, which are left out. {remedy}"
 
 
 class _Finder:
-    def __init__(self, workspace: Workspace, then: Survey, units: list[Unit]) -> None:
-        assert then.roots is not None
-        assert then.mirror is not None
-        self._workspace, self._units = workspace, units
+    def __init__(self, workspace: Workspace, differences: Differences, units: list[Unit]) -> None:
+        self._workspace, self._differences, self._units = workspace, differences, units
         self._roots = workspace.project.roots
-        self._differences = Differences(self._roots, then.roots, then.mirror, then.shared_folders)
         self._is_file = lru_cache(maxsize=None)(os.path.isfile)
         workspace.emit(Activity("following includes"))
         examples = {(unit.command, unit.folder): unit for unit in units}

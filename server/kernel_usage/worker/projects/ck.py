@@ -31,7 +31,7 @@ _TILE_ENGINE_LIST = re.compile(r"\w+_(DATATYPE|LAYOUT)")
 # CK is dropping the flag: https://github.com/ROCm/rocm-libraries/issues/11183
 _HANG_ON_FMHA, _HANG_ON_TILE_ENGINE = (21, 22, 23), (21, 22)
 _HANG_ADVICE = (
-    "Upstream clang {major} does not finish such units under CK's "
+    "Upstream clang {major} {what} under CK's "
     "-amdgpu-early-inline-all. To get round it, give `extra_flags` "
     "'-mllvm -amdgpu-early-inline-all=false', which changes the figures; or use ROCm's own "
     "compiler."
@@ -91,7 +91,15 @@ class CkRules(ProjectRules):
         is_fmha, major = re.match(r"fmha_(fwd|bwd)_d\d", unit.short_name), compiler.major
         is_gemm = unit.name.startswith("tile_engine/ops/gemm/")
         hangs = major in (_HANG_ON_FMHA if is_fmha else _HANG_ON_TILE_ENGINE if is_gemm else ())
-        return _HANG_ADVICE.format(major=major) if hangs and "AMD" not in compiler.version else None
+        advice = _HANG_ADVICE.format(major=major, what="does not finish such units")
+        return advice if hangs and "AMD" not in compiler.version else None
+
+    def slowness(self, flags: Sequence[str], compiler: Compiler) -> str | None:
+        """CK Tile's GEMMs and the classic units do end under that flag, but after many minutes."""
+        is_upstream = compiler.major >= _HANG_ON_FMHA[0] and "AMD" not in compiler.version
+        if not is_upstream or not inlines_all_at_once(flags):
+            return None
+        return _HANG_ADVICE.format(major=compiler.major, what="can take many minutes for a unit")
 
     def gains_from_a_batch(self, unit: Unit) -> bool:
         """A unit of an instance library has up to hundreds of kernels, and takes gigabytes."""

@@ -54,7 +54,7 @@ class LeftOut(NamedTuple):
 
     folder: str
     remedy: str
-    is_switched_off: bool = False  # by the project itself, so its build does not depend on others
+    is_switched_off: bool = False  # by an option of the project, and so perhaps without GPU code
 
 
 class OtherSteps(NamedTuple):

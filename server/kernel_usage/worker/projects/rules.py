@@ -43,6 +43,10 @@ class ProjectRules:
         """What to do, if this kind of unit is known to hang. `flags` are all the compile's."""
         return None
 
+    def slowness(self, flags: Sequence[str], compiler: Compiler) -> str | None:
+        """What to do, if any unit with these flags may take many times as long as it should."""
+        return None
+
     def gains_from_a_batch(self, unit: Unit) -> bool:
         """False for a unit that is known to hold so many kernels that it is a batch in itself."""
         return True

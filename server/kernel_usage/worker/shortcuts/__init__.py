@@ -1,1 +1,1 @@
-"""Quicker ways to compile the candidates of a trial. Each must first pass a check."""
+"""Quicker ways to compile the sides of a trial. Each module says why its way keeps the result."""

@@ -7,7 +7,7 @@ from typing import Sequence
 
 from kernel_usage.model.protocol import CompileVariants
 from kernel_usage.worker.shortcuts.kept_front_end import KeptFrontEnd, differs_only_in_llvm_options
-from kernel_usage.worker.shortcuts.shortcut import FEWEST_INPUTS, Shortcut
+from kernel_usage.worker.shortcuts.shortcut import FEWEST_INPUTS
 from kernel_usage.worker.shortcuts.warm_header import WarmHeader
 from kernel_usage.worker.task import Task
 from kernel_usage.worker.workspace import Workspace
@@ -23,20 +23,19 @@ def with_shortcuts(
     is_allowed = not (order.spec.no_batches or order.spec.no_cache or tasks[0].is_known_to_hang)
     if not is_allowed or len(workspace.units) > _MOST_UNITS:
         return list(tasks)
-    base, cache = workspace.task(unit), workspace.cache()
-    inputs = cache.inputs(workspace.task(unit, replace(order.side, edits={}, cuts={})).request)
+    base = workspace.task(unit)
+    inputs = workspace.files_read(unit)
     if len(inputs) < FEWEST_INPUTS:
         return list(tasks)
-    shortcut: Shortcut | None = None
-    if warmth := request.warmth.get(unit.name):
-        shortcut = header = WarmHeader(workspace, base.request, warmth)
-        suited = [header.suits(task.request) for task in tasks]
-    else:
-        suited = [differs_only_in_llvm_options(order.side, side) for side in request.sides]
-        plain = cache.find(base).current if any(suited) and not order.side.edits else None
-        shortcut = KeptFrontEnd(workspace, base.request, plain, inputs) if plain else None
-    if shortcut is None:
+    if kernels := request.kernels.get(unit.name):
+        edited = {path for task in tasks for path in task.request.overlay}
+        header = WarmHeader(workspace, kernels, edited, may_be_made=len(tasks) > 1)
+        return [replace(task, shortcut=header) for task in tasks]
+    suited = [differs_only_in_llvm_options(order.side, side) for side in request.sides]
+    plain = workspace.cache().find(base).current if any(suited) and not order.side.edits else None
+    if plain is None:
         return list(tasks)
+    front_end = KeptFrontEnd(workspace, base.request, plain, inputs)
     return [
-        replace(task, shortcut=shortcut) if suits else task for task, suits in zip(tasks, suited)
+        replace(task, shortcut=front_end) if suits else task for task, suits in zip(tasks, suited)
     ]

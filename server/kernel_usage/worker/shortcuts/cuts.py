@@ -1,8 +1,19 @@
-"""Tells whether a kernel is the same with the other kernels of its unit cut out.
+"""Tells whether the kernels of one row can stand for themselves in their whole unit.
 
-Kernels meet only in the functions that they share, and LLVM treats a function otherwise when it
-has one caller: it inlines that call at almost any cost. It also simplifies a function by what all
-its callers pass, which no remark shows. That can reorder instructions, so a trial has a control.
+Once the front end is done, the rows of a list meet only in the variables and functions that they
+share. With the other rows cut out, LLVM sees fewer users of those, and so may do more to them. The
+compile of the cut unit, with its edit, shows whether it has:
+
+| Shared | What LLVM does with few users | How that shows |
+|---|---|---|
+| a variable | deletes it if nobody reads it, folds it if nobody writes it | it is gone or changed |
+| a called function | fits its arguments and registers to its callers | a call is left |
+| an inlined function | inlines its last call at almost any cost | a remark gives that cost |
+
+More users never make LLVM do more, so what it has left alone here it leaves alone in the whole
+unit. The kernel then does the same work on the same memory in both. What other rows can still
+change is whether LLVM learns a helper's arguments before it inlines the helper or after, and so the
+order of instructions. That is why a row alone never earns the verdict ok.
 """
 
 from __future__ import annotations
@@ -11,10 +22,9 @@ import re
 from typing import Sequence
 
 from kernel_usage.model.compiling import CompileResult
-from kernel_usage.model.protocol import Independence
+from kernel_usage.worker.toolchains.ir_dumps import DUMP_FLAGS
 from kernel_usage.worker.toolchains.toolchain import Compiler
 
-INLINING_REMARKS = "-Rpass=inline"
 _EARLY_INLINE = re.compile(r"-?-amdgpu-early-inline-all(?:=(\w+))?")
 _CALLS = re.compile(r"-?-amdgpu-function-calls(?:=(\w+))?")
 _INLINED = re.compile(r"'([^']+)' inlined into '[^']+'.* with \(cost=(-?\d+), threshold=(-?\d+)\)")
@@ -28,28 +38,36 @@ def inlines_all_at_once(flags: Sequence[str]) -> bool:
     return _last_value(_EARLY_INLINE, flags) is True
 
 
-def allows_calls(flags: Sequence[str]) -> bool:
-    """Whether the optimiser may leave a call as it is."""
+def flags_for_a_cut(flags: Sequence[str]) -> list[str]:
+    """What a compile with these flags needs besides, for `doubt_about_cut`. They change no code."""
+    return [*DUMP_FLAGS, "-Rpass=inline"] if _allows_calls(flags) else [*DUMP_FLAGS]
+
+
+def doubt_about_cut(result: CompileResult, flags: Sequence[str], compiler: Compiler) -> str | None:
+    """Why its kernels may be otherwise in the whole unit, in words that can follow "because"."""
+    if result.altered_variables is None:
+        return "the compiler did not show what it did to the unit's variables"
+    # Nothing but a kernel itself can name a variable that is declared in its body.
+    names = (kernel.kernel for kernel in result.kernels)
+    own = tuple(f"_ZZ{n[2:]}E" if n.startswith("_Z") else f"_ZZ{len(n)}{n}E" for n in names)
+    if any(not variable.startswith(own) for variable in result.altered_variables):
+        return "the row leaves a variable unread or unwritten that other rows may use"
+    if _REMAINING_CALL.search(result.assembly):
+        return "the row calls a function that other rows may call"
+    if _allows_calls(flags) and _needed_the_bonus(result.output, compiler):
+        return "the row inlines a function that would stay a call if another row called it"
+    return None
+
+
+def _allows_calls(flags: Sequence[str]) -> bool:
     return _last_value(_CALLS, flags) is not False
 
 
-def independence_of(
-    result: CompileResult, flags: Sequence[str], compiler: Compiler
-) -> Independence:
-    """For the compile of a cut unit, which had `INLINING_REMARKS` if it allowed calls."""
-    if _REMAINING_CALL.search(result.assembly):
-        return "no"
-    if not allows_calls(flags):
-        return "shown" if inlines_all_at_once(flags) else "likely"
+def _needed_the_bonus(remarks: str, compiler: Compiler) -> bool:
     bonus = _LAST_CALL_BONUS if compiler.major < 20 else _BONUS_FROM_CLANG_20
-    last_calls = {
-        name: (int(cost), int(limit)) for name, cost, limit in _INLINED.findall(result.output)
-    }
+    last_calls = {name: (int(cost), int(limit)) for name, cost, limit in _INLINED.findall(remarks)}
     # A small function without the bonus, as one that others can call, has a cost near 0.
-    needs_bonus = (
-        cost + bonus >= limit and abs(cost) > limit for cost, limit in last_calls.values()
-    )
-    return "no" if any(needs_bonus) else "shown"
+    return any(cost + bonus >= limit and abs(cost) > limit for cost, limit in last_calls.values())
 
 
 def _last_value(option: re.Pattern[str], flags: Sequence[str]) -> bool | None:

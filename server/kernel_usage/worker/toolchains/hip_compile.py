@@ -20,6 +20,7 @@ from kernel_usage.worker.toolchains import hip_command
 from kernel_usage.worker.toolchains.amd_kernels import kernels_of
 from kernel_usage.worker.toolchains.driver_jobs import Job, list_jobs, run_jobs
 from kernel_usage.worker.toolchains.hip_command import for_front_end
+from kernel_usage.worker.toolchains.ir_dumps import split_off_dumps
 from kernel_usage.worker.toolchains.ir_text import contents_of
 from kernel_usage.worker.toolchains.toolchain import PrecompiledHeader
 
@@ -54,11 +55,6 @@ class HipCompile:
         self._command += for_front_end("-include-pch", header.path)
         self._command += for_front_end("-remap-file", f"{self.source};{rest}")
         self._header_inputs = header.inputs
-        if header.sequel:
-            sequel = Path(self.temporary, "sequel.hpp")
-            sequel.write_bytes(os.fsencode(header.sequel))
-            self._command += for_front_end("-fno-validate-pch", "-include", str(sequel))
-            self._command += [f"-iquote{folder}" for folder in header.sequel_folders]
 
     def run_device_side(self, output: str, *flags: str) -> Outcome:
         """Compiles to assembly, unless the flags ask for something else."""
@@ -160,6 +156,7 @@ class HipCompile:
 
 
 def _failed(outcome: Outcome, roots: Roots) -> CompileResult:
+    outcome = outcome._replace(output=split_off_dumps(outcome.output)[0])
     output = roots.portable(outcome.output)
     return CompileResult(compiler_failure(outcome), output, seconds=outcome.seconds)
 
@@ -192,7 +189,8 @@ def result_of(
     overlay: dict[str, str] | None = None,
 ) -> CompileResult:
     """The kernels of a compile that ended well. `inputs` are the files that it read."""
-    output = roots.portable(outcome.output)
+    remarks, altered_variables = split_off_dumps(outcome.output)
+    output = roots.portable(remarks)
     if not is_amd_assembly(assembly[:4096]):
         return CompileResult(_NO_ASSEMBLY, output)
 
@@ -201,10 +199,10 @@ def result_of(
         named = [(roots.local(file), re.sub(r"^<\w+>/", "", path)) for path, file in files.items()]
         return [one for file in named for one in asm_statements_in(*file)]
 
-    kernels = kernels_of(outcome.output, assembly, arch, AsmSources(statements))
+    kernels = kernels_of(remarks, assembly, arch, AsmSources(statements))
     for kernel in kernels:
         kernel.source = kernel.source and roots.portable(kernel.source)
     result = CompileResult(None, output, kernels, assembly, peak_bytes=outcome.peak_bytes)
-    result.inputs = inputs
+    result.inputs, result.altered_variables = inputs, altered_variables
     result.seconds, result.processor_seconds = outcome.seconds, outcome.processor_seconds
     return result

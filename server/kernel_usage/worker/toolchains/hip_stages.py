@@ -23,7 +23,15 @@ from kernel_usage.worker.toolchains.ir_text import (
 )
 from kernel_usage.worker.toolchains.stages import Contents, Made, StageFailed
 
-_OF_THE_PREPROCESSOR = ("-D", "-U", "-include", "-imacros", "-dependency-file", "-MT")
+_OF_THE_PREPROCESSOR = (
+    "-D",
+    "-U",
+    "-include",
+    "-imacros",
+    "-dependency-file",
+    "-MT",
+    "-ivfsoverlay",
+)
 _DEVICE_LIBRARIES = ("-mlink-builtin-bitcode", "-mlink-bitcode-file")
 _NOT_FOR_ANY_STAGE = re.compile(r"-S|-emit-llvm-bc|-sys-header-deps|-cuid=.*")  # one unit's id
 _NO_PASSES = "-disable-llvm-passes"
@@ -37,7 +45,9 @@ _FIRST_REMARK = re.compile(r"Function Name: (\S+)")
 _REMARKS_START = re.compile(r".*remark: (<unknown>:0:0: )?|<unknown>:0:0: ")
 
 
-def find_stages(request: CompileRequest, roots: Roots, is_linked: bool) -> HipStages | str:
+def find_stages(
+    request: CompileRequest, roots: Roots, is_linked: bool, needs_modules: bool
+) -> HipStages | str:
     """The stages of the request's command, or why it has none."""
     with tempfile.TemporaryDirectory() as temporary:
         compile = HipCompile(request, roots, temporary)
@@ -49,7 +59,7 @@ def find_stages(request: CompileRequest, roots: Roots, is_linked: bool) -> HipSt
     if obstacle := next(filter(_NEEDS_ONE_STEP.match, words), None):
         return f"it is compiled with {obstacle}"
     linker = Path(words[0]).resolve().with_name("llvm-link")
-    if not linker.exists() or not linker.with_name("llvm-dis").exists():
+    if needs_modules and not (linker.exists() and linker.with_name("llvm-dis").exists()):
         return "llvm-link and llvm-dis are not installed beside the compiler"
     return HipStages(words, str(linker), request, roots)
 
@@ -68,6 +78,11 @@ class HipStages:
         self._is_linked = "-emit-llvm-bc" in words
         self._target_lines = ""
 
+    @property
+    def language_options(self) -> Sequence[str]:
+        """Without what only the optimiser reads."""
+        return [word for word in _without(self._clang, ["-mllvm"]) if not word.startswith("-R")]
+
     def preprocess(self, request: CompileRequest, folder: Path) -> tuple[Made, Sequence[str]]:
         """With the unit's own command, so that no macro of another unit can reach it."""
         compile, output = HipCompile(request, self._roots, str(folder)), folder / "unit.hipi"
@@ -78,13 +93,26 @@ class HipStages:
         command = [*self._clang, "-emit-pch", "-fpch-instantiate-templates"]
         return self._run_clang(command, headers, folder / "headers.pch", self._time_limit)
 
-    def list_code(self, own_code: str, headers: Path, folder: Path) -> Contents:
+    def list_code(self, own_code: str, headers: Path | None, folder: Path) -> Contents:
         """The remark flag makes clang note in the IR where each function is."""
-        command = [*self._clang, "-emit-llvm", _NO_PASSES, "-include-pch", str(headers)]
+        command = [*self._clang, "-emit-llvm", _NO_PASSES]
+        command += ["-include-pch", str(headers)] if headers else []
         listing = self._run_clang(command, own_code, folder / "listing.ll", self._time_limit)
         ir = listing.path.read_text(encoding="utf-8", errors="replace")
         self._target_lines = "".join(re.findall(r"(?m)^target .*\n", ir))
         return contents_of(ir.splitlines(keepends=True))._replace(seconds=listing.seconds)
+
+    def compile_after(
+        self, headers: Path, own_code: str, request: CompileRequest, inputs: Sequence[str]
+    ) -> CompileResult:
+        """With the unit's own options, in one step."""
+        with tempfile.TemporaryDirectory() as temporary:
+            source = Path(temporary, "unit.hipi")
+            source.write_bytes(os.fsencode(own_code))
+            command = [*self._with_libraries, "-include-pch", str(headers)]
+            command += ["-x", "hip-cpp-output", str(source)]
+            outcome, assembly = self._to_assembly(command, source.with_suffix(".s"), request)
+        return result_of(outcome, assembly, request.arch, self._roots, inputs, request.overlay)
 
     def front_end(self, text: str, folder: Path, time_limit: TimeLimit) -> Made:
         """Without the remark flag, whose line information would tie all the units together.
@@ -133,13 +161,7 @@ class HipStages:
         """The module is linked into an empty source: read as IR, it would lose HIP's options."""
         command = [*self._clang, "-mlink-bitcode-file", str(module)]
         command += ["-x", "hip-cpp-output", os.devnull]
-        if self._is_linked:
-            outcome, assembly = self._through_the_link(command, request)
-        else:
-            output = module.with_suffix(".s")
-            command += ["-S", "-o", str(output)]
-            outcome = run(command, self._folder, time_limit=request.time_limit)
-            assembly = _made(outcome, output).path.read_text(errors="replace")
+        outcome, assembly = self._to_assembly(command, module.with_suffix(".s"), request)
         outcome = outcome._replace(output=_with_locations(outcome.output, locations))
         return result_of(outcome, assembly, request.arch, self._roots, inputs)
 
@@ -153,6 +175,15 @@ class HipStages:
         """Its remarks are written again with the new places, and read like any others."""
         outcome = Outcome(0, _with_locations(earlier.output, locations))
         return result_of(outcome, earlier.assembly, request.arch, self._roots, inputs)
+
+    def _to_assembly(
+        self, command: list[str], output: Path, request: CompileRequest
+    ) -> tuple[Outcome, str]:
+        if self._is_linked:
+            return self._through_the_link(command, request)
+        command = [*command, "-S", "-o", str(output)]
+        outcome = run(command, self._folder, time_limit=request.time_limit)
+        return outcome, _made(outcome, output).path.read_text(errors="replace")
 
     def _through_the_link(self, command: list[str], request: CompileRequest) -> tuple[Outcome, str]:
         """The real build's steps, with `command` in the place of the first."""

@@ -38,14 +38,23 @@ class StageFailed(Exception):
 class Stages(Protocol):
     """For all the units whose commands differ only in macros. Each stage writes into `folder`."""
 
+    @property
+    def language_options(self) -> Sequence[str]:
+        """Equal for two commands that can share a precompiled header."""
+
     def preprocess(self, request: CompileRequest, folder: Path) -> tuple[Made, Sequence[str]]:
         """The unit as one text with line markers, and the portable paths of what it read."""
 
     def precompile(self, headers: str, folder: Path) -> Made:
-        """Parses preprocessed headers for `list_code`."""
+        """Parses preprocessed headers, for `list_code` or `compile_after`."""
 
-    def list_code(self, own_code: str, headers: Path, folder: Path) -> Contents:
+    def list_code(self, own_code: str, headers: Path | None, folder: Path) -> Contents:
         """What the code makes by itself."""
+
+    def compile_after(
+        self, headers: Path, own_code: str, request: CompileRequest, inputs: Sequence[str]
+    ) -> CompileResult:
+        """The whole compile of preprocessed code that follows precompiled headers."""
 
     def front_end(self, text: str, folder: Path, time_limit: TimeLimit) -> Made:
         """Turns preprocessed code into a module of IR that is not optimised at all."""

@@ -92,19 +92,19 @@ class Toolchain(Protocol):
     ) -> PrecompiledHeader | None:
         """Parses the includes with which several units begin. None if that does not work."""
 
-    def precompile_text(
-        self, request: CompileRequest, roots: Roots, text: str, output: Path
-    ) -> Sequence[str] | None:
-        """Parses the text, with all that it instantiates. Returns its inputs; None if it fails."""
-
     def command_without_macros(self, request: CompileRequest, roots: Roots) -> tuple[str, ...]:
         """Equal for two requests that compile alike once they are preprocessed."""
 
     def programs(self, request: CompileRequest, roots: Roots) -> list[str]:
         """The programs and shared libraries whose content decides what the request compiles to."""
 
-    def stages(self, request: CompileRequest, roots: Roots) -> Stages | str:
-        """The request's compile in parts, or why that cannot be, in words about the unit."""
+    def stages(
+        self, request: CompileRequest, roots: Roots, needs_modules: bool = True
+    ) -> Stages | str:
+        """The request's compile in parts, or why that cannot be, in words about the unit.
+
+        To list or take apart a module needs LLVM's tools, and the other stages only the compiler.
+        """
 
     def link(
         self, command: Sequence[str], objects: Sequence[bytes], arch: str, roots: Roots
@@ -121,5 +121,3 @@ class PrecompiledHeader(NamedTuple):
     path: str
     include_count: int
     inputs: Sequence[str]  # portable
-    sequel: str = ""  # code to read after it, and before the rest of the source
-    sequel_folders: Sequence[str] = ()  # where that code's includes are looked for

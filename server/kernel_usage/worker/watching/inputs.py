@@ -80,8 +80,12 @@ class Inputs(NamedTuple):
 class Watch:
     """An `Observer`. It takes each path's state just before the step first uses it."""
 
-    def __init__(self, ignored: Sequence[str] = ()) -> None:
-        """What lies in the `ignored` folders, and what is downloaded from there, does not count."""
+    def __init__(self, ignored: Sequence[str] = (), asks_for_sizes: bool = False) -> None:
+        """What lies in the `ignored` folders, and what is downloaded from there, does not count.
+
+        Unless it `asks_for_sizes`, CMake is taken to probe a file only to see that it is there.
+        """
+        self._asks_for_sizes = asks_for_sizes
         self._ignored = tuple(f"{one}/" for one in (tempfile.gettempdir(), *ignored))
         self._paths: States = {}
         self._seen: set[tuple[Access, str, str, bool]] = set()
@@ -109,15 +113,17 @@ class Watch:
         # CMake asks for every source whether it is there, and lists a folder only for a glob.
         is_cmake, is_git = is_first and program.endswith("/cmake"), program.endswith("/git")
         if access is Access.CONNECT:
-            self.lost("it uses the network")
+            self.lost("it talks to a socket")
         elif access is Access.WRITE:
             self._written.add(path)
         elif is_git and "/.git/" not in path:
             self._of_git[path] = _state(path, NAMES if access is Access.LIST else CONTENT)
         elif access is Access.LIST:
             self._note(path, GLOBBED_NAMES if is_cmake else NAMES)
-        elif access is Access.PROBE and is_cmake:
+        elif access is Access.PROBE and is_cmake and not self._asks_for_sizes:
             self._note(path, EXISTENCE)
+        elif access is Access.READ and Path(path).is_fifo():
+            self.lost("it reads from a named pipe")
         else:
             self._note(path, CONTENT)
 

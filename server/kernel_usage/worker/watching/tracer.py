@@ -16,7 +16,7 @@ import struct
 import threading
 from enum import Enum, auto
 from resource import struct_rusage
-from typing import NamedTuple, Protocol
+from typing import Iterator, NamedTuple, Protocol
 
 
 class Access(Enum):
@@ -26,7 +26,7 @@ class Access(Enum):
     PROBE = auto()  # asks whether it exists, or for its size or time
     LIST = auto()
     WRITE = auto()  # also creates, renames or removes
-    CONNECT = auto()  # to the network; the path is the process's working folder
+    CONNECT = auto()  # to the network or a daemon; the path is the process's working folder
 
 
 class Observer(Protocol):
@@ -64,10 +64,21 @@ _CALLS = {
     **dict.fromkeys((258, 263), _Call(Access.WRITE, 1, 0)),  # mkdirat, unlinkat
     82: _Call(Access.WRITE, 1),  # rename
     **dict.fromkeys((264, 316), _Call(Access.WRITE, 3, 2)),  # renameat
-    42: _Call(Access.CONNECT, 1),
+    **dict.fromkeys((42, 49), _Call(Access.CONNECT, 1)),  # connect, bind
 }
+_EXECUTING, _BIND = (59, 322), 49
 _IO_URING_SETUP = 425
 _INTERNET = (b"\x02\0", b"\x0a\0")  # the start of an IPv4 and of an IPv6 address
+_UNIX = b"\x01\0"
+# The C library asks these for the names of users, and writes its log to the last.
+_OF_THE_C_LIBRARY = (
+    b"/var/run/nscd/",
+    b"/run/nscd/",
+    b"/run/systemd/",
+    b"/var/lib/sss/",
+    b"/dev/log",
+)
+_DEEPEST_INTERPRETER = 4  # as in Linux
 _WORKING_FOLDER = -100
 # It was killed, or has given a bad address or descriptor, so that its own call is about to fail.
 _OF_THE_PROCESS_ITSELF = (errno.ESRCH, errno.ENOENT, errno.EIO, errno.EINVAL)
@@ -110,6 +121,7 @@ class Tracer:
         self._end: queue.SimpleQueue[tuple[int, struct_rusage] | None] = queue.SimpleQueue()
         self._registers = (ctypes.c_long * 27)()
         self._memories: dict[int, int] = {}  # a descriptor for that of each process
+        self._own_sockets: set[bytes] = set()
         self._first, self._has_stopped = 0, False
         # Only the thread that has attached may go on with ptrace.
         threading.Thread(target=self._trace, daemon=True).start()
@@ -191,7 +203,7 @@ class Tracer:
         data = b"." if call.path is None else self._read(process, arguments[call.path])
         access, path = call.access, os.fsdecode(data.partition(b"\0")[0])
         if access is Access.CONNECT:
-            path = "." if data.startswith(_INTERNET) else ""
+            path = "." if self._leads_outside(data[: arguments[2]]) else ""
         if call.flags is not None and arguments[call.flags] & os.O_ACCMODE:
             access = Access.WRITE
         if not path:  # the call is about a descriptor, which was seen when it was opened
@@ -204,6 +216,19 @@ class Tracer:
             path = folder if path == "." else os.path.join(folder, path)
         program = os.readlink(f"/proc/{process}/exe")
         self._observer.accessed(access, path, program, process == self._first)
+        if self._registers[_NUMBER_REGISTER] in _EXECUTING:
+            for interpreter in _interpreters_of(path, os.readlink(f"/proc/{process}/cwd")):
+                self._observer.accessed(Access.READ, interpreter, program, process == self._first)
+
+    def _leads_outside(self, address: bytes) -> bool:
+        """Whether a call on a socket reaches a process that we do not watch."""
+        name = address[len(_UNIX) :].rstrip(b"\0")
+        name = name if name.startswith(b"\0") else name.partition(b"\0")[0]
+        if self._registers[_NUMBER_REGISTER] == _BIND:
+            self._own_sockets.add(name)
+            return False
+        is_foreign = name not in self._own_sockets and not name.startswith(_OF_THE_C_LIBRARY)
+        return address.startswith(_INTERNET) or (address.startswith(_UNIX) and is_foreign)
 
     def _read(self, process: int, address: int) -> bytes:
         """The read stops short at the end of what is mapped."""
@@ -213,6 +238,18 @@ class Tracer:
         return (
             start if b"\0" in start else os.pread(self._memories[process], _LONGEST_PATH, address)
         )
+
+
+def _interpreters_of(script: str, folder: str) -> Iterator[str]:
+    """The kernel itself opens the program that a `#!` line names, so no system call does."""
+    for _ in range(_DEEPEST_INTERPRETER):
+        line = b""
+        with contextlib.suppress(OSError), open(os.open(script, os.O_NONBLOCK), "rb") as file:
+            line = file.readline(256)
+        if not line.startswith(b"#!") or not line[2:].split():
+            return
+        script = os.path.join(folder, os.fsdecode(line[2:].split()[0]))
+        yield script
 
 
 def _ptrace(request: int, process: int, data: int) -> bool:

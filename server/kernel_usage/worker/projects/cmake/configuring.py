@@ -73,13 +73,15 @@ class Configurer:
         report = HookReport(self._settings.root)
         configuration = Configuration(self._settings, scope, report.entered, report.declined)
         configuration.remove()
-        watch = Watch(ignored=[str(self._settings.tree)])
+        watch = Watch([str(self._settings.tree)], asks_for_sizes=self._asks_for_sizes())
         for path in cmake_files(self.snapshot.stamps):
             watch.accessed(Access.READ, path)
         outcome = self._run_cmake(configuration, report, watch)
         try:
             if outcome.status:
                 raise self._error(configuration, outcome)
+            for path in report.declared_inputs:
+                watch.accessed(Access.READ, path)
             write_atomically(configuration.log, outcome.output.encode())
             self._emit(Activity("configuring", f"indexing {len(report.targets):,} targets"))
             self._index(configuration, report, watch.inputs())
@@ -87,6 +89,15 @@ class Configurer:
             seconds = time.monotonic() - began
             self._emit(Configured(seconds, index_seconds=seconds - outcome.seconds))
         return configuration
+
+    def _asks_for_sizes(self) -> bool:
+        """Whether any CMake code learns more of a file, without opening it, than that it exists."""
+        commands = (one for folder in self.outline.folders.values() for one in folder.commands)
+        return any(
+            (one.name == "file" and one.arguments[:1] in (("SIZE",), ("TIMESTAMP",)))
+            or "IS_NEWER_THAN" in one.arguments
+            for one in commands
+        )
 
     def _run_cmake(self, configuration: Configuration, report: HookReport, watch: Watch) -> Outcome:
         hook = configuration.folder / "hook.cmake"
@@ -135,6 +146,8 @@ class Configurer:
             **self._rules.cache_settings(settings.root, settings.tree),
             **dict(setting.split("=", 1) for setting in scope.narrowing),
         }
+        if "CC" not in os.environ and (c_compiler := _c_compiler_beside(compiler.path)):
+            variables["CMAKE_C_COMPILER"] = c_compiler
         if not compiler.can_link:
             variables["CMAKE_TRY_COMPILE_TARGET_TYPE"] = "STATIC_LIBRARY"
         if scope.tests_off:
@@ -185,6 +198,17 @@ class Configurer:
             write_atomically(log, outcome.output.encode())
             message += f" Its whole output is in {log}."
         return ConfigureError(failure.kind, message, outcome.output)
+
+
+def _c_compiler_beside(path: str) -> str | None:
+    """An image with ROCm often has no `cc`, which CMake would look for."""
+    for found in map(Path, (path, os.path.realpath(path))):
+        beside = found.with_name(
+            found.name.replace("clang++", "clang").replace("hipcc", "amdclang")
+        )
+        if "clang" in beside.name and "++" not in beside.name and os.access(beside, os.X_OK):
+            return str(beside)
+    return None
 
 
 def _has_users_flag(path: str) -> bool:

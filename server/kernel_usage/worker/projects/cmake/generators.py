@@ -37,7 +37,7 @@ def needed_generators(generators: Iterable[Generator], unwanted: set[str]) -> li
 
 
 class GeneratorRun:
-    """CK's generators declare few inputs or none, so each is watched to see what it reads.
+    """CK's generators declare few inputs or none, so each is also watched to see what it reads.
 
     Output that comes out the same costs no compile, because units are kept by content.
     """
@@ -90,6 +90,8 @@ class GeneratorRun:
         # that the generator wrote last time.
         has_pattern = any(pattern in generator.command for pattern in self._patterns)
         command, watch = ["/bin/sh", "-fc" if has_pattern else "-c", generator.command], Watch()
+        for path in generator.inputs:
+            watch.accessed(Access.READ, os.path.join(self._build_folder, path))
         _check(run(command, self._build_folder, observer=watch), generator.command)
         for path in generator.outputs:
             watch.accessed(Access.WRITE, path)

@@ -66,6 +66,11 @@ function(kernel_usage_list_targets folder)
     endif()
     message(STATUS "kernel-usage\ttarget\t${target}\t${kind}\t${folder}\t${links}")
   endforeach()
+  get_property(inputs DIRECTORY "${folder}" PROPERTY CMAKE_CONFIGURE_DEPENDS)
+  foreach(input IN LISTS inputs)
+    get_filename_component(input "${input}" ABSOLUTE BASE_DIR "${folder}")
+    message(STATUS "kernel-usage\tinput\t${input}")
+  endforeach()
   get_property(children DIRECTORY "${folder}" PROPERTY SUBDIRECTORIES)
   foreach(child IN LISTS children)
     kernel_usage_list_targets("${child}")
@@ -119,6 +124,7 @@ class HookReport:
     declined: list[str] = field(default_factory=list)  # the project wanted them entered
     targets: dict[str, DeclaredTarget] = field(default_factory=dict)
     stand_ins: set[str] = field(default_factory=set)
+    declared_inputs: list[str] = field(default_factory=list)
 
     def read(self, line: str) -> bool:
         """False for a line of CMake's output that is not the hook's."""
@@ -129,6 +135,8 @@ class HookReport:
             self.entered.append(name)
         elif topic == "declined":
             self.declined.append(name)
+        elif topic == "input":
+            self.declared_inputs.append(name)
         elif topic == "stand-in":
             self.stand_ins.add(name)
         elif name not in self.stand_ins:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from typing import Iterable, Iterator
+from typing import Iterable
 
 from kernel_usage.model.errors import did_you_mean
 from kernel_usage.worker.projects.cmake.configuration import Configuration
 from kernel_usage.worker.projects.cmake.configuring import Configurer
 from kernel_usage.worker.projects.cmake.facts import Effect, Fact
+from kernel_usage.worker.projects.cmake.options import Options
 from kernel_usage.worker.projects.cmake.outline import LIST_FILE, ancestors
 from kernel_usage.worker.projects.rules import ProjectRules
 
@@ -18,7 +19,6 @@ NO_GOOGLETEST_REMEDY = (
 )
 _BUILD_TOOL_TARGETS = ("all", "install", "test", "clean", "package")
 _DECLINING = re.compile(r"(?i)not supported|unsupported|skipping|removing|disabled")
-_FALSE = ("", "0", "OFF", "NO", "FALSE", "N")
 _MOST_MESSAGES = 2
 
 
@@ -45,6 +45,7 @@ class MissingTargetHints:
     ) -> None:
         self._name, self._arch, self._rules = name, arch, rules
         self._configuration, self._configurer = configuration, configurer
+        self._options = Options(configuration, configurer.outline)
 
     def explain(self) -> str:
         """The whole message."""
@@ -88,7 +89,7 @@ class MissingTargetHints:
             ]
         if folder not in self._configuration.entered:
             return [*reasons, *self.why_not_entered(folder)]
-        reasons += self._switches(creation)
+        reasons += self._options.switches(creation)
         reasons += [f'CMake said: "{said}".' for said in self._messages(folder, creation)]
         if is_wrapper(creation):
             needs = self._rules.why_a_wrapper_skips(
@@ -107,35 +108,18 @@ class MissingTargetHints:
         for parent, fact in outline.facts_of(Effect.ENTERS):
             target = os.path.relpath(outline.absolute(parent, fact.subject), outline.root)
             if target == first_missed and fact.conditions:
-                return [f"CMake enters {target}{self._only_if(fact)}.", *self._switches(fact)]
+                return [
+                    f"CMake enters {target}{self._only_if(fact)}.",
+                    *self._options.switches(fact),
+                ]
         needs = self._rules.why_a_wrapper_skips([self._name], self._arch)
         return [f"CMake did not enter {first_missed}.", *(f"{need}." for need in needs)]
 
     def _only_if(self, fact: Fact) -> str:
         return f" only if {' and '.join(fact.conditions)}" if fact.conditions else ""
 
-    def _switches(self, fact: Fact) -> Iterator[str]:
-        """The options in the fact's conditions that stand the wrong way."""
-        cached = self._cached_values()
-        for condition in (one for one in fact.conditions if "(" not in one):
-            for term in re.split(r" (?:AND|OR) ", condition):
-                option = re.fullmatch(r"(NOT )?(?:DEFINED )?([A-Z][A-Z0-9_]+)", term)
-                if option is None:
-                    continue
-                must_be_off, name = option.groups()
-                if name not in cached and self._is_set_by_the_project(name):
-                    continue
-                is_on = cached.get(name, "").upper() not in _FALSE
-                if is_on == bool(must_be_off):
-                    state, wanted = ("on", "OFF") if is_on else ("off", "ON")
-                    yield f"{name} is {state}: give -D {name}={wanted}."
-
-    def _is_set_by_the_project(self, name: str) -> bool:
-        folders = self._configurer.outline.folders.values()
-        return any(folder.variables.assigns(name) for folder in folders)
-
     def _list_options(self, folder: str) -> list[str]:
-        cached = self._cached_values()
+        cached = self._options.cached
         defaults = self._configurer.planner.cached_lists([folder])
         options = self._configurer.options
         shown = {name: options.get(name, ";".join(items)) for name, items in defaults.items()}
@@ -154,7 +138,3 @@ class MissingTargetHints:
         )
         texts = (" ".join(text.lstrip("- ").split()) for text in (*about_it, *warnings))
         return list(dict.fromkeys(filter(_DECLINING.search, texts)))[:_MOST_MESSAGES]
-
-    def _cached_values(self) -> dict[str, str]:
-        cache = (self._configuration.build_folder / "CMakeCache.txt").read_text(errors="replace")
-        return dict(re.findall(r"(?m)^(\w+):\w+=(.*)", cache))

@@ -24,6 +24,7 @@ from kernel_usage.model.protocol import (
 from kernel_usage.parse.flag_lines import add_lines
 from kernel_usage.worker.build_progress import BuildProgress
 from kernel_usage.worker.capacity import default_jobs
+from kernel_usage.worker.changes.left_out import has_kernels
 from kernel_usage.worker.failures import last_words
 from kernel_usage.worker.processes import require_program, run
 from kernel_usage.worker.projects.cmake.configuration import Configuration
@@ -34,6 +35,7 @@ from kernel_usage.worker.projects.cmake.missing_target import (
     NO_GOOGLETEST_REMEDY,
     MissingTargetHints,
 )
+from kernel_usage.worker.projects.cmake.options import Options
 from kernel_usage.worker.projects.cmake.other_gpus import targets_for_other_gpus
 from kernel_usage.worker.projects.cmake.outline import LIST_FILE, ROOT, is_within
 from kernel_usage.worker.projects.cmake.resolving import Resolver
@@ -48,6 +50,7 @@ from kernel_usage.worker.projects.scratch_files import borrowing_unit
 from kernel_usage.worker.snapshot import Snapshot
 from kernel_usage.worker.watching.inputs import CONTENT, States
 
+_NAMED = 5
 _PROGRAM_KINDS = ("EXECUTABLE", "SHARED_LIBRARY", "MODULE_LIBRARY")
 _GPU_CODE_MARKS = (b".hip_fatbin", b"__CLANG_OFFLOAD_BUNDLE__", b".llvm.offloading")
 # The shared libraries of the system and of ROCm are not part of what the user builds.
@@ -225,6 +228,15 @@ class CMakeProject:
             ):
                 reasons = " ".join(self._missing(folder).why_not_entered(folder))
                 notes.append(f"The targets in {folder} are not listed. {reasons}")
+        files = configurer.snapshot.stamps
+        for folder, remedy in (
+            Options(configuration, configurer.outline).switched_off_folders().items()
+        ):
+            is_news = folder not in self.rules.costly_folders({}) and self._may_have(
+                folder, pattern
+            )
+            if is_news and has_kernels(f"{self._settings.root}/{folder}", files):
+                notes.append(f"The targets in {folder} are not listed. {remedy}")
         return notes
 
     def _may_have(self, top: str, pattern: str | None) -> bool:
@@ -243,6 +255,11 @@ class CMakeProject:
         listed = self.list_targets(pattern)
         tests = self._folders_without_googletest()
         self._left_out = [one for one in tests if self._may_have(one.folder, pattern)]
+        if others := listed.elsewhere:
+            names = ", ".join(one.name for one in others[:_NAMED]) + ", ..." * (
+                len(others) > _NAMED
+            )
+            self._emit(Note(f"Left out, as only for other GPUs: {names}. {others[0].reason}."))
         if not listed.matching:
             start = f"No target with GPU code matches {pattern!r} for {self._settings.arch}."
             message = f"{start}{listed.hint} list_targets shows them all."
@@ -254,9 +271,13 @@ class CMakeProject:
         root = self._settings.root
         left_out = {one: how for one, how in costly.items() if os.path.isdir(f"{root}/{one}")}
         self._configuration = self._resolver.for_all_but(list(left_out))
-        self._left_out = self._folders_without_googletest() + [
-            LeftOut(folder, remedy, is_switched_off=self._is_switched_off(folder))
-            for folder, remedy in left_out.items()
+        outline = self._resolver.configurer.outline
+        remedies = {**Options(self._configuration, outline).switched_off_folders(), **left_out}
+        tests = self._folders_without_googletest()
+        others = (one for one in remedies if not any(is_within(one, t.folder) for t in tests))
+        self._left_out = tests + [
+            LeftOut(folder, remedies[folder], is_switched_off=folder not in left_out)
+            for folder in others
         ]
         index = self._configuration.index
         self._targets = [
@@ -266,11 +287,6 @@ class CMakeProject:
             if not any(is_within(one.folder, folder) for folder in left_out)
         ]
         return self._read_units()
-
-    def _is_switched_off(self, folder: str) -> bool:
-        """Whether CMake would not have entered it anyway."""
-        configuration = self._configuration
-        return folder not in configuration.entered and folder not in configuration.declined
 
     def _folders_without_googletest(self) -> list[LeftOut]:
         scope, entered = self._configuration.scope, self._configuration.entered

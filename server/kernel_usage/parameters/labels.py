@@ -3,10 +3,10 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from kernel_usage.features.parameters.names import SHAPE, Parameters, parameters_in, path_ends
 from kernel_usage.kernels.cpp_names import is_entry, split_instance, title
 from kernel_usage.kernels.name_labels import NameLabel, label_names
 from kernel_usage.model.declarations import Declarations
+from kernel_usage.parameters.names import SHAPE, Parameters, parameters_in, path_ends
 
 # Classic kernels begin with their block size and their tile, by which people know them.
 _LEADING_NUMBERS = 3

@@ -1,29 +1,27 @@
 """Cuts the other rows out of a unit's instance lists, so that one kernel costs one kernel."""
 
+import os
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from collections.abc import Set as AbstractSet
-from fnmatch import fnmatchcase
-from functools import cache
 from itertools import pairwise
 
-from kernel_usage.features.parameters.instance_rows import instance_rows
-from kernel_usage.features.parameters.locating import is_same_value, plain_value
-from kernel_usage.features.parameters.unit_sources import UnitSources, Use
 from kernel_usage.model.declarations import Declarations
 from kernel_usage.model.kernel import Kernel
-from kernel_usage.model.patterns import is_glob
 from kernel_usage.model.spec import Edits
-from kernel_usage.parse.cpp.instance_lists import passed_on
+from kernel_usage.parameters.instance_rows import instance_rows
+from kernel_usage.parameters.unit_sources import Span, UnitSources, Use
 
 RowKey = tuple[str, ...]
 
 _BETWEEN_ROWS = re.compile(r"[\s,#]*")
-# A compile-time counter, or a variable that another kernel or the host may write.
-_SHARED_STATE = re.compile(
-    r"\bfriend\s+(?:const\w+\s+)*auto\s+(?!operator)[^;]*\{"
-    r"|(?<!constexpr )(?<!const )\b__(?:constant|device|managed)__\s+(?!const)"
-    r"[\w:<>* \t]+(?:\[[^;]*\])?\s*[;=]"
+# A friend that a template defines can be tested for by any later one: a compile-time counter.
+_DEFINED_FRIEND = re.compile(
+    r"\bfriend\s+(?:const\w+\s+[\w: ]+|auto)\s+(?!operator)\w+\s*\([^;]*\{"
+)
+_ALIAS_HEAD = re.compile(r"\busing\s+(\w+)\s*=")
+_NOT_FOR_THE_HOST_ALONE = re.compile(
+    r"\b(?:__\w+__|\w*DEVICE\w*|const(?:expr|eval)|auto|decltype|operator|struct|class)\b"
 )
 _FEWEST_ROWS = 3  # with fewer, the check would cost what the cut saves
 
@@ -44,33 +42,52 @@ def lists_in(sources: UnitSources, file: str) -> list[list[Use]]:
     ]
 
 
-def cut(
-    sources: UnitSources,
-    files: Iterable[str],
-    kept: AbstractSet[RowKey],
-    company: AbstractSet[RowKey] = frozenset(),
-) -> Edits:
-    """The files without the other rows, but for `company`. Empty if `kept` is none, or most."""
+def cut(sources: UnitSources, files: Iterable[str], kept: AbstractSet[RowKey]) -> Edits:
+    """The files without the other rows. Empty if `kept` is none, or most."""
     rows = {file: lists_in(sources, file) for file in files if file in sources.texts}
     keys = [sources.key_of(row) for lists in rows.values() for some in lists for row in some]
     if len(keys) < _FEWEST_ROWS or not 0 < sum(key in kept for key in keys) <= len(keys) // 2:
         return {}
     return {
-        file: _without_others(sources, file, lists, kept | company)
-        for file, lists in rows.items()
-        if lists
+        file: _without_others(sources, file, lists, kept) for file, lists in rows.items() if lists
     }
 
 
-def shares_state(sources: UnitSources) -> bool:
-    """Whether one row could change the code of another, other than by how calls are inlined."""
-    suspects = {
-        file
-        for word in ("friend", "__constant__", "__device__", "__managed__")
-        for file in sources.files_with(word)
-    }
-    texts = (file for file in suspects if _SHARED_STATE.search(sources.texts[file]))
-    return any(_SHARED_STATE.search(sources.parsed(file).without_comments) for file in texts)
+def tie_between_rows(sources: UnitSources, files: Iterable[str]) -> str | None:
+    """How the front end could make one row's code depend on the others, to follow "because".
+
+    A row's instantiations depend on its own arguments and on the templates. The other rows can get
+    into those only through a counter, or through code that looks at the list as a whole.
+    """
+    for file in sources.files_with("friend"):
+        if _DEFINED_FRIEND.search(sources.parsed(file).without_comments):
+            return f"{os.path.basename(file)} has a compile-time counter or its like"
+    for file in files:
+        if "__COUNTER__" in sources.texts[file]:
+            return f"{os.path.basename(file)} counts with __COUNTER__"
+        for rows in lists_in(sources, file):
+            if place := _use_beyond_the_host(sources, rows[0].whole, set()):
+                return f"its list is used outside a function for the host, at {place}"
+    return None
+
+
+def _use_beyond_the_host(sources: UnitSources, span: Span, followed: set[str]) -> str | None:
+    """Where the text at `span`, or an alias of it, is used by other than a plain host function."""
+    head = sources.parsed(span.file).declaration_around(span.start)
+    alias = _ALIAS_HEAD.search(head)
+    if alias is None:
+        signature = re.sub(r"\btemplate\s*<[^(]*>", "", head.partition("(")[0])
+        is_for_the_host = "(" in head and not _NOT_FOR_THE_HOST_ALONE.search(signature)
+        return None if is_for_the_host else sources.location_of(span)
+    if alias[1] in followed:
+        return None
+    followed.add(alias[1])
+    uses = (
+        Span(file, *use.span())
+        for file in sources.files_with(alias[1])
+        for use in re.finditer(rf"\b{alias[1]}\b(?!\s*=)", sources.parsed(file).without_comments)
+    )
+    return next(filter(None, (_use_beyond_the_host(sources, use, followed) for use in uses)), None)
 
 
 def rows_of_kernel(kernel: Kernel, sources: UnitSources) -> set[RowKey]:
@@ -91,41 +108,6 @@ def files_with_rows(declarations: Declarations | None, unit: str) -> set[str]:
         return set()
     numbers = declarations.rows_of_unit.get(unit, ())
     return {declarations.rows[number].location.rpartition(":")[0] for number in numbers}
-
-
-def rows_with_settings(
-    sources: UnitSources, files: Iterable[str], settings: Sequence[tuple[str, str]]
-) -> set[RowKey]:
-    """The rows whose text does not rule out that a kernel has these values."""
-    kept, parameters_of = set(), cache(sources.parameters_of)
-    for row in (row for file in files for rows in lists_in(sources, file) for row in rows):
-        names = [one.name for one in parameters_of(row.template)]
-        written = dict(
-            zip(names, map(plain_value, map(sources.text_of, row.arguments)), strict=False)
-        )
-        values = [(name, written.get(name), wanted) for name, wanted in settings]
-        differing = (n for n, own, wanted in values if own and not _may_be(own, wanted))
-        if not any(_arrives_unchanged(sources, row.template, name) for name in differing):
-            kept.add(sources.key_of(row))
-    return kept
-
-
-def _may_be(written: str, pattern: str) -> bool:
-    return (
-        is_same_value(written, pattern)
-        or fnmatchcase(written, pattern)
-        or (written in "01" and is_glob(pattern))
-    )
-
-
-def _arrives_unchanged(sources: UnitSources, template: str, name: str) -> bool:
-    """The kernel is another template, which could get a value of that name after arithmetic."""
-    homes = [
-        f
-        for f in sources.files_with(template)
-        if any(n == template for n, _ in sources.templates_with(name, [f]))
-    ]
-    return any({name, f"{name}_"} & passed_on(sources.parsed(file)) for file in homes)
 
 
 def _without_others(

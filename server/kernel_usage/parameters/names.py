@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
-from kernel_usage.answers.document import Document, Heading, Listing
 from kernel_usage.kernels.cpp_names import Instance, split_instance, without_namespaces
 from kernel_usage.kernels.demangler import demangle
 from kernel_usage.model.declarations import Declarations, Template, TemplateParameter
@@ -45,6 +44,16 @@ def parameters_in(name: str, declarations: Declarations | None) -> Parameters:
         return {}
     inner = _arguments(function, declarations or _NOTHING_DECLARED, depth=0)
     return {_joined(function.template, path): value for path, value in inner}
+
+
+def own_arguments(kernel: Kernel) -> Parameters:
+    """Those of the kernel's function itself, without the bound on waves, which follows the tile."""
+    named = (
+        (path.partition(".")[2] or path, value) for path, value in parameters_of(kernel).items()
+    )
+    return {
+        name: value for name, value in named if "." not in name and not _WAVE_BOUND.fullmatch(name)
+    }
 
 
 def listed_parameters(kernel: Kernel, in_full: bool) -> Parameters:
@@ -228,24 +237,3 @@ def _has_kind(parameter: TemplateParameter, argument: str) -> bool:
         _NUMBER.fullmatch(argument) or _CAST.fullmatch(argument)
     )
     return parameter.kind in (("number", "any") if is_value else ("type", "any"))
-
-
-_WIDTH = 96
-
-
-def parameter_section(parameters: Mapping[str, str]) -> Document:
-    """Each template's parameters together. Positions alone say no more than the name does."""
-    if all(name.endswith("]") for name in parameters):
-        return []
-    settings = defaultdict(list)
-    for path, value in parameters.items():
-        owner, _, name = path.rpartition(".")
-        settings[owner].append(f"{name}={value}")
-    lines = []
-    for owner, own in settings.items():
-        lines += [owner, " "] if owner else [" "]
-        for setting in own:
-            if lines[-1].strip() and len(lines[-1]) + len(setting) >= _WIDTH:
-                lines.append(" ")
-            lines[-1] += f" {setting}"
-    return [Heading("Parameters"), Listing("\n".join(lines))]

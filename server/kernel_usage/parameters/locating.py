@@ -7,19 +7,19 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from kernel_usage.features.parameters.names import (
+from kernel_usage.kernels.demangler import demangle
+from kernel_usage.model.declarations import TemplateParameter
+from kernel_usage.model.errors import UsageError, did_you_mean
+from kernel_usage.model.kernel import Kernel
+from kernel_usage.model.spec import Edits
+from kernel_usage.parameters.names import (
     SHAPE,
     parameters_of,
     path_ends,
     short_names,
     values_named,
 )
-from kernel_usage.features.parameters.unit_sources import Span, UnitSources, Use
-from kernel_usage.kernels.demangler import demangle
-from kernel_usage.model.declarations import TemplateParameter
-from kernel_usage.model.errors import UsageError, did_you_mean
-from kernel_usage.model.kernel import Kernel
-from kernel_usage.model.spec import Edits
+from kernel_usage.parameters.unit_sources import Span, UnitSources, Use
 
 _NUMBER = re.compile(r"\(?(-?\d+)[uUlL]*\)?")
 _WRAPPED_NUMBER = re.compile(r"[\w:]+ ?< ?(-?\d+) ?> ?(\{\})?")  # such as number<2>{}
