@@ -50,7 +50,8 @@ template <int Id, int Rows, bool Reads> struct Grid {
     for (int i = 0; i < live; i++) out[i * 64 + x] = kept[i]; // the result
   }
 };
-template <class G> __attribute__((global, amdgpu_waves_per_eu(8))) void entry(float* out, int n) {
+template <class G> __attribute__((global)) __attribute__((amdgpu_waves_per_eu(8)))
+void entry(float* out, int n) {
   G::run(out, n);
 }
 template <int Id, int Rows, bool Reads> struct Device {

@@ -72,8 +72,8 @@ def test_against_follows_the_focus(header, project):
     flags = {"against": "HEAD", "extra_flags": [f"-I{header.parent}"]}
     assert len(analyze(project, "probe", focus="lds", **flags)["comparison"]["changes"]) == 1
     answer = analyze(project, "probe", focus="sgpr_spill", **flags)
-    assert (answer["verdict"], answer["comparison"]["changes"]) == ("regression", [])
-    assert "Outside this focus, 1 kernel got worse" in answer["warnings"][0]
+    (change,) = answer["comparison"]["changes"]  # no focus hides what got worse
+    assert (answer["verdict"], change["worse"]) == ("regression", ["occupancy"])
 
 
 def test_a_sparse_clone_fetches_nothing_of_the_rest_of_its_monorepo(project, tmp_path):

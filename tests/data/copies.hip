@@ -3,7 +3,7 @@
 
 namespace mini_tile {
 #ifndef HELPER_LDS
-static __global__ __attribute__((used)) void flush_cache() { asm volatile("s_nop 0"); }
+static __global__ __attribute__((used)) void flush_cache() { asm volatile("" ::"v"(0)); }
 #else
 static __global__ __attribute__((used)) void flush_cache()
 {

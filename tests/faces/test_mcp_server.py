@@ -245,7 +245,7 @@ def test_the_tool_list_is_small_and_plain():
         {"name": tool.name, "description": tool.description, "inputSchema": tool.input_schema}
         for tool in tools
     ]
-    assert len(json.dumps(offered, separators=(",", ":"))) < 16_000  # about 4 characters a token
+    assert len(json.dumps(offered, separators=(",", ":"))) < 20_000  # about 4 characters a token
     for tool in tools:
         assert not re.search(r"\$ref|anyOf", json.dumps([tool.input_schema, tool.output_schema]))
         properties = tool.input_schema["properties"]

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import time
 
 import pytest
@@ -83,8 +84,10 @@ def test_reports_and_comparisons_say_what_they_are_about(project, tmp_path):
         "date": clean["provenance"]["date"],
     }
     assert clean["provenance"]["date"][:10] in days
-    for source in (clean["run_id"], tmp_path / "clean.json"):
-        assert call("report", source=source)["provenance"] == clean["provenance"]
+    assert call("report", source=clean["run_id"])["provenance"] == clean["provenance"]
+    compiler = re.sub(r"\(/.*/", "(", clean["compiler"])  # a saved file has no absolute path
+    saved = call("report", source=tmp_path / "clean.json")
+    assert saved["provenance"] == clean["provenance"] | {"compiler": compiler}
 
     edit(unit, "SIZE 4", "SIZE 8")
     before, pages = contents(project), [tmp_path / "change.html", tmp_path / "change.md"]
@@ -92,7 +95,7 @@ def test_reports_and_comparisons_say_what_they_are_about(project, tmp_path):
     assert contents(project) == before
     for text in (page.read_text() for page in pages):
         assert f"Revision: {commit[:12]} (clean) → {commit[:12]} (dirty)" in text
-        for fact in ("Target: probe", "GPU: gfx942", clean["compiler"], "Options: -D FAST=ON"):
+        for fact in ("Target: probe", "GPU: gfx942", compiler, "Options: -D FAST=ON"):
             assert fact in text
         assert any(f"Date: {day}" in text for day in days)
 

@@ -139,7 +139,7 @@ def test_precompiled_headers_go_when_no_unit_needs_them(clang, tmp_path):
         "unit.cpp", "unit", source, str(tmp_path), "unit.o", [clang, "-nogpuinc", "-nogpulib"]
     )
     request, roots = CompileRequest(unit, "gfx942", [], None), Roots(*[str(tmp_path)] * 3)
-    stages = find_stages(request, roots, is_linked=False)
+    stages = find_stages(request, roots, is_linked=False, needs_modules=True)
     headers = Headers("struct Shared {};", "", stages, tmp_path)
     precompiled = headers.precompile_for_listing()
     assert precompiled.exists()

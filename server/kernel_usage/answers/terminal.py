@@ -33,7 +33,7 @@ def _print(console: Console, part: doc.TextPart) -> None:
     if isinstance(part, doc.Table):
         table = _table(part)
         # What does not fit runs over the edge, since a cut run id or figure is of no use.
-        least = console.measure(table, options=console.options.update_width(_WIDEST)).minimum
+        least = _least_width(_table(part), console)
         table.width = least if least > console.width else None
         console.print(table, crop=False)
     elif isinstance(part, doc.Heading):
@@ -57,6 +57,13 @@ def _list_item(paragraph: doc.Paragraph) -> RichTable:
     item.add_column(overflow="fold")
     item.add_row("•" if is_finding else "!", text)
     return item
+
+
+def _least_width(table: RichTable, console: Console) -> int:
+    for column in table.columns:
+        if column.overflow == "fold":
+            column.max_width = column.min_width
+    return console.measure(table, options=console.options.update_width(_WIDEST)).minimum
 
 
 def _table(table: doc.Table) -> RichTable:

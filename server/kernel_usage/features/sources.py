@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from kernel_usage.building.earlier_declarations import declarations_of_file, named_as_run
 from kernel_usage.features.arguments import SourceOptions
 from kernel_usage.kernels.amd_occupancy import derive_occupancy
 from kernel_usage.kernels.copies import merge_copies
@@ -22,7 +23,6 @@ from kernel_usage.kernels.labels import assign_labels
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.gpus import check_arch
 from kernel_usage.model.kernel import Evidence, date_text
-from kernel_usage.parameters.declarations import declarations_of_file, named_as_run
 from kernel_usage.parameters.labels import label_by_parameters
 from kernel_usage.parse.text import MAX_UNPACKED_BYTES, read_text
 from kernel_usage.readers.by_content import read_file

@@ -126,3 +126,4 @@ class CompileResult:
     shortcut: str = ""  # a sentence on the one that it took, or on why it did not
     # Those that the optimiser removed, split or made constant, if it was asked to show them.
     altered_variables: Sequence[str] | None = None
+    calls_noinline: bool = False  # before the optimiser, which may fold such a call away

@@ -148,9 +148,11 @@ def test_a_generator_and_a_cmake_file_reach_what_they_change(checkout):
 
 def test_units_that_are_added_or_removed_get_a_verdict(checkout):
     add_probe(checkout, lds_floats="4")
-    for target in (None, "probe"):  # which the revision lacks
+    # The revision lacks the target. The root's CMake file also bears on what is switched off.
+    for target, verdict in ((None, "inconclusive"), ("probe", "ok")):
         added = analyze(checkout, target, changed=True)
-        assert (added["verdict"], added["comparison"]["counts"]) == ("ok", {"added": 1})
+        assert (added["verdict"], added["comparison"]["counts"]) == (verdict, {"added": 1})
+        assert ("tile_engine" in str(added["warnings"])) == (target is None)
     git(checkout, "checkout", "-q", ".")
     edit(checkout / "ways/CMakeLists.txt", "direct ", "")
     removed = analyze(checkout, None, changed=True)

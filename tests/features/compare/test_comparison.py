@@ -61,14 +61,14 @@ def test_a_change_without_a_figure_says_what_changed(kernel):
     ]
 
 
-def test_a_focus_picks_the_rows_and_names_the_regressions_that_it_hides(kernel):
+def test_a_focus_picks_the_rows_but_hides_no_regression(kernel):
     before = [kernel(name, "a.cpp") for name in ("shared", "spiller", "same")]
     after = [replace(before[0], lds_size=12), replace(before[1], sgpr_spill=4), before[2]]
     after.append(kernel("new", "a.cpp", lds_size=64))
     changes = compared(before, after).changes
 
-    rows, (warning,) = changes_in_focus(changes, "lds")
-    assert [row.kernel.label for row in rows] == ["shared", "new"]
-    assert "1 kernel got worse, such as spiller (sgpr_spill)" in warning
-    rows, warnings = changes_in_focus(changes, "sgpr_spill")
-    assert ([row.kernel.label for row in rows], warnings) == (["spiller"], [])
+    def listed(focus):
+        return [row.kernel.label for row in changes_in_focus(changes, focus, keeps_others=False)]
+
+    assert listed("lds") == ["spiller", "shared", "new"]
+    assert listed("sgpr_spill") == ["spiller"]

@@ -180,7 +180,7 @@ def test_transposed_reads_and_disputed_ones_on_gfx950(tmp_path):
     assert found == [ways_of("t * 4", "gfx950", 2), 1, None]
 
 
-def test_the_figures_serve_where_sort_and_budgets_but_no_verdict(listing, tmp_path):
+def test_the_figures_serve_where_sort_budgets_and_verdicts(listing, tmp_path):
     chosen = call("report", source=str(listing), where="bank_conflict > 8", sort="-bank_conflict")
     assert [kernel["label"] for kernel in chosen["kernels"]] == ["column", "wrapped"]
 
@@ -193,8 +193,10 @@ def test_the_figures_serve_where_sort_and_budgets_but_no_verdict(listing, tmp_pa
         for row in (33, 32)
     )
     comparison = call("compare", before=str(padded), after=str(bare))
-    assert comparison["verdict"] == "ok"
+    assert comparison["verdict"] == "regression"
     assert comparison["changes"][0]["figures"]["bank_conflict"] == [1, 32]
+    cured = call("compare", before=str(bare), after=str(padded))
+    assert (cured["verdict"], cured["changes"][0]["status"]) == ("ok", "improved")
 
     budget = write(
         tmp_path / "budget.toml",

@@ -60,7 +60,7 @@ def compare(
         answer = KernelComparison(
             **make_comparison(reader, earlier, later, view, sources).given_fields()
         )
-        if len(answer.changes) == 1 and not answer.left_out:
+        if len(answer.changes) == 1 and not answer.more:
             _add_holders(reader, answer, (before, earlier), (after, later), reading)
         return answer
 

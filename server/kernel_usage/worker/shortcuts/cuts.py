@@ -7,7 +7,7 @@ compile of the cut unit, with its edit, shows whether it has:
 | Shared | What LLVM does with few users | How that shows |
 |---|---|---|
 | a variable | deletes it if nobody reads it, folds it if nobody writes it | it is gone or changed |
-| a called function | fits its arguments and registers to its callers | a call is left |
+| a called function | fits it to its callers, or folds it away | it is noinline, or a call is left |
 | an inlined function | inlines its last call at almost any cost | a remark gives that cost |
 
 More users never make LLVM do more, so what it has left alone here it leaves alone in the whole
@@ -52,7 +52,7 @@ def doubt_about_cut(result: CompileResult, flags: Sequence[str], compiler: Compi
     own = tuple(f"_ZZ{n[2:]}E" if n.startswith("_Z") else f"_ZZ{len(n)}{n}E" for n in names)
     if any(not variable.startswith(own) for variable in result.altered_variables):
         return "the row leaves a variable unread or unwritten that other rows may use"
-    if _REMAINING_CALL.search(result.assembly):
+    if result.calls_noinline or _REMAINING_CALL.search(result.assembly):
         return "the row calls a function that other rows may call"
     if _allows_calls(flags) and _needed_the_bonus(result.output, compiler):
         return "the row inlines a function that would stay a call if another row called it"

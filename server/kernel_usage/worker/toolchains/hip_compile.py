@@ -189,7 +189,7 @@ def result_of(
     overlay: dict[str, str] | None = None,
 ) -> CompileResult:
     """The kernels of a compile that ended well. `inputs` are the files that it read."""
-    remarks, altered_variables = split_off_dumps(outcome.output)
+    remarks, dumps = split_off_dumps(outcome.output)
     output = roots.portable(remarks)
     if not is_amd_assembly(assembly[:4096]):
         return CompileResult(_NO_ASSEMBLY, output)
@@ -203,6 +203,7 @@ def result_of(
     for kernel in kernels:
         kernel.source = kernel.source and roots.portable(kernel.source)
     result = CompileResult(None, output, kernels, assembly, peak_bytes=outcome.peak_bytes)
-    result.inputs, result.altered_variables = inputs, altered_variables
+    result.inputs = inputs
+    result.altered_variables, result.calls_noinline = dumps
     result.seconds, result.processor_seconds = outcome.seconds, outcome.processor_seconds
     return result
