@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from benchmarks.measure import show
-from kernel_usage.isa.hazards import HazardSearch
+from kernel_usage.isa.hazards.search import HazardSearch
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.parse.amd.assembly import amd_function, function_texts
 from support import DATA, compile_device

@@ -7,8 +7,8 @@ from typing import Iterable, Sequence
 
 from kernel_usage.isa.amd import Function, makes_calls
 from kernel_usage.isa.amd_spills import sgpr_spill_places
-from kernel_usage.isa.banks import banked_accesses, serve_all
-from kernel_usage.isa.lanes import Launch
+from kernel_usage.isa.lanes.banks import banked_accesses, serve_all
+from kernel_usage.isa.lanes.walk import Launch
 from kernel_usage.isa.loops import loops_of, main_loop_among
 from kernel_usage.model.code import UNDETERMINED
 from kernel_usage.model.kernel import Kernel

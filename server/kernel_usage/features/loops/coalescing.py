@@ -7,8 +7,8 @@ from itertools import repeat
 
 from kernel_usage.isa.accesses import MemoryAccess
 from kernel_usage.isa.amd import Function
-from kernel_usage.isa.lane_values import NAMES, Arithmetic, Value, signed, trailing_zeros
-from kernel_usage.isa.lanes import Address, Launch, OutOfSteps, Walker
+from kernel_usage.isa.lanes.values import NAMES, Arithmetic, Value, signed, trailing_zeros
+from kernel_usage.isa.lanes.walk import Address, Launch, OutOfSteps, Walker
 
 _OUT_OF_RANGE = 0x7FFF_FFFF  # CK turns a buffer access off with such an offset
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from kernel_usage.answers.answer import Model
 from kernel_usage.isa.accesses import MemoryAccess
-from kernel_usage.isa.banks import BANK_BYTES, Banking, alignment_of, serve
-from kernel_usage.isa.lane_values import Value, signed
-from kernel_usage.isa.lanes import Address
+from kernel_usage.isa.lanes.banks import BANK_BYTES, Banking, alignment_of, serve
+from kernel_usage.isa.lanes.values import Value, signed
+from kernel_usage.isa.lanes.walk import Address
 
 _SHORTEST_ROW, _LONGEST_PADDING = 32, 128
 

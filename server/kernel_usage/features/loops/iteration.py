@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Literal
 
-from kernel_usage.isa.hazard_counters import LDS, SCALAR, Step, step_of
+from kernel_usage.isa.hazards.counters import LDS, SCALAR, Step, step_of
 from kernel_usage.isa.instructions import Instruction
 from kernel_usage.isa.loops import CodeLoop
 

@@ -12,9 +12,9 @@ from kernel_usage.features.loops.iteration import Iteration, Wait, counts_of, ki
 from kernel_usage.features.loops.matrix_cycles import matrix_cycles
 from kernel_usage.features.loops.rows import AwaitedRow, GlobalRow, LdsRow, LoopRow, Strip, WaitRow
 from kernel_usage.isa.accesses import MemoryAccess, global_access, lds_access
-from kernel_usage.isa.banks import BANK_BYTES, Served, banked_accesses, bankings_of, serve_all
-from kernel_usage.isa.hazard_counters import generation_of
-from kernel_usage.isa.lanes import Launch
+from kernel_usage.isa.hazards.counters import generation_of
+from kernel_usage.isa.lanes.banks import BANK_BYTES, Served, banked_accesses, bankings_of, serve_all
+from kernel_usage.isa.lanes.walk import Launch
 from kernel_usage.isa.loop_figures import spills_in
 from kernel_usage.isa.loops import CodeLoop, loops_of, main_loop_among
 from kernel_usage.kernels.demangler import demangle

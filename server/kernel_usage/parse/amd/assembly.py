@@ -11,8 +11,8 @@ import re
 
 from kernel_usage.isa.accesses import lds_access, writes_memory
 from kernel_usage.isa.amd import Function, only_traps, read_function
-from kernel_usage.isa.hazard_clobbers import AsmSources
-from kernel_usage.isa.hazards import HazardSearch
+from kernel_usage.isa.hazards.clobbers import AsmSources
+from kernel_usage.isa.hazards.search import HazardSearch
 from kernel_usage.isa.instructions import summarise
 from kernel_usage.isa.likeness import likeness_of
 from kernel_usage.isa.loop_figures import add_loop_figures

@@ -7,7 +7,7 @@ import re
 from functools import lru_cache
 from pathlib import Path
 
-from kernel_usage.isa.hazard_clobbers import AsmOperand, AsmStatement
+from kernel_usage.isa.hazards.clobbers import AsmOperand, AsmStatement
 
 _STRING = r'"(?:[^"\\\n]|\\.)*"'
 _TOKEN = re.compile(rf"//[^\n]*|/\*.*?\*/|\\\r?\n|({_STRING}|\[\s*\w+\s*\]|\w+|\S)", re.DOTALL)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from kernel_usage.isa.hazard_clobbers import AsmSources
+from kernel_usage.isa.hazards.clobbers import AsmSources
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.parse.amd.assembly import parse_assembly
 from kernel_usage.parse.logs.remark_blocks import REMARK_ORDER

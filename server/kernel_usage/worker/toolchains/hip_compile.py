@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import AbstractSet, Sequence
 
-from kernel_usage.isa.hazard_clobbers import AsmSources, AsmStatement
+from kernel_usage.isa.hazards.clobbers import AsmSources, AsmStatement
 from kernel_usage.model.compiling import CompileRequest, CompileResult, Roots
 from kernel_usage.model.errors import Failure, FailureKind
 from kernel_usage.parse.amd.assembly import is_amd_assembly

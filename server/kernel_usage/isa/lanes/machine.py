@@ -10,7 +10,7 @@ from typing import Callable, Dict, NamedTuple, Union
 
 from kernel_usage.isa.effects import effects_of, result_count
 from kernel_usage.isa.instructions import Instruction
-from kernel_usage.isa.lane_operations import (
+from kernel_usage.isa.lanes.operations import (
     RULES,
     into_a_word,
     joined_halves,
@@ -19,7 +19,7 @@ from kernel_usage.isa.lane_operations import (
     relation_of,
     truth_table,
 )
-from kernel_usage.isa.lane_values import (
+from kernel_usage.isa.lanes.values import (
     WORD,
     Arithmetic,
     Value,

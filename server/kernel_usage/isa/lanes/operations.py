@@ -7,7 +7,7 @@ import re
 from functools import lru_cache, partial
 from typing import Callable, Optional
 
-from kernel_usage.isa.lane_values import WORD, Arithmetic, Value, signed
+from kernel_usage.isa.lanes.values import WORD, Arithmetic, Value, signed
 
 # From the sources, in the order in which they are written, to the low 32 bits of the result.
 Rule = Callable[..., Optional[Value]]

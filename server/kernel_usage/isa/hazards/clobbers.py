@@ -13,7 +13,7 @@ from typing import Callable, Iterator, NamedTuple, Sequence
 
 from kernel_usage.isa.amd import Function
 from kernel_usage.isa.effects import effects_of, result_count
-from kernel_usage.isa.hazard_counters import register_set
+from kernel_usage.isa.hazards.counters import register_set
 from kernel_usage.isa.instructions import Instruction
 from kernel_usage.isa.operands import Operand, parse_operations
 

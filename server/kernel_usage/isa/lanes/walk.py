@@ -13,7 +13,7 @@ from typing import Mapping, NamedTuple, Sequence
 from kernel_usage.isa.accesses import MemoryAccess
 from kernel_usage.isa.amd import Function
 from kernel_usage.isa.control_flow import Loop, reverse_postorder
-from kernel_usage.isa.lane_machine import (
+from kernel_usage.isa.lanes.machine import (
     EXEC,
     M0,
     SCC,
@@ -23,8 +23,8 @@ from kernel_usage.isa.lane_machine import (
     RegisterFile,
     UsesMoreDimensions,
 )
-from kernel_usage.isa.lane_slices import LOSES_TRACK, slice_for
-from kernel_usage.isa.lane_values import Arithmetic, Value, from_lanes
+from kernel_usage.isa.lanes.slices import LOSES_TRACK, slice_for
+from kernel_usage.isa.lanes.values import Arithmetic, Value, from_lanes
 from kernel_usage.model.gpus import amd_gpu
 from kernel_usage.model.kernel import Kernel
 

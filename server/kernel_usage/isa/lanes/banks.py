@@ -13,8 +13,8 @@ from typing import Callable, Dict, Iterator, List, Mapping, NamedTuple, Sequence
 
 from kernel_usage.isa.accesses import MemoryAccess, lds_access
 from kernel_usage.isa.amd import Function
-from kernel_usage.isa.lane_values import GUESSES, Guessing, signed
-from kernel_usage.isa.lanes import Address, Launch, OutOfSteps, Visit, Walker
+from kernel_usage.isa.lanes.values import GUESSES, Guessing, signed
+from kernel_usage.isa.lanes.walk import Address, Launch, OutOfSteps, Visit, Walker
 from kernel_usage.model.gpus import chip
 
 BANK_BYTES = 4

@@ -11,7 +11,15 @@ from kernel_usage.isa.amd import CALLS, Function
 from kernel_usage.isa.control_flow import Block
 from kernel_usage.isa.effects import effects_of
 from kernel_usage.isa.instructions import Instruction
-from kernel_usage.isa.lane_machine import EXEC, M0, SCC, VCC, names_of, names_written, spill_offsets
+from kernel_usage.isa.lanes.machine import (
+    EXEC,
+    M0,
+    SCC,
+    VCC,
+    names_of,
+    names_written,
+    spill_offsets,
+)
 
 # After these, nothing is known of any register.
 LOSES_TRACK = (*CALLS, "v_movrel", "s_movrel", "s_set_gpr_idx_on")

@@ -9,9 +9,9 @@ from typing import Literal, NamedTuple
 
 from kernel_usage.isa.amd import Function
 from kernel_usage.isa.effects import effects_of
-from kernel_usage.isa.hazard_branches import Branches, Facts
-from kernel_usage.isa.hazard_counters import Access, Step, capacity, register_set, step_of
-from kernel_usage.isa.lanes import OutOfSteps
+from kernel_usage.isa.hazards.branches import Branches, Facts
+from kernel_usage.isa.hazards.counters import Access, Step, capacity, register_set, step_of
+from kernel_usage.isa.lanes.walk import OutOfSteps
 
 # Which paths a search takes: to each block only the one on which the load stays in flight the
 # longest; all; or all but those whose branches contradict each other.

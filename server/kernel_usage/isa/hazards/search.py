@@ -13,8 +13,8 @@ from typing import Any, Iterator, NamedTuple
 
 from kernel_usage.isa.amd import Function
 from kernel_usage.isa.effects import effects_of, loads_into_lds
-from kernel_usage.isa.hazard_clobbers import NO_SOURCE, AsmSources, clobbers_in
-from kernel_usage.isa.hazard_counters import (
+from kernel_usage.isa.hazards.clobbers import NO_SOURCE, AsmSources, clobbers_in
+from kernel_usage.isa.hazards.counters import (
     SCALAR_LOADS,
     Access,
     generation_of,
@@ -23,10 +23,10 @@ from kernel_usage.isa.hazard_counters import (
     register_set,
     wait_text,
 )
-from kernel_usage.isa.hazard_lds import LdsSearch
-from kernel_usage.isa.hazard_paths import ADDRESS_SPACE, CALLER, SOME_PATHS, Outcome, Paths
+from kernel_usage.isa.hazards.lds import LdsSearch
+from kernel_usage.isa.hazards.paths import ADDRESS_SPACE, CALLER, SOME_PATHS, Outcome, Paths
 from kernel_usage.isa.instructions import Instruction, numbers_of
-from kernel_usage.isa.lanes import Launch, OutOfSteps
+from kernel_usage.isa.lanes.walk import Launch, OutOfSteps
 from kernel_usage.model.code import EARLY_CLOBBER, LDS_LOAD, LOAD
 from kernel_usage.model.kernel import Kernel
 

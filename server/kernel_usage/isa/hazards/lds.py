@@ -11,10 +11,10 @@ from typing import Dict, Iterator, NamedTuple, Tuple
 
 from kernel_usage.isa.accesses import MemoryAccess, lds_access
 from kernel_usage.isa.amd import Function
-from kernel_usage.isa.hazard_counters import capacity
-from kernel_usage.isa.hazard_paths import SOME_PATHS, Paths
-from kernel_usage.isa.lane_values import Lanes
-from kernel_usage.isa.lanes import Address, Launch, Visit, Walker
+from kernel_usage.isa.hazards.counters import capacity
+from kernel_usage.isa.hazards.paths import SOME_PATHS, Paths
+from kernel_usage.isa.lanes.values import Lanes
+from kernel_usage.isa.lanes.walk import Address, Launch, Visit, Walker
 
 _LARGEST_LDS = 1 << 19
 _SOME_COUNTS = "it depends on how many later accesses are still counted at a wait"
