@@ -63,6 +63,7 @@ UNKNOWN_DATA = "unknown"
 # The `spill` of an access to private memory that may be a spill, or may be a variable's.
 UNDETERMINED = "undetermined"
 LOAD, LDS_LOAD, EARLY_CLOBBER = "load", "lds_load", "early_clobber"  # the kinds of hazard
+OUR_FAULT = "of a fault in our model"  # starts a reason why a figure is unknown
 
 
 class _Counts(TypedDict):
@@ -86,6 +87,8 @@ class Code(_Counts, total=False):
     hazards_unknown: str  # why there may be more, in words that can follow "because"
     spills_in_main_loop: dict[str, int]  # if it has one
     unknown_ways: int  # among the LDS accesses that `bank_conflict` is about
+    why_ways_unknown: str  # for most of those, in words that can follow "because"
+    has_arrays_in_lds: bool  # the compiler has moved private arrays there
     # Digests without register numbers: of all; without the waits; and without their order too.
     likeness: list[str]
     needs_assembler: bool  # macros or encoded words hide some instructions
@@ -636,6 +639,7 @@ class Kernel:
     # Known from assembly, binaries or IR, but not from a log.
     workgroup_size: int | None = None
     workgroup_shape: Sequence[int] = ()  # x, y and z, if the kernel requires them
+    workgroup: Sequence[int] = ()  # x, y and z, if the user has said how it is launched
     takes_y: bool | None = None  # its workgroups may have more than one dimension
     wavefront_size: int | None = None
     cu_mode: bool | None = None
@@ -1217,6 +1221,17 @@ def is_lds_counted_short(kernel: Kernel) -> bool:
     return _model_occupancy(gpu, usage) < kernel.occupancy <= occupancy_up_to_clang_22(gpu, usage)
 
 
+def occupancy_with(kernel: Kernel, threads: int, dynamic_lds: int = 0) -> int | None:
+    """At a launch. The compiler's figure is that of the best size which the launch bounds allow."""
+    gpu, usage = gpu_of(kernel), _usage(kernel)
+    if gpu is None or usage is None or usage.lds is None:
+        return None
+    waves = _model_occupancy(
+        gpu, usage._replace(workgroup_size=threads, lds=usage.lds + dynamic_lds)
+    )
+    return min(waves, kernel.occupancy or waves)
+
+
 def derive_occupancy(kernel: Kernel) -> None:
     """Sets a missing occupancy from the model and marks it as derived. Binaries store none."""
     gpu, usage = gpu_of(kernel), _usage(kernel)
@@ -1460,6 +1475,7 @@ def caveats(evidence: Evidence) -> list[str]:
             f"Hazards are unknown in {plural(len(unsearched), 'kernel')}, such as "
             f"{unsearched[0].label}, because {reason}."
         )
+    said += _unknown_conflicts(kernels)
     if any(kernel.arch is None for kernel in kernels):
         said.append("The architecture is unknown, so what depends on it is left out. Give `arch`.")
     said += [
@@ -1472,6 +1488,20 @@ def caveats(evidence: Evidence) -> list[str]:
         figures = Counter(figure for kernel in kernels for figure in getattr(kernel, kind))
         said += [f"{name} is {how}, in {plural(n, 'kernel')}." for name, n in figures.items()]
     return said
+
+
+def _unknown_conflicts(kernels: list[Kernel]) -> list[str]:
+    """Only where the user can help, or we are at fault. inspect_kernel gives every reason."""
+    by_reason: dict[str, list[Kernel]] = {}
+    for kernel in kernels:
+        reason = (kernel.code or NO_CODE).get("why_ways_unknown", "")
+        if "`workgroup`" in reason or reason.startswith(OUR_FAULT):
+            by_reason.setdefault(reason.partition(":")[0], []).append(kernel)
+    return [
+        f"Bank conflicts are unknown in {plural(len(some), 'kernel')}, such as {some[0].label}, "
+        f"because {(some[0].code or NO_CODE)['why_ways_unknown']}."
+        for some in by_reason.values()
+    ]
 
 
 # --------------------------------------------------------------------------------------------------

@@ -26,7 +26,7 @@ def run(arguments):
         function = amd_function(function_texts(listing.read_text())["tile"])
 
     began, search = time.process_time(), HazardSearch(Kernel("tile", arch="gfx942"))
-    search.add_function(function)
+    search.add_functions([("", function)])
     searching = time.process_time() - began
     if search.obstacle or not search.hazards:
         sys.exit("The search did not end, or found no hazard. Give more loads.")

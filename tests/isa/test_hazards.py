@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from kernel_usage.isa import hazard_paths
+from kernel_usage.isa.hazards import paths as hazard_paths
 from kernel_usage.parse.amd.assembly import function_texts, parse_assembly
 from support import DATA, compile_device, need, run
 
@@ -11,6 +11,7 @@ LOAD = "global_load_dword v1, v[2:3], off"
 OTHER_LOAD = "global_load_dword v9, v[2:3], off"
 STORE = "global_store_dword v[2:3], v8, off"
 LDS_LOAD = "ds_read_b32 v1, v2"
+INTO_LDS = "s_mov_b64 s[0:1], src_shared_base"
 USE = "v_add_f32 v4, v1, v1"
 WAIT = "s_waitcnt vmcnt(0)"
 NONE, POSSIBLE, CERTAIN, UNKNOWN = (0, 0), (1, 0), (1, 1), (None, None)
@@ -137,7 +138,8 @@ def test_a_wait_given_as_a_number_means_what_the_assembler_says(arch):
         ("gfx942", ["s_atomic_add s8, s[0:1], 0", "v_mov_b32 v0, s8"], NONE),
         ("gfx942", [LOAD, "s_waitcnt (0)", USE], NONE),
         ("gfx942", [LOAD, "flat_load_dword v9, v[2:3]", "s_waitcnt vmcnt(1)", USE], POSSIBLE),
-        ("gfx942", ["flat_load_dword v1, v[2:3]", WAIT, USE], POSSIBLE),
+        ("gfx942", [INTO_LDS, "flat_load_dword v1, v[2:3]", WAIT, USE], POSSIBLE),
+        ("gfx942", ["flat_load_dword v1, v[2:3]", WAIT, USE], NONE),
         ("gfx942", ["flat_load_dword v1, v[2:3]", USE], CERTAIN),
         ("gfx942", [LOAD, *[STORE] * 62, USE], CERTAIN),
         ("gfx942", [LOAD, *[STORE] * 63, USE], NONE),  # the counter holds no more

@@ -24,6 +24,7 @@ from kernel_usage.model.errors import UsageError
 from kernel_usage.model.gpus import check_archs
 from kernel_usage.model.shards import Shard, parse_shard
 from kernel_usage.model.spec import BuildSpec, Side
+from kernel_usage.model.workgroups import parse_workgroup
 from kernel_usage.parse.logs.build_output import SOURCE_SUFFIXES
 from kernel_usage.runs.run import Run, RunArguments
 from kernel_usage.state.folders import host_path
@@ -93,6 +94,8 @@ def check_spec(spec: BuildSpec, target: str | None = None, takes_gpus: bool = Fa
     shard = None if spec.shard is None else parse_shard(spec.shard)
     cmake_options = check_cmake_options(spec.cmake_options or [])
     check_extra_flags(spec.extra_flags or [])
+    if spec.workgroup is not None:
+        parse_workgroup(spec.workgroup)
     if spec.mode == "full":
         _refuse_in_full_mode(spec)
     if shard and archs[1:]:

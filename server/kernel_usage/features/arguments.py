@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from kernel_usage.features.declaring import AtLeast, Just
-from kernel_usage.model.spec import PROJECT_FIELDS, BuildSpec, argument
+from kernel_usage.model.spec import PROJECT_FIELDS, WORKGROUP_HELP, BuildSpec, argument
 
 WAIT_SECONDS = 45.0
 WaitSeconds = Annotated[float, "Then answer `running`", AtLeast(0)]
@@ -31,3 +31,4 @@ class SourceOptions:
     arch: str | None = argument("Such as gfx942")
     container: str | None = argument("Container that holds the path")
     compiler: str | None = argument("llc or clang, to replay IR")
+    workgroup: str | None = argument(WORKGROUP_HELP)

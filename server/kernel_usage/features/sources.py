@@ -72,6 +72,8 @@ def load_source(caller: Caller, source: str, options: SourceOptions) -> Loaded:
         evidence = reading.narrow(run.evidence()) if run else _read(caller, source, reading)
     except UsageError as error:
         raise UsageError(f"{source}: {error}") from None
+    if options.workgroup is not None:
+        _apply_workgroup(evidence, options.workgroup, run.container if run else None)
     return Loaded(labelled(named_as_run(evidence, run) if run else evidence), run)
 
 
@@ -84,6 +86,18 @@ def is_stream(source: str) -> bool:
     """Whether the source can be read only once, as a pipe can."""
     path = host_path(source)
     return source == "-" or (path.exists() and not path.is_file() and not path.is_dir())
+
+
+def _apply_workgroup(evidence: Evidence, workgroup: str, container: str | None) -> None:
+    from kernel_usage.parse.amd.launches import apply_workgroup
+    from kernel_usage.readers.remote_files import listing_text
+
+    def read_listing(path: str) -> str | None:
+        with contextlib.suppress(UsageError, FileNotFoundError):
+            return listing_text(path, container)
+        return None
+
+    apply_workgroup(evidence.kernels, workgroup, read_listing)
 
 
 def _instead_of(run: Run) -> str:

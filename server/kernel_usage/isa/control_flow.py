@@ -12,6 +12,10 @@ from typing import Iterable, Iterator, Mapping, NamedTuple
 MAX_LOOP_DEPTH = 32
 
 
+class OutOfSteps(Exception):
+    """An analysis has found more paths than it may follow."""
+
+
 class Jump(NamedTuple):
     """Where control can go from one instruction. A return has no target and does not go on."""
 

@@ -69,6 +69,7 @@ _PACKS_INTO_A_HALF = re.compile(
     r"v_cvt_(pk_(fp8|bf8)_f32|scalef32_pk_(fp8|bf8)_|sr_b?f16_f32|scalef32_f16_(fp8|bf8))"
 )
 _HAS_SIXTEEN_BIT_RESULT = re.compile(r"v_(?!pk_|cmp|pack|dot|s?wmma)[a-z0-9_]+_b?[fiub]16(_e64)?$")
+_MODIFIER_WORDS = ("clamp", "row_mirror", "row_half_mirror")
 _SHIFTS_LANES = re.compile(r"(row|wave)_(sh[lr]|bcast):")
 _MASKS_LANES = re.compile(r"(row|bank)_mask:0x[0-9a-e]$")
 
@@ -133,7 +134,7 @@ def _results(operation: Operation) -> tuple[int, bool]:
     """How many of the first operands are written, and whether those are read too."""
     mnemonic, operands = operation
     if mnemonic.startswith("v_cmpx_"):  # from gfx10 on, it writes only exec
-        values = [one for one in operands if one.registers or not _is_modifier(one.text)]
+        values = [one for one in operands if not is_modifier(one)]
         return int(len(values) > 2), False
     if "_atomic_" in mnemonic and _MEMORY.match(mnemonic):
         returns = any(_ATOMIC_RETURNS.fullmatch(operand.text) for operand in operands)
@@ -151,8 +152,10 @@ def loads_into_lds(operation: Operation) -> bool:
     return is_modified or bool(_LOADS_TO_LDS.search(mnemonic))
 
 
-def _is_modifier(text: str) -> bool:
-    return ":" in text or text == "clamp"
+def is_modifier(operand: Operand) -> bool:
+    """Whether an ALU instruction has it after its sources, as `clamp` or `row_shr:1`."""
+    text = operand.text
+    return not operand.registers and (":" in text or text in _MODIFIER_WORDS)
 
 
 @lru_cache(maxsize=1 << 12)

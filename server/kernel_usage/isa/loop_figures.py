@@ -3,43 +3,54 @@
 from __future__ import annotations
 
 from collections import Counter
+from functools import partial
 from typing import Iterable, Sequence
 
 from kernel_usage.isa.amd import Function, makes_calls
 from kernel_usage.isa.amd_spills import sgpr_spill_places
-from kernel_usage.isa.lanes.banks import banked_accesses, serve_all
-from kernel_usage.isa.lanes.walk import Launch
+from kernel_usage.isa.failing import failing_alone
+from kernel_usage.isa.lanes.banks import Served, banked_accesses, serve_all
+from kernel_usage.isa.lanes.launch import Launch
 from kernel_usage.isa.loops import loops_of, main_loop_among
-from kernel_usage.model.code import UNDETERMINED
+from kernel_usage.model.code import UNDETERMINED, Code
 from kernel_usage.model.kernel import Kernel
 
 
 def add_loop_figures(kernel: Kernel, functions: Sequence[Function]) -> None:
     """The kernel's own function comes first, and then those of its callees that are at hand."""
-    assert kernel.code is not None
-    if any(function.obstacle for function in functions):
-        return
+    code = kernel.code
+    assert code is not None
+    kernel.bank_conflict = kernel.loop_spills = None
+    code.pop("why_ways_unknown", None)
+    if not any(function.obstacle for function in functions):
+        with failing_alone(partial(code.__setitem__, "why_ways_unknown")):
+            _add_figures(kernel, code, functions)
+
+
+def _add_figures(kernel: Kernel, code: Code, functions: Sequence[Function]) -> None:
     sees_all = len(functions) > 1 or not makes_calls(functions[0])
     main = main_loop_among(loops_of(functions), functions)
     if main:
         spills = spills_in(main.function, main.places, kernel, main.function is functions[0])
-        kernel.code["spills_in_main_loop"] = spills
+        code["spills_in_main_loop"] = spills
         kernel.loop_spills = None if UNDETERMINED in spills else sum(spills.values())
     elif sees_all:
         kernel.loop_spills = 0
 
-    ways: list[int | None] = []
+    served: list[Served] = []
     for function in [main.function] if main else functions:
         places = main.places if main else range(len(function.instructions))
         launch = Launch.of(kernel, function is functions[0])
-        served = serve_all(function, launch, banked_accesses(function, places))
-        ways += [one.ways for one in served.values()]
+        served += serve_all(function, launch, banked_accesses(function, places)).values()
+    reasons = [one.why_unknown for one in served if one.why_unknown]
     may_have_more = makes_calls(main.function, main.places) if main else not sees_all
     if may_have_more:
-        ways.append(None)
-    most = max(filter(None, ways), default=None)
-    kernel.bank_conflict = None if most == 1 and None in ways else most
-    kernel.code["unknown_ways"] = ways.count(None)
+        reasons.append("it calls a function, which may use LDS")
+    most = max((one.ways for one in served if one.ways), default=None)
+    kernel.bank_conflict = None if most == 1 and reasons else most
+    code["unknown_ways"] = len(reasons)
+    if reasons:
+        code["why_ways_unknown"] = Counter(reasons).most_common(1)[0][0]
 
 
 def spills_in(

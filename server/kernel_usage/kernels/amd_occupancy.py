@@ -162,6 +162,17 @@ def is_lds_counted_short(kernel: Kernel) -> bool:
     return _model_occupancy(gpu, usage) < kernel.occupancy <= occupancy_up_to_clang_22(gpu, usage)
 
 
+def occupancy_with(kernel: Kernel, threads: int, dynamic_lds: int = 0) -> int | None:
+    """At a launch. The compiler's figure is that of the best size which the launch bounds allow."""
+    gpu, usage = gpu_of(kernel), _usage(kernel)
+    if gpu is None or usage is None or usage.lds is None:
+        return None
+    waves = _model_occupancy(
+        gpu, usage._replace(workgroup_size=threads, lds=usage.lds + dynamic_lds)
+    )
+    return min(waves, kernel.occupancy or waves)
+
+
 def derive_occupancy(kernel: Kernel) -> None:
     """Sets a missing occupancy from the model and marks it as derived. Binaries store none."""
     gpu, usage = gpu_of(kernel), _usage(kernel)

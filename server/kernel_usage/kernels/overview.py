@@ -10,7 +10,7 @@ from typing import Sequence
 
 from kernel_usage.kernels.amd_occupancy import most_threads_if_too_few
 from kernel_usage.kernels.stubs import is_empty
-from kernel_usage.model.code import NO_CODE
+from kernel_usage.model.code import NO_CODE, OUR_FAULT
 from kernel_usage.model.gpus import AMD_GPUS, NVIDIA_GPUS, amd_gpu, chip
 from kernel_usage.model.kernel import Evidence, Kernel
 from kernel_usage.model.words import plural
@@ -160,6 +160,7 @@ def caveats(evidence: Evidence) -> list[str]:
             f"Hazards are unknown in {plural(len(unsearched), 'kernel')}, such as "
             f"{unsearched[0].label}, because {reason}."
         )
+    said += _unknown_conflicts(kernels)
     if any(kernel.arch is None for kernel in kernels):
         said.append("The architecture is unknown, so what depends on it is left out. Give `arch`.")
     said += [
@@ -172,3 +173,17 @@ def caveats(evidence: Evidence) -> list[str]:
         figures = Counter(figure for kernel in kernels for figure in getattr(kernel, kind))
         said += [f"{name} is {how}, in {plural(n, 'kernel')}." for name, n in figures.items()]
     return said
+
+
+def _unknown_conflicts(kernels: list[Kernel]) -> list[str]:
+    """Only where the user can help, or we are at fault. inspect_kernel gives every reason."""
+    by_reason: dict[str, list[Kernel]] = {}
+    for kernel in kernels:
+        reason = (kernel.code or NO_CODE).get("why_ways_unknown", "")
+        if "`workgroup`" in reason or reason.startswith(OUR_FAULT):
+            by_reason.setdefault(reason.partition(":")[0], []).append(kernel)
+    return [
+        f"Bank conflicts are unknown in {plural(len(some), 'kernel')}, such as {some[0].label}, "
+        f"because {(some[0].code or NO_CODE)['why_ways_unknown']}."
+        for some in by_reason.values()
+    ]

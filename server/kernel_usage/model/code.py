@@ -12,6 +12,7 @@ UNKNOWN_DATA = "unknown"
 # The `spill` of an access to private memory that may be a spill, or may be a variable's.
 UNDETERMINED = "undetermined"
 LOAD, LDS_LOAD, EARLY_CLOBBER = "load", "lds_load", "early_clobber"  # the kinds of hazard
+OUR_FAULT = "of a fault in our model"  # starts a reason why a figure is unknown
 
 
 class _Counts(TypedDict):
@@ -35,6 +36,8 @@ class Code(_Counts, total=False):
     hazards_unknown: str  # why there may be more, in words that can follow "because"
     spills_in_main_loop: dict[str, int]  # if it has one
     unknown_ways: int  # among the LDS accesses that `bank_conflict` is about
+    why_ways_unknown: str  # for most of those, in words that can follow "because"
+    has_arrays_in_lds: bool  # the compiler has moved private arrays there
     # Digests without register numbers: of all; without the waits; and without their order too.
     likeness: list[str]
     needs_assembler: bool  # macros or encoded words hide some instructions

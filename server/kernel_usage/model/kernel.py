@@ -86,6 +86,7 @@ class Kernel:
     # Known from assembly, binaries or IR, but not from a log.
     workgroup_size: int | None = None
     workgroup_shape: Sequence[int] = ()  # x, y and z, if the kernel requires them
+    workgroup: Sequence[int] = ()  # x, y and z, if the user has said how it is launched
     takes_y: bool | None = None  # its workgroups may have more than one dimension
     wavefront_size: int | None = None
     cu_mode: bool | None = None

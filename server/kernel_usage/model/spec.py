@@ -13,6 +13,7 @@ from typing import Any, Dict, Literal, Optional
 
 ASSUMED_ARCH = "gfx942"
 SUGGESTED_IMAGE = "rocm/composable_kernel:ck_ub24.04_rocm7.1.1_develop"
+WORKGROUP_HELP = "The launch's shape, such as 32x8"
 GENERATED = "<build>/"  # starts the path of an edit to a file that the project generates
 
 # The whole new text of each file, by its path from the project's root. None deletes the file.
@@ -60,6 +61,7 @@ class BuildSpec:
     cluster: str | None = argument("Dask scheduler's address or file")
     unencrypted: bool = argument("Allow no TLS; ask the user", False)
     mode: Literal["device", "full"] = argument("full also links; slow", "device")
+    workgroup: str | None = argument(WORKGROUP_HELP)
 
     # A name, a glob of names, or with a slash a path from the project's root. Empty is every one.
     target: str = ""

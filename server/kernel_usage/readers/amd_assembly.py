@@ -9,6 +9,7 @@ from kernel_usage.model.protocol import Assemble, Assembled
 from kernel_usage.parse.amd.assembly import (
     describe_from,
     is_amd_assembly,
+    kernel_of_instructions,
     named_arch,
     parse_assembly,
 )
@@ -38,6 +39,8 @@ def read_assembly(file: InputFile, options: ReadOptions) -> Evidence | None:
         evidence.notes.append(
             "A disassembly has instructions but few or no figures. Give the binary for those."
         )
+    elif has_code and not evidence.kernels and (bare := _bare_instructions(text, options)):
+        return bare
     elif has_code and (not evidence.kernels or any(map(_needs_assembler, evidence.kernels))):
         _decode(evidence, assembled(text, str(file.path.parent), options, disassembles=True))
     if not evidence.kernels:
@@ -53,6 +56,18 @@ def read_assembly(file: InputFile, options: ReadOptions) -> Evidence | None:
             f"unknown. {_ASSEMBLE_IT}"
         )
     return evidence
+
+
+def _bare_instructions(text: str, options: ReadOptions) -> Evidence | None:
+    """A compiler's listing without a descriptor has been cut off, and is no such text."""
+    is_whole = not _DESCRIPTOR.search(text) and "; -- Begin function" not in text
+    found = kernel_of_instructions(text, "kernel", options.arch) if is_whole else None
+    if found is None:
+        return None
+    kernel, listing = found
+    keep_listing(listing, [kernel])
+    note = "It has instructions but no figures. Give the compiler's whole listing for those."
+    return Evidence([kernel], notes=[note])
 
 
 def assembled(

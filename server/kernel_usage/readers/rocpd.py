@@ -30,9 +30,12 @@ _QUERY = """
     SELECT DISTINCT {columns} FROM rocpd_kernel_dispatch{id} AS dispatch
     JOIN rocpd_info_kernel_symbol{id} AS symbol
         ON symbol.id = dispatch.kernel_id AND symbol.guid = dispatch.guid
-    LEFT JOIN rocpd_info_agent{id} AS agent
-        ON agent.id = dispatch.agent_id AND agent.guid = dispatch.guid
+    LEFT JOIN rocpd_info_agent{id} AS agent ON agent.id = {agent} AND agent.guid = dispatch.guid
 """
+# In later databases a dispatch names a track, and that names the GPU.
+_AGENT_OF_TRACK = """(
+    SELECT agent_id FROM rocpd_track{id} WHERE id = dispatch.track_id AND guid = dispatch.guid
+)"""
 
 
 def read_rocpd(file: InputFile, options: ReadOptions) -> Evidence:
@@ -63,7 +66,10 @@ def _rows(database: sqlite3.Connection) -> Iterator[Row]:
     ]
     for table in filter(None, map(_DISPATCHES.fullmatch, tables)):
         if {f"rocpd_info_kernel_symbol{table[1]}", f"rocpd_info_agent{table[1]}"} <= set(tables):
-            query = _QUERY.format(columns=", ".join(_COLUMNS.values()), id=table[1])
+            columns = {column[1] for column in database.execute(f"PRAGMA table_info({table[0]})")}
+            has_track = "agent_id" not in columns and f"rocpd_track{table[1]}" in tables
+            agent = _AGENT_OF_TRACK.format(id=table[1]) if has_track else "dispatch.agent_id"
+            query = _QUERY.format(columns=", ".join(_COLUMNS.values()), id=table[1], agent=agent)
             for number, values in enumerate(database.execute(query), 1):
                 cells = ["" if value is None else str(value) for value in values]
                 yield Row(dict(zip(_COLUMNS, cells, strict=True)), number)

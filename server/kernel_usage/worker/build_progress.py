@@ -17,7 +17,9 @@ from kernel_usage.model.protocol import (
     UnitFinished,
     UnitsWithdrawn,
 )
+from kernel_usage.parse.amd.launches import apply_workgroup
 from kernel_usage.parse.logs.build_output import NOTE_PREFIX
+from kernel_usage.worker.unit_cache import read_listing
 
 _STEP = re.compile(r"^\[\d+/\d+\] Building HIP code (.*)\n", re.MULTILINE)
 
@@ -26,9 +28,17 @@ class BuildProgress:
     """The log has Ninja's form, so that a reader can tell units apart and see a cut."""
 
     def __init__(
-        self, log: str, heading: str, chosen: int, available: int, is_sample: bool, emit: Emit
+        self,
+        log: str,
+        heading: str,
+        chosen: int,
+        available: int,
+        is_sample: bool,
+        emit: Emit,
+        workgroup: str | None,
     ) -> None:
         self._log, self._total, self._emit = log, chosen, emit
+        self._workgroup = workgroup
         self.finished: set[str] = set()
         self.has_failed_units = False
         lines = [heading]
@@ -53,6 +63,7 @@ class BuildProgress:
         """Reports a unit's kernels, which it marks as that unit's."""
         for kernel in kernels:
             kernel.unit = unit.name
+        apply_workgroup(kernels, self._workgroup, read_listing)
         self._write_step(unit, output)
         seconds = seconds and round(seconds, 2)
         self._emit(UnitFinished(unit.name, kernels, seconds, reused, target=unit.target))

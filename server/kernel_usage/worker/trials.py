@@ -16,6 +16,7 @@ from kernel_usage.model.errors import Failure, FailureKind
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.protocol import Activity, CompileVariants, Variant
 from kernel_usage.model.spec import Side
+from kernel_usage.parse.amd.launches import apply_workgroup
 from kernel_usage.worker.batching.preprocessed import with_empty_kernels
 from kernel_usage.worker.cached_compiles import CachedCompiles
 from kernel_usage.worker.capacity import default_jobs
@@ -25,7 +26,7 @@ from kernel_usage.worker.shortcuts.choosing import with_shortcuts
 from kernel_usage.worker.shortcuts.cuts import doubt_about_cut
 from kernel_usage.worker.task import Task
 from kernel_usage.worker.toolchains.stages import StageFailed
-from kernel_usage.worker.unit_cache import stored_assembly
+from kernel_usage.worker.unit_cache import read_listing, stored_assembly
 from kernel_usage.worker.workspace import Workspace
 
 _NEEDS_PROGRAM_LINK = Failure(
@@ -55,6 +56,7 @@ def compile_variants(workspace: Workspace, request: CompileVariants) -> list[Var
     for number, side in enumerate(request.sides):
         tasks = [tasks[number] for tasks in by_unit]
         variant = _combined(tasks, results, workspace.project.roots)
+        apply_workgroup(variant.kernels, request.order.spec.workgroup, read_listing)
         if side.cuts and not variant.failure:
             compiler = workspace.toolchain.compiler
             doubts = (doubt_about_cut(results.of(t), t.request.all_flags, compiler) for t in tasks)

@@ -241,6 +241,11 @@ def stored_assembly(result: CompileResult) -> str:
     return _read_assembly(Path(path)) if path else ""
 
 
+def read_listing(path: str) -> str:
+    """The text of a kernel's `code["file"]`. Only that of a full build is not packed."""
+    return _read_assembly(Path(path)) if path.endswith(".gz") else Path(path).read_text()
+
+
 def _read_assembly(path: Path) -> str:
     return gzip.decompress(path.read_bytes()).decode()
 

@@ -256,7 +256,9 @@ class Workspace:
         """Announces the build of the chosen units, and begins its log."""
         heading = f"{self.toolchain.compiler} --offload-arch={self.settings.arch}"
         counts = len(self.units), len(self.all_units)
-        return BuildProgress(log, heading, *counts, self.is_sample, self.emit)
+        return BuildProgress(
+            log, heading, *counts, self.is_sample, self.emit, self.order.spec.workgroup
+        )
 
     def links_whole_program(self, unit: Unit) -> bool:
         """Whether the unit's code is generated only by the program's link, as with -fgpu-rdc."""

@@ -38,6 +38,7 @@ class Recompiled:
             raise UsageError(f"Compiling {kernel.unit} again did not give this kernel: {cause}")
         again = max(namesakes, key=lambda one: one.unit == kernel.unit)
         again.label, again.declarations = kernel.label, kernel.declarations
+        again.workgroup = kernel.workgroup
         return again
 
     def code_of(self, kernel: Kernel) -> list[FunctionCode]:

@@ -4,6 +4,7 @@ import os
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from kernel_usage.features.inspect.advice import Advice, advise, on_variables
 from kernel_usage.features.inspect.kernel_code import NO_LINE, FunctionCode
@@ -34,6 +35,7 @@ from kernel_usage.features.loops.sentences import (
 )
 from kernel_usage.features.loops.survey import LoopSurvey
 from kernel_usage.features.report.rows import HazardRow, hazard_rows
+from kernel_usage.isa.failing import failing_alone
 from kernel_usage.isa.registers.private_pointers import makes_private_pointer
 from kernel_usage.kernels.overview import badness
 from kernel_usage.model.kernel import Kernel
@@ -82,10 +84,16 @@ def trace_kernel(
     if obstacle := why_not_countable(functions):
         trace.notes.append(obstacle)
     else:
-        _add_pressure(caller, trace, kernel, functions, sites, sources)
+        with failing_alone(partial(_note_failure, trace, "Its live registers")):
+            _add_pressure(caller, trace, kernel, functions, sites, sources)
     if not any(code.function.obstacle for code in functions):
-        _add_loops(caller, trace, LoopSurvey(kernel, functions, with_lines=bool(sources)))
+        with failing_alone(partial(_note_failure, trace, "Its loops and accesses")):
+            _add_loops(caller, trace, LoopSurvey(kernel, functions, with_lines=bool(sources)))
     return trace
+
+
+def _note_failure(trace: Trace, what: str, reason: str) -> None:
+    trace.warnings.append(f"{what} are not known, because {reason}.")
 
 
 def _add_pressure(

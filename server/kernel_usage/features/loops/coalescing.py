@@ -1,14 +1,17 @@
 """How many bytes in a row the neighbouring lanes of a global access touch."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from itertools import repeat
+from typing import NamedTuple
 
 from kernel_usage.isa.accesses import MemoryAccess
 from kernel_usage.isa.amd import Function
+from kernel_usage.isa.control_flow import OutOfSteps
+from kernel_usage.isa.lanes.launch import Launch
 from kernel_usage.isa.lanes.values import NAMES, Arithmetic, Value, signed, trailing_zeros
-from kernel_usage.isa.lanes.walk import Address, Launch, OutOfSteps, Walker
+from kernel_usage.isa.lanes.walk import Address, Walker
 
 _OUT_OF_RANGE = 0x7FFF_FFFF  # CK turns a buffer access off with such an offset
 
@@ -106,9 +109,16 @@ def _rows(names: tuple[object, ...]) -> tuple[int, ...]:
     return tuple([hash((first.setdefault(name, lane),)) % NAMES for lane, name in enumerate(names)])
 
 
+class Row(NamedTuple):
+    """Of one access by one wave."""
+
+    bytes: int  # the most that it touches without a gap
+    lanes: int  # that take part, counted up to 2
+
+
 def contiguous_bytes(
     function: Function, launch: Launch, accesses: Mapping[int, MemoryAccess]
-) -> dict[int, int | None]:
+) -> dict[int, Row | None]:
     """For each access, the longest row in the wave and the round where that is shortest."""
     found: dict[int, set[Address]] = {at: set() for at in accesses}
     try:
@@ -118,34 +128,46 @@ def contiguous_bytes(
     for visit in visits:
         for at, address in visit.addresses.items():
             found[at].add(address)
-    shortest = {}
-    for at, addresses in found.items():
-        rows = [_shortest_row(one, accesses[at].size, launch.wave_size) for one in addresses]
-        shortest[at] = None if None in rows else min(filter(None, rows), default=None)
-    return shortest
+    return {
+        at: _shortest(
+            row for one in addresses for row in _rows_of(one, accesses[at].size, launch.wave_size)
+        )
+        for at, addresses in found.items()
+    }
 
 
-def _shortest_row(address: Address, size: int, wave_size: int) -> int | None:
+def _shortest(rows: Iterable[Row | None]) -> Row | None:
+    """A lone lane has no neighbours to arrange, so it counts only if all are alone."""
+    distinct = set(rows)
+    if None in distinct:
+        return None
+    return min(filter(None, distinct), key=lambda row: (-row.lanes, row.bytes), default=None)
+
+
+def _rows_of(address: Address, size: int, wave_size: int) -> list[Row | None]:
     value = address.value
-    return value and _shortest_of_waves(value.known, value.strided, address.lanes, size, wave_size)
+    if value is None or address.lanes != address.usual_lanes:
+        return [None]
+    return _rows_of_waves(value.known, value.strided, address.lanes, size, wave_size)
 
 
 @lru_cache(maxsize=1 << 10)  # most accesses differ only in a part that all lanes share
-def _shortest_of_waves(
+def _rows_of_waves(
     known: int | tuple[int, ...],
     names: tuple[int, ...] | None,
     lane_mask: int,
     size: int,
     wave_size: int,
-) -> int | None:
-    rows = []
+) -> list[Row | None]:
+    rows: list[Row | None] = []
     for start in range(0, lane_mask.bit_length(), wave_size):
         lanes = [lane for lane in range(start, start + wave_size) if lane_mask >> lane & 1]
         places = [known if isinstance(known, int) else signed(known[lane]) for lane in lanes]
         row_of = _rows(tuple([names[lane] if names else 0 for lane in lanes]))
         if lanes:
-            rows.append(_longest_row(tuple([place - places[0] for place in places]), row_of, size))
-    return None if None in rows else min(filter(None, rows), default=0)
+            longest = _longest_row(tuple([place - places[0] for place in places]), row_of, size)
+            rows.append(None if longest is None else Row(longest, min(len(lanes), 2)))
+    return rows
 
 
 @lru_cache(maxsize=1 << 10)

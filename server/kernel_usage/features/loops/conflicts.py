@@ -32,15 +32,18 @@ class Collision(Model):
 
 
 def padding_for(
-    address: Address, access: MemoryAccess, bankings: Sequence[Banking], wave_size: int
+    address: Address, access: MemoryAccess, bankings: Sequence[Banking], wave_size: int, whole: int
 ) -> Padding | None:
-    """A row is taken to be the distance between two lanes. The nearest lanes are tried first."""
+    """A row is taken to be the distance between two lanes. The nearest lanes are tried first.
+
+    Unless it is 0, a row must be a multiple of `whole` bytes.
+    """
     places = _places(address)
     lowest, step = min(places), max(alignment_of(access), BANK_BYTES)
     distances = (abs(places[1 << bit] - places[0]) for bit in range(wave_size.bit_length() - 1))
     for row in dict.fromkeys(distances):
         for padding in range(step, min(_LONGEST_PADDING, row // 2) + 1, step):
-            if row < _SHORTEST_ROW or row % step:
+            if row < _SHORTEST_ROW or row % step or row % (whole or 1):
                 break
             padded = Value(tuple([(p - lowest) + (p - lowest) // row * padding for p in places]))
             plain = access._replace(offsets=(0,))

@@ -34,7 +34,8 @@ _MOST_PATHS = 8
 _ENOUGH_TO_HIDE = 16  # vector instructions, in a loop without matrix work
 
 Problem = Literal["defeats_prefetch", "waited_at_once"]
-_Way = tuple[int, tuple[int, ...]]  # its cost, and its blocks
+_END = -1
+_Way = tuple[int, int]  # from a block on: its cost, and the block that comes next
 
 
 def counts_of(loop: CodeLoop) -> dict[str, int]:
@@ -101,7 +102,7 @@ class Iteration:
         return sorted(found, key=lambda wait: wait.place)
 
     def _through(self, block: int) -> list[int]:
-        blocks = [*self._to[block][1][:0:-1], *self._from.get(block, (0, (block,)))[1]]
+        blocks = [*_blocks_of(self._to, block)[::-1], *_blocks_of(self._from, block)[1:]]
         return [at for number in blocks for at in self._places_in(number)]
 
     def _places_in(self, number: int) -> list[int]:
@@ -121,13 +122,20 @@ class Iteration:
             for number in order:
                 block = self._blocks[number]
                 beside = block.predecessors if ways is back else block.successors
-                options = [ways[other] for other in beside if other in ways]
+                options = [(ways[other][0], other) for other in beside if other in ways]
                 if ways is on and self._order[0] in beside:
-                    options.append((0, ()))
+                    options.append((0, _END))
                 if options or ways is back:  # the end of an inner loop may lead only to its start
-                    total, blocks = best(options, default=(0, ()))
-                    ways[number] = total + costs[number], (number, *blocks)
+                    total, following = best(options, default=(0, _END))
+                    ways[number] = total + costs[number], following
         return [back, on]
+
+
+def _blocks_of(ways: dict[int, _Way], first: int) -> list[int]:
+    blocks = [first]
+    while blocks[-1] in ways and ways[blocks[-1]][1] != _END:
+        blocks.append(ways[blocks[-1]][1])
+    return blocks
 
 
 class _Run:

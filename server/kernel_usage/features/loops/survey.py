@@ -14,7 +14,7 @@ from kernel_usage.features.loops.rows import AwaitedRow, GlobalRow, LdsRow, Loop
 from kernel_usage.isa.accesses import MemoryAccess, global_access, lds_access
 from kernel_usage.isa.hazards.counters import generation_of
 from kernel_usage.isa.lanes.banks import BANK_BYTES, Served, banked_accesses, bankings_of, serve_all
-from kernel_usage.isa.lanes.walk import Launch
+from kernel_usage.isa.lanes.launch import Launch
 from kernel_usage.isa.loop_figures import spills_in
 from kernel_usage.isa.loops import CodeLoop, loops_of, main_loop_among
 from kernel_usage.kernels.demangler import demangle
@@ -100,7 +100,7 @@ class _FunctionSurvey:
     def lds_rows(self) -> Iterator[LdsRow]:
         groups: dict[tuple[object, ...], list[int]] = defaultdict(list)
         for at, served in sorted(self._served.items()):
-            groups[*self._likeness(at), served.ways, served.is_unaligned].append(at)
+            groups[*self._likeness(at), served.ways, served.why_unknown].append(at)
         for at, *others in groups.values():
             served, access, launch = self._served[at], self._banked[at], self._launch
             bankings = bankings_of(launch.arch, self._instructions[at].text, access)
@@ -111,11 +111,12 @@ class _FunctionSurvey:
                 in_main_loop=is_in_main,
                 location=line,
                 ways=served.ways,
+                why_unknown=served.why_unknown,
             )
-            if served.ways is None:
-                row.why_unknown = _why_unknown(served, is_published=bool(bankings))
-            elif served.ways > 1 and served.address:
-                row.padding = padding_for(served.address, access, bankings, launch.wave_size)
+            if (served.ways or 0) > 1 and served.address:
+                row.padding = padding_for(
+                    served.address, access, bankings, launch.wave_size, self._bytes_loaded_at_once
+                )
                 row.collision = collision_of(served.address, access, bankings[0])
             yield row
 
@@ -130,7 +131,7 @@ class _FunctionSurvey:
         for (opcode, is_in_main, line, row, is_narrow), count in groups.items():
             flags = {
                 "narrow": is_narrow,
-                "scattered": row is not None and row < _SCATTERED,
+                "scattered": row is not None and row.lanes > 1 and row.bytes < _SCATTERED,
                 "flat": opcode.startswith("flat_"),
             }
             yield GlobalRow(
@@ -138,9 +139,15 @@ class _FunctionSurvey:
                 count=count,
                 in_main_loop=is_in_main,
                 location=line,
-                contiguous_bytes=row,
+                contiguous_bytes=row and row.bytes,
                 flags=[name for name, applies in flags.items() if applies and is_in_main] or None,
             )
+
+    @cached_property
+    def _bytes_loaded_at_once(self) -> int:
+        """A load straight into LDS fills that many in a row, so no padding can go among them."""
+        accesses = filter(None, map(lds_access, self._instructions))
+        return max((one.stride for one in accesses), default=0) * self._launch.wave_size
 
     def _is_narrow(self, at: int, access: MemoryAccess) -> bool:
         """An atomic cannot be wider, nor before gfx950 a load straight into LDS."""
@@ -224,11 +231,3 @@ class _FunctionSurvey:
         return Strip(
             kinds=[*map(kind_of, shown)], instructions=[one.text for one in shown], links=links
         )
-
-
-def _why_unknown(served: Served, is_published: bool) -> str:
-    if served.is_unaligned:
-        return "it is not aligned to its size, which is far slower"
-    if not is_published:
-        return "its groups of lanes are not published for this GPU"
-    return "the code alone does not tell its addresses"

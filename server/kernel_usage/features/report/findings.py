@@ -1,5 +1,6 @@
 """What an expert would point out, worst first, each with its evidence and what to try."""
 
+import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from kernel_usage.kernels.amd_occupancy import (
     gpu_of,
     is_lds_counted_short,
     most_threads_if_too_few,
+    occupancy_with,
     resident_workgroups,
 )
 from kernel_usage.kernels.overview import CERTAIN_HAZARDS, POSSIBLE_HAZARDS, TOO_WIDE, badness
@@ -22,6 +24,7 @@ from kernel_usage.model.code import EARLY_CLOBBER, LDS_LOAD, NO_CODE, UNDETERMIN
 from kernel_usage.model.gpus import nvidia_gpu
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.words import plural
+from kernel_usage.model.workgroups import LARGEST_WORKGROUP
 from kernel_usage.parameters.names import wave_bound_of
 
 Severity = Literal["serious", "warning", "note"]
@@ -85,6 +88,8 @@ class Finding:
         if self.rule.kind in HAZARD_KINDS:
             kinds = [one.get("kind") for one in hazard_examples(self.worst, self.rule.kind)]
             return _MEND_LDS_HAZARD if kinds[:1] == [LDS_LOAD] else text
+        if self.rule.kind == "spill_at_cap" and _has_no_bounds(self.worst):
+            return _ADD_BOUNDS
         return text.format(bound=wave_bound_of(self.worst)) if "{" in text else text
 
 
@@ -164,6 +169,14 @@ def _amd_spill_cause(kernel: Kernel) -> _SpillCause:
     # A kernel with over half of a unified file runs one wave, so no bound is holding it back.
     is_alone = gpu.agprs == "unified" and used > gpu.vgpr_file // 2
     return _SpillCause.FULL_FILE if is_alone or used >= gpu.vgprs_per_wave else _SpillCause.CAP
+
+
+def _has_no_bounds(kernel: Kernel) -> bool:
+    """Bounds that state the default look the same, and so does a bound on the waves alone."""
+    gpu, used = gpu_of(kernel), kernel.effective_vgprs
+    if kernel.workgroup_size != LARGEST_WORKGROUP or gpu is None or used is None:
+        return False
+    return gpu.waves_by_vgprs(used) * gpu.simds * gpu.wave_size < 2 * LARGEST_WORKGROUP
 
 
 def _amd_spills(cause: _SpillCause, kernel: Kernel) -> str | None:
@@ -286,6 +299,22 @@ def _lds_rounded_up(kernel: Kernel) -> str | None:
     )
 
 
+def _arrays_in_lds(kernel: Kernel) -> str | None:
+    threads = kernel.workgroup_size
+    if not (kernel.code and kernel.code.get("has_arrays_in_lds") and threads and kernel.lds_size):
+        return None
+    return f"{kernel.lds_size:,} B: {kernel.lds_size // threads} B for each of {threads:,} threads"
+
+
+def _fewer_waves_at_launch(kernel: Kernel) -> str | None:
+    threads = math.prod(kernel.workgroup) if kernel.workgroup else None
+    is_smaller = threads and threads != kernel.workgroup_size
+    waves = occupancy_with(kernel, threads) if threads and is_smaller else None
+    if waves is None or kernel.occupancy is None or waves >= kernel.occupancy:
+        return None
+    return f"the compiler reports {kernel.occupancy}, but {threads:,} threads give {waves}"
+
+
 def _dynamic_lds(kernel: Kernel) -> str | None:
     is_left_out = kernel.dynamic_lds and kernel.dynamic_lds_bytes is None
     return f"{kernel.lds_size or 0:,} B are declared" if is_left_out else None
@@ -331,6 +360,10 @@ _MEND_HAZARD = (
     "spill or a copy, it also helps to hold fewer registers between the load and its wait."
 )
 HAZARD_KINDS = ("hazard", "possible_hazard", EARLY_CLOBBER)
+_ADD_BOUNDS = (
+    "With no launch bounds, the compiler allows for 1,024 threads and caps the registers for that. "
+    "If it is launched with fewer, say so with __launch_bounds__."
+)
 _AT_CAP = "spills at a register cap"
 _FULL = "spills from a full register file"
 _SHRINK = "No bound can give more: shrink the tile per thread, the unrolling or the prefetch depth."
@@ -438,6 +471,25 @@ _RULES = {
             _lds_rounded_up,
             "The hardware rounds LDS up to a granule, which clang 22 and earlier do not count.",
             badness,
+        ),
+        Rule(
+            "launch_occupancy",
+            "warning",
+            "fewer waves at that launch than the compiler reports",
+            _fewer_waves_at_launch,
+            "The compiler assumes the best workgroup that the launch bounds allow. State the real "
+            "size in __launch_bounds__, or launch larger workgroups.",
+            badness,
+        ),
+        Rule(
+            "arrays_in_lds",
+            "warning",
+            "a private array in LDS",
+            _arrays_in_lds,
+            "The compiler has moved it there, with a copy for each thread that the launch bounds "
+            "allow. A smaller launch gets fewer waves than reported: state its size in "
+            "__launch_bounds__, and the LDS shrinks.",
+            lambda kernel: -(kernel.lds_size or 0),
         ),
         Rule(
             "sgpr_spill",

@@ -60,6 +60,7 @@ class KernelRow(TypedDict, total=False):
     name: str
     workgroup_size: int
     workgroup_shape: list[int]
+    workgroup: list[int]
     wavefront_size: int
     cu_mode: bool
     code: dict[str, Any]
@@ -116,6 +117,7 @@ _WHERE_SET = (
     "dynamic_lds_bytes",
     "allocated_vgprs",
     "workgroup_shape",
+    "workgroup",
     "copies",
 )
 _WHERE_KNOWN_IN_FULL = ("workgroup_size", "wavefront_size", "cu_mode")

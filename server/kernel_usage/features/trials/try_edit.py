@@ -44,7 +44,7 @@ def try_edit(
     remedies: Annotated[bool, "Choose candidates that may cure its spills"] = False,
     confirm: Annotated[bool, "Also compile all else that each patch reaches"] = False,
     *,
-    spec: Annotated[BuildSpec, Just(("sample", "jobs", "no_batches"))],
+    spec: Annotated[BuildSpec, Just(("sample", "jobs", "no_batches", "workgroup"))],
     wait_seconds: arg.WaitSeconds = arg.WAIT_SECONDS,
 ) -> TrialAnswer:
     """What would this edit or tile do? Compiles just that kernel, leaves the checkout alone, and
@@ -56,7 +56,7 @@ def try_edit(
     settings = parse_settings(set or [], vary or [])
     if len(settings) * len(patch or ()) > MOST_COMBINATIONS:
         raise UsageError(f"That is more than {MOST_COMBINATIONS} candidates. Give fewer at a time.")
-    loaded = load_source(caller, source, SourceOptions())
+    loaded = load_source(caller, source, SourceOptions(workgroup=spec.workgroup))
     origin, kernels = _kernels_to_try(loaded, match, wants_one=remedies)
     setup = setup_of(origin, kernels[0].arch)
     root = setup.checkout.root
@@ -73,7 +73,11 @@ def try_edit(
     if not settings:
         raise UsageError(NO_REMEDY)
     own_spec = dataclasses.replace(
-        setup.spec, sample=spec.sample, jobs=spec.jobs, no_batches=spec.no_batches
+        setup.spec,
+        sample=spec.sample,
+        jobs=spec.jobs,
+        no_batches=spec.no_batches,
+        workgroup=spec.workgroup or setup.spec.workgroup,
     )
     trial = EditTrial(
         caller=caller,

@@ -13,8 +13,9 @@ from kernel_usage.isa.accesses import MemoryAccess, lds_access
 from kernel_usage.isa.amd import Function
 from kernel_usage.isa.hazards.counters import capacity
 from kernel_usage.isa.hazards.paths import SOME_PATHS, Paths
+from kernel_usage.isa.lanes.launch import Launch
 from kernel_usage.isa.lanes.values import Lanes
-from kernel_usage.isa.lanes.walk import Address, Launch, Visit, Walker
+from kernel_usage.isa.lanes.walk import Address, Visit, Walker
 
 _LARGEST_LDS = 1 << 19
 _SOME_COUNTS = "it depends on how many later accesses are still counted at a wait"
@@ -149,7 +150,7 @@ class LdsSearch:
 
     def _bytes(self, touch: _Touch, waves: int) -> int:
         """A bit for each byte that the first waves touch, counted from the unknown part."""
-        index, (value, lanes) = touch
+        index, (value, lanes, _) = touch
         assert value is not None
         access = self._access(index)
         row = _row(value.known, lanes & (1 << waves * self._launch.wave_size) - 1, access.size)

@@ -8,10 +8,18 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from kernel_usage.isa.amd import Function
+from kernel_usage.isa.control_flow import OutOfSteps
 from kernel_usage.isa.effects import effects_of
 from kernel_usage.isa.hazards.branches import Branches, Facts
-from kernel_usage.isa.hazards.counters import Access, Step, capacity, register_set, step_of
-from kernel_usage.isa.lanes.walk import OutOfSteps
+from kernel_usage.isa.hazards.counters import (
+    LDS,
+    VECTOR,
+    Access,
+    Step,
+    capacity,
+    register_set,
+    step_of,
+)
 
 # Which paths a search takes: to each block only the one on which the load stays in flight the
 # longest; all; or all but those whose branches contradict each other.
@@ -79,7 +87,8 @@ class Outcome:
 class Paths:
     """The paths of one function. It reads only the instructions that some load passes."""
 
-    def __init__(self, function: Function, generation: int) -> None:
+    def __init__(self, function: Function, generation: int, flat_is_global: bool = False) -> None:
+        self._flat_is_global = flat_is_global
         self._instructions, self._blocks = function.instructions, function.flow.blocks
         self.generation = generation
         self._branches = Branches(function)
@@ -93,7 +102,10 @@ class Paths:
         """What the instruction at `index` means to a load."""
         step = self._steps[index]
         if step is None:
-            step = self._steps[index] = step_of(self._instructions[index], self.generation)
+            step = step_of(self._instructions[index], self.generation)
+            if self._flat_is_global and step.access and step.access.counters == (VECTOR, LDS):
+                step = step._replace(access=step.access._replace(counters=(VECTOR,)))
+            self._steps[index] = step
         return step
 
     def obstacle_at(self, index: int) -> str:

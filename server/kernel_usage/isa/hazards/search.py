@@ -9,10 +9,12 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import dataclass, field
-from typing import Any, Iterator, NamedTuple
+from typing import Any, Iterator, NamedTuple, Sequence
 
-from kernel_usage.isa.amd import Function
+from kernel_usage.isa.amd import Function, makes_calls
+from kernel_usage.isa.control_flow import OutOfSteps
 from kernel_usage.isa.effects import effects_of, loads_into_lds
+from kernel_usage.isa.failing import failing_alone
 from kernel_usage.isa.hazards.clobbers import NO_SOURCE, AsmSources, clobbers_in
 from kernel_usage.isa.hazards.counters import (
     SCALAR_LOADS,
@@ -26,7 +28,7 @@ from kernel_usage.isa.hazards.counters import (
 from kernel_usage.isa.hazards.lds import LdsSearch
 from kernel_usage.isa.hazards.paths import ADDRESS_SPACE, CALLER, SOME_PATHS, Outcome, Paths
 from kernel_usage.isa.instructions import Instruction, numbers_of
-from kernel_usage.isa.lanes.walk import Launch, OutOfSteps
+from kernel_usage.isa.lanes.launch import Launch
 from kernel_usage.model.code import EARLY_CLOBBER, LDS_LOAD, LOAD
 from kernel_usage.model.kernel import Kernel
 
@@ -96,7 +98,14 @@ class HazardSearch:
     hazards: list[Hazard] = field(default_factory=list)
     obstacle: str | None = None  # why there may be more, in words that can follow "because"
 
-    def add_function(self, function: Function, callee: str | None = None) -> None:
+    def add_functions(self, functions: Sequence[tuple[str, Function]]) -> None:
+        """The kernel's own comes first. Each has its symbol."""
+        for number, (symbol, function) in enumerate(functions):
+            with failing_alone(self._stop):
+                is_alone = not number and not makes_calls(function)
+                self._search(function, symbol if number else None, is_alone)
+
+    def _search(self, function: Function, callee: str | None, is_alone: bool) -> None:
         """Follows the loads in inline assembly, or every load where those are not marked."""
         found: list[Hazard] = []
         instructions = function.instructions
@@ -112,7 +121,8 @@ class HazardSearch:
         if generation is None and (loads or fills_lds):
             self._stop("the GPU is not known. Give `arch`")
         elif generation and (loads or fills_lds):
-            paths = Paths(function, generation)
+            flat_is_global = is_alone and generation >= 9 and not _points_into_lds(function)
+            paths = Paths(function, generation, flat_is_global)
             try:
                 for index in loads:
                     found += self._early_uses(paths, index)
@@ -187,6 +197,11 @@ class HazardSearch:
             write, use = function.instructions[write_at], function.instructions[use_at]
             doubt = None if line else NO_SOURCE
             yield Hazard(EARLY_CLOBBER, write, write_at, use, use_at, registers, doubt, cure, line)
+
+
+def _points_into_lds(function: Function) -> bool:
+    """Whether it makes a flat address of LDS. No argument of a kernel can be one."""
+    return any("shared_base" in one.text or "s_getreg" in one.text for one in function.instructions)
 
 
 def _follow(paths: Paths, load: int, access: Access, counter: str) -> Outcome:

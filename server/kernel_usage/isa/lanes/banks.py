@@ -6,6 +6,7 @@ of one bank. The groups are those that others have measured: see references/main
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections import Counter
 from functools import lru_cache
@@ -13,11 +14,15 @@ from typing import Callable, Dict, Iterator, List, Mapping, NamedTuple, Sequence
 
 from kernel_usage.isa.accesses import MemoryAccess, lds_access
 from kernel_usage.isa.amd import Function
-from kernel_usage.isa.lanes.values import GUESSES, Guessing, signed
-from kernel_usage.isa.lanes.walk import Address, Launch, OutOfSteps, Visit, Walker
+from kernel_usage.isa.control_flow import OutOfSteps
+from kernel_usage.isa.failing import failing_alone
+from kernel_usage.isa.lanes.launch import Launch
+from kernel_usage.isa.lanes.values import GUESSES, WORD, Guessing, Lanes, signed
+from kernel_usage.isa.lanes.walk import Address, Visit, Walker
 from kernel_usage.model.gpus import chip
 
 BANK_BYTES = 4
+_FEWEST_BANKS = 32
 _LONG_RUN = 64  # rounds of a loop, where its counter decides the banks
 _MOST_STEPS_GUESSED = 100_000
 _PLAIN_ACCESS = re.compile(r"ds_(read|write|load|store)")
@@ -63,16 +68,34 @@ _BANKINGS = {
 }
 
 
+# Why the ways of an access are not known. Each can follow "because".
+_NEEDS_SHAPE = (
+    "it uses the thread's y, so the workgroup's shape decides. Give `workgroup`, such as 32x8"
+)
+UNALIGNED = "it is not aligned to its size, which is far slower"
+_IN_A_CALLEE = "it is in a function that was not inlined"
+_ADDRESSES = "the code alone does not tell its addresses"
+_LANES = "the code alone does not tell which lanes take part"
+_UNPUBLISHED = "its groups of lanes are not published for this GPU"
+_DISPUTED = "the published models of this GPU's banks disagree about it"
+_NOT_REACHED = "no path that can be followed leads to it"
+_TOO_MANY_PATHS = "the kernel has too many paths to follow"
+_MAY_CLEAR_UP = (_ADDRESSES, _LANES)  # once more is known of the counters and arguments
+
+
 class Served(NamedTuple):
     """One access by a whole workgroup."""
 
     ways: int | None
     cycles: int | None = None  # of its slowest wave, for each of the access's offsets
     address: Address | None = None  # in its worst round
-    is_unaligned: bool = False
+    why_unknown: str | None = None
 
 
-_UNKNOWN = Served(None)
+def _unknown(reason: str) -> Served:
+    return Served(None, why_unknown=reason)
+
+
 _WorstIn = Callable[[List[Visit]], Dict[int, Served]]
 
 
@@ -95,12 +118,28 @@ def serve_all(
     function: Function, launch: Launch, accesses: Mapping[int, MemoryAccess]
 ) -> dict[int, Served]:
     """For each of the accesses, the worst of all waves and all rounds."""
-    texts = {at: function.instructions[at].text for at in accesses}
-    bankings = {at: bankings_of(launch.arch, texts[at], one) for at, one in accesses.items()}
-    served = dict.fromkeys(accesses, _UNKNOWN)
-    wanted = {at: access for at, access in accesses.items() if bankings[at]}
-    if not wanted or function.obstacle:
-        return served
+    served = dict.fromkeys(accesses, _unknown(_UNPUBLISHED))
+    instructions = function.instructions
+    wanted = {at: one for at, one in accesses.items() if _PLAIN_ACCESS.match(instructions[at].text)}
+
+    def give_up(reason: str) -> None:
+        served.update(dict.fromkeys(wanted, _unknown(reason)))
+
+    if function.obstacle:
+        give_up(function.obstacle)
+    elif wanted:
+        with failing_alone(give_up):
+            try:
+                served.update(_follow(Walker(function, launch, wanted)))
+            except OutOfSteps:
+                give_up(_TOO_MANY_PATHS)
+    return served
+
+
+def _follow(walker: Walker) -> dict[int, Served]:
+    """Each way of walking is slower than the one before, and is taken only where it may tell."""
+    launch, wanted, instructions = walker.launch, walker.wanted, walker.function.instructions
+    bankings = {at: bankings_of(launch.arch, instructions[at].text, wanted[at]) for at in wanted}
 
     def worst_in(visits: list[Visit]) -> dict[int, Served]:
         addresses: dict[int, set[Address]] = {}
@@ -111,17 +150,20 @@ def serve_all(
             for at, found in addresses.items()
         }
 
-    try:
-        walker = Walker(function, launch, wanted)
-        served.update(worst_in(walker.visits(rounds=1)))
-        if any(served[at].ways is None for at in wanted):
+    visits = walker.visits(rounds=1)
+    served = {**dict.fromkeys(wanted, _unknown(_NOT_REACHED)), **worst_in(visits)}
+    in_first_round = worst_in([visit for visit in visits if visit.is_exact])
+    is_lost = {at for at, one in in_first_round.items() if one.why_unknown in _MAY_CLEAR_UP}
+    if not walker.knows_work_items:
+        reason = _unknown(_NEEDS_SHAPE if launch.size else _IN_A_CALLEE)
+        return {**served, **dict.fromkeys(is_lost, reason)}
+    with contextlib.suppress(OutOfSteps):
+        if any(served[at].ways is None and at not in is_lost for at in wanted if bankings[at]):
             served.update(worst_in(walker.visits()))
-        open_places = [at for at in wanted if served[at] == _UNKNOWN]
+        open_places = [at for at in wanted if served[at].why_unknown in _MAY_CLEAR_UP]
         if open_places and walker.work_done * GUESSES < _MOST_STEPS_GUESSED:
             trials = _guessed(walker, launch, worst_in, open_places)
             served.update(_settled(trials, walker, worst_in))
-    except OutOfSteps:
-        pass
     return served
 
 
@@ -132,7 +174,7 @@ def _guessed(
     trials: dict[int, list[Served]] = {at: [] for at in places}
     for guess in range(GUESSES):
         found = worst_in(walker.visits(Guessing(launch.wave_size, guess)))
-        known = (at for at in trials if found.get(at, _UNKNOWN).ways)
+        known = (at for at in trials if at in found and found[at].ways)
         trials = {at: [*trials[at], found[at]] for at in known}
         if not trials:
             break
@@ -155,9 +197,10 @@ def _settled(
 def _worst(rounds: list[Served]) -> Served:
     """The cycles are those of the best round, since they are to be a lower bound."""
     if unknown := [one for one in rounds if one.ways is None]:
-        return max(unknown, key=lambda one: one.is_unaligned)
+        return max(unknown, key=lambda one: (one.why_unknown == UNALIGNED, one.why_unknown))
     worst = max(rounds, key=lambda one: one.ways or 0)
-    return worst._replace(cycles=min(one.cycles or 0 for one in rounds))
+    cycles = (one.cycles for one in rounds if one.cycles is not None)
+    return worst._replace(cycles=min(cycles, default=None))
 
 
 def serve(
@@ -166,20 +209,56 @@ def serve(
     """The ways and cycles of one access. An unknown part that all lanes share changes neither."""
     value, alignment = address.value, alignment_of(access)
     if value is None:
-        return _UNKNOWN
+        return _unknown(_ADDRESSES)
+    is_measured = bool(bankings)
+    if not is_measured:
+        if not _is_dense(value.known, address.lanes, access.size, wave_size):
+            return _unknown(_UNPUBLISHED)
+        bankings = [
+            _in_rows(_FEWEST_BANKS, _FEWEST_BANKS * BANK_BYTES // max(alignment, BANK_BYTES))
+        ]
     starts = set(access.offsets)
     if value.unknown:  # it may hold the rest of an aligned address
         starts = {start + n for start in starts for n in range(0, 16, 1 << min(value.zeros, 4))}
-    outcomes = {
-        _ways_and_cycles(value.known, address.lanes, start, alignment, banking, wave_size)
-        for start in {start % max(alignment, BANK_BYTES) for start in starts}
-        for banking in bankings
-    }
-    aligned = [outcome for outcome in outcomes if outcome]
-    if not aligned or (None in outcomes and not value.unknown):
-        return Served(None, is_unaligned=True)
+    starts = {start % max(alignment, BANK_BYTES) for start in starts}
+
+    def outcomes(lanes: int, models: Sequence[Banking]) -> set[tuple[int, int] | None]:
+        known = value.known
+        return {
+            _ways_and_cycles(known, lanes, start, alignment, banking, wave_size)
+            for start in starts
+            for banking in models
+        }
+
+    def ways_of(lanes: int, models: Sequence[Banking]) -> set[int]:
+        return {outcome[0] for outcome in outcomes(lanes, models) if outcome}
+
+    found = outcomes(address.lanes, bankings)
+    aligned = [outcome for outcome in found if outcome]
+    if not aligned or (None in found and not value.unknown):
+        return _unknown(UNALIGNED)
     ways, cycles = min(aligned)
-    return Served(ways, cycles, address) if max(aligned)[0] == ways else _UNKNOWN
+    if max(aligned)[0] != ways:
+        return _unknown(_ADDRESSES if len(ways_of(address.lanes, bankings[:1])) > 1 else _DISPUTED)
+    if ways > 1 and ways_of(address.usual_lanes, bankings) != {ways}:
+        return _unknown(_LANES)
+    return Served(ways, cycles if is_measured else None, address)
+
+
+@lru_cache(maxsize=1 << 10)
+def _is_dense(known: Lanes, lane_mask: int, size: int, wave_size: int) -> bool:
+    """Whether each wave's lanes have one address, or neighbouring ones.
+
+    Every published model serves that without a conflict, so it needs no model of its own GPU.
+    """
+    if isinstance(known, int):
+        return True
+    for start in range(0, len(known), wave_size):
+        lanes = [lane for lane in range(start, start + wave_size) if lane_mask >> lane & 1]
+        is_a_row = size != 12 and len({known[lane] - lane * size & WORD for lane in lanes}) == 1
+        if not is_a_row and len({known[lane] for lane in lanes}) > 1:
+            return False
+    return True
 
 
 def alignment_of(access: MemoryAccess) -> int:
@@ -189,7 +268,7 @@ def alignment_of(access: MemoryAccess) -> int:
 
 @lru_cache(maxsize=1 << 10)
 def _ways_and_cycles(
-    known: int | tuple[int, ...],
+    known: Lanes,
     lane_mask: int,
     start: int,
     size: int,

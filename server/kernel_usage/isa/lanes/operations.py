@@ -5,14 +5,17 @@ from __future__ import annotations
 import operator
 import re
 from functools import lru_cache, partial
-from typing import Callable, Optional
+from typing import Callable, Optional, Tuple
 
 from kernel_usage.isa.lanes.values import WORD, Arithmetic, Value, signed
+from kernel_usage.isa.operands import number_in
 
 # From the sources, in the order in which they are written, to the low 32 bits of the result.
 Rule = Callable[..., Optional[Value]]
+Modifiers = Tuple[Tuple[str, str], ...]  # each with its setting
 
 _ENCODING = re.compile(r"^[sv]_(dual_)?|_(e32|e64|sdwa)$|_(co|nc)(?=_[iu])")
+_PART = re.compile(r"DWORD|WORD_[01]|BYTE_[0-3]")
 _RELATIONS = {
     "eq": operator.eq,
     "lg": operator.ne,
@@ -68,6 +71,21 @@ def _field(do: Arithmetic, value: Value, offset: Value, width: Value) -> Value |
     shifted = do.shift_right(value, offset)
     mask = None if width.constant is None else Value((1 << (width.constant & 31)) - 1)
     return shifted and mask and do.bitwise(operator.and_, shifted, mask)
+
+
+def _signed_field(number: int, start: int, width: int) -> int:
+    return signed(signed(number) >> start, width) if width else 0
+
+
+def _scalar_field(rule: Rule) -> Rule:
+    """The scalar unit has the offset and the width in one operand."""
+
+    def unpacked(do: Arithmetic, value: Value, place: Value) -> Value | None:
+        if place.constant is None or place.constant >> 16 & 0x7F > 31:
+            return None
+        return rule(do, value, Value(place.constant & 31), Value(place.constant >> 16 & 31))
+
+    return unpacked
 
 
 def _sixteen_bits(function: Callable[..., int]) -> Rule:
@@ -133,7 +151,7 @@ _RULES: dict[str, Rule] = {
     "not_b32": lambda do, value: do.subtract(Value(WORD), value),
     "andn2_b32 and_not1_b32": lambda do, a, b: _and(do, a, do.subtract(Value(WORD), b)),
     "bfe_u32": _field,
-    "bfe_i32": _exact(lambda a, start, width: signed(a >> (start & 31), width & 31 or 32)),
+    "bfe_i32": _exact(lambda a, start, width: _signed_field(a, start & 31, width & 31)),
     "bfi_b32": _exact(lambda mask, a, b: mask & a | ~mask & b),
     "bfrev_b32 brev_b32": _exact(lambda a: int(f"{a:032b}"[::-1], 2)),
     "alignbit_b32": _exact(lambda high, low, bits: (high << 32 | low) >> (bits & 31)),
@@ -160,6 +178,67 @@ _RULES: dict[str, Rule] = {
 RULES = {name: rule for names, rule in _RULES.items() for name in names.split()}
 RULES["lshlrev_b64"] = _reversed(RULES["lshl_b64"])
 
+# In these, a lane's result follows from its own operands alone. That leaves out those that read
+# a carry or `vcc`, which has a bit for each lane, and those that move data between lanes.
+_LANE_BY_LANE = re.compile(
+    r"(pk_)?(add3?|sub(rev)?|mul|mad|mac|fma|fmac|min3?|max3?|med3|minmax|maxmin|ldexp|cvt|rcp|rsq"
+    r"|sqrt|exp|log|floor|ceil|trunc|rndne|fract|frexp|lshl(rev)?|lshr(rev)?|ashr(rev)?|and|or|xor"
+    r"|xnor|not|bfm|bcnt|ffb[hl]|clz|ctz|cls|alignbyte|pack|(fma|mad)[am]k|div_fixup)_(?!co_ci)"
+)
+_PLAIN_MODIFIERS = re.compile(r"clamp|mul|div|op_sel(_hi)?|neg_(lo|hi)|(src\d|dst)_sel|dst_unused")
+
+
+def is_lane_by_lane(name: str, modifiers: Modifiers) -> bool:
+    """Whether lanes with the same operands get the same result, whatever that is."""
+    is_plain = all(_PLAIN_MODIFIERS.fullmatch(key) for key, _ in modifiers)
+    return is_plain and bool(_LANE_BY_LANE.match(name))
+
+
+@lru_cache(maxsize=None)
+def rule_for(
+    name: str, is_scalar: bool, modifiers: Modifiers, extended: tuple[int, ...]
+) -> Rule | None:
+    """None unless all its modifiers are modelled too. `extended` are the sources in sext()."""
+    settings, rule = dict(modifiers), RULES.get(name)
+    if name == "bitop3_b32":
+        table = number_in(settings.pop("bitop3", "0"))
+        rule = None if table is None else _truth_table(table)
+    elif rule and is_scalar and name.startswith("bfe_"):
+        rule = _scalar_field(rule)
+    parts = [settings.pop(f"src{place}_sel", "DWORD") for place in (0, 1)]
+    into = "DWORD"
+    if settings.get("dst_sel") == "DWORD" or settings.get("dst_unused") == "UNUSED_PAD":
+        into, _ = settings.pop("dst_sel", "DWORD"), settings.pop("dst_unused", None)
+    if rule is None or settings or not all(map(_PART.fullmatch, [*parts, into])):
+        return None
+    return rule if {*parts, into} == {"DWORD"} else _on_parts(rule, parts, extended, into)
+
+
+def _on_parts(rule: Rule, parts: list[str], extended: tuple[int, ...], into: str) -> Rule:
+    def on_parts(do: Arithmetic, *values: Value) -> Value | None:
+        selected = [
+            part_of_a_word(part, place in extended)(do, value)
+            for place, (part, value) in enumerate(zip(parts, values))
+        ]
+        result = None if None in selected else rule(do, *selected)
+        return result and _into_a_word(into)(do, result)
+
+    return on_parts
+
+
+def wide_shift_right(do: Arithmetic, high: Value, low: Value, bits: Value) -> Value | None:
+    """The low half of the result. LLVM scales a signed index so, with 0 in the low register."""
+    if bits.constant not in range(1, 33):
+        return None
+    assert bits.constant is not None
+    upper = do.shift_left(high, Value(32 - bits.constant))
+    lower = Value(0) if bits.constant == 32 else do.any(_shifted_down, low, bits)
+    return upper and lower and do.add(upper, lower)
+
+
+def _shifted_down(number: int, bits: int) -> int:
+    return number >> bits
+
 
 def joined_halves(low: int, high: int) -> int:
     """The word that they make."""
@@ -178,8 +257,7 @@ def relation_of(name: str) -> Callable[[int, int], int] | None:
     return lambda a, b: relation(a % (1 << bits), b % (1 << bits))
 
 
-@lru_cache(maxsize=None)
-def truth_table(table: int) -> Rule:
+def _truth_table(table: int) -> Rule:
     """`v_bitop3` names any function of three bits by its eight results."""
 
     def function(*numbers: int) -> int:
@@ -193,7 +271,7 @@ def truth_table(table: int) -> Rule:
 
 
 @lru_cache(maxsize=None)
-def into_a_word(selection: str) -> Rule:
+def _into_a_word(selection: str) -> Rule:
     """Where an SDWA result goes, with zeros around it."""
     if selection == "DWORD":
         return lambda do, value: value
@@ -204,6 +282,8 @@ def into_a_word(selection: str) -> Rule:
 @lru_cache(maxsize=None)
 def part_of_a_word(selection: str, is_signed: bool) -> Rule:
     """What an SDWA operand reads for `BYTE_1` or `WORD_0`."""
+    if selection == "DWORD":
+        return lambda do, value: value
     bits = 8 if selection.startswith("BYTE") else 16
     start = bits * int(selection[-1])
     return _exact(lambda n: signed(n >> start, bits) if is_signed else (n >> start) % (1 << bits))

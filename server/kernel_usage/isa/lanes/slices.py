@@ -1,9 +1,14 @@
-"""Picks the instructions that some addresses depend on, so that only those need be run."""
+"""Picks the instructions that some addresses depend on, so that only those need be run.
+
+It is a backward slice (Weiser, 1981) over the plans of the lane machine. Every instruction that may
+have written what a picked one reads is picked too, so the machine never finds a stale value.
+"""
 
 from __future__ import annotations
 
 import re
-from functools import lru_cache
+from collections import defaultdict
+from functools import cached_property
 from typing import Iterable, Mapping, NamedTuple
 
 from kernel_usage.isa.accesses import MemoryAccess
@@ -11,52 +16,139 @@ from kernel_usage.isa.amd import CALLS, Function
 from kernel_usage.isa.control_flow import Block
 from kernel_usage.isa.effects import effects_of
 from kernel_usage.isa.instructions import Instruction
-from kernel_usage.isa.lanes.machine import (
-    EXEC,
+from kernel_usage.isa.lanes.plans import (
+    ALL_OF_EXEC,
+    ALL_OF_VCC,
     M0,
     SCC,
-    VCC,
+    Plan,
+    Step,
     names_of,
     names_written,
-    spill_offsets,
+    plan_of,
 )
 
 # After these, nothing is known of any register.
-LOSES_TRACK = (*CALLS, "v_movrel", "s_movrel", "s_set_gpr_idx_on")
-
-_SILENT_KINDS = ("label", "waits", "barriers")
-# What any other instruction writes follows from its mnemonic and its first operand.
-_WRITES_MORE = re.compile(r"_co_|addc|subb|_[iu]64_[iu]32|div_scale|swap|dual|atomic|_rtn|buffer")
+_LOSES_TRACK = (*CALLS, "v_movrel", "s_movrel", "s_set_gpr_idx_on")
+_WRITING_NOTHING = ("label", "waits", "barriers")
 _RESTORES_EXEC = re.compile(r"s_(or|mov)_b\d\d exec")
-_IMPLIED = {"s_cselect": SCC, "s_cbranch_scc": SCC, "s_cbranch_vcc": VCC}
+_TESTED = {"s_cbranch_scc": (SCC,), "s_cbranch_vcc": ALL_OF_VCC}
+# A spill's place is the stack's start or pointer, and an offset. Very large frames need more.
+_SLOT = re.compile(r"(?:off|s\[0:3\]), (off|0|s3[23])(?: offset:(\d+))?(?: |$)")
 
 
-class Step(NamedTuple):
-    """Forget these registers, which skipped instructions have written, and run one instruction."""
+class Pick(NamedTuple):
+    """An instruction of the slice. Without a `plan`, it is only there for its access."""
 
-    forgotten: set[str]
-    at: int | None  # None at the end of a block
+    at: int
+    plan: Plan | None
+    access: MemoryAccess | None
+    keeps_other_lanes: bool = False
+    loses_track: bool = False
 
 
-def slice_for(function: Function, wanted: Mapping[int, MemoryAccess]) -> dict[int, list[Step]]:
-    """The steps of each block from which a wanted access can be reached."""
-    blocks, instructions = function.flow.blocks, function.instructions
-    starts = [n for n, b in enumerate(blocks) if any(i in wanted for i in range(b.start, b.end))]
-    order = sorted(_leading_to(blocks, starts), reverse=True)
-    masked = _under_a_mask(instructions[: blocks[order[0]].end]) if order else set()
-    needed_at: dict[int, set[str]] = {number: set() for number in order}
-    steps: dict[int, list[Step]] = {}
-    stale = set(order)
-    while stale:
-        for number in filter(stale.__contains__, order):
-            stale.remove(number)
-            block = blocks[number]
-            needed = {EXEC}.union(*(needed_at.get(one, ()) for one in block.successors))
-            steps[number] = _steps_of(block, instructions, wanted, masked, needed)
-            if needed != needed_at[number]:
-                needed_at[number] |= needed
-                stale.update(block.predecessors)
-    return steps
+class Slice:
+    """It has the blocks from which a wanted access can be reached."""
+
+    def __init__(self, function: Function, wanted: Mapping[int, MemoryAccess]) -> None:
+        self._instructions, self._blocks = function.instructions, function.flow.blocks
+        self._wanted, blocks = wanted, function.flow.blocks
+        ends = [n for n, b in enumerate(blocks) if not wanted.keys().isdisjoint(_places(b))]
+        order = sorted(_leading_to(blocks, ends), reverse=True)
+        self._writes = {number: self._writes_in(blocks[number]) for number in order}
+        self.picks: dict[int, list[Pick]] = {}
+        self._needed_at: dict[int, set[str]] = {number: set() for number in order}
+        self._dying: dict[tuple[int, int], list[str]] = {}
+        stale = set(order)
+        while stale:
+            for number in filter(stale.__contains__, order):
+                stale.remove(number)
+                after = (self._needed_at.get(one, ()) for one in blocks[number].successors)
+                needed = set(ALL_OF_EXEC).union(*after)
+                self.picks[number] = self._picks_of(number, needed)
+                if needed != self._needed_at[number]:
+                    self._needed_at[number] = needed
+                    stale.update(blocks[number].predecessors)
+
+    def dying(self, block: int, successor: int) -> list[str]:
+        """The registers that a block may leave known, and that matter no more on this edge."""
+        if (block, successor) not in self._dying:
+            written = (pick.plan.writes for pick in self.picks[block] if pick.plan)
+            held = self._needed_at[block].union(*written)
+            self._dying[block, successor] = [*(held - self._needed_at[successor])]
+        return self._dying[block, successor]
+
+    def _picks_of(self, number: int, needed: set[str]) -> list[Pick]:
+        """Goes backwards, and leaves in `needed` what the block's start must know."""
+        last = self._instructions[self._blocks[number].end - 1].text
+        needed.update(_TESTED.get(last[: len("s_cbranch_scc")], ()))
+        picks = []
+        for at, writes in self._writes[number]:
+            if writes is None:
+                picks.append(Pick(at, None, None, loses_track=True))
+                needed.intersection_update(ALL_OF_EXEC)
+            elif not needed.isdisjoint(writes):
+                plan, is_masked = self._plan_at(at, writes), at in self._under_a_mask
+                if not (is_masked and plan.steps):
+                    needed.difference_update(writes)
+                needed.update(plan.reads, ALL_OF_EXEC)
+                picks.append(Pick(at, plan, self._wanted.get(at), is_masked))
+            elif at in self._wanted:
+                picks.append(Pick(at, None, self._wanted[at]))
+            if at in self._wanted:
+                address = self._wanted[at].address
+                needed.update(names_of(address.registers)[:1] if address else [M0])
+        return picks[::-1]
+
+    def _writes_in(self, block: Block) -> list[tuple[int, tuple[str, ...] | None]]:
+        """The last instruction first. None stands for all registers."""
+        found: list[tuple[int, tuple[str, ...] | None]] = []
+        lane_slots = self._lane_slots
+        for at in reversed(_places(block)):
+            one = self._instructions[at]
+            if one.kind in _WRITING_NOTHING:
+                continue
+            if one.text.startswith(_LOSES_TRACK):
+                found.append((at, None))
+                continue
+            is_saved = one.spill == "stores"
+            writes = _plan_of_spill(one).writes if is_saved else names_written(one.text, one.kind)
+            if lane_slots and not lane_slots.keys().isdisjoint(writes) and "[" not in writes[-1]:
+                writes = (*writes, *(slot for name in writes for slot in lane_slots.get(name, ())))
+            found.append((at, writes))
+        return found
+
+    def _plan_at(self, at: int, writes: tuple[str, ...]) -> Plan:
+        one = self._instructions[at]
+        is_spill = one.spill in ("stores", "loads")
+        plan = _plan_of_spill(one) if is_spill else plan_of(one.text, one.kind)
+        return plan if len(plan.writes) == len(writes) else plan._replace(writes=writes)
+
+    @cached_property
+    def _lane_slots(self) -> dict[str, set[str]]:
+        """For each VGPR that SGPRs are spilled to, the lanes that any other write to it spoils."""
+        slots = defaultdict(set)
+        for one in self._instructions:
+            if one.spill and one.text.startswith("v_writelane"):
+                holder, *lanes = names_written(one.text, one.kind) or ("",)
+                slots[holder].update(lanes)
+        return dict(slots)
+
+    @cached_property
+    def _under_a_mask(self) -> set[int]:
+        """There a write keeps the other lanes. A miss makes an address unknown, and never wrong."""
+        masked, depth = set(), 0
+        for index, one in enumerate(self._instructions):
+            if one.kind == "scalar" and "exec" in one.text:
+                depth = max(depth - 1, 0) if _RESTORES_EXEC.match(one.text) else depth
+                depth += one.text.startswith("s_and_saveexec")
+            elif depth and one.kind == "vector":
+                masked.add(index)
+        return masked
+
+
+def _places(block: Block) -> range:
+    return range(block.start, block.end)
 
 
 def _leading_to(blocks: list[Block], ends: Iterable[int]) -> set[int]:
@@ -68,61 +160,15 @@ def _leading_to(blocks: list[Block], ends: Iterable[int]) -> set[int]:
     return found
 
 
-def _under_a_mask(instructions: list[Instruction]) -> set[int]:
-    """There a write keeps the other lanes. A miss makes an address unknown, and never wrong."""
-    masked, depth = set(), 0
-    for index, one in enumerate(instructions):
-        if "exec" in one.text and one.kind == "scalar":
-            depth = max(depth - 1, 0) if _RESTORES_EXEC.match(one.text) else depth
-            depth += one.text.startswith("s_and_saveexec")
-        elif depth and one.kind == "vector":
-            masked.add(index)
-    return masked
-
-
-def _steps_of(
-    block: Block,
-    instructions: list[Instruction],
-    wanted: Mapping[int, MemoryAccess],
-    masked: set[int],
-    needed: set[str],
-) -> list[Step]:
-    """Goes backwards, and leaves in `needed` what the block's start must know."""
-    steps = [Step(set(), None)]
-    for index in reversed(range(block.start, block.end)):
-        one = instructions[index]
-        if one.kind in _SILENT_KINDS:
-            continue
-        written = _slots(one) if one.spill == "stores" else _written(one.text, one.kind)
-        is_needed = not needed.isdisjoint(written) or one.text.startswith(LOSES_TRACK)
-        if is_needed or one.kind == "branches":
-            effects = effects_of(one)
-            if not (effects.partial_writes or index in masked or one.spill == "stores"):
-                needed.difference_update(written)
-            if one.spill or one.kind in ("vector", "scalar"):
-                needed.update(names_of(effects.reads), _slots(one) if one.spill == "loads" else ())
-            needed.update(name for start, name in _IMPLIED.items() if one.text.startswith(start))
-            needed.add(EXEC)
-        if access := wanted.get(index):
-            needed.update(names_of(access.address.registers) if access.address else [M0])
-        if is_needed or access:
-            steps.append(Step(set(), index))
-        else:
-            steps[-1].forgotten.update(written)
-    return steps[::-1]
-
-
-def _slots(spill: Instruction) -> tuple[str, ...]:
-    """Each stands for that offset from any base, so a store never settles what it holds."""
-    return tuple(f"scratch {offset}" for offset in spill_offsets(spill).values())
-
-
-def _written(text: str, kind: str) -> tuple[str, ...]:
-    start = text.partition(",")[0]
-    written = _written_by_start(start, kind)
-    return names_written(text, kind) if written is None else written
-
-
-@lru_cache(maxsize=1 << 15)
-def _written_by_start(start: str, kind: str) -> tuple[str, ...] | None:
-    return None if _WRITES_MORE.search(start) else names_written(start, kind)
+def _plan_of_spill(spill: Instruction) -> Plan:
+    """A slot in scratch is like a register, with a name such as "scratch s32 16"."""
+    effects, place = effects_of(spill), _SLOT.search(spill.text)
+    is_store = spill.spill == "stores"
+    data = [run for run in (effects.reads if is_store else effects.writes) if run.file in "va"]
+    if place is None or len(data) != 1 or effects.partial_writes:
+        return Plan((), frozenset(), tuple(names_of(effects.writes)))
+    names = names_of((data[0],))
+    slots = [f"scratch {place[1]} {int(place[2] or 0) + 4 * n}" for n in range(len(names))]
+    sources, results = (names, slots) if is_store else (slots, names)
+    steps = [Step("copy", "", False, to, (of,)) for of, to in zip(sources, results)]
+    return Plan(tuple(steps), frozenset(sources), tuple(results))

@@ -6,77 +6,35 @@ rounds are run on what all rounds have in common.
 
 from __future__ import annotations
 
-import math
 import re
-from typing import Mapping, NamedTuple, Sequence
+from typing import Mapping, NamedTuple
 
 from kernel_usage.isa.accesses import MemoryAccess
 from kernel_usage.isa.amd import Function
-from kernel_usage.isa.control_flow import Loop, reverse_postorder
+from kernel_usage.isa.control_flow import Loop, OutOfSteps, reverse_postorder
+from kernel_usage.isa.lanes.launch import Launch
 from kernel_usage.isa.lanes.machine import (
-    EXEC,
-    M0,
-    SCC,
-    VCC,
+    UPPER_LANES,
+    Content,
     Machine,
     Masked,
     RegisterFile,
     UsesMoreDimensions,
 )
-from kernel_usage.isa.lanes.slices import LOSES_TRACK, slice_for
-from kernel_usage.isa.lanes.values import Arithmetic, Value, from_lanes
-from kernel_usage.model.gpus import amd_gpu
-from kernel_usage.model.kernel import Kernel
+from kernel_usage.isa.lanes.masks import Mask, both, either
+from kernel_usage.isa.lanes.plans import EXEC, M0, SCC, VCC, source_of
+from kernel_usage.isa.lanes.slices import Slice
+from kernel_usage.isa.lanes.values import Arithmetic, Value
 
-LARGEST_WORKGROUP = 1024
 _ROUNDS, _ROUNDS_OF_AN_OUTER_LOOP = 4, 2
 _ALL_ROUNDS = -1
 # Real kernels need about ten steps for each instruction. The limit bounds the time on any input.
 _STEPS_FOR_EACH_INSTRUCTION, _LEAST_STEPS = 60, 50_000
 
-_PACKS_WORK_ITEMS = re.compile(r"gfx(90a|9[45-]|1[1-9])")
 _READS_Z = re.compile(r"v_bfe_u32 v\d+, v\d+, 20, 10")
 _BRANCH = re.compile(r"s_cbranch_(scc|vcc|exec)(0|1|z|nz) ")
-
-
-class Launch(NamedTuple):
-    """What a kernel says of its workgroups. A function that is no kernel has no `size`."""
-
-    size: int | None
-    wave_size: int
-    lds_bytes: int | None  # None if some is added at launch
-    arch: str | None = None
-    shape: Sequence[int] = ()  # x, y and z, if the kernel states them
-    takes_y: bool | None = None
-    is_of_ck: bool = False
-
-    @classmethod
-    def of(cls, kernel: Kernel, is_kernel: bool = True) -> Launch:
-        """For the kernel itself, or for a function that it calls."""
-        gpu = amd_gpu(kernel.arch)
-        wave_size = 32 if (kernel.wavefront_size or (gpu and gpu.wave_size)) == 32 else 64
-        size = min(kernel.workgroup_size or LARGEST_WORKGROUP, LARGEST_WORKGROUP)
-        lds_bytes = None if kernel.dynamic_lds else kernel.lds_size
-        shape = kernel.workgroup_shape if math.prod(kernel.workgroup_shape) == size else ()
-        is_of_ck = kernel.kernel.startswith(("_ZN2ck", "_ZN7ck_tile"))
-        if kernel.takes_y is False:
-            shape = shape or (size, 1, 1)
-        own_size = size if is_kernel else None
-        return cls(own_size, wave_size, lds_bytes, kernel.arch, shape, kernel.takes_y, is_of_ck)
-
-    @property
-    def waves(self) -> int:
-        """In one workgroup."""
-        return -(-(self.size or 1) // self.wave_size)
-
-    def work_items(self) -> RegisterFile:
-        """The registers that tell each lane its place in the stated `shape`."""
-        width, height, _ = self.shape
-        lanes = range(self.waves * self.wave_size)
-        places = [(n % width, n // width % height, n // width // height) for n in lanes]
-        if _PACKS_WORK_ITEMS.match(self.arch or ""):
-            return {"v0": from_lanes(tuple([x | y << 10 | z << 20 for x, y, z in places]))}
-        return {f"v{n}": from_lanes(axis) for n, axis in enumerate(zip(*places))}
+_TESTED = {"scc": SCC, "vcc": VCC, "exec": EXEC}
+_HOLDS_MASKS = re.compile(r"(s|vcc|exec)\d+")
 
 
 class Address(NamedTuple):
@@ -84,6 +42,7 @@ class Address(NamedTuple):
 
     value: Value | None
     lanes: int  # a bit for each lane that may take part
+    usual_lanes: int  # those of them that may do so together: see `Mask.usual`
 
 
 class Visit(NamedTuple):
@@ -95,10 +54,6 @@ class Visit(NamedTuple):
     addresses: dict[int, Address]  # by the index of the instruction
 
 
-class OutOfSteps(Exception):
-    """The function has too many paths to follow."""
-
-
 class Walker:
     """Follows a function up to the `wanted` accesses, which are given by their places."""
 
@@ -106,7 +61,7 @@ class Walker:
         self, function: Function, launch: Launch, wanted: Mapping[int, MemoryAccess]
     ) -> None:
         self.function, self.launch, self.wanted = function, launch, wanted
-        self.steps = slice_for(function, wanted)
+        self.slice = Slice(function, wanted)
         is_a_row = not launch.takes_y or launch.is_of_ck
         self.knows_work_items = launch.size is not None and (is_a_row or bool(launch.shape))
         self.work_done = 0  # the instructions that the last walk has run
@@ -129,7 +84,7 @@ class Walker:
 
 class _State(NamedTuple):
     registers: RegisterFile
-    waves: int  # a mask of the lanes whose waves may come this way
+    waves: int  # the lanes whose waves may come this way
     after: frozenset[int] = frozenset()
     is_bypass: bool = False  # it went round code because no lane was switched on
 
@@ -138,31 +93,32 @@ class _Walk:
     def __init__(self, walker: Walker, do: Arithmetic, exact_rounds: int) -> None:
         self._walker, self._exact_rounds, launch = walker, exact_rounds, walker.launch
         self._instructions, self._flow = walker.function.instructions, walker.function.flow
-        self._machine = machine = Machine(launch.waves * launch.wave_size, launch.wave_size, do)
+        self._picks = walker.slice.picks
+        self._machine = machine = Machine(launch.size or launch.wave_size, launch.wave_size, do)
         walker.work_done = 0
         self._steps_left = _LEAST_STEPS + _STEPS_FOR_EACH_INSTRUCTION * len(self._instructions)
-        self._order = [n for n in reverse_postorder(self._flow.blocks) if n in walker.steps]
+        order = [n for n in reverse_postorder(self._flow.blocks) if n in self._picks]
+        self._headers = {header for loop in self._flow.loops for header in loop.headers}
+        self._loop_at = {(n, loop.depth): loop for loop in self._flow.loops for n in loop.blocks}
         self._rounds: tuple[int, ...] = ()
-        registers: RegisterFile = {EXEC: machine.all_lanes}
+        registers = machine.holding(EXEC, machine.masks.all)
         if walker.knows_work_items:
             registers.update(launch.work_items() if launch.shape else {"v0": machine.work_item})
-        self._waiting = {0: _State(registers, machine.all_lanes)} if 0 in walker.steps else {}
+        start = _State(registers, machine.masks.all.possible)
+        self._waiting = {0: start} if 0 in self._picks else {}
         self.visits: list[Visit] = []
         while self._waiting:  # once, unless a loop has several entries
-            self._run_blocks(self._order, depth=0)
+            self._run_blocks(order, depth=0)
 
     def _run_blocks(self, order: list[int], depth: int) -> None:
-        for number in order:
-            if number not in self._waiting:
-                continue
+        for number in filter(self._waiting.__contains__, order):
             if self._flow.blocks[number].loop_depth == depth:
                 self._run_block(number, self._waiting.pop(number))
             else:
-                inner = (loop for loop in self._flow.loops if loop.depth == depth + 1)
-                self._run_loop(next(loop for loop in inner if number in loop.blocks))
+                loop = self._loop_at[number, depth + 1]
+                self._run_loop(loop, [*filter(loop.blocks.__contains__, order)])
 
-    def _run_loop(self, loop: Loop) -> None:
-        order = [number for number in self._order if number in loop.blocks]
+    def _run_loop(self, loop: Loop, order: list[int]) -> None:
         is_outer = any(self._flow.blocks[number].loop_depth > loop.depth for number in order)
         outside, common, rounds = self._rounds, {}, self._exact_rounds
         for number in range(min(_ROUNDS_OF_AN_OUTER_LOOP, rounds) if is_outer else rounds):
@@ -180,88 +136,109 @@ class _Walk:
         self._rounds = outside
 
     def _run_block(self, number: int, state: _State) -> None:
-        steps, machine, registers = self._walker.steps[number], self._machine, dict(state.registers)
-        self._walker.work_done += len(steps)
-        self._steps_left -= len(steps) + len(registers) // 16
+        picks, machine, registers = self._picks[number], self._machine, dict(state.registers)
+        self._walker.work_done += len(picks) + 1
+        self._steps_left -= len(picks) + 1 + len(registers) // 16
         if self._steps_left < 0:
             raise OutOfSteps
         addresses = {}
-        for forgotten, index in steps:
-            for name in forgotten.intersection(registers):
-                del registers[name]
-            if index is None:
-                break
-            one, machine.moment = self._instructions[index], (index, self._rounds)
-            if access := self._walker.wanted.get(index):
-                lanes = machine.lanes_in(machine.mask(registers, EXEC) & state.waves)
-                addresses[index] = Address(self._address(access, registers), lanes)
-            if one.text.startswith(LOSES_TRACK):
-                registers = {EXEC: machine.mask(registers, EXEC)}
-            else:
-                machine.run(one, registers)
+        for at, plan, access, keeps_other_lanes, loses_track in picks:
+            machine.moment = (at, self._rounds)
+            if access:
+                lanes, value = machine.mask(registers, EXEC), self._address(access, registers)
+                possible, usual = lanes.possible & state.waves, lanes.usual & state.waves
+                addresses[at] = Address(value, possible, usual)
+            if plan:
+                machine.run(plan, registers, keeps_other_lanes)
+            elif loses_track:
+                registers = machine.holding(EXEC, machine.mask(registers, EXEC))
         self.visits.append(Visit(number, state.after, _ALL_ROUNDS not in self._rounds, addresses))
-        self._go_on(number, _State(registers, state.waves, frozenset([len(self.visits) - 1])))
+        self._go_on(number, registers, state.waves)
 
     def _address(self, access: MemoryAccess, registers: RegisterFile) -> Value | None:
         machine = self._machine
         if access.address:
-            return machine.read(registers, access.address)
+            value = machine.value(registers, source_of(access.address))
+            is_scaled = value and access.scale > 1
+            return machine.do.multiply(value, Value(access.scale)) if value and is_scaled else value
         start = machine.value(registers, M0) if access.stride else None
         row = tuple([lane % machine.wave_size * access.stride for lane in range(machine.size)])
         return start and machine.do.add(start, Value(row))
 
-    def _go_on(self, number: int, state: _State) -> None:
-        block = self._flow.blocks[number]
-        branch = _BRANCH.match(self._instructions[block.end - 1].text)
+    def _go_on(self, number: int, registers: RegisterFile, waves: int) -> None:
+        block, after = self._flow.blocks[number], frozenset([len(self.visits) - 1])
+        branch = len(block.successors) == 2 and _BRANCH.match(
+            self._instructions[block.end - 1].text
+        )
         self._machine.moment = (block.end, self._rounds)
-        for successor in filter(self._walker.steps.__contains__, block.successors):
-            arriving: _State | None = state
-            if branch and len(block.successors) == 2:
+        for successor in filter(self._picks.__contains__, block.successors):
+            arriving_waves, is_bypass = waves, False
+            if branch:
                 is_taken = self._flow.blocks[successor].start != block.end
-                arriving = self._branched(state, branch[1], is_taken == (branch[2] in ("1", "nz")))
-            if arriving:
-                before = self._waiting.get(successor)
-                joined = self._joined(successor, before, arriving) if before else arriving
-                self._waiting[successor] = joined
+                is_set = is_taken == (branch[2] in ("1", "nz"))
+                arriving_waves &= self._waves_where(registers, _TESTED[branch[1]], is_set)
+                if arriving_waves and branch[1] == "exec":
+                    # Code with no lane switched on changes nothing, so all waves may run it.
+                    arriving_waves, is_bypass = waves, not is_set
+            if not arriving_waves:
+                continue
+            alive = dict(registers)
+            for name in self._walker.slice.dying(number, successor):
+                alive.pop(name, None)
+            arriving = _State(alive, arriving_waves, after, is_bypass)
+            before = self._waiting.get(successor)
+            joined = self._joined(successor, before, arriving) if before else arriving
+            self._waiting[successor] = joined
 
-    def _branched(self, state: _State, tested: str, is_set: bool) -> _State | None:
-        """The state of the waves in which the tested mask has a lane, or else has none."""
-        machine = self._machine
-        mask = machine.mask(state.registers, {"scc": SCC, "vcc": VCC, "exec": EXEC}[tested])
-        waves = state.waves
-        if machine.is_known(mask):
-            with_a_lane = machine.waves_of(mask)
-            waves &= with_a_lane if is_set else ~with_a_lane
-        if not waves:
-            return None
-        if tested == "exec":  # code with no lane switched on changes nothing, so all may run it
-            return state._replace(is_bypass=not is_set)
-        return state._replace(waves=waves)
+    def _waves_where(self, registers: RegisterFile, tested: str, is_set: bool) -> int:
+        """The waves in which the tested mask may have a lane, or else may have none."""
+        mask = self._machine.mask(registers, tested)
+        if not mask.is_known:
+            return -1
+        with_a_lane = self._machine.waves_of(mask.possible)
+        return with_a_lane if is_set else ~with_a_lane
 
     def _joined(self, block: int, one: _State, other: _State) -> _State:
         after = one.after | other.after
-        is_header = any(block in loop.headers for loop in self._flow.loops)
-        if one.is_bypass != other.is_bypass and not is_header:
+        if one.is_bypass != other.is_bypass and block not in self._headers:
             return (other if one.is_bypass else one)._replace(after=after)
-        machine, registers = self._machine, {}
-        are_apart = not one.waves & other.waves
-        for name, first in one.registers.items():
-            second, origin = other.registers.get(name), (block, name, self._rounds)
-            if first is second or first == second:
-                registers[name] = first
-            elif isinstance(first, int) or isinstance(second, int):
-                x, y = (machine.mask(state.registers, name) for state in (one, other))
-                where_they_differ = machine.condition(origin)
-                if are_apart:
-                    where_they_differ = x & one.waves | y & other.waves
-                registers[name] = x & y | (x ^ y) & where_they_differ
-            elif isinstance(first, (Value, Masked)) and isinstance(second, (Value, Masked)):
-                (a, a_lanes), (b, b_lanes) = (
-                    content if isinstance(content, Masked) else (content, machine.all_lanes)
-                    for content in (first, second)
-                )
-                value = machine.chosen(one.waves, a, b) if are_apart else None
-                if value := value or machine.do.either(a, b, *origin):
-                    lanes = a_lanes & b_lanes
-                    registers[name] = value if lanes == machine.all_lanes else Masked(value, lanes)
+        registers, of_other = dict(one.registers), other.registers.get
+        for name in [n for n, content in registers.items() if of_other(n) is not content]:
+            content = self._common(name, one, other, (block, name, self._rounds))
+            if content is None:
+                del registers[name]
+            else:
+                registers[name] = content
         return _State(registers, one.waves | other.waves, after, one.is_bypass and other.is_bypass)
+
+    def _common(self, name: str, one: _State, other: _State, origin: object) -> Content | None:
+        """What a register holds where two ways meet."""
+        first, second = one.registers[name], other.registers.get(name)
+        if second is None or first == second:
+            return second
+        if UPPER_LANES in (first, second):
+            return UPPER_LANES
+        machine, masks = self._machine, self._machine.masks
+        are_apart = not one.waves & other.waves
+        if isinstance(first, Mask) or isinstance(second, Mask):
+            if name == SCC or _HOLDS_MASKS.fullmatch(name):
+                machine.moment = origin
+                first, second = (machine.mask(state.registers, name) for state in (one, other))
+            if not (isinstance(first, Mask) and isinstance(second, Mask)):
+                return None
+            if are_apart:
+                first = masks.combine(both, first, masks.of_lanes(one.waves))
+                second = masks.combine(both, second, masks.of_lanes(other.waves))
+            lanes = masks.combine(either, first, second)
+            is_exact = are_apart or first is second
+            return lanes if is_exact else masks.combine(both, lanes, masks.condition(origin))
+        if not (isinstance(first, (Value, Masked)) and isinstance(second, (Value, Masked))):
+            return None
+        (a, a_lanes), (b, b_lanes) = (
+            content if isinstance(content, Masked) else (content, masks.all)
+            for content in (first, second)
+        )
+        value = machine.chosen(one.waves, a, b) if are_apart else None
+        value = value or machine.do.either(a, b, origin)
+        lanes = masks.combine(both, a_lanes, b_lanes)
+        return value if value is None or lanes is masks.all else Masked(value, lanes)

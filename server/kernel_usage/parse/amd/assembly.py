@@ -16,6 +16,7 @@ from kernel_usage.isa.hazards.search import HazardSearch
 from kernel_usage.isa.instructions import summarise
 from kernel_usage.isa.likeness import likeness_of
 from kernel_usage.isa.loop_figures import add_loop_figures
+from kernel_usage.isa.promoted_arrays import keeps_arrays_in_lds
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.parse.amd.code_object import (
     apply_descriptor,
@@ -89,6 +90,21 @@ def parse_assembly(
     return [kernel for _, kernel in kernels]
 
 
+def kernel_of_instructions(text: str, name: str, arch: str | None) -> tuple[Kernel, str] | None:
+    """For a text with no descriptor: a kernel without figures, and a listing that names it.
+
+    None unless every line is understood, since any text may mention an instruction.
+    """
+    listing = f".type {name},@function\n{name}:\n{_plain_assembly(text)}"
+    functions = _function_texts(listing)
+    ending = [symbol for symbol, body in functions.items() if "s_endpgm" in body]
+    if len(ending) != 1 or amd_function(functions[ending[0]]).obstacle:
+        return None
+    kernel = Kernel(ending[0], arch=named_arch(text) or arch)
+    _add_code(kernel, ending[0], functions, ConstantData(listing), was_disassembled=False)
+    return kernel, listing
+
+
 def describe_from(disassembly: str, kernels: list[Kernel]) -> None:
     """Gives kernels whose figures are known their `code` from a disassembly."""
     text = disassembly_as_assembly(disassembly)
@@ -105,7 +121,7 @@ def _add_code(
     was_disassembled: bool,
     sources: AsmSources | None = None,
 ) -> None:
-    reached = _with_callees(symbol, functions, kernel.vgpr_spill)
+    reached = with_callees(symbol, functions, kernel.vgpr_spill)
     describe_code(kernel, list(reached.items()), sources)
     assert kernel.code is not None
     kernel.code["bytes"] = _code_size(functions[symbol], reached[symbol])
@@ -128,11 +144,12 @@ def describe_code(
     kernel.code["stores"] = sum(one.kind == "global" and writes_memory(one) for one in instructions)
     if functions and only_traps(functions[0][1]):
         kernel.code["only_traps"] = True
+    if functions and keeps_arrays_in_lds(kernel, functions[0][1]):
+        kernel.code["has_arrays_in_lds"] = True
     if kernel.lds_size == 0 and any(map(lds_access, instructions)):
         kernel.dynamic_lds = True
     search = HazardSearch(kernel, sources or AsmSources(), obstacle=obstacle)
-    for number, (symbol, function) in enumerate(functions):
-        search.add_function(function, symbol if number else None)
+    search.add_functions(functions)
     search.record()
     kernel.code["likeness"] = likeness_of(instructions)
     add_loop_figures(kernel, [function for _, function in functions])
@@ -195,7 +212,7 @@ def _function_texts(text: str) -> dict[str, str]:
     return {label[1]: text[label.start() : end] for label, end in zip(labels, ends)}
 
 
-def _with_callees(
+def with_callees(
     kernel: str, functions: dict[str, str], vgpr_spill: int | None
 ) -> dict[str, Function]:
     """A change in what a kernel calls is a change in the kernel. `vgpr_spill` leaves that out."""

@@ -20,6 +20,13 @@ HIP_KEYWORDS = (
 
 HIP_RUNTIME = r"""#pragma once
 typedef __SIZE_TYPE__ size_t;
+// ROCm's header brings these along, and programs rely on that.
+#if __has_include(<stdio.h>) && __has_include(<stddef.h>)
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#endif
 #define STAND_IN __device__ inline __attribute__((always_inline))
 #define EITHER_SIDE __host__ STAND_IN
 
