@@ -109,7 +109,10 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker("quick")
         mark, test = item.get_closest_marker("thorough"), (item.path, item.originalname)
         seen[test] += 1
-        if not mark or config.getoption("thorough") or seen[test] <= mark.kwargs.get("beyond", 0):
+        chosen = mark.kwargs if mark else {}
+        case = item.name.removeprefix(item.originalname).strip("[]")
+        is_chosen = seen[test] <= chosen.get("beyond", 0) or case in chosen.get("but", ())
+        if not mark or config.getoption("thorough") or is_chosen:
             kept.append(item)
     config.hook.pytest_deselected(items=list(set(items).difference(kept)))
     # Long files start early, so that no process is left to run one alone at the end.

@@ -69,7 +69,9 @@ def serving():
         ("SIGKILL", "full", "container"),
     ],
 )
-@pytest.mark.thorough(beyond=2)
+@pytest.mark.thorough(
+    but=["stdin closed-device-local", "SIGINT-device-local", "SIGKILL-full-local"]
+)
 def test_edits_and_compilers_end_with_the_server(how, mode, where, project, request):
     add_endless_unit(project)
     before, endless = contents(project), project / "library/zz_endless.cpp"
@@ -95,7 +97,7 @@ def is_restored(project, before):
 
 
 @pytest.mark.parametrize("seed", range(5))
-@pytest.mark.thorough
+@pytest.mark.thorough(but=["0"])
 def test_a_kill_at_a_random_moment_of_a_full_build(seed, project, clang, home):
     before = contents(project)
     with serving() as server:

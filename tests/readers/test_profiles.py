@@ -31,6 +31,14 @@ def database(path, script):
     return path
 
 
+def test_a_dispatch_may_name_its_gpu_through_a_track(tmp_path):
+    tracks = "CREATE TABLE rocpd_track_7f (id, guid, agent_id);"
+    tracks += "INSERT INTO rocpd_track_7f VALUES (5, 'g', 2);"
+    script = ROCPD.replace("guid, agent_id,", "guid, track_id,").replace("('g', 2,", "('g', 5,")
+    (kernel,) = call("report", source=database(tmp_path / "a.db", script + tracks))["kernels"]
+    assert (kernel["arch"], kernel["lds_size"]) == ("gfx942", 8192)
+
+
 def test_one_halved_row_puts_the_whole_file_in_doubt():
     kernels = by_label(call("report", source=FAULTS / "halved.csv", arch="gfx950"))
     printed = {"blend": 20, "stencil": 64, "pack": 48}

@@ -174,8 +174,8 @@ def test_a_batch_that_fails_is_split_until_the_cause_stands_alone(project):
     assert_as_alone(built, sources[:2])
 
 
-@pytest.mark.parametrize("end", ["kill -9 $$", "sleep 600"])
-@pytest.mark.thorough
+@pytest.mark.parametrize("end", ["kill -9 $$", "sleep 600"], ids=["killed", "endless"])
+@pytest.mark.thorough(but=["killed"])
 def test_a_batch_that_is_killed_or_runs_too_long_is_split(end, project, tmp_path, clang):
     is_large = '[ "$(grep -c "^template const" "$last")" -gt 6 ]'
     driver = driver_with_front_end(tmp_path, clang, f"{is_large} && {end}")

@@ -111,7 +111,7 @@ def test_random_edits_of_every_kind(seed, inputs):
     ["configurations/*/[dt][ea]*", "configurations/*/[fgi]*", "units/*/*/*", "headers/*/*"],
     ids=["index", "state", "units", "headers"],
 )
-@pytest.mark.thorough(beyond=4)
+@pytest.mark.thorough(but=["index-cut", "state-one byte", "units-one byte", "headers-gone"])
 def test_a_damaged_cache_is_made_again(damage, files, project, home):
     before = analyze(project, "example_gemm_xdl")["kernels"]
     paths = list(home.glob(f"cache/*/*/{files}"))

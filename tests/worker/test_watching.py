@@ -17,10 +17,12 @@ from support import (
     append,
     by_label,
     commit_all,
+    need,
     probed_size,
     script,
     write,
 )
+from support import run as run_program
 
 GENERATED = '#include "generated.hpp"'
 RULE = """
@@ -33,6 +35,7 @@ execute_process(
     COMMAND ${CMAKE_CURRENT_LIST_DIR}/size.sh OUTPUT_VARIABLE size OUTPUT_STRIP_TRAILING_WHITESPACE)
 target_compile_definitions(probe PRIVATE SIZE=${size})
 """
+STEPS = ["generator", "configure"]
 # Each prints the size in its own way, from an input that nothing declares.
 READERS = {
     "hidden file": "cat {folder}/.size",
@@ -69,9 +72,9 @@ def add_step(project, step, command):
     append(folder / "CMakeLists.txt", RULE if step == "generator" else AT_CONFIGURE)
 
 
-@pytest.mark.parametrize("step", ["generator", "configure"])
+@pytest.mark.parametrize("step", STEPS)
 @pytest.mark.parametrize("way", READERS)
-@pytest.mark.thorough(beyond=5)
+@pytest.mark.thorough(but=[f"{way}-{STEPS[number % 2]}" for number, way in enumerate(READERS)])
 def test_an_undeclared_input_is_seen(step, way, project, tmp_path, monkeypatch):
     folder, outside = project / "probe", tmp_path / "outside"
     add_step(project, step, READERS[way].format(folder=folder, outside=outside))
@@ -180,3 +183,52 @@ def test_a_version_from_git_depends_only_on_whether_the_tree_is_dirty(tmp_path, 
     other.write_text("3")
     assert dirty.change() is None
     assert diff.change() == f"{other} changed"
+
+
+def test_a_step_that_asks_a_local_daemon_runs_each_time(project, tmp_path_factory):
+    address = str(tmp_path_factory.mktemp("daemon") / "socket")
+    with socket.create_server(address, family=socket.AF_UNIX) as server:
+
+        def serve():
+            for size in (b"3", b"7"):
+                with server.accept()[0] as connection:
+                    connection.sendall(size)
+
+        threading.Thread(target=serve, daemon=True).start()
+        asking = f"s = socket(AF_UNIX); s.connect('{address}'); print(s.recv(9).decode())"
+        add_step(project, "generator", f'python3 -c "from socket import *; {asking}"')
+        assert [probed_size(project), probed_size(project)] == [3, 7]
+
+
+def test_a_declared_input_counts_though_it_is_never_opened(project):
+    folder = add_probe(project)
+    append(
+        folder / "CMakeLists.txt",
+        "file(SIZE ${CMAKE_CURRENT_LIST_DIR}/table.bin size)\n"
+        "set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS table.bin)\n"
+        "target_compile_definitions(probe PRIVATE SIZE=${size})",
+    )
+    for size in (3, 7):
+        write(folder / "table.bin", "x" * size)
+        assert probed_size(project) == size
+
+
+def build_program(path, size, *flags):
+    text = f'#include <cstdio>\nint main() {{ std::puts("{size}"); }}'
+    run_program(need("g++"), "-x", "c++", "-", "-o", path, *flags, input=text)
+
+
+def test_the_interpreter_of_a_script_is_an_input(project, tmp_path):
+    """Linux opens it itself, so no system call names it."""
+    add_step(project, "generator", "")
+    write(project / "probe/size.sh", f"#!{tmp_path}/expand\n")
+    for size in (3, 7):
+        build_program(tmp_path / "expand", size)
+        assert probed_size(project) == size
+
+
+def test_a_sanitised_tool_works_while_it_is_watched(project, tmp_path):
+    """LeakSanitizer fails in a process that is traced."""
+    build_program(tmp_path / "tool", 3, "-fsanitize=address")
+    add_step(project, "configure", f"{tmp_path}/tool > /dev/null && echo 7 || echo 3")
+    assert probed_size(project) == 7

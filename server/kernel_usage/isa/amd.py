@@ -114,14 +114,14 @@ def makes_calls(function: Function, places: Iterable[int] | None = None) -> bool
 
 
 def only_traps(function: Function) -> bool:
-    """Whether every path from its entry runs into a trap."""
+    """Whether every path from its entry runs into a trap, or into a call that does not return."""
     instructions, blocks = function.instructions, function.flow.blocks
-    if not any(one.text == _TRAP for one in instructions[-_NEAR_THE_END:]):
+    if not any(one.text.startswith((_TRAP, *CALLS)) for one in instructions[-_NEAR_THE_END:]):
         return False
     reached, seen = [0], {0}
     for block in map(blocks.__getitem__, reached):
         if all(one.text != _TRAP for one in instructions[block.start : block.end]):
-            if not block.successors:
+            if not block.successors and not instructions[block.end - 1].text.startswith(CALLS):
                 return False
             reached += [number for number in block.successors if number not in seen]
             seen.update(block.successors)

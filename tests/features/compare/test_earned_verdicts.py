@@ -326,3 +326,17 @@ def test_a_full_build_sees_a_file_that_is_put_back_with_an_old_time(project, cla
     assert probed_size(project, compiler=clang, mode="full") == 4
     os.utime(write(header, "#define SIZE 8"), (1, 1))
     assert probed_size(project, compiler=clang, mode="full") == 8
+
+
+def test_any_folder_behind_an_option_is_named_if_the_edit_reaches_it(project):
+    header = write(add_probe(project, '#include "size.hpp"') / "size.hpp", "#define SIZE 8\n")
+    edit(
+        project / "CMakeLists.txt",
+        "add_subdirectory(probe)",
+        'option(WITH_PROBE "" OFF)\nif(WITH_PROBE)\n  add_subdirectory(probe)\nendif()',
+    )
+    commit_all(project)
+    edit(header, "8", "16000")
+    answer = analyze(project, None, changed=True)
+    assert answer["verdict"] == "inconclusive"
+    assert "-D WITH_PROBE=ON" in answer["warnings"][0]

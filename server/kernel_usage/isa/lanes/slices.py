@@ -34,7 +34,7 @@ _WRITING_NOTHING = ("label", "waits", "barriers")
 _RESTORES_EXEC = re.compile(r"s_(or|mov)_b\d\d exec")
 _TESTED = {"s_cbranch_scc": (SCC,), "s_cbranch_vcc": ALL_OF_VCC}
 # A spill's place is the stack's start or pointer, and an offset. Very large frames need more.
-_SLOT = re.compile(r"(?:off|s\[0:3\]), (off|0|s3[23])(?: offset:(\d+))?(?: |$)")
+_SLOT = re.compile(r" off,(?: \S+,)? (off|0|s3[23])(?: offset:(\d+))?(?: |$)")
 
 
 class Pick(NamedTuple):
