@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 _PACKAGE = Path(__file__).parent.parent
-_SENT_FILES = ("files.py", "model/*.py", "isa/*.py", "parse/**/*.py", "worker/**/*.py")
+_SENT_FILES = ("files.py", "model/*.py", "isa/**/*.py", "parse/**/*.py", "worker/**/*.py")
 _LONGEST_STRAY_OUTPUT = 400
 _BOOTSTRAP = """
 import gc, importlib.machinery, json, sys
