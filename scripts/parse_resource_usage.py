@@ -88,6 +88,10 @@ class Code(_Counts, total=False):
     spills_in_main_loop: dict[str, int]  # if it has one
     unknown_ways: int  # among the LDS accesses that `bank_conflict` is about
     why_ways_unknown: str  # for most of those, in words that can follow "because"
+    # From a launch on the emulator: its `dynamic_lds` and `occupancy`, and by the number of each
+    # instruction that touched LDS, the most ways that it had.
+    launch: dict[str, int]
+    measured_ways: dict[str, int]
     has_arrays_in_lds: bool  # the compiler has moved private arrays there
     # Digests without register numbers: of all; without the waits; and without their order too.
     likeness: list[str]
@@ -525,6 +529,10 @@ def amd_gpu(
 def nvidia_gpu(arch: str | None) -> NvidiaGpu | None:
     """The limits of one SM; None if the GPU is not in the table."""
     return NVIDIA_GPUS.get(chip(arch)) if arch else None
+
+
+# Of the usual product with each: one die of an MI250X, an MI300X, and an MI355X.
+COMPUTE_UNITS = {"gfx90a": 110, "gfx942": 304, "gfx950": 256}
 
 
 # --------------------------------------------------------------------------------------------------
@@ -1065,7 +1073,8 @@ def _provenance_in_words(provenance: Mapping[str, Any]) -> dict[str, str | None]
 
 def plural(count: int, noun: str) -> str:
     """`1 kernel`, or `2,000 kernels`."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    ending = "" if count == 1 else "es" if noun.endswith(("ch", "ss")) else "s"
+    return f"{count:,} {noun}{ending}"
 
 
 # --------------------------------------------------------------------------------------------------

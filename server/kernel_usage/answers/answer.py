@@ -89,7 +89,7 @@ class Model(BaseModel):
         """The fields that have been set, to make a larger answer from."""
         return {name: getattr(self, name) for name in self.model_fields_set}
 
-    def lines(self, *names: str) -> list[str]:
+    def named_values(self, *names: str) -> list[str]:
         """`name: value` for each of these fields that has a value."""
         values = {name.replace("_", " "): getattr(self, name) for name in names}
         return [f"{n}: {inline(v)}" for n, v in values.items() if v not in (None, [], {})]

@@ -63,7 +63,7 @@ def _origin(answer: Answer) -> list[str]:
     lines = [f"Compiler: {slow.compiler}"] if slow and slow.compiler else []
     if isinstance(answer, Shareable) and answer.provenance:
         earlier = answer.earlier_provenance()
-        lines = answer.lines("saved")
+        lines = answer.named_values("saved")
         lines += provenance_lines(
             answer.provenance.as_data(), earlier.as_data() if earlier else None
         )

@@ -16,6 +16,7 @@ _MODULES = {
     "report": "report.report",
     "inspect_kernel": "inspect.inspect_kernel",
     "try_edit": "trials.try_edit",
+    "emulate": "emulate.emulate",
     "compare": "compare.compare",
     "check_budget": "budget.check_budget",
     "try_flags": "trials.try_flags",

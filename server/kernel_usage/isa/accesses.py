@@ -52,7 +52,7 @@ def global_access(instruction: Instruction) -> MemoryAccess | None:
         place = int("_async_to_lds" in mnemonic) or result_count(operation)
     is_plain = all(one.registers or _PLAIN_WORD.fullmatch(one.text) for one in operands)
     is_modelled = is_plain and place < len(operands) and not _OTHER_LAYOUT.search(mnemonic)
-    size, address = _size_of(mnemonic), operands[place] if is_modelled else None
+    size, address = size_of(mnemonic), operands[place] if is_modelled else None
     scale = size if "scale_offset" in words else 1
     return MemoryAccess("_load" in mnemonic, size, (0,), address, scale=scale)
 
@@ -63,7 +63,8 @@ def writes_memory(instruction: Instruction) -> bool:
     return "_store" in mnemonic or "_atomic" in mnemonic
 
 
-def _size_of(mnemonic: str) -> int:
+def size_of(mnemonic: str) -> int:
+    """The bytes that each lane moves at each of its addresses."""
     if "_pk_" in mnemonic:  # two halves
         return 4
     if bits := _BITS.search(mnemonic):
@@ -78,7 +79,7 @@ def _lds_access(text: str) -> MemoryAccess | None:
     settings = dict(one.text.partition(":")[::2] for one in operands if one.text[:6] == "offset")
     numbers = [number_in(settings.get(name, "0")) for name in ("offset", "offset0", "offset1")]
     offsets, is_symbolic = [number or 0 for number in numbers], None in numbers
-    size = _size_of(mnemonic)
+    size = size_of(mnemonic)
     if loads_into_lds(operation):
         if "_async_" in mnemonic:
             return MemoryAccess(False, size, (offsets[0],), None if is_symbolic else operands[0])

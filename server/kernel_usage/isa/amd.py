@@ -62,6 +62,7 @@ class Marks(NamedTuple):
     labels: dict[str, list[int]]  # a label can be defined again if it is a number
     lines: dict[int, str | None]  # where a new source line starts; None if the code has none
     undefined: dict[int, str]  # LLVM's notes on registers whose content no longer matters
+    as_written: dict[int, str]  # the instructions whose labels and symbols were made plain
 
 
 class Function(NamedTuple):
@@ -154,7 +155,7 @@ class _FunctionReader:
     def __init__(self, files: Mapping[str, str] | None) -> None:
         self.instructions: list[Instruction] = []
         self.clause_comments: dict[int, str] = {}
-        self.marks = Marks({}, {}, {})
+        self.marks = Marks({}, {}, {}, {})
         self._files = files
         self._renumber = LabelNumbers()
         self._source_line: str | None = None
@@ -165,7 +166,7 @@ class _FunctionReader:
         self._can_run = True  # control may reach the next line
         self._labels = self.marks.labels
         self._jump_indices: list[int] = []
-        self._as_written: dict[int, str] = {}  # instructions whose labels were renumbered
+        self._as_written = self.marks.as_written
 
     def read(self, text: str) -> None:
         for line in text.splitlines():

@@ -130,6 +130,11 @@ def result_count(operation: Operation) -> int:
     return _results(operation)[0]
 
 
+def reads_its_result(mnemonic: str) -> bool:
+    """Whether its first operand is an accumulator."""
+    return _results_of_mnemonic(mnemonic)[1]
+
+
 def _results(operation: Operation) -> tuple[int, bool]:
     """How many of the first operands are written, and whether those are read too."""
     mnemonic, operands = operation

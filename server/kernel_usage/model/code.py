@@ -37,6 +37,10 @@ class Code(_Counts, total=False):
     spills_in_main_loop: dict[str, int]  # if it has one
     unknown_ways: int  # among the LDS accesses that `bank_conflict` is about
     why_ways_unknown: str  # for most of those, in words that can follow "because"
+    # From a launch on the emulator: its `dynamic_lds` and `occupancy`, and by the number of each
+    # instruction that touched LDS, the most ways that it had.
+    launch: dict[str, int]
+    measured_ways: dict[str, int]
     has_arrays_in_lds: bool  # the compiler has moved private arrays there
     # Digests without register numbers: of all; without the waits; and without their order too.
     likeness: list[str]

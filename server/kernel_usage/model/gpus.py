@@ -207,3 +207,7 @@ def amd_gpu(
 def nvidia_gpu(arch: str | None) -> NvidiaGpu | None:
     """The limits of one SM; None if the GPU is not in the table."""
     return NVIDIA_GPUS.get(chip(arch)) if arch else None
+
+
+# Of the usual product with each: one die of an MI250X, an MI300X, and an MI355X.
+COMPUTE_UNITS = {"gfx90a": 110, "gfx942": 304, "gfx950": 256}

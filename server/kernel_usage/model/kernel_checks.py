@@ -40,6 +40,7 @@ def _is_code(value: Any) -> bool:
         return False
     counts = [value.get(name) for name in ("mix", "matrix", "spills", "spills_in_loops")]
     counts += [value.get("spills_in_main_loop", {}), {"ways": value.get("unknown_ways", 0)}]
+    counts += [value.get("launch", {}), value.get("measured_ways", {})]
     likeness = value.get("likeness", [""] * 3)
     if not is_list_of_texts(likeness) or len(likeness) != 3:
         return False

@@ -224,6 +224,43 @@ class UnitList:
     keys: Sequence[str] = ()  # of the chosen ones
 
 
+@dataclass(frozen=True)
+class ProgramUnit:
+    """One unit of a program, with or without GPU code."""
+
+    name: str
+    is_own: bool  # it is the executable's, and no library's
+    text: str  # of its source, if that was asked for
+
+
+@dataclass(frozen=True)
+class RuntimeCall:
+    """What a running program asks of the HIP runtime."""
+
+    name: str
+    numbers: Sequence[int]
+    data: bytes
+
+
+@dataclass(frozen=True)
+class RuntimeAnswer:
+    """`status` is a hipError_t."""
+
+    status: int = 0
+    first: int = 0
+    second: int = 0
+    data: bytes = b""
+
+
+@dataclass(frozen=True)
+class ProgramEnded:
+    """`status` is negative for a signal, and None if it was stopped or lacked a symbol."""
+
+    status: int | None
+    output: str  # its end
+    missing_symbol: str | None = None
+
+
 # Requests about a project.
 
 
@@ -410,7 +447,36 @@ class FindDeclarations(AboutProject[Dict[str, Any]]):
     telling_units: Sequence[str]  # between them, their kernels have all these names
 
 
+@dataclass(frozen=True)
+class DescribeProgram(AboutProject[List[ProgramUnit]]):
+    """The units of the target's executable; with a `word`, those whose source has it."""
+
+    word: str | None = None
+
+
+@dataclass(frozen=True)
+class StartProgram(AboutProject[None]):
+    """Builds the host side of these units, and starts it. A worker runs one program at a time."""
+
+    units: Sequence[str]
+    words: Sequence[str]  # its command line
+    empty_functions: str | None  # a pattern for the symbols that do nothing if no unit has them
+
+
 # Requests that need no project.
+
+
+@dataclass(frozen=True)
+class ContinueProgram(Request[Union[RuntimeCall, ProgramEnded]]):
+    """Answers the program's last call, and stops it if it then says nothing for so long."""
+
+    answer: RuntimeAnswer | None
+    seconds: float
+
+
+@dataclass(frozen=True)
+class StopProgram(Request[ProgramEnded]):
+    """It may have ended already."""
 
 
 @dataclass(frozen=True)

@@ -3,4 +3,5 @@
 
 def plural(count: int, noun: str) -> str:
     """`1 kernel`, or `2,000 kernels`."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    ending = "" if count == 1 else "es" if noun.endswith(("ch", "ss")) else "s"
+    return f"{count:,} {noun}{ending}"

@@ -14,7 +14,7 @@ from kernel_usage.runs.run import FORMAT, Run, runs_folder
 from kernel_usage.state.owner import is_alive
 
 MOST_RUNS = 200  # of builds and stored logs, and as many again of the other tools
-STORING_KERNELS = ("analyze", "build", "parse_log")
+STORING_KERNELS = ("analyze", "build", "parse_log", "emulate")
 # A file, since there may be thousands of parts, too many to read each run.json.
 _PART_OF = "part-of"
 RUN_ID = re.compile(r"run-[0-9a-f]{8}")

@@ -85,7 +85,7 @@ def run(
             limit = time_limit() if callable(time_limit) else time_limit
             if limit and time.monotonic() - began >= limit:
                 timed_out.set()
-                _kill_with_descendants(process.pid)
+                kill_with_descendants(process.pid)
 
     if time_limit:
         threading.Thread(target=stop_at_the_limit, daemon=True).start()
@@ -113,7 +113,7 @@ def _read_output(process: subprocess.Popen[bytes], on_line: Callable[[str], None
     return ""
 
 
-def _kill_with_descendants(root: int) -> None:
+def kill_with_descendants(root: int) -> None:
     """A compiler's driver, or a script around it, leaves the work to a child process."""
     parents = {}
     for entry in os.listdir("/proc") if os.path.isdir("/proc") else []:

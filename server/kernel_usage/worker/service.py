@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import tempfile
 from pathlib import Path
 from typing import Any, Callable, Dict
 
@@ -19,6 +20,8 @@ from kernel_usage.worker.gpus import installed_gpus
 from kernel_usage.worker.handing_over import hand_over
 from kernel_usage.worker.planning import plan_units
 from kernel_usage.worker.program_link import require_whole_programs
+from kernel_usage.worker.programs.linking import describe_units, link_program
+from kernel_usage.worker.programs.running import RunningProgram
 from kernel_usage.worker.remote import node
 from kernel_usage.worker.remote.link import ClusterLink
 from kernel_usage.worker.store import Store
@@ -37,6 +40,7 @@ class Service:
         self._environment = dict(os.environ)
         self._workspace: Workspace | None = None
         self._copied: protocol.CopyWithEdits | None = None
+        self._program: RunningProgram
         self.cluster = ClusterLink(emit)
         self._handlers: dict[type, Callable[[Any], object]] = {
             cluster.CheckNode: lambda request: node.check_node(request, os.getcwd()),
@@ -54,6 +58,10 @@ class Service:
             protocol.ReadFile: self._read_file,
             protocol.Exists: lambda request: os.path.exists(request.path),
             protocol.WriteFiles: self._write_files,
+            protocol.ContinueProgram: lambda asked: self._program.go_on(
+                asked.answer, asked.seconds
+            ),
+            protocol.StopProgram: lambda request: self._program.stop(),
         }
 
     def handle(self, request: protocol.Request[Any]) -> object:
@@ -61,6 +69,10 @@ class Service:
         if not isinstance(request, protocol.AboutProject):
             return self._handlers[type(request)](request)
         workspace = self._workspace_for(request.order)
+        if isinstance(request, protocol.StartProgram):
+            library = link_program(workspace, request, Path(tempfile.mkdtemp()))
+            self._program = RunningProgram(library, request.words)
+            return None
         if type(request) in _ON_PROJECT:
             return _ON_PROJECT[type(request)](workspace, request)
         workspace.choose_units()
@@ -138,6 +150,7 @@ _Handlers = Dict[type, Callable[[Workspace, Any], object]]
 _ON_PROJECT: _Handlers = {
     protocol.ListTargets: lambda workspace, asked: workspace.project.list_targets(asked.pattern),
     protocol.SurveyUnits: lambda workspace, asked: reach.survey(workspace),
+    protocol.DescribeProgram: lambda workspace, asked: describe_units(workspace, asked.word),
     protocol.FindReached: reach.find_reached,
     protocol.FindReaders: reach.find_readers,
 }

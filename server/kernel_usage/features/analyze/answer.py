@@ -81,9 +81,9 @@ class BuildAnswer(Bisected, Saved, Planned, ReportFiles, Report, RunAnswer):
 
     def facts(self, in_detail: bool) -> list[str]:
         """A report is read for its kernels, so it gives its bookkeeping only when asked."""
-        lines = self.lines("gpu_runs", "save_error")
+        lines = self.named_values("gpu_runs", "save_error")
         if in_detail or (self.total is None and not self.comparison and not self.plan):
-            lines += self.lines("markdown", "csv", "read_with", "log", "units", "seconds")
+            lines += self.named_values("markdown", "csv", "read_with", "log", "units", "seconds")
             slowest = (self.slowest_units or [])[:_SLOW_UNITS_SHOWN]
             lines += [f"slow unit: {one.seconds} s, {one.unit}" for one in slowest]
         return lines

@@ -53,7 +53,7 @@ class TargetsAnswer(Paged, RunAnswer):
 
     def facts(self, in_detail: bool) -> list[str]:
         """How long the configure took."""
-        return self.lines("seconds") if in_detail else []
+        return self.named_values("seconds") if in_detail else []
 
     def sheet(self) -> Table:
         """The targets."""

@@ -34,7 +34,7 @@ class KernelComparison(ComparisonAnswer):
 
     def facts(self, in_detail: bool) -> list[str]:
         """How to get the holders."""
-        return self.lines("holders_from")
+        return self.named_values("holders_from")
 
 
 @tool(

@@ -105,7 +105,7 @@ class Inspection(Shareable, RunAnswer):
 
     def facts(self, in_detail: bool) -> list[str]:
         """Which kernels were traced."""
-        return self.lines("surveyed")
+        return self.named_values("surveyed")
 
     def sheet(self) -> Table:
         """One kernel is not its whole target."""

@@ -305,6 +305,12 @@ def _describe(kernel: Kernel, in_full: bool) -> Inspection:
         ["It also takes LDS at launch, which occupancy leaves out."] if kernel.dynamic_lds else []
     )
     code = kernel.code
+    if launch := code and code.get("launch"):
+        notes = [
+            f"It was launched as {'x'.join(map(str, kernel.workgroup))} with "
+            f"{launch['dynamic_lds']:,} B of dynamic LDS, which gives {launch['occupancy']} waves. "
+            "The ways of the LDS accesses that ran are those of that launch."
+        ]
     if code is None:
         answer.notes = [*notes, _NO_ASSEMBLY]
         return answer

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from kernel_usage.building.kernel_compiler import kernel_compiler
+from kernel_usage.building.kernel_compiler import KernelCompiler, kernel_compiler
 from kernel_usage.building.setup import setup_of
 from kernel_usage.features.inspect.kernel_code import FunctionCode, code_in
 from kernel_usage.features.inspect.source_text import LineTexts
@@ -39,6 +39,8 @@ class Recompiled:
         again = max(namesakes, key=lambda one: one.unit == kernel.unit)
         again.label, again.declarations = kernel.label, kernel.declarations
         again.workgroup = kernel.workgroup
+        if kernel.code and again.code and kernel.code["digest"] == again.code["digest"]:
+            again.code["measured_ways"] = kernel.code.get("measured_ways", {})
         return again
 
     def code_of(self, kernel: Kernel) -> list[FunctionCode]:
@@ -65,15 +67,17 @@ def recompiled(
     side = replace(setup.side, revision=revision, edits={}) if revision else setup.side
     setup = setup.to_match(origin) if revision else setup
     with kernel_compiler(job, setup, side, kernels) as compiler:
-        job.on_event(Activity("compiling with line tables"))
-        opened = compiler.at(compiler.side)
-        flags = [
-            *_LINE_TABLES,
-            f"-fdebug-prefix-map={opened.order.root.rstrip('/')}/={_ANY_CHECKOUT}",
-        ]
-        _, variant = compiler.reproduce(flags)
-        job.on_event(Activity("tracing registers"))
-        yield Recompiled(variant, LineTexts(opened.read))
+        yield with_line_tables(job, compiler)
+
+
+def with_line_tables(job: Job, compiler: KernelCompiler) -> Recompiled:
+    """The compiler's kernels, on its open side."""
+    job.on_event(Activity("compiling with line tables"))
+    opened = compiler.at(compiler.side)
+    folder = f"-fdebug-prefix-map={opened.order.root.rstrip('/')}/={_ANY_CHECKOUT}"
+    _, variant = compiler.reproduce([*_LINE_TABLES, folder])
+    job.on_event(Activity("tracing instructions"))
+    return Recompiled(variant, LineTexts(opened.read))
 
 
 def moved_figures(kernel: Kernel, again: Kernel) -> str | None:

@@ -75,7 +75,7 @@ class LdsAnswer(Answer):
 
     def facts(self, in_detail: bool) -> list[str]:
         """What the summary does not tell."""
-        return self.lines("reason", "largest_k", "fits_on")
+        return self.named_values("reason", "largest_k", "fits_on")
 
     def exit_status(self) -> ExitStatus:
         """A script can ask whether it fits."""

@@ -34,7 +34,9 @@ class OccupancyAnswer(Answer):
 
     def facts(self, in_detail: bool) -> list[str]:
         """What the summary does not tell."""
-        return self.lines("limits", "next_wave", "effective_vgprs", "headroom", "best_block_size")
+        return self.named_values(
+            "limits", "next_wave", "effective_vgprs", "headroom", "best_block_size"
+        )
 
 
 @tool("The occupancy that some registers and LDS would give", Group.WHAT_IF, is_read_only=True)

@@ -308,15 +308,18 @@ def _arrays_in_lds(kernel: Kernel) -> str | None:
 
 def _fewer_waves_at_launch(kernel: Kernel) -> str | None:
     threads = math.prod(kernel.workgroup) if kernel.workgroup else None
-    is_smaller = threads and threads != kernel.workgroup_size
-    waves = occupancy_with(kernel, threads) if threads and is_smaller else None
+    added = (kernel.code or NO_CODE).get("launch", {}).get("dynamic_lds", 0)
+    is_news = threads != kernel.workgroup_size or added
+    waves = occupancy_with(kernel, threads, added) if threads and is_news else None
     if waves is None or kernel.occupancy is None or waves >= kernel.occupancy:
         return None
-    return f"the compiler reports {kernel.occupancy}, but {threads:,} threads give {waves}"
+    launch = f"{threads:,} threads" + (f" and {added:,} B of dynamic LDS" if added else "")
+    return f"the compiler reports {kernel.occupancy}, but {launch} give {waves}"
 
 
 def _dynamic_lds(kernel: Kernel) -> str | None:
     is_left_out = kernel.dynamic_lds and kernel.dynamic_lds_bytes is None
+    is_left_out = is_left_out and "launch" not in (kernel.code or NO_CODE)
     return f"{kernel.lds_size or 0:,} B are declared" if is_left_out else None
 
 
@@ -477,8 +480,8 @@ _RULES = {
             "warning",
             "fewer waves at that launch than the compiler reports",
             _fewer_waves_at_launch,
-            "The compiler assumes the best workgroup that the launch bounds allow. State the real "
-            "size in __launch_bounds__, or launch larger workgroups.",
+            "The compiler assumes the best workgroup that the launch bounds allow, and no dynamic "
+            "LDS. State the real size in __launch_bounds__, or launch larger workgroups.",
             badness,
         ),
         Rule(

@@ -67,7 +67,7 @@ class ParseAnswer(ReportFiles, Answer):
 
     def facts(self, in_detail: bool) -> list[str]:
         """The files, and the run."""
-        return [*self.lines("markdown", "csv", "read_with"), f"Run: {self.run_id}"]
+        return [*self.named_values("markdown", "csv", "read_with"), f"Run: {self.run_id}"]
 
     def exit_status(self) -> ExitStatus:
         """As for a report."""

@@ -53,7 +53,7 @@ class InjectAnswer(RunAnswer):
 
     def facts(self, in_detail: bool) -> list[str]:
         """The edit's id."""
-        return self.lines("edit_id")
+        return self.named_values("edit_id")
 
     def sheet(self) -> Table:
         """The edited lines."""

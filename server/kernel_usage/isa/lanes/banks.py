@@ -16,6 +16,7 @@ from kernel_usage.isa.accesses import MemoryAccess, lds_access
 from kernel_usage.isa.amd import Function
 from kernel_usage.isa.control_flow import OutOfSteps
 from kernel_usage.isa.failing import failing_alone
+from kernel_usage.isa.instructions import numbers_of
 from kernel_usage.isa.lanes.launch import Launch
 from kernel_usage.isa.lanes.values import GUESSES, WORD, Guessing, Lanes, signed
 from kernel_usage.isa.lanes.walk import Address, Visit, Walker
@@ -133,6 +134,10 @@ def serve_all(
                 served.update(_follow(Walker(function, launch, wanted)))
             except OutOfSteps:
                 give_up(_TOO_MANY_PATHS)
+    if launch.measured_ways:
+        numbers = numbers_of(instructions)
+        measured = {at: launch.measured_ways.get(str(numbers[at])) for at in served}
+        served.update({at: Served(n) for at, n in measured.items() if n and n != served[at].ways})
     return served
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from typing import NamedTuple, Sequence
+from typing import Mapping, NamedTuple, Sequence
 
 from kernel_usage.isa.lanes.values import Value, from_lanes
 from kernel_usage.model.gpus import amd_gpu
@@ -24,6 +24,7 @@ class Launch(NamedTuple):
     shape: Sequence[int] = ()  # x, y and z, if the kernel or the user states them
     takes_y: bool | None = None
     is_of_ck: bool = False
+    measured_ways: Mapping[str, int] | None = None  # see `Code`
 
     @classmethod
     def of(cls, kernel: Kernel, is_kernel: bool = True) -> Launch:
@@ -39,7 +40,10 @@ class Launch(NamedTuple):
         if kernel.takes_y is False:
             shape = shape or (size, 1, 1)
         own_size = size if is_kernel else None
-        return cls(own_size, wave_size, lds_bytes, kernel.arch, shape, kernel.takes_y, is_of_ck)
+        ways = kernel.code.get("measured_ways") if kernel.code and is_kernel else None
+        return cls(
+            own_size, wave_size, lds_bytes, kernel.arch, shape, kernel.takes_y, is_of_ck, ways
+        )
 
     @property
     def waves(self) -> int:

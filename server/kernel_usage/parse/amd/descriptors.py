@@ -25,6 +25,7 @@ _DIRECTIVE = re.compile(
     r"|wavefront_size32|workgroup_processor_mode|uses_dynamic_stack|system_vgpr_workitem_id)"
     r"[ \t]+([^\n;]+)"
 )
+_ANY_DIRECTIVE = re.compile(r"\.amdhsa_(\w+)[ \t]+([^\n;]+)")
 _V2_BLOCK_START = re.compile(r'\.amdgpu_hsa_kernel[ \t]+"?([^\s";]+)')
 _V2_FIELD = re.compile(r"\b(\w+_(?:count|byte_size))[ \t]*=([^\n;]+)")
 
@@ -120,6 +121,15 @@ def descriptors_in_assembly(text: str) -> dict[str, Descriptor]:
             scratch_size=values.get("workitem_private_segment_byte_size", 0),
         )
     return descriptors
+
+
+def directives_in_assembly(text: str) -> dict[str, dict[str, int | None]]:
+    """All the settings of each kernel's descriptor, without `.amdhsa_` before their names."""
+    symbols = Symbols(text)
+    return {
+        name: {key: symbols.evaluate(value) for key, value in _ANY_DIRECTIVE.findall(block)}
+        for name, block in _blocks(text, _BLOCK_START, ".end_amdhsa_kernel").items()
+    }
 
 
 def _blocks(text: str, start: re.Pattern[str], end: str) -> dict[str, str]:

@@ -14,6 +14,7 @@ _FIRST_ENTRY = re.compile(r"\n( *)-( +)(?=\.\w)")
 _TARGET = re.compile(r"amdhsa\.target: +(\S+)")
 _DOCUMENT_END = re.compile(r"\n *(?:\.\.\.|\.end_amdgpu_metadata)")
 _SHAPE = re.compile(r"\.reqd_workgroup_size:" + r"[\s,\[-]+(\d{1,4})" * 3)
+_ARGUMENT = re.compile(r"\.offset: +(\d+).*?\.size: +(\d+).*?\.value_kind: +(\w+)", re.DOTALL)
 _WHOLE_NUMBER = re.compile(r"0x[0-9a-fA-F]{1,15}|[0-9]{1,15}")
 
 
@@ -23,6 +24,25 @@ class MetadataEntry(NamedTuple):
     fields: dict[str, Any]  # by their keys, such as ".vgpr_count"
     target: str  # such as amdgcn-amd-amdhsa--gfx942; empty if the document names none
     has_dynamic_lds: bool
+
+
+class Argument(NamedTuple):
+    """Where one lies among a kernel's. Those that the runtime adds have a `kind` in `hidden_`."""
+
+    offset: int
+    size: int
+    kind: str
+
+
+def arguments_of_kernels(text: str) -> dict[str, list[Argument]]:
+    """By the kernels' names. LLVM writes the fields in the order of the alphabet."""
+    found: dict[str, list[Argument]] = {}
+    for document in text.split(_KERNEL_LIST)[1:]:
+        for entry in _DOCUMENT_END.split(document, maxsplit=1)[0].split("\n  - ")[1:]:
+            for name in re.findall(r"\n    \.name: +(\S.*)", entry):
+                places = _ARGUMENT.findall(entry)
+                found[_scalar(name)] = [Argument(int(at), int(n), kind) for at, n, kind in places]
+    return found
 
 
 def metadata_entries(text: str) -> list[MetadataEntry]:

@@ -47,6 +47,7 @@ class Program(NamedTuple):
     path: str
     targets: frozenset[str]  # those whose objects are linked into it
     link_command: Sequence[str]  # portable, and without objects, libraries and output
+    is_executable: bool
 
 
 class LeftOut(NamedTuple):
@@ -65,6 +66,8 @@ class OtherSteps(NamedTuple):
     left_out: Sequence[LeftOut] = ()  # folders that may have more of the targets asked for
     programs: Sequence[Program] = ()  # what the target links
     prebuilt_files: Sequence[str] = ()  # what it links that has GPU code, but that no unit makes
+    host_units: Sequence[Unit] = ()  # the compiles that make no GPU code
+    libraries: Sequence[str] = ()  # what its executable links that the project does not build
 
 
 class Project(Protocol):

@@ -120,3 +120,10 @@ def pypi_clang(store: Path) -> str | None:
 
 def _newest_first(paths: list[str]) -> list[str]:
     return sorted(paths, key=lambda path: [int(n) for n in re.findall(r"\d+", path)], reverse=True)
+
+
+def pypi_linker() -> list[str]:
+    """The command for the lld inside the ziglang package."""
+    package = importlib.util.find_spec("ziglang")
+    assert package is not None
+    return [str(Path(package.origin or "").with_name("zig")), "ld.lld"]

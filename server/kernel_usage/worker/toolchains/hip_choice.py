@@ -52,6 +52,7 @@ def plain_command(
         return command
     if _accepts(compiler, f"--offload-arch={arch}", "-nogpulib"):
         return [*command, "-nogpulib"]
+    _written(folder / "hip/hip_runtime_api.h", stand_ins.HIP_API)
     header = _written(folder / "hip/hip_runtime.h", stand_ins.HIP_RUNTIME)
     command += ["-nogpuinc", "-nogpulib", *stand_ins.HIP_KEYWORDS, "-idirafter", str(folder)]
     # A file for hipRTC includes nothing, and one that is self-contained has its own definitions.

@@ -44,6 +44,11 @@ def for_one_gpu(command: Sequence[str], arch: str) -> list[str]:
     """A compile or link command, for this GPU alone and without the files that it would write."""
     # The project may add features, such as :xnack-, to the architecture that we asked for.
     with_features = [name for name in archs_in(command) if arch in (name, chip(name))]
+    return [*without_outputs(command), f"--offload-arch={(with_features or [arch])[0]}"]
+
+
+def without_outputs(command: Sequence[str]) -> list[str]:
+    """Without the files that it would write, and without its GPUs."""
     kept: list[str] = []
     words = iter(command)
     for word in words:
@@ -58,7 +63,15 @@ def for_one_gpu(command: Sequence[str], arch: str) -> list[str]:
             kept.append(word)
         elif kept and kept[-1].startswith(_PASSES_ON):
             kept.pop()  # or it would take the next word
-    return [*kept, f"--offload-arch={with_features[0] if with_features else arch}"]
+    return kept
+
+
+def without_forced_includes(command: Sequence[str]) -> list[str]:
+    """Without each `-include FILE`."""
+    places = {
+        n for n, word in enumerate(command) if word == "-include" and command[n - 1] != "-Xclang"
+    }
+    return [word for n, word in enumerate(command) if n not in places and n - 1 not in places]
 
 
 def without_macros(command: Sequence[str]) -> tuple[str, ...]:

@@ -115,13 +115,8 @@ class HipCompile:
         return self._with_inputs(result)
 
     def inputs(self) -> list[str]:
-        """The files that the compiler read, from the rule for Make that it wrote."""
-        rule = os.fsdecode(Path(self._dependency_file).read_bytes()).replace("\\\n", " ")
-        words = re.findall(r"(?:\\[ #]|\S)+", rule)[1:]
-        names = (re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in words)
-        paths = (os.path.join(self._folder, name) for name in names)
-        scratch = tempfile.gettempdir()
-        return [self._roots.portable(path) for path in paths if not path.startswith(scratch)]
+        """The files that the compiler read."""
+        return inputs_in(self._dependency_file, self._folder, self._roots)
 
     def _real_jobs(self, *flags: str) -> tuple[list[Job], Outcome]:
         output = os.path.join(self.temporary, "unit.o")
@@ -153,6 +148,16 @@ class HipCompile:
             return location
         whole = (one for one in inputs if self._roots.local(one).endswith(f"/{path}"))
         return f"{next(whole, path)}:{position}"
+
+
+def inputs_in(dependency_file: str, folder: str, roots: Roots) -> list[str]:
+    """The portable paths in the rule for Make that a compiler wrote in `folder`."""
+    rule = os.fsdecode(Path(dependency_file).read_bytes()).replace("\\\n", " ")
+    words = re.findall(r"(?:\\[ #]|\S)+", rule)[1:]
+    names = (re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in words)
+    paths = (os.path.join(folder, name) for name in names)
+    scratch = tempfile.gettempdir()
+    return [roots.portable(path) for path in paths if not path.startswith(scratch)]
 
 
 def _failed(outcome: Outcome, roots: Roots) -> CompileResult:

@@ -18,8 +18,83 @@ HIP_KEYWORDS = (
     " __VA_OPT__(, amdgpu_waves_per_eu(__VA_ARGS__))))",
 )
 
-HIP_RUNTIME = r"""#pragma once
+# The host's part. `programs/runtime.py` defines these functions.
+HIP_API = r"""#pragma once
+#define HIP_VERSION 60400000
 typedef __SIZE_TYPE__ size_t;
+struct dim3 {
+  unsigned x, y, z;
+  constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
+};
+enum hipError_t {
+  hipSuccess, hipErrorInvalidValue, hipErrorOutOfMemory, hipErrorInvalidConfiguration = 9
+};
+enum hipMemcpyKind {
+  hipMemcpyHostToHost, hipMemcpyHostToDevice, hipMemcpyDeviceToHost, hipMemcpyDeviceToDevice,
+  hipMemcpyDefault
+};
+enum hipDeviceAttribute_t {
+  hipDeviceAttributeMultiprocessorCount, hipDeviceAttributeMaxSharedMemoryPerBlock,
+  hipDeviceAttributeMaxThreadsPerBlock, hipDeviceAttributeWarpSize
+};
+enum hipFuncAttribute { hipFuncAttributeMaxDynamicSharedMemorySize = 8 };
+typedef struct hipStream* hipStream_t;
+typedef struct hipEvent* hipEvent_t;
+#define hipStreamDefault 0
+#define hipStreamNonBlocking 1
+#define hipHostMallocDefault 0
+#define HIP_SYMBOL(variable) variable
+struct hipDeviceProp_t {
+  char name[256], gcnArchName[256];
+  size_t totalGlobalMem, sharedMemPerBlock, maxSharedMemoryPerMultiProcessor;
+  int major, minor, warpSize, clockRate, l2CacheSize, regsPerBlock, multiProcessorCount;
+  int maxThreadsPerBlock, maxThreadsPerMultiProcessor, maxThreadsDim[3], maxGridSize[3];
+};
+extern "C" {
+hipError_t hipMalloc(void**, size_t), hipFree(void*), hipHostFree(void*);
+hipError_t hipHostMalloc(void**, size_t, unsigned = 0);
+hipError_t hipMallocManaged(void**, size_t, unsigned = 1);
+hipError_t hipMemcpy(void*, const void*, size_t, hipMemcpyKind), hipMemset(void*, int, size_t);
+hipError_t hipMemcpyAsync(void*, const void*, size_t, hipMemcpyKind, hipStream_t = 0);
+hipError_t hipMemsetAsync(void*, int, size_t, hipStream_t = 0);
+hipError_t hipMemcpyToSymbol(const void*, const void*, size_t, size_t, hipMemcpyKind);
+hipError_t hipMemcpyFromSymbol(void*, const void*, size_t, size_t, hipMemcpyKind);
+hipError_t hipGetDevice(int*), hipSetDevice(int), hipGetDeviceCount(int*), hipDeviceReset();
+hipError_t hipGetDeviceProperties(hipDeviceProp_t*, int), hipDeviceSynchronize();
+hipError_t hipDeviceGetAttribute(int*, hipDeviceAttribute_t, int);
+hipError_t hipFuncSetAttribute(const void*, hipFuncAttribute, int);
+hipError_t hipStreamCreate(hipStream_t*), hipStreamCreateWithFlags(hipStream_t*, unsigned);
+hipError_t hipStreamSynchronize(hipStream_t), hipStreamDestroy(hipStream_t);
+hipError_t hipEventCreate(hipEvent_t*), hipEventRecord(hipEvent_t, hipStream_t = 0);
+hipError_t hipEventSynchronize(hipEvent_t), hipEventDestroy(hipEvent_t);
+hipError_t hipEventElapsedTime(float*, hipEvent_t, hipEvent_t);
+hipError_t hipGetLastError(), hipPeekAtLastError();
+const char *hipGetErrorString(hipError_t), *hipGetErrorName(hipError_t);
+hipError_t hipConfigureCall(dim3, dim3, size_t = 0, hipStream_t = 0);
+hipError_t __hipPushCallConfiguration(dim3, dim3, size_t = 0, hipStream_t = 0);
+hipError_t hipLaunchKernel(const void*, dim3, dim3, void**, size_t, hipStream_t);
+}
+template <class T> hipError_t hipMalloc(T** to, size_t n) { return hipMalloc((void**)to, n); }
+template <class T> hipError_t hipHostMalloc(T** to, size_t n, unsigned flags = 0) {
+  return hipHostMalloc((void**)to, n, flags);
+}
+template <class T> hipError_t hipMallocManaged(T** to, size_t n, unsigned flags = 1) {
+  return hipMallocManaged((void**)to, n, flags);
+}
+template <class T>
+hipError_t hipMemcpyToSymbol(const T& to, const void* from, size_t n, size_t offset = 0,
+                             hipMemcpyKind = hipMemcpyDefault) {
+  return hipMemcpyToSymbol((const void*)&to, from, n, offset, hipMemcpyDefault);
+}
+template <class T>
+hipError_t hipMemcpyFromSymbol(void* to, const T& from, size_t n, size_t offset = 0,
+                               hipMemcpyKind = hipMemcpyDefault) {
+  return hipMemcpyFromSymbol(to, (const void*)&from, n, offset, hipMemcpyDefault);
+}
+"""
+
+HIP_RUNTIME = r"""#pragma once
+#include <hip/hip_runtime_api.h>
 // ROCm's header brings these along, and programs rely on that.
 #if __has_include(<stdio.h>) && __has_include(<stddef.h>)
 #include <stdint.h>
@@ -30,10 +105,6 @@ typedef __SIZE_TYPE__ size_t;
 #define STAND_IN __device__ inline __attribute__((always_inline))
 #define EITHER_SIDE __host__ STAND_IN
 
-struct dim3 {
-  unsigned x, y, z;
-  EITHER_SIDE constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
-};
 #define AXIS(a, value) \
   __declspec(property(get = get_##a)) unsigned a; \
   STAND_IN static unsigned get_##a() { return value(a); }
@@ -109,27 +180,6 @@ STAND_IN float __logf(float x) { return __builtin_logf(x); }
 template <class A, class B> EITHER_SIDE auto min(A a, B b) { return a < b ? a : b; }
 template <class A, class B> EITHER_SIDE auto max(A a, B b) { return a > b ? a : b; }
 
-// Host code is only parsed.
-enum hipError_t { hipSuccess };
-enum hipMemcpyKind { hipMemcpyHostToDevice, hipMemcpyDeviceToHost, hipMemcpyDeviceToDevice };
-typedef struct hipStream* hipStream_t;
-hipError_t hipMalloc(...), hipFree(...), hipMemcpy(...), hipMemset(...), hipGetLastError();
-hipError_t hipDeviceSynchronize(), hipStreamSynchronize(hipStream_t);
-typedef struct hipEvent* hipEvent_t;
-#define hipStreamDefault 0
-struct hipDeviceProp_t {
-  char name[256], gcnArchName[256];
-  size_t totalGlobalMem, sharedMemPerBlock;
-  int warpSize, maxThreadsPerBlock, multiProcessorCount;
-};
-hipError_t hipGetDevice(...), hipSetDevice(...), hipGetDeviceCount(...);
-hipError_t hipGetDeviceProperties(...), hipHostMalloc(...), hipHostFree(...), hipMemcpyAsync(...);
-hipError_t hipStreamCreate(...), hipStreamDestroy(...), hipEventCreate(...), hipEventRecord(...);
-hipError_t hipEventSynchronize(...), hipEventElapsedTime(...), hipEventDestroy(...);
-const char* hipGetErrorString(hipError_t);
-extern "C" hipError_t hipConfigureCall(dim3, dim3, size_t = 0, hipStream_t = 0);
-extern "C" hipError_t __hipPushCallConfiguration(dim3, dim3, size_t = 0, hipStream_t = 0);
-extern "C" hipError_t hipLaunchKernel(const void*, dim3, dim3, void**, size_t, hipStream_t);
 #define hipLaunchKernelGGL(kernel, blocks, threads, lds, stream, ...) \
   kernel<<<blocks, threads, lds, stream>>>(__VA_ARGS__)
 """

@@ -20,7 +20,7 @@ _HOST_LINKER_FLAG = re.compile(r"-[lL]|-Wl,-rpath")
 
 
 class Compile(NamedTuple):
-    """One object file with GPU code."""
+    """One object file."""
 
     source: str
     object: str
@@ -44,6 +44,7 @@ class Link(NamedTuple):
     output: str
     command: str  # without objects, libraries and output; empty unless it links device code
     prebuilt: list[str]  # libraries and objects that no target makes
+    libraries: list[str]  # the same, and those of the system, as words for the linker
 
 
 class BuildGraph:
@@ -62,7 +63,9 @@ class BuildGraph:
         self._owners: dict[str, str] = {}  # the target that an output belongs to
         self._commands: dict[str, str] = {}  # so that equal commands share their memory
         self._link_commands: dict[str, str] = {}
-        self.compiles: dict[str, list[Compile]] = defaultdict(list)
+        self.compiles: dict[str, list[Compile]] = defaultdict(list)  # with GPU code
+        self.host_compiles: dict[str, list[Compile]] = defaultdict(list)
+        self._libraries: dict[str, list[str]] = {}
         for statement in self._ninja.statements():
             self._add(statement)
         for name in targets:
@@ -89,7 +92,9 @@ class BuildGraph:
         if step is None or "_LINKER_" not in step.rule:
             return None
         prebuilt = [path for path in step.inputs if self._is_prebuilt(path)]
-        return Link(step.outputs[0], self._link_commands.get(step.outputs[0], ""), prebuilt)
+        output = step.outputs[0]
+        libraries = self._libraries.get(output, ())
+        return Link(output, self._link_commands.get(output, ""), prebuilt, [*prebuilt, *libraries])
 
     def generators(self, target: str) -> list[Generator]:
         """The custom commands that Ninja would run before it compiles the target's objects."""
@@ -118,11 +123,17 @@ class BuildGraph:
         if launcher and os.path.basename(launcher[0]) in CACHING_LAUNCHERS:
             replaced["LAUNCHER"] = ""
         command, source = self._ninja.command(statement, replaced), statement.inputs[0]
+        command = self._commands.setdefault(command, command)
         if self._is_gpu_command(f"{command} {source}"):
-            command = self._commands.setdefault(command, command)
             self.compiles[target].append(Compile(source, statement.outputs[0], command))
+        elif "-emit-pch" not in command:
+            self.host_compiles[target].append(Compile(source, statement.outputs[0], command))
 
     def _add_link(self, statement: Statement) -> None:
+        words = " ".join(
+            statement.variables.get(n, "") for n in ("LINK_PATH", "LINK_LIBRARIES")
+        ).split()
+        self._libraries[statement.outputs[0]] = [*filter(_HOST_LINKER_FLAG.match, words)]
         if not any("-fgpu-rdc" in value for value in statement.variables.values()):
             return
         # Imported targets, such as hip::device, put their flags among the libraries.

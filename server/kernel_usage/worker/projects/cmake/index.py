@@ -42,6 +42,7 @@ class Details(NamedTuple):
     compiles: list[Compile]
     generators: list[Generator]
     link: Link | None
+    host_compiles: list[Compile]  # of sources without GPU code
 
 
 class _Place(NamedTuple):
@@ -117,6 +118,10 @@ class TargetIndex:
         )
         return sorted(named, key=lambda unit: unit.name)
 
+    def host_units(self, details: dict[str, Details]) -> list[Unit]:
+        """Those that make no GPU code, which only a program that is run needs."""
+        return [self._unit(name, one) for name, own in details.items() for one in own.host_compiles]
+
     def _unit(self, target: str, compile: Compile) -> Unit:
         source = self._roots.portable(os.path.join(self._roots.build, compile.source))
         name = source.partition(">/")[2] if source.startswith("<") else source
@@ -171,4 +176,5 @@ def _decode(saved: dict[str, Any]) -> Details:
         [Compile(source, output, commands[number]) for source, output, number in saved["compiles"]],
         [Generator(*generator) for generator in saved["generators"]],
         Link(*saved["link"]) if saved["link"] else None,
+        [Compile(*one) for one in saved["host_compiles"]],
     )

@@ -55,7 +55,7 @@ class Indexer:
             )
             link = graph.link(name)
             generators = graph.generators(name) if compiles or link else []
-            yield target, Details(compiles, generators, link)
+            yield target, Details(compiles, generators, link, graph.host_compiles.get(name, []))
 
     def _is_interface(self, name: str) -> bool:
         declared = self._report.targets.get(name)

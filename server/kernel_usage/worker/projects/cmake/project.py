@@ -155,6 +155,15 @@ class CMakeProject:
             left_out=self._left_out,
             programs=self._programs(),
             prebuilt_files=self._prebuilt_files(),
+            host_units=self._configuration.index.host_units(self._details)
+            if self._has_all_units
+            else (),
+            libraries=[
+                word
+                for name in self._targets[:1]
+                if (link := self._details[name].link)
+                for word in link.libraries
+            ],
         )
 
     def _programs(self) -> list[Program]:
@@ -166,7 +175,15 @@ class CMakeProject:
                 path = os.path.join(self.roots.build, link.output)
                 compiler = [self._settings.toolchain.compiler.path]
                 command = [*map(self.roots.portable, split_command(link.command))] or compiler
-                programs.append(Program(target.name, path, self._linked_into(target), command))
+                programs.append(
+                    Program(
+                        target.name,
+                        path,
+                        self._linked_into(target),
+                        command,
+                        target.kind == "EXECUTABLE",
+                    )
+                )
         return programs
 
     def _prebuilt_files(self) -> list[str]:

@@ -1,0 +1,1 @@
+"""These see which registers and bytes each instruction touches, and know nothing of opcodes."""
