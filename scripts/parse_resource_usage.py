@@ -62,7 +62,9 @@ CodeChange = Literal["identical", "renumbered", "reordered", "different"]
 UNKNOWN_DATA = "unknown"
 # The `spill` of an access to private memory that may be a spill, or may be a variable's.
 UNDETERMINED = "undetermined"
-LOAD, LDS_LOAD, EARLY_CLOBBER = "load", "lds_load", "early_clobber"  # the kinds of hazard
+# The kinds of hazard.
+LOAD, LDS_LOAD, EARLY_CLOBBER = "load", "lds_load", "early_clobber"
+LDS_RACE, WAIT_STATES = "lds_race", "wait_states"
 OUR_FAULT = "of a fault in our model"  # starts a reason why a figure is unknown
 
 
@@ -85,6 +87,7 @@ class Code(_Counts, total=False):
     file: str  # the kept listing
     hazards: list[dict[str, Any]]  # a few examples, as `Hazard.as_record` gives them
     hazards_unknown: str  # why there may be more, in words that can follow "because"
+    races_unknown: str  # why `races_searched` is false, likewise
     spills_in_main_loop: dict[str, int]  # if it has one
     unknown_ways: int  # among the LDS accesses that `bank_conflict` is about
     why_ways_unknown: str  # for most of those, in words that can follow "because"
@@ -100,6 +103,11 @@ class Code(_Counts, total=False):
 
 
 NO_CODE: Code = {"digest": "", "mix": {}, "matrix": {}, "spills": {}, "spills_in_loops": {}}
+
+
+def hazard_kinds(code: Code | None) -> set[str]:
+    """Each kind that it has is among its examples."""
+    return {one.get("kind", LOAD) for one in (code or NO_CODE).get("hazards", ())}
 
 
 def code_identity(code: Code | None) -> tuple[str, str | None] | None:
@@ -658,9 +666,10 @@ class Kernel:
     allocated_vgprs: int | None = None
     # The part of `lds_size` or `shared_memory` that is added at launch, where the source tells it.
     dynamic_lds_bytes: int | None = None
-    # Registers that are used while a load into them may be in flight, and those where it must be.
+    # Registers that may get or give a wrong value for want of a wait, and those that must.
     hazards: int | None = None
     certain_hazards: int | None = None
+    races_searched: bool | None = None  # those between waves, on all of its accesses to LDS
     # In its main loop: the most ways of an LDS access, and the spill instructions.
     bank_conflict: int | None = None
     loop_spills: int | None = None
@@ -1483,6 +1492,12 @@ def caveats(evidence: Evidence) -> list[str]:
         said.append(
             f"Hazards are unknown in {plural(len(unsearched), 'kernel')}, such as "
             f"{unsearched[0].label}, because {reason}."
+        )
+    if open_to_races := [k for k in kernels if k.races_searched is False and k.hazards is not None]:
+        reason = (open_to_races[0].code or NO_CODE).get("races_unknown", _NOT_SEARCHED)
+        said.append(
+            f"Races between waves are not ruled out in {plural(len(open_to_races), 'kernel')}, "
+            f"such as {open_to_races[0].label}, because {reason}. `emulate` can tell."
         )
     said += _unknown_conflicts(kernels)
     if any(kernel.arch is None for kernel in kernels):

@@ -12,7 +12,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from kernel_usage.building.chosen_rows import ChosenRows, NotCut
@@ -52,7 +52,12 @@ class Compiled:
 
     variant: Variant
     declarations: Declarations | None = None
-    is_cut: bool = False  # the other rows of the kernels' lists were left out
+    side: Side = field(default_factory=Side)
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether the other rows of the kernels' lists were left out."""
+        return bool(self.side.cuts)
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -206,11 +211,11 @@ class KernelCompiler:
 
     def _with_names(self, side: Side, variant: Variant) -> Compiled:
         if not variant.kernels:
-            return Compiled(variant, is_cut=bool(side.cuts))
+            return Compiled(variant, side=side)
         declarations = declarations_of_build(self.at(replace(side, cuts={})), variant.kernels)
         for kernel in variant.kernels:
             kernel.declarations = declarations
-        return Compiled(variant, declarations, bool(side.cuts))
+        return Compiled(variant, declarations, side)
 
     @cached_property
     def _instantiations(self) -> dict[str, list[Instantiation]]:

@@ -50,6 +50,12 @@ class OpenSide:
         """The same side, for just these units."""
         return replace(self, order=replace(self.order, units=sorted(set(filter(None, names)))))
 
+    def of_target(self, target: str) -> Self:
+        """All the units of another target of the same project, or of every one for "". No edits."""
+        spec = replace(self.plain.spec, target=target, only=None, sample=None, shard=None)
+        order = replace(self.plain, spec=spec, units=None, shard=None, reach=None)
+        return replace(self, order=order, plain=order)
+
     def can_lay_over(self, edits: Edits) -> bool:
         """Whether only the compiler reads the edited files, so that they need no copy."""
         if not edits or None in edits.values():

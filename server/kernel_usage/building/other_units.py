@@ -47,9 +47,7 @@ class WholeProject:
         plain = self.opened.plain
         self._own_keys = set(self.opened.worker.call(ListUnits(plain)).keys)
         self._sample = plain.spec.sample
-        spec = replace(plain.spec, target="", only=None, sample=None, shard=None)
-        every = replace(plain, spec=spec, units=None, shard=None, reach=None)
-        self._every = replace(self.opened, order=every, plain=every)
+        self._every = self.opened.of_target("")
 
     def reached_by(self, side: Side, may_take_long: bool) -> OtherUnits | None:
         """None if only a long search could tell."""

@@ -160,6 +160,12 @@ def caveats(evidence: Evidence) -> list[str]:
             f"Hazards are unknown in {plural(len(unsearched), 'kernel')}, such as "
             f"{unsearched[0].label}, because {reason}."
         )
+    if open_to_races := [k for k in kernels if k.races_searched is False and k.hazards is not None]:
+        reason = (open_to_races[0].code or NO_CODE).get("races_unknown", _NOT_SEARCHED)
+        said.append(
+            f"Races between waves are not ruled out in {plural(len(open_to_races), 'kernel')}, "
+            f"such as {open_to_races[0].label}, because {reason}. `emulate` can tell."
+        )
     said += _unknown_conflicts(kernels)
     if any(kernel.arch is None for kernel in kernels):
         said.append("The architecture is unknown, so what depends on it is left out. Give `arch`.")

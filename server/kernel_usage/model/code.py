@@ -11,7 +11,9 @@ CodeChange = Literal["identical", "renumbered", "reordered", "different"]
 UNKNOWN_DATA = "unknown"
 # The `spill` of an access to private memory that may be a spill, or may be a variable's.
 UNDETERMINED = "undetermined"
-LOAD, LDS_LOAD, EARLY_CLOBBER = "load", "lds_load", "early_clobber"  # the kinds of hazard
+# The kinds of hazard.
+LOAD, LDS_LOAD, EARLY_CLOBBER = "load", "lds_load", "early_clobber"
+LDS_RACE, WAIT_STATES = "lds_race", "wait_states"
 OUR_FAULT = "of a fault in our model"  # starts a reason why a figure is unknown
 
 
@@ -34,6 +36,7 @@ class Code(_Counts, total=False):
     file: str  # the kept listing
     hazards: list[dict[str, Any]]  # a few examples, as `Hazard.as_record` gives them
     hazards_unknown: str  # why there may be more, in words that can follow "because"
+    races_unknown: str  # why `races_searched` is false, likewise
     spills_in_main_loop: dict[str, int]  # if it has one
     unknown_ways: int  # among the LDS accesses that `bank_conflict` is about
     why_ways_unknown: str  # for most of those, in words that can follow "because"
@@ -49,6 +52,11 @@ class Code(_Counts, total=False):
 
 
 NO_CODE: Code = {"digest": "", "mix": {}, "matrix": {}, "spills": {}, "spills_in_loops": {}}
+
+
+def hazard_kinds(code: Code | None) -> set[str]:
+    """Each kind that it has is among its examples."""
+    return {one.get("kind", LOAD) for one in (code or NO_CODE).get("hazards", ())}
 
 
 def code_identity(code: Code | None) -> tuple[str, str | None] | None:

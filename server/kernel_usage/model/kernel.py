@@ -97,9 +97,10 @@ class Kernel:
     allocated_vgprs: int | None = None
     # The part of `lds_size` or `shared_memory` that is added at launch, where the source tells it.
     dynamic_lds_bytes: int | None = None
-    # Registers that are used while a load into them may be in flight, and those where it must be.
+    # Registers that may get or give a wrong value for want of a wait, and those that must.
     hazards: int | None = None
     certain_hazards: int | None = None
+    races_searched: bool | None = None  # those between waves, on all of its accesses to LDS
     # In its main loop: the most ways of an LDS access, and the spill instructions.
     bank_conflict: int | None = None
     loop_spills: int | None = None

@@ -36,7 +36,8 @@ def _is_table_of(value: Any, is_item: Callable[[Any], bool]) -> bool:
 def _is_code(value: Any) -> bool:
     if not isinstance(value, dict) or not is_text(value.get("digest")):
         return False
-    if not all(is_text(value.get(n, "")) for n in ("data", "hazards_unknown", "why_ways_unknown")):
+    texts = ("data", "hazards_unknown", "races_unknown", "why_ways_unknown")
+    if not all(is_text(value.get(name, "")) for name in texts):
         return False
     counts = [value.get(name) for name in ("mix", "matrix", "spills", "spills_in_loops")]
     counts += [value.get("spills_in_main_loop", {}), {"ways": value.get("unknown_ways", 0)}]
@@ -67,7 +68,7 @@ FIELD_CHECKS: dict[str, Callable[[Any], bool]] = {
     "workgroup_shape": is_shape,
     "workgroup": is_shape,
     **dict.fromkeys(("workgroup_size", "wavefront_size", "cu_mode", "copies"), is_count),
-    "takes_y": is_count,
+    **dict.fromkeys(("takes_y", "races_searched"), is_count),
     **dict.fromkeys(("dynamic_lds", "dynamic_lds_bytes", "allocated_vgprs"), is_count),
     **dict.fromkeys(("derived", "approximate", "copy_units"), is_list_of_texts),
     "attributes": lambda value: _is_table_of(value, is_text),

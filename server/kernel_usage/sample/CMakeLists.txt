@@ -1,4 +1,4 @@
-# A small project with the shape of Composable Kernel. Its kernels are only ever compiled.
+# A small project with the shape of Composable Kernel. Only the attention example runs.
 cmake_minimum_required(VERSION 3.21)
 project(mini_tile LANGUAGES CXX)
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from kernel_usage.features.loops.matrix_cycles import matrix_cycles
+from kernel_usage.isa.matrix_cycles import matrix_cycles
 from loop_kernels import inspected, line_with, listing_of, main_loop
 from support import PYPI_CLANG, by_label, call, need, run
 

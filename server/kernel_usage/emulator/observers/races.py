@@ -8,7 +8,8 @@ barrier does that, and only for accesses that were waited for before it. So an a
 until then, and each new one is held against the open ones. That does not depend on the order in
 which the emulator runs the waves, nor on the values coming out wrong.
 
-Waves that all write the same values, and then read what they wrote themselves, do no harm.
+Waves that all write the same values, and then read what they wrote themselves, do no harm. Nor does
+a read that is in flight at a barrier, unless the write follows at once: see `isa/hazards/races.py`.
 """
 
 from dataclasses import dataclass
@@ -43,7 +44,7 @@ class _Open:
     offsets: Array
     lanes: Array | None
     values: Array | None
-    has_passed_a_barrier: bool = False
+    has_passed_a_barrier: Array  # for each wave
 
 
 class Races:
@@ -66,7 +67,8 @@ class Races:
     ) -> None:
         """A write has been done, and has these `values`."""
         ticket, waves = self._waits.latest, self._waves.numbers
-        new = _Open(site, pattern, role, ticket, ticket.numbers > 0, waves, offsets, lanes, values)
+        is_open, nowhere = ticket.numbers > 0, np.zeros(self._waves.count, bool)
+        new = _Open(site, pattern, role, ticket, is_open, waves, offsets, lanes, values, nowhere)
         self.has_direct_loads |= site.fills_lds
         if role is Role.READ:
             earlier = [*self._writes.values()]
@@ -83,7 +85,7 @@ class Races:
         for accesses in (self._reads, self._writes):
             for key, one in list(accesses.items()):
                 one.is_open &= ~has_passed | self._waits.is_in_flight(one.ticket)
-                one.has_passed_a_barrier |= bool((one.is_open & has_passed).any())
+                one.has_passed_a_barrier |= has_passed
                 if not one.is_open.any():
                     del accesses[key]
 
@@ -98,6 +100,9 @@ class Races:
                 detail = "These bytes of LDS are used before any wait covers their load."
                 self._faults.add("missing_wait", detail, *places)
         races = is_open & ~is_same_wave
+        if old.role is Role.READ:
+            is_over = ~self._waits.is_in_flight(old.ticket) & (old.ticket.numbers > 0)
+            races &= ~(old.has_passed_a_barrier[firsts] & (is_over[seconds] | new.site.fills_lds))
         firsts, seconds = firsts[races], seconds[races]
         if len(firsts) and not self._is_harmless(old, new, firsts, seconds):
             self._faults.add("lds_race", self._in_words(old, new, firsts[0], seconds[0]), *places)
@@ -136,7 +141,7 @@ class Races:
         verbs = ["reads" if one.role is Role.READ else "writes" for one in (old, new)]
         cause = (
             "There is a barrier between them, but the first is not waited for before it."
-            if old.has_passed_a_barrier
+            if old.has_passed_a_barrier[first]
             else "There is no barrier between them."
         )
         return (

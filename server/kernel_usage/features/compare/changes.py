@@ -6,7 +6,14 @@ from typing import Any, Literal
 from kernel_usage.features.compare.pairing import Pair
 from kernel_usage.kernels.overview import TROUBLES
 from kernel_usage.kernels.stubs import lost_work
-from kernel_usage.model.code import CodeChange, code_change, is_same_code
+from kernel_usage.model.code import (
+    LDS_RACE,
+    WAIT_STATES,
+    CodeChange,
+    code_change,
+    hazard_kinds,
+    is_same_code,
+)
 from kernel_usage.model.kernel import FIGURES, HAZARD_FIGURES, LOOP_FIGURES, Kernel
 
 Status = Literal["regression", "improved", "changed", "added", "removed", "same"]
@@ -141,13 +148,23 @@ def _change_between(pair: Pair, old: Kernel, new: Kernel) -> Change:
 
 def _moved_figures(old: Kernel, new: Kernel) -> dict[str, tuple[Any, Any]]:
     """Only figures that both sides know exactly can be said to have moved."""
-    approximate = (*old.approximate, *new.approximate)
+    approximate = [*old.approximate, *new.approximate]
+    if could_have_missed(old, new) or could_have_missed(new, old):
+        approximate += HAZARD_FIGURES
     moved = {}
     for name in _COMPARED[new.vendor]:
         then, now = getattr(old, name), getattr(new, name)
         if then != now and None not in (then, now) and name not in approximate:
             moved[name] = then, now
     return moved
+
+
+def could_have_missed(searched: Kernel, other: Kernel) -> bool:
+    """Whether the other has a kind of hazard that the search of the first did not cover."""
+    if searched.races_searched is None:  # as in a run of an earlier release
+        return not hazard_kinds(other.code).isdisjoint((LDS_RACE, WAIT_STATES))
+    lacks_races = not searched.races_searched and LDS_RACE not in hazard_kinds(searched.code)
+    return lacks_races and LDS_RACE in hazard_kinds(other.code)
 
 
 def _one_is_derived(old: Kernel, new: Kernel) -> bool:

@@ -7,6 +7,7 @@ from kernel_usage.answers.answer import Verdict
 from kernel_usage.features.compare.changes import (
     WORSE_WHEN_HIGHER,
     Change,
+    could_have_missed,
     describe_change,
     describe_difference,
     has_unknowns,
@@ -141,15 +142,16 @@ def _doubts_about_kernels(before: Evidence, after: Evidence, changes: list[Chang
 
 
 def _hazards_may_be_new(change: Change) -> bool:
-    old = change.pair.before
-    is_untold = old is not None and old.hazards is None and not change.same_code
-    return bool(change.kernel.hazards) and is_untold
+    old, new = change.pair.before, change.kernel
+    is_untold = old is not None and (old.hazards is None or could_have_missed(old, new))
+    return bool(new.hazards) and is_untold and not change.same_code
 
 
 def _is_no_longer_searched(change: Change) -> bool:
     old, new = change.pair.before, change.pair.after
-    was_known = old is not None and old.hazards is not None and not change.same_code
-    return was_known and new is not None and new.code is not None and new.hazards is None
+    if old is None or new is None or new.code is None or old.hazards is None or change.same_code:
+        return False
+    return new.hazards is None or could_have_missed(new, old)
 
 
 def _proves_regression(
@@ -242,6 +244,11 @@ def _notes_on_hazards(paired: list[Change]) -> list[str]:
         notes.append(
             f"Hazards are not compared in {plural(lost, 'kernel')}: the later source does not "
             "tell them."
+        )
+    if blind := [c for c in paired if c.kernel.races_searched is False and c.same_code is False]:
+        notes.append(
+            f"A new race between waves would not be seen in {plural(len(blind), 'kernel')}, such "
+            f"as {blind[0].kernel.label}. `emulate` can tell."
         )
     return notes
 

@@ -1,6 +1,7 @@
 """What a run of a program comes to: its verdict, its faults with their lines, and its launches."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from difflib import SequenceMatcher
@@ -24,6 +25,8 @@ from kernel_usage.runs.jobs import Job
 
 Label = Callable[[Kernel], str]
 _LONGEST_TEXT = 120
+# Some of CK's examples end with 0 whatever its check_err has found.
+_CK_FOUND_ERRORS = re.compile(r"number of errors: [1-9]\d*, .*% wrong values")
 
 
 def verdict_of(outcome: Outcome, faults: Sequence[FaultRow]) -> tuple[CheckVerdict, str]:
@@ -43,6 +46,8 @@ def verdict_of(outcome: Outcome, faults: Sequence[FaultRow]) -> tuple[CheckVerdi
     kernels = plural(len({launch.kernel.kernel for launch in outcome.launches}), "kernel")
     if outcome.exit_code:
         return "failed", f"{ending} after {launches} of {kernels}. See its output."
+    if _CK_FOUND_ERRORS.search(outcome.output):
+        return "failed", f"{ending}, but has found wrong values. See its output."
     return "passed", f"{ending} after {launches} of {kernels}, and no fault was seen."
 
 

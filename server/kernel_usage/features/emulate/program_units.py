@@ -1,7 +1,7 @@
 """Chooses the units of a program that a run needs: a few at first, and others as it calls them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 
 from kernel_usage.building.engine import declarations_of_build
@@ -25,7 +25,10 @@ _ADDS_INSTANCES = r"_ZN2ck\w*add_device_\w+"
 class ProgramUnits:
     """`chosen` are the names of those to link."""
 
-    def __init__(self, opened: OpenSide, arguments: Sequence[str]) -> None:
+    def __init__(
+        self, opened: OpenSide, arguments: Sequence[str], wanted: Collection[str] = ()
+    ) -> None:
+        """Those of `wanted` that it has are chosen in any case."""
         self._opened, spec = opened, opened.order.spec
         self._all = opened.worker.call(DescribeProgram(opened.order))
         self.total = len(self._all)
@@ -39,6 +42,11 @@ class ProgramUnits:
                 for name, text in self._texts_with("main").items()
                 if name in own and _MAIN.search(text)
             ]
+        if self.empty_functions and not (spec.only or wanted):
+            raise UsageError(
+                f"{_PROFILER} has thousands of kernels. Name the instance units to run with `only`."
+            )
+        own += [unit.name for unit in self._all if unit.name in wanted]
         self.chosen = {*own, *self._named_by_only(), *self._of_the_operation(arguments)}
         self._guesses: dict[str, Iterator[str]] = {}
         self._last_guess: dict[str, str] = {}
@@ -74,12 +82,7 @@ class ProgramUnits:
         return {unit.name: unit.text for unit in found}
 
     def _named_by_only(self) -> Iterator[str]:
-        patterns = self._opened.order.spec.only or []
-        if self.empty_functions and not patterns:
-            raise UsageError(
-                f"{_PROFILER} has thousands of kernels. Name the instance units to run with `only`."
-            )
-        for pattern in patterns:
+        for pattern in self._opened.order.spec.only or []:
             names = [unit.name for unit in self._all if matches_unit(pattern, unit.name)]
             if not names:
                 raise UsageError(

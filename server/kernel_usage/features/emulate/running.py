@@ -29,6 +29,7 @@ from kernel_usage.model.spec import Side
 from kernel_usage.runs.jobs import Job
 
 _LONGEST_NAME = 160
+_SECONDS_FOR_A_DRY_RUN = 20
 _SMALLER = "Give `args` for a smaller problem, with no warm-up and one repeat"
 
 
@@ -47,6 +48,7 @@ class Outcome:
     failure: str | None = None  # what went wrong besides faults and the exit code, as a sentence
     obstacle: str | None = None  # why it could not be run to its end, as a sentence
     idle_kernels: list[tuple[str, str]] = field(default_factory=list)  # their units and symbols
+    would_launch: list[str] = field(default_factory=list)  # in a dry run
 
     @property
     def ending(self) -> str:
@@ -72,15 +74,23 @@ class Program:
         self.compiled = dict(compiled or {})
         self._deadline = 0.0
 
-    def run(self, arguments: Sequence[str], seconds: float, is_dry: bool = False) -> Outcome:
-        """`seconds` does not count compiles. With `is_dry`, launches do nothing."""
+    def run(self, arguments: Sequence[str], seconds: float) -> Outcome:
+        """`seconds` does not count compiles."""
         while True:
-            outcome, missing = self._attempt(arguments, seconds, is_dry)
+            outcome, missing = self._attempt(arguments, seconds, is_dry=False)
             if missing is None:
                 return outcome
             if not self.units.add_one_for(missing):
                 outcome.obstacle = _about_missing(missing)
                 return outcome
+
+    def launched(self, arguments: Sequence[str]) -> list[str]:
+        """The symbols of the kernels that it would launch, among those of the chosen units."""
+        while True:
+            outcome, missing = self._attempt(arguments, _SECONDS_FOR_A_DRY_RUN, is_dry=True)
+            is_an_instance = "<" in demangle(missing or "").partition("(")[0]
+            if missing is None or is_an_instance or not self.units.add_one_for(missing):
+                return outcome.would_launch
 
     def _attempt(
         self, arguments: Sequence[str], seconds: float, is_dry: bool
@@ -137,7 +147,7 @@ class Program:
 
 
 def _take_over(outcome: Outcome, runtime: Runtime) -> None:
-    outcome.launches = runtime.launches
+    outcome.launches, outcome.would_launch = runtime.launches, runtime.would_launch
     outcome.failure = outcome.failure or next(iter(runtime.refusals), None)
     found = {
         fault[:2]: (launch, fault)

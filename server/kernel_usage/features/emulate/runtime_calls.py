@@ -4,7 +4,7 @@ import math
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -46,18 +46,15 @@ class Runtime:
     def __init__(
         self, device: Device, code_of: UnitCode, seconds_left: Callable[[], float], is_dry: bool
     ) -> None:
-        self._device, self._code_of, self._seconds_left, self._is_dry = (
-            device,
-            code_of,
-            seconds_left,
-            is_dry,
-        )
+        self._device, self._code_of = device, code_of
+        self._seconds_left, self._is_dry = seconds_left, is_dry
         self._units: dict[int, str] = {}  # by the host's handle
         self._listings: dict[str, tuple[Listing, dict[str, Kernel]]] = {}
         self._variables: dict[int, tuple[str, str]] = {}
         self._prepared: Launch
         self.kernels: dict[int, tuple[str, str]] = {}  # the unit and symbol of each host pointer
         self.launches: list[Launch] = []
+        self.would_launch: list[str] = []  # symbols
         self.refusals: list[str] = []  # of launches that the hardware would refuse too
         self.spoilt_outputs: list[Fault] = []
 
@@ -147,6 +144,9 @@ class Runtime:
         """Tells the sizes of the kernel's arguments."""
         if pointer not in self.kernels:
             return _INVALID_VALUE
+        if self._is_dry:
+            self.would_launch.append(self.kernels[pointer][1])
+            return _DONE
         code, kernel = self._kernel_at(pointer)
         x, y, z, width, height, depth, lds = numbers
         dispatch = Dispatch(code, (x, y, z), (width, height, depth), lds, ())
@@ -159,16 +159,14 @@ class Runtime:
         return RuntimeAnswer(first=sum(sizes), data=struct.pack(f"={len(sizes)}I", *sizes))
 
     def _on_launch(self, data: bytes, *_: int) -> RuntimeAnswer:
+        if self._is_dry:
+            return _DONE
         launch = self._prepared
-        ends = [*accumulate(_sizes_of_arguments(launch.dispatch.kernel))]
-        arguments = tuple(data[start:end] for start, end in zip([0, *ends], ends, strict=False))
+        ends = [0, *accumulate(_sizes_of_arguments(launch.dispatch.kernel))]
+        dispatch = launch.dispatch._replace(arguments=tuple(data[a:b] for a, b in pairwise(ends)))
         self.launches.append(launch)
-        if not self._is_dry:
-            listing = self._listing_of(launch.kernel.unit or "")[0]
-            dispatch = launch.dispatch._replace(arguments=arguments)
-            launch.tally = self._device.launch(
-                listing, dispatch, launch.tally, self._seconds_left()
-            )
+        listing = self._listing_of(launch.kernel.unit or "")[0]
+        launch.tally = self._device.launch(listing, dispatch, launch.tally, self._seconds_left())
         return _DONE
 
     def _bytes_at(self, address: int, size: int) -> tuple[Allocation, slice] | None:

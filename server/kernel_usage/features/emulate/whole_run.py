@@ -14,13 +14,13 @@ from kernel_usage.features.emulate.program_units import ProgramUnits
 from kernel_usage.features.emulate.running import Outcome, Program
 from kernel_usage.features.emulate.runtime_calls import Launch
 from kernel_usage.features.sources import labelled
-from kernel_usage.isa.loop_figures import add_loop_figures
 from kernel_usage.kernels.amd_occupancy import occupancy_with
 from kernel_usage.kernels.stubs import is_empty
 from kernel_usage.model.kernel import Evidence, Kernel
 from kernel_usage.model.symbols import stable_symbol
 from kernel_usage.model.words import plural
-from kernel_usage.parse.amd.assembly import function_texts, with_callees
+from kernel_usage.parse.amd.assembly import function_texts
+from kernel_usage.parse.amd.launches import work_out_again
 from kernel_usage.runs.caller import Caller
 from kernel_usage.runs.jobs import Job
 
@@ -108,8 +108,7 @@ def _as_launched(launches: list[Launch], assembly: str) -> Kernel:
         or 0,
     }
     kernel.code["measured_ways"] = ways
-    functions = with_callees(kernel.kernel, function_texts(assembly), kernel.vgpr_spill)
-    add_loop_figures(kernel, [*functions.values()])
+    work_out_again(kernel, function_texts(assembly))
     return kernel
 
 

@@ -9,7 +9,6 @@ from kernel_usage.features.inspect.kernel_code import FunctionCode
 from kernel_usage.features.loops.coalescing import contiguous_bytes
 from kernel_usage.features.loops.conflicts import collision_of, padding_for
 from kernel_usage.features.loops.iteration import Iteration, Wait, counts_of, kind_of
-from kernel_usage.features.loops.matrix_cycles import matrix_cycles
 from kernel_usage.features.loops.rows import AwaitedRow, GlobalRow, LdsRow, LoopRow, Strip, WaitRow
 from kernel_usage.isa.accesses import MemoryAccess, global_access, lds_access
 from kernel_usage.isa.hazards.counters import generation_of
@@ -17,6 +16,7 @@ from kernel_usage.isa.lanes.banks import BANK_BYTES, Served, banked_accesses, ba
 from kernel_usage.isa.lanes.launch import Launch
 from kernel_usage.isa.loop_figures import spills_in
 from kernel_usage.isa.loops import CodeLoop, loops_of, main_loop_among
+from kernel_usage.isa.matrix_cycles import matrix_cycles
 from kernel_usage.kernels.demangler import demangle
 from kernel_usage.model.gpus import chip
 from kernel_usage.model.kernel import Kernel

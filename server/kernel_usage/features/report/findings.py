@@ -20,7 +20,15 @@ from kernel_usage.kernels.amd_occupancy import (
 )
 from kernel_usage.kernels.overview import CERTAIN_HAZARDS, POSSIBLE_HAZARDS, TOO_WIDE, badness
 from kernel_usage.kernels.stubs import without_stubs
-from kernel_usage.model.code import EARLY_CLOBBER, LDS_LOAD, NO_CODE, UNDETERMINED, Code
+from kernel_usage.model.code import (
+    EARLY_CLOBBER,
+    LDS_LOAD,
+    LDS_RACE,
+    NO_CODE,
+    UNDETERMINED,
+    WAIT_STATES,
+    Code,
+)
 from kernel_usage.model.gpus import nvidia_gpu
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.words import plural
@@ -87,7 +95,7 @@ class Finding:
         text = self.rule.advice
         if self.rule.kind in HAZARD_KINDS:
             kinds = [one.get("kind") for one in hazard_examples(self.worst, self.rule.kind)]
-            return _MEND_LDS_HAZARD if kinds[:1] == [LDS_LOAD] else text
+            return _MEND_OTHER_HAZARDS.get(kinds[0] or "", text) if kinds else text
         if self.rule.kind == "spill_at_cap" and _has_no_bounds(self.worst):
             return _ADD_BOUNDS
         return text.format(bound=wave_bound_of(self.worst)) if "{" in text else text
@@ -149,6 +157,9 @@ def _first_hazard(kernel: Kernel) -> str:
     for one in hazard_examples(kernel, "hazard")[:1]:
         tense = "is" if one["certain"] else "may be"
         meeting = f"'{one['use']}' while '{one['load']}' {tense} in flight"
+        if one.get("kind") == LDS_RACE:
+            verb = "races" if one["certain"] else "may race"
+            return f"; '{one['use']}' {verb} with another wave's '{one['load']}'"
         return f"; {one['registers']} is {one['action']} by {meeting}"
     return ""
 
@@ -354,10 +365,15 @@ _DYNAMIC_STACK = Rule(
     lambda kernel: "stack size unknown at compile time" if kernel.dynamic_stack else None,
     "It can overflow at run time. Remove the recursion, indirect call or alloca.",
 )
-_MEND_LDS_HAZARD = (
-    "The read may find what was in LDS before the load. Wait for the load first, and before the "
-    "barrier if other waves read what it loads."
-)
+_MEND_OTHER_HAZARDS = {
+    LDS_LOAD: "The read may find what was in LDS before the load. Wait for the load first, and "
+    "before the barrier if other waves read what it loads.",
+    LDS_RACE: "Different waves touch the same bytes of LDS, and nothing orders them. Put a barrier "
+    "between the two, and wait for the first before that barrier, as block_sync_lds() does. "
+    "`emulate` shows whether it happens in a real launch.",
+    WAIT_STATES: "The hardware does not wait for a matrix result, and the compiler does not look "
+    "into inline assembly. Use the builtin, or put in the s_nop.",
+}
 _MEND_HAZARD = (
     "Load with a builtin, which the compiler waits for, or wait before the use. If the use is a "
     "spill or a copy, it also helps to hold fewer registers between the load and its wait."

@@ -9,6 +9,7 @@ from kernel_usage.answers.document import Document, Heading, Listing, Paragraph
 from kernel_usage.features.report.findings import HAZARD_KINDS, Severity, find, hazard_examples
 from kernel_usage.kernels.amd_occupancy import explain_kernel
 from kernel_usage.kernels.demangler import demangle
+from kernel_usage.model.code import EARLY_CLOBBER, LDS_RACE, WAIT_STATES
 from kernel_usage.model.kernel import FIGURES, LOOP_FIGURES, Kernel
 from kernel_usage.model.words import plural
 from kernel_usage.parameters.instance_rows import instance_rows
@@ -33,6 +34,7 @@ class KernelRow(TypedDict, total=False):
     dynamic_stack: bool | None
     hazards: int | None
     certain_hazards: int
+    races_searched: bool
     bank_conflict: int | None
     loop_spills: int | None
     registers: int | None
@@ -67,7 +69,7 @@ class KernelRow(TypedDict, total=False):
 
 
 class HazardRow(Model):
-    """A load, and an instruction that uses its registers too early. Places count instructions."""
+    """A load or what else comes first, and a use that is too early. Places count instructions."""
 
     kind: str = "load"
     registers: str
@@ -132,6 +134,8 @@ def kernel_row(kernel: Kernel, in_full: bool) -> KernelRow:
     row["hazards"] = kernel.hazards
     if kernel.hazards or (in_full and kernel.certain_hazards is not None):
         row["certain_hazards"] = kernel.certain_hazards
+    if kernel.races_searched is not None:
+        row["races_searched"] = kernel.races_searched
     row.update((name, fields[name]) for name in _WHERE_SET if fields[name])
     if kernel.attributes is not None:
         row["attributes"] = kernel.attributes if in_full else _hints(kernel.attributes)
@@ -207,7 +211,9 @@ def findings_section(findings: list[Finding] | None, is_of_one_kernel: bool = Fa
 def _hazard_in_words(hazard: HazardRow) -> str:
     where = f" in {hazard.callee}" if hazard.callee else ""
     certainty = "certain" if hazard.certain else f"possible, as {hazard.doubt}"
-    first = "write" if hazard.missing_constraint else "load"
+    first = {EARLY_CLOBBER: "write", LDS_RACE: "first", WAIT_STATES: "first"}.get(
+        hazard.kind, "load"
+    )
     places = ((first, hazard.load_line), ("use ", hazard.use_line))
     lines = "".join(f"\n  {part} at {line}" for part, line in places if line)
     return (

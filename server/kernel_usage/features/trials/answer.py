@@ -6,11 +6,18 @@ from typing import Literal
 from kernel_usage.answers.answer import Model, Omittable, RunAnswer, Verdict, table_of
 from kernel_usage.answers.document import Document, Heading, Listing, Paragraph, Table
 from kernel_usage.features.compare.answer import ChangeRow, changes_section
+from kernel_usage.features.emulate.answer import CheckVerdict, FaultRow, faults_section
 from kernel_usage.model.kernel import HEADINGS, LOOP_FIGURES
 from kernel_usage.model.words import plural
 
 _RESULTS_TOLD = 3
 _FIGURES = ("effective_vgprs", "occupancy", "vgpr_spill", "sgpr_spill", "scratch_size", "lds_size")
+_CHECKS = {
+    "passed": "passes its check",
+    "failed": "fails its check",
+    "inconclusive": "its check is inconclusive",
+    None: "not checked",
+}
 _COLUMNS = ("candidate", "outcome", "no_effect", "detail", "verdict", "changes")
 
 
@@ -35,6 +42,9 @@ class CandidateRow(Model):
     detail: str
     effect: Omittable[str] = None  # on its kernel, or on the one that fares worst
     verdict: Omittable[Verdict] = None
+    check: CheckVerdict | None = None  # null if it was not run on the emulator
+    check_detail: Omittable[str] = None
+    faults: Omittable[list[FaultRow]] = None
     run_id: Omittable[str] = None
     occupancy: int | None = None
     effective_vgprs: int | None = None
@@ -69,11 +79,13 @@ class TrialAnswer(RunAnswer):
         document: Document = [_side_by_side(self.candidates)] if self.candidates else []
         for one in self.candidates or ():
             patch = one.patch or one.generated_patch
-            if one.values and one.outcome == "changed" and not (patch and one.meets is not False):
+            is_offered = patch and one.meets is not False
+            if one.values and one.outcome == "changed" and not is_offered and not one.check:
                 continue  # in a search, the table says it all
             outcome = ", ".join(filter(None, [one.outcome.replace("_", " "), one.verdict]))
-            document += [Heading(f"{one.candidate}: {outcome}"), Paragraph(one.detail)]
-            document += changes_section(one.changes)
+            text = " ".join(filter(None, [one.detail, one.check_detail]))
+            document += [Heading(f"{one.candidate}: {outcome}"), Paragraph(text)]
+            document += [*faults_section(one.faults or []), *changes_section(one.changes)]
             document += [Listing(patch.rstrip("\n"))] if patch and not one.error else []
         return document
 
@@ -84,7 +96,7 @@ class TrialAnswer(RunAnswer):
     def sheet(self) -> Table:
         """The candidates."""
         return table_of(
-            self.candidates or [], first=_COLUMNS, without=("left_out", "more", "others")
+            self.candidates or [], first=_COLUMNS, without=("left_out", "more", "others", "faults")
         )
 
     def run_in_words(self) -> str | None:
@@ -103,6 +115,8 @@ def _side_by_side(candidates: list[CandidateRow]) -> Table:
         columns |= LOOP_FIGURES
     if any("meets" in one.model_fields_set for one in candidates):
         columns["meets"] = "Meets"
+    if any(one.check for one in candidates):
+        columns["check"] = "Check"
     columns["run_id"] = "Run"
     rows = [
         [record.get(name, "-") for name in columns] for record in map(Model.as_data, candidates)
@@ -139,7 +153,8 @@ def _result_in_words(row: CandidateRow) -> str:
     if row.others and row.others.worse:
         text += f"; {plural(row.others.worse, 'other kernel')} got worse"
     remark = "not confirmed" if row.verdict == "inconclusive" and row.unchecked else row.verdict
-    return f"{row.candidate}: {text}{f' ({remark})' if remark else ''}."
+    remarks = ", ".join(filter(None, [remark, row.check_detail and _CHECKS[row.check]]))
+    return f"{row.candidate}: {text}{f' ({remarks})' if remarks else ''}."
 
 
 def _outcome_in_words(row: CandidateRow) -> str:

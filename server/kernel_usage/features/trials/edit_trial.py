@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from kernel_usage.building.engine import store_variant
 from kernel_usage.building.kernel_compiler import Compiled, KernelCompiler, kernel_compiler
@@ -13,6 +14,7 @@ from kernel_usage.building.setup import Setup
 from kernel_usage.features.compare.changes import Change, describe_change
 from kernel_usage.features.compare.pairing import Pair
 from kernel_usage.features.compare.verdict import compare
+from kernel_usage.features.emulate.known_programs import recipe_for
 from kernel_usage.features.report.conditions import Condition
 from kernel_usage.features.sources import labelled
 from kernel_usage.features.trials.answer import CandidateRow, TrialAnswer, summary_of
@@ -24,7 +26,7 @@ from kernel_usage.features.trials.edit_candidates import (
     missed_settings,
 )
 from kernel_usage.features.trials.edits import keep_originals, patch_for
-from kernel_usage.features.trials.judging import Effects, judged
+from kernel_usage.features.trials.judging import Check, Effects, add_check, judged
 from kernel_usage.features.trials.remedies import cost_in_words
 from kernel_usage.model.errors import Failure, UsageError
 from kernel_usage.model.kernel import Evidence, Kernel, kernel_digest
@@ -34,6 +36,9 @@ from kernel_usage.model.words import plural
 from kernel_usage.runs.caller import Caller
 from kernel_usage.runs.jobs import Job
 from kernel_usage.runs.run import Run
+
+if TYPE_CHECKING:
+    from kernel_usage.features.trials.checking import Checker
 
 _CHANGES_SHOWN = 4
 _MOST_CURES = 3  # each is confirmed, which takes whole units
@@ -54,6 +59,7 @@ class EditTrial:
     request: Request
     where: str | None
     confirms: bool
+    check: list[str] | None  # a program and its arguments; empty for those of a recipe
 
     def perform(self, job: Job) -> TrialAnswer:
         """Remedies are first tried quickly, and those that meet `where` are then confirmed."""
@@ -62,15 +68,19 @@ class EditTrial:
             job.on_event(Activity(f"trying {plural(len(candidates), 'candidate')}"))
             job.run.subset, job.run.is_sample = True, False
             job.run.dirty = checkout_state(self.setup.checkout.root)[1]
+            checker = self._checker(job, compiler)
             stage = _Round(self, job, compiler, candidates, self.confirms)
-            rows = stage.rows()
+            rows = stage.rows
             if self.request.are_remedies:
-                stage, rows = self._with_cures_confirmed(job, compiler, stage, rows)
+                stage, rows = self._with_cures_confirmed(job, compiler, stage, checker)
+            else:
+                for number in range(len(rows)):
+                    stage.check(number, checker)
             shortcuts = [*compiler.shortcuts]
         shown = rows
         if self.request.are_remedies and any(row.meets for row in rows):
             shown = [row for row in rows if row.meets]
-            if short := [row.candidate for row in rows if not row.meets]:
+            if short := [_with_its_check(row) for row in rows if not row.meets]:
                 job.on_event(Note(f"Tried too, but no cure: {'; '.join(short)}."))
         return TrialAnswer(
             summary=summary_of(rows, self.where, len(self.kernels), job.run.arch),
@@ -80,18 +90,32 @@ class EditTrial:
             baseline_run_id=stage.baseline_id,
         )
 
+    def _checker(self, job: Job, compiler: KernelCompiler) -> "Checker | None":
+        if self.check is None:
+            return None
+        from kernel_usage.features.trials.checking import Checker  # numpy is slow to load
+
+        return Checker(job, compiler, self.check)
+
     def _with_cures_confirmed(
-        self, job: Job, compiler: KernelCompiler, quick: "_Round", rows: list[CandidateRow]
+        self, job: Job, compiler: KernelCompiler, quick: "_Round", checker: "Checker | None"
     ) -> tuple["_Round", list[CandidateRow]]:
         """A few at a time, until some have stood up. The others that meet are not offered."""
-        waiting = [] if self.confirms else [n for n, row in enumerate(rows) if row.meets]
-        stage, rows, has_cure = quick, list(rows), False
-        while waiting and not has_cure:
-            numbers, waiting = waiting[:_MOST_CURES], waiting[_MOST_CURES:]
-            job.on_event(Activity(f"confirming {plural(len(numbers), 'cure')}"))
-            stage = _Round(self, job, compiler, [quick.candidates[n] for n in numbers], True)
-            for number, row in zip(numbers, stage.rows(), strict=True):
-                rows[number], has_cure = row, has_cure or bool(row.meets)
+        waiting = [number for number, row in enumerate(quick.rows) if row.meets]
+        stage, rows, has_cure = quick, list(quick.rows), False
+        while waiting and (self.confirms or not has_cure):
+            numbers: list[int] = []
+            while waiting and len(numbers) < _MOST_CURES:
+                number = waiting.pop(0)
+                quick.check(number, checker)
+                numbers += [number] if rows[number].meets else []
+            if numbers and not self.confirms:
+                job.on_event(Activity(f"confirming {plural(len(numbers), 'cure')}"))
+                stage = _Round(self, job, compiler, [quick.candidates[n] for n in numbers], True)
+                for place, number in enumerate(numbers):
+                    stage.check(place, checker if stage.rows[place].meets else None)
+                    rows[number] = stage.rows[place]
+                has_cure = any(row.meets for row in stage.rows)
         if waiting:
             names = "; ".join(rows[number].candidate for number in waiting)
             job.on_event(Note(f"These may be cures too, but were not confirmed: {names}."))
@@ -117,9 +141,21 @@ class _Round:
         )
         self._project = WholeProject(job, compiler.at(replace(compiler.side, edits={})))
         self._baseline, self.baseline_id = self._settled_baseline()
+        self._effects = list(map(self._own_effects, candidates, self._compiled))
+        self.rows = list(map(self._row, candidates, self._compiled, self._effects))
 
-    def rows(self) -> list[CandidateRow]:
-        return list(map(self._row, self.candidates, self._compiled))
+    def check(self, number: int, checker: "Checker | None") -> None:
+        """Adds to a row how its kernels fare on the emulator, or that they were not run."""
+        row, changes = self.rows[number], self._effects[number].changes
+        if row.error or (row.no_effect and not checker):
+            return
+        changed = [one for one in changes if not one.same_code] or changes
+        if checker:
+            pairs = [(one.pair.before or one.kernel, one.kernel) for one in changed]
+            add_check(row, checker.check(self._base, self._compiled[number], pairs))
+        else:
+            how = "'auto'" if recipe_for(changed[0].kernel) else "a program and its arguments"
+            add_check(row, Check(None, f"Its results were not checked; give `check` {how}."))
 
     def _side_of(self, candidate: EditCandidate) -> Side:
         return replace(self._compiler.side, edits=candidate.edits)
@@ -150,8 +186,8 @@ class _Round:
         ]
         return kernels, self._stored(self._compiler.side, kernels, base, None)
 
-    def _row(self, candidate: EditCandidate, compiled: Compiled) -> CandidateRow:
-        trial, effects = self._trial, self._own_effects(candidate, compiled)
+    def _row(self, candidate: EditCandidate, compiled: Compiled, effects: Effects) -> CandidateRow:
+        trial = self._trial
         if not effects.failure:
             self._add_other_kernels(effects, candidate, compiled)
         condition = trial.where and Condition(trial.where, [*self._baseline, *effects.kernels])
@@ -265,6 +301,10 @@ def _add_comparison(
         others = [c for c in comparison.changes if (c.kernel.unit, c.kernel.kernel) not in own]
         effects.others += others
         effects.doubts += comparison.doubts if others else []
+
+
+def _with_its_check(row: CandidateRow) -> str:
+    return f"{row.candidate}, which fails its check" if row.check == "failed" else row.candidate
 
 
 def _in_short(failure: Failure) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from kernel_usage.features.compare.answer import change_row, effect_in_words
 from kernel_usage.features.compare.changes import Change, worst_first
 from kernel_usage.features.compare.verdict import doubts_about_changes
+from kernel_usage.features.emulate.answer import CheckVerdict, FaultRow
 from kernel_usage.features.report.conditions import Condition
 from kernel_usage.features.trials.answer import CandidateRow, OtherKernels
 from kernel_usage.features.trials.grid import all_meet, worst_figures
@@ -14,6 +15,16 @@ from kernel_usage.model.words import plural
 
 # Other kernels may pay for a cure as its own kernel does, in waves or conflicts, but not in these.
 _HARMS = {"hazards", "certain_hazards", "vgpr_spill", "scratch_size", "dynamic_stack"}
+_FAULTS_SHOWN = 1
+
+
+@dataclass(frozen=True)
+class Check:
+    """How a candidate has fared on the emulator. `verdict` is None if it was not run."""
+
+    verdict: CheckVerdict | None
+    text: str
+    faults: Sequence[FaultRow] = ()
 
 
 @dataclass
@@ -82,6 +93,16 @@ def judged(
         row.verdict = "inconclusive" if doubts or effects.unchecked else "ok"
     row.detail = " ".join([*_sentences(effects, own, others), *dict.fromkeys(doubts)])
     return row
+
+
+def add_check(row: CandidateRow, check: Check) -> None:
+    """One that fails does not meet, whatever its figures are."""
+    row.check, row.check_detail = check.verdict, check.text
+    row.faults = [*check.faults[:_FAULTS_SHOWN]] or None
+    if check.verdict == "failed":
+        row.meets, row.verdict = False, "regression"
+    elif check.verdict == "inconclusive" and row.verdict == "ok":
+        row.verdict = "inconclusive"
 
 
 def _changed(changes: list[Change]) -> list[Change]:

@@ -9,6 +9,8 @@ from kernel_usage.building.setup import setup_of
 from kernel_usage.features import arguments as arg
 from kernel_usage.features.arguments import SourceOptions
 from kernel_usage.features.declaring import Group, Just, tool
+from kernel_usage.features.emulate.emulate import words_of
+from kernel_usage.features.emulate.known_programs import recipe_for
 from kernel_usage.features.inspect.holder_changes import remembered_holders
 from kernel_usage.features.report.conditions import Condition
 from kernel_usage.features.report.selection import select, select_one
@@ -43,12 +45,14 @@ def try_edit(
     where: Annotated[str | None, "What to meet, as 'occupancy >= 2'"] = None,
     remedies: Annotated[bool, "Choose candidates that may cure its spills"] = False,
     confirm: Annotated[bool, "Also compile all else that each patch reaches"] = False,
+    check: Annotated[str | None, "Run each: 'auto', 'none', or a program and its args"] = None,
     *,
     spec: Annotated[BuildSpec, Just(("sample", "jobs", "no_batches", "workgroup"))],
     wait_seconds: arg.WaitSeconds = arg.WAIT_SECONDS,
 ) -> TrialAnswer:
     """What would this edit or tile do? Compiles just that kernel, leaves the checkout alone, and
-    gives figures and a patch; `confirm` before you apply it. With no edit, tries the checkout."""
+    gives figures and a patch; `check` and `confirm` before you apply it. With no edit, tries the
+    checkout."""
     if remedies and (set or vary or (patch or [])[1:]):
         raise UsageError(
             "`remedies` chooses the candidates. Give no `set`, `vary` or second `patch`."
@@ -87,9 +91,24 @@ def try_edit(
         request=Request(edits=edits, settings=settings, are_remedies=remedies),
         where=where,
         confirms=confirm,
+        check=_program_to_check(check, kernels, remedies),
     )
     run = run_job(caller, Run(tool="try_edit", target=origin.target), trial.perform, wait_seconds)
     return run_answer(caller, run, TrialAnswer)
+
+
+def _program_to_check(check: str | None, kernels: list[Kernel], remedies: bool) -> list[str] | None:
+    """Empty stands for the one that a recipe knows."""
+    is_known = any(map(recipe_for, kernels))
+    if check is None or check == "none":
+        return [] if check is None and remedies and is_known else None
+    words = [] if check == "auto" else words_of([check], "check")
+    if not words and not is_known:
+        raise UsageError(
+            f"No program is known that checks {kernels[0].label}. Give `check` one with its "
+            "arguments, as 'my_test 256 256'."
+        )
+    return words
 
 
 def _edits_asked_for(

@@ -5,23 +5,17 @@ Such loads are meant to stay in flight while another buffer is read, so the addr
 
 from __future__ import annotations
 
-from functools import lru_cache, reduce
-from operator import or_
-from typing import Dict, Iterator, NamedTuple, Tuple
+from typing import Dict, Iterator, NamedTuple
 
-from kernel_usage.isa.accesses import MemoryAccess, lds_access
-from kernel_usage.isa.amd import Function
 from kernel_usage.isa.hazards.counters import capacity
+from kernel_usage.isa.hazards.footprints import Footprints, Touch
 from kernel_usage.isa.hazards.paths import SOME_PATHS, Paths
-from kernel_usage.isa.lanes.launch import Launch
-from kernel_usage.isa.lanes.values import Lanes
-from kernel_usage.isa.lanes.walk import Address, Visit, Walker
+from kernel_usage.isa.lanes.walk import Visit
 
-_LARGEST_LDS = 1 << 19
 _SOME_COUNTS = "it depends on how many later accesses are still counted at a wait"
 
 
-class Race(NamedTuple):
+class EarlyRead(NamedTuple):
     """A read that a load is still in flight at. Places are indices in the function."""
 
     load_at: int
@@ -38,35 +32,30 @@ class _Flight(NamedTuple):
     doubt: str | None = None
 
 
-_Touch = Tuple[int, Address]  # an instruction, with its address in one round
-_Flights = Dict[_Touch, _Flight]
+_Flights = Dict[Touch, _Flight]
 
 
 class LdsSearch:
-    """`races` are those in which the addresses overlap. Raises OutOfSteps."""
+    """`reads` are those in which the addresses overlap. Raises OutOfSteps."""
 
-    def __init__(self, function: Function, paths: Paths, launch: Launch) -> None:
-        self._function, self._paths, self._launch = function, paths, launch
-        self.races: list[Race] = []
+    def __init__(self, footprints: Footprints, paths: Paths) -> None:
+        self._footprints, self._function, self._paths = footprints, footprints.function, paths
+        self.reads: list[EarlyRead] = []
         self.obstacle: str | None = None  # why there may be more
-        accesses = {at: lds_access(one) for at, one in enumerate(function.instructions)}
-        visits = Walker(function, launch, {at: one for at, one in accesses.items() if one}).visits()
-        self._touches = {touch for visit in visits for touch in visit.addresses.items()}
-        self._fewest_waves, self._most_waves = self._possible_waves()
-        meetings = list(self._meetings(visits))
+        meetings = list(self._meetings(footprints.visits))
         # What all further rounds have in common is vaguer, and adds only the pairs that are new.
         in_exact_rounds = {(load[0], read[0]) for load, read, _, is_exact in meetings if is_exact}
-        found: dict[tuple[int, int], Race] = {}
+        found: dict[tuple[int, int], EarlyRead] = {}
         for load, read, flight, is_exact in meetings:
             pair = load[0], read[0]
             is_news = (is_exact or pair not in in_exact_rounds) and not (
                 pair in found and flight.doubt
             )
             if is_news and self._overlap(load, read):
-                found[pair] = Race(*pair, flight.counter, flight.later, flight.doubt)
-        self.races = list(found.values())
+                found[pair] = EarlyRead(*pair, flight.counter, flight.later, flight.doubt)
+        self.reads = list(found.values())
 
-    def _meetings(self, visits: list[Visit]) -> Iterator[tuple[_Touch, _Touch, _Flight, bool]]:
+    def _meetings(self, visits: list[Visit]) -> Iterator[tuple[Touch, Touch, _Flight, bool]]:
         """Each load that is in flight at each read, and whether that is in an exact round."""
         at_end: list[_Flights] = []
         for visit in visits:
@@ -74,7 +63,7 @@ class LdsSearch:
             block = self._function.flow.blocks[visit.block]
             for index in range(block.start, block.end):
                 address = visit.addresses.get(index)
-                if address and self._access(index).reads:
+                if address and self._footprints.accesses[index].reads:
                     for load, flight in flights.items():
                         yield load, (index, address), flight, visit.is_exact
                 elif flights or address:
@@ -109,72 +98,33 @@ class LdsSearch:
                 going_on[load] = flight._replace(doubt=_SOME_COUNTS)
         return going_on
 
-    def _overlap(self, load: _Touch, read: _Touch) -> bool:
+    def _overlap(self, load: Touch, read: Touch) -> bool:
         """False also where that cannot be told, which `obstacle` then says."""
         filled, wanted = load[1].value, read[1].value
         if filled is None or wanted is None or filled.unknown != wanted.unknown:
             # A kernel reads only LDS that was filled, so with one load there is no other buffer.
-            fillers = {index for index, _ in self._touches if not self._access(index).reads}
+            fillers = {
+                index
+                for index, _ in self._footprints.touches
+                if not self._footprints.accesses[index].reads
+            }
             is_sole = fillers == {load[0]} and not self._function.instructions[load[0]].loop_depth
-            if is_sole and self._launch.size:
+            if is_sole and self._footprints.launch.size:
                 return True
             self._cannot_tell(load, read, "their addresses are not known")
-        elif self._bytes(load, self._fewest_waves) & self._bytes(read, self._fewest_waves):
+        elif self._meet(load, read, self._footprints.fewest_waves):
             return True
-        elif self._bytes(load, self._most_waves) & self._bytes(read, self._most_waves):
+        elif self._meet(load, read, self._footprints.most_waves):
             self._cannot_tell(load, read, "they meet only in a larger workgroup")
         return False
 
-    def _cannot_tell(self, load: _Touch, read: _Touch, reason: str) -> None:
+    def _cannot_tell(self, load: Touch, read: Touch, reason: str) -> None:
         loading, reading = (self._function.instructions[one[0]].text for one in (load, read))
         self.obstacle = self.obstacle or f"'{loading}' is in flight at '{reading}', and {reason}"
 
-    def _possible_waves(self) -> tuple[int, int]:
-        """A launch may have fewer waves than the kernel allows. But they all stay inside its
-        LDS, and there are enough of them to fill what they read."""
-        size, wave_size, lds_bytes = self._launch[:3]
-        known = [one for one in self._touches if one[1].value and not one[1].value.unknown]
-        reads = [one for one in known if self._access(one[0]).reads]
-        fills = [one for one in self._touches if not self._access(one[0]).reads]
-
-        def touched(touches: list[_Touch], waves: int) -> int:
-            return reduce(or_, (self._bytes(touch, waves) for touch in touches), 0)
-
-        most = -(-(size or 1) // wave_size)
-        while lds_bytes and most > 1 and touched(known, most) >> lds_bytes:
-            most -= 1
-        if not set(fills) <= set(known):
-            return 1, most
-        enough = (n for n in range(1, most) if not touched(reads, n) & ~touched(fills, n))
-        return next(enough, most), most
-
-    def _bytes(self, touch: _Touch, waves: int) -> int:
-        """A bit for each byte that the first waves touch, counted from the unknown part."""
-        index, (value, lanes, _) = touch
-        assert value is not None
-        access = self._access(index)
-        row = _row(value.known, lanes & (1 << waves * self._launch.wave_size) - 1, access.size)
-        margin = _LARGEST_LDS if value.unknown else 0
-        shifted = (row << margin + offset >> _LARGEST_LDS for offset in access.offsets)
-        return reduce(or_, shifted)
-
-    def _access(self, index: int) -> MemoryAccess:
-        access = lds_access(self._function.instructions[index])
-        assert access is not None
-        return access
-
-
-@lru_cache(maxsize=256)
-def _row(addresses: Lanes, lanes: int, size: int) -> int:
-    """Bit `_LARGEST_LDS` is address 0, since an offset may lift an address from below that."""
-    numbers = [addresses] * lanes.bit_length() if isinstance(addresses, int) else addresses
-    starts = {n + _LARGEST_LDS & 0xFFFF_FFFF for at, n in enumerate(numbers) if lanes >> at & 1}
-    bits = bytearray(_LARGEST_LDS // 4)
-    for start in starts:
-        if start < 2 * _LARGEST_LDS:
-            bits[start >> 3] |= 1 << (start & 7)
-    first_bytes = int.from_bytes(bits, "little")
-    return reduce(or_, (first_bytes << byte for byte in range(size)))
+    def _meet(self, load: Touch, read: Touch, waves: int) -> bool:
+        touched = self._footprints.of_first_waves
+        return bool(touched(load, waves) & touched(read, waves))
 
 
 def _joined(arriving: list[_Flights]) -> _Flights:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Iterator, Literal, NamedTuple
 
 from kernel_usage.isa.amd import Function
 from kernel_usage.isa.control_flow import OutOfSteps
@@ -94,6 +94,7 @@ class Paths:
         self._branches = Branches(function)
         self._starts = [block.start for block in self._blocks]
         self._steps: list[Step | None] = [None] * len(self._instructions)
+        self._leads: dict[tuple[int, int], bool] = {}
         # Ruling out paths has its own allowance, so that it cannot use up that of the search.
         allowance = max(_STEPS_FOR_EACH_INSTRUCTION * len(self._instructions), _LEAST_STEPS)
         self._steps_left = dict.fromkeys(("longest", "all", "feasible"), allowance)
@@ -155,6 +156,26 @@ class Paths:
                 pending += [(n, self._blocks[n].end) for n in block.predecessors if n not in seen]
                 seen.update(block.predecessors)
         return True
+
+    def can_lead(self, first: int, second: int) -> bool:
+        """False if the branches on every path between two instructions contradict each other."""
+        start, goal = self._block_of(first), self._block_of(second)
+        if start == goal and first < second:
+            return True
+        if (start, goal) not in self._leads:
+            self._leads[start, goal] = goal in self._feasible_blocks_after(start)
+        return self._leads[start, goal]
+
+    def _feasible_blocks_after(self, start: int) -> Iterator[int]:
+        """The nearest first."""
+        reached, seen = [(start, self._branches.facts_before(start))], set()
+        for number, facts in reached:
+            self._spend(_STEPS_FOR_A_BLOCK, "feasible")
+            for state in self._successors(number, facts, only_feasible=True):
+                if state not in seen:
+                    seen.add(state)
+                    reached.append(state)
+                    yield state[0]
 
     def _block_of(self, index: int) -> int:
         return bisect_right(self._starts, index) - 1

@@ -1,8 +1,9 @@
-"""Finds registers that may get a wrong value, in the three ways that inline assembly invites.
+"""Runs all the searches for hazards on one kernel. A hazard is a value that may be wrong for want
+of a wait, a barrier or a constraint.
 
 The compiler waits for its own loads, but it does not see those in inline assembly. If it spills,
-copies or reuses the destination of one before the author's wait, the kernel computes garbage. So
-it does if LDS is read before a load has filled it, or if a statement overwrites its own input.
+copies or reuses the destination of one before the author's wait, the kernel computes garbage:
+`paths.py` finds that. `lds.py`, `races.py`, `wait_states.py` and `clobbers.py` find the rest.
 """
 
 from __future__ import annotations
@@ -11,9 +12,10 @@ import contextlib
 from dataclasses import dataclass, field
 from typing import Any, Iterator, NamedTuple, Sequence
 
+from kernel_usage.isa.accesses import lds_access
 from kernel_usage.isa.amd import Function, makes_calls
 from kernel_usage.isa.control_flow import OutOfSteps
-from kernel_usage.isa.effects import effects_of, loads_into_lds
+from kernel_usage.isa.effects import effects_of
 from kernel_usage.isa.failing import failing_alone
 from kernel_usage.isa.hazards.clobbers import NO_SOURCE, AsmSources, clobbers_in
 from kernel_usage.isa.hazards.counters import (
@@ -25,30 +27,36 @@ from kernel_usage.isa.hazards.counters import (
     register_set,
     wait_text,
 )
+from kernel_usage.isa.hazards.footprints import Footprints
 from kernel_usage.isa.hazards.lds import LdsSearch
 from kernel_usage.isa.hazards.paths import ADDRESS_SPACE, CALLER, SOME_PATHS, Outcome, Paths
+from kernel_usage.isa.hazards.races import RaceSearch
+from kernel_usage.isa.hazards.wait_states import early_results
 from kernel_usage.isa.instructions import Instruction, numbers_of
 from kernel_usage.isa.lanes.launch import Launch
-from kernel_usage.model.code import EARLY_CLOBBER, LDS_LOAD, LOAD
+from kernel_usage.model.code import EARLY_CLOBBER, LDS_LOAD, LDS_RACE, LOAD, WAIT_STATES
 from kernel_usage.model.kernel import Kernel
 
 EXAMPLES_KEPT = 3  # of each kind
 _MEMORY_KINDS = ("global", "scratch", "lds", "other")
 _COPIES = ("v_mov_b", "v_pk_mov_b", "v_dual_mov_b", "v_accvgpr_", "s_mov_b")
 _LONGEST_TEXT = 120
+_KINDS = (LOAD, LDS_LOAD, LDS_RACE, WAIT_STATES, EARLY_CLOBBER)
+_NO_GPU = "the GPU is not known. Give `arch`"
+_TOO_MANY_PATHS = "it has too many paths to follow"
 
 
 class Hazard(NamedTuple):
     """One instruction that finds a wrong value. Places are indices in a function."""
 
     kind: str
-    load: Instruction  # for an early clobber, the instruction that overwrites the input
+    load: Instruction  # or whatever else comes first: a write, an access, a matrix instruction
     load_at: int
     use: Instruction
     use_at: int
     registers: int  # as a set
     doubt: str | None  # None if it is certain
-    missing: str  # the wait just before the use, or the constraint, that would remove the hazard
+    missing: str  # the wait just before the use, the barrier or the constraint that would mend it
     line: str | None = None  # of the statement of inline assembly
     callee: str | None = None
 
@@ -60,7 +68,9 @@ class Hazard(NamedTuple):
     @property
     def action(self) -> str:
         """What the use does to the registers, as in "v4 is spilled"."""
-        if self.kind != LOAD:
+        if self.kind == LDS_RACE:
+            return "raced for in LDS"
+        if self.kind in (LDS_LOAD, EARLY_CLOBBER):
             return "clobbered" if self.kind == EARLY_CLOBBER else "read from LDS"
         if self.doubt == CALLER:
             return "returned"
@@ -94,20 +104,39 @@ class HazardSearch:
     """The hazards of a kernel and of the functions that it calls."""
 
     kernel: Kernel
-    sources: AsmSources = field(default_factory=AsmSources)
+    sources: AsmSources | None = field(default_factory=AsmSources)  # None: leave out clobbers
     hazards: list[Hazard] = field(default_factory=list)
     obstacle: str | None = None  # why there may be more, in words that can follow "because"
+    race_obstacle: str | None = None  # the same for races between waves
 
     def add_functions(self, functions: Sequence[tuple[str, Function]]) -> None:
         """The kernel's own comes first. Each has its symbol."""
         for number, (symbol, function) in enumerate(functions):
+            is_alone = not number and not makes_calls(function)
+            generation = generation_of(self.kernel.arch)
+            flat_is_global = is_alone and (generation or 0) >= 9 and not _points_into_lds(function)
+            paths = Paths(function, generation, flat_is_global) if generation else None
+            footprints = Footprints(function, Launch.of(self.kernel, is_kernel=not number))
+            found: list[Hazard] = []
             with failing_alone(self._stop):
-                is_alone = not number and not makes_calls(function)
-                self._search(function, symbol if number else None, is_alone)
+                self._search(footprints, paths, found)
+            if not number:
+                with failing_alone(self._stop_races):
+                    found += self._races(footprints, paths, [one for _, one in functions[1:]])
+            numbers, callee = (
+                numbers_of(function.instructions if found else ()),
+                symbol if number else None,
+            )
+            self.hazards += [
+                one._replace(
+                    callee=callee, load_at=numbers[one.load_at], use_at=numbers[one.use_at]
+                )
+                for one in found
+            ]
 
-    def _search(self, function: Function, callee: str | None, is_alone: bool) -> None:
+    def _search(self, footprints: Footprints, paths: Paths | None, found: list[Hazard]) -> None:
         """Follows the loads in inline assembly, or every load where those are not marked."""
-        found: list[Hazard] = []
+        function = footprints.function
         instructions = function.instructions
         loads = [
             index
@@ -115,28 +144,53 @@ class HazardSearch:
             if (one.statement or not function.marks_inline_assembly)
             and (one.kind in _MEMORY_KINDS or one.text.startswith(SCALAR_LOADS))
         ]
-        fills_lds = any("lds" in o.text and loads_into_lds(o.operations[0]) for o in instructions)
-        generation = generation_of(self.kernel.arch)
+        fills_lds = any(instructions[at].kind != "lds" for at in footprints.accesses)
         self._stop(function.obstacle)
-        if generation is None and (loads or fills_lds):
-            self._stop("the GPU is not known. Give `arch`")
-        elif generation and (loads or fills_lds):
-            flat_is_global = is_alone and generation >= 9 and not _points_into_lds(function)
-            paths = Paths(function, generation, flat_is_global)
+        if paths is None and (loads or fills_lds):
+            self._stop(_NO_GPU)
+        elif paths:
             try:
                 for index in loads:
                     found += self._early_uses(paths, index)
                 if fills_lds and not function.obstacle:
-                    found += self._early_reads(function, paths, is_kernel=callee is None)
+                    found += self._early_reads(footprints, paths)
             except OutOfSteps:
-                self._stop("it has too many paths to follow")
+                self._stop(_TOO_MANY_PATHS)
         if not function.obstacle:
             found += self._clobbers(function)
-        numbers = numbers_of(instructions) if found else []
-        self.hazards += [
-            one._replace(callee=callee, load_at=numbers[one.load_at], use_at=numbers[one.use_at])
-            for one in found
-        ]
+            for first, use, registers, lacking, doubt in early_results(function, self.kernel.arch):
+                pair = instructions[first], first, instructions[use], use
+                found.append(Hazard(WAIT_STATES, *pair, registers, doubt, f"s_nop {lacking - 1}"))
+
+    def _races(
+        self, footprints: Footprints, paths: Paths | None, callees: Sequence[Function]
+    ) -> Iterator[Hazard]:
+        function = footprints.function
+        uses_lds = footprints.accesses or self.kernel.lds_size != 0 or self.kernel.dynamic_lds
+        if footprints.launch.waves == 1 or not (uses_lds or function.obstacle):
+            return
+        is_all_here = callees or not makes_calls(function)
+        if not is_all_here or any(map(_uses_lds, callees)):
+            self._stop_races("it calls a function, which may use LDS")
+            return
+        if any(map(_has_flat_accesses, [function, *callees])) and _points_into_lds(function):
+            self._stop_races("it reaches LDS through flat addresses")
+        if function.obstacle or (footprints.accesses and paths is None):
+            self._stop_races(function.obstacle or _NO_GPU)
+        elif footprints.accesses and paths:
+            try:
+                search = RaceSearch(footprints, paths)
+            except OutOfSteps:
+                self._stop_races(_TOO_MANY_PATHS)
+                return
+            self._stop_races(search.obstacle)
+            for first_at, second_at, doubt, missing in search.races:
+                first, second = function.instructions[first_at], function.instructions[second_at]
+                registers = _data_of(second) or _data_of(first)
+                registers = registers or register_set(effects_of(second).reads[:1])
+                yield Hazard(
+                    LDS_RACE, first, first_at, second, second_at, registers, doubt, missing
+                )
 
     def count(self, only_certain: bool = False) -> int | None:
         """How many registers have a hazard. None if it found none but could not look everywhere."""
@@ -149,7 +203,7 @@ class HazardSearch:
     def examples(self) -> list[dict[str, Any]]:
         """The few that are most worth reading: the certain ones first, and of those the spills."""
         ranked = sorted(self.hazards, key=lambda h: (bool(h.doubt), not h.is_spill, h.use_at))
-        of_each_kind = [[h for h in ranked if h.kind == k] for k in (LOAD, LDS_LOAD, EARLY_CLOBBER)]
+        of_each_kind = [[one for one in ranked if one.kind == kind] for kind in _KINDS]
         kept = [hazard for some in of_each_kind for hazard in some[:EXAMPLES_KEPT]]
         return [hazard.as_record() for hazard in sorted(kept, key=lambda h: bool(h.doubt))]
 
@@ -157,10 +211,20 @@ class HazardSearch:
         """Sets the kernel's counts, and adds the examples to the summary of its code."""
         kernel = self.kernel
         kernel.hazards, kernel.certain_hazards = self.count(), self.count(only_certain=True)
-        if kernel.code is not None and self.hazards:
+        race_obstacle = self.race_obstacle or self.obstacle
+        kernel.races_searched = not race_obstacle
+        assert kernel.code is not None
+        for name in ("hazards", "hazards_unknown", "races_unknown"):
+            kernel.code.pop(name, None)  # type: ignore[misc]
+        if self.hazards:
             kernel.code["hazards"] = self.examples()
-        if kernel.code is not None and self.obstacle:
+        if self.obstacle:
             kernel.code["hazards_unknown"] = self.obstacle
+        if race_obstacle:
+            kernel.code["races_unknown"] = race_obstacle
+
+    def _stop_races(self, obstacle: str | None) -> None:
+        self.race_obstacle = self.race_obstacle or obstacle
 
     def _stop(self, obstacle: str | None) -> None:
         self.obstacle = self.obstacle or obstacle
@@ -182,21 +246,35 @@ class HazardSearch:
             wait, using = wait_text(counts, paths.generation), paths.step(use).instruction
             yield Hazard(LOAD, loading, load, using, use, registers, doubt, wait)
 
-    def _early_reads(self, function: Function, paths: Paths, is_kernel: bool) -> Iterator[Hazard]:
-        search = LdsSearch(function, paths, Launch.of(self.kernel, is_kernel))
+    def _early_reads(self, footprints: Footprints, paths: Paths) -> Iterator[Hazard]:
+        search, instructions = LdsSearch(footprints, paths), footprints.function.instructions
         self._stop(search.obstacle)
-        for load_at, use_at, counter, later, doubt in search.races:
-            load, use = function.instructions[load_at], function.instructions[use_at]
-            effects = effects_of(use)
-            registers = register_set(effects.writes or effects.reads[-1:])
+        for load_at, use_at, counter, later, doubt in search.reads:
+            load, use = instructions[load_at], instructions[use_at]
+            registers = _data_of(use)
             wait = wait_text({counter: later}, paths.generation)
             yield Hazard(LDS_LOAD, load, load_at, use, use_at, registers, doubt, wait)
 
     def _clobbers(self, function: Function) -> Iterator[Hazard]:
-        for write_at, use_at, registers, cure, line in clobbers_in(function, self.sources):
+        clobbers = clobbers_in(function, self.sources) if self.sources else ()
+        for write_at, use_at, registers, cure, line in clobbers:
             write, use = function.instructions[write_at], function.instructions[use_at]
             doubt = None if line else NO_SOURCE
             yield Hazard(EARLY_CLOBBER, write, write_at, use, use_at, registers, doubt, cure, line)
+
+
+def _data_of(access: Instruction) -> int:
+    """The registers that an access to LDS fills or stores. A load straight into LDS has none."""
+    effects = effects_of(access)
+    return register_set(effects.writes or effects.reads[-1:]) if access.kind == "lds" else 0
+
+
+def _uses_lds(function: Function) -> bool:
+    return any(one.kind == "barriers" or lds_access(one) for one in function.instructions)
+
+
+def _has_flat_accesses(function: Function) -> bool:
+    return any(one.text.startswith("flat_") for one in function.instructions)
 
 
 def _points_into_lds(function: Function) -> bool:

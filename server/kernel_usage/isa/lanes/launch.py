@@ -25,6 +25,7 @@ class Launch(NamedTuple):
     takes_y: bool | None = None
     is_of_ck: bool = False
     measured_ways: Mapping[str, int] | None = None  # see `Code`
+    is_stated: bool = False  # `size` is the real one, and not only a bound
 
     @classmethod
     def of(cls, kernel: Kernel, is_kernel: bool = True) -> Launch:
@@ -36,13 +37,22 @@ class Launch(NamedTuple):
         shape = kernel.workgroup_shape if math.prod(kernel.workgroup_shape) == size else ()
         if kernel.workgroup:
             shape, size = kernel.workgroup, math.prod(kernel.workgroup)
+        is_stated = bool(shape) and is_kernel
         is_of_ck = kernel.kernel.startswith(("_ZN2ck", "_ZN7ck_tile"))
         if kernel.takes_y is False:
             shape = shape or (size, 1, 1)
         own_size = size if is_kernel else None
         ways = kernel.code.get("measured_ways") if kernel.code and is_kernel else None
         return cls(
-            own_size, wave_size, lds_bytes, kernel.arch, shape, kernel.takes_y, is_of_ck, ways
+            own_size,
+            wave_size,
+            lds_bytes,
+            kernel.arch,
+            shape,
+            kernel.takes_y,
+            is_of_ck,
+            ways,
+            is_stated,
         )
 
     @property

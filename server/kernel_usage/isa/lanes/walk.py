@@ -52,6 +52,7 @@ class Visit(NamedTuple):
     after: frozenset[int]  # the visits that lead to it, which are all earlier in the list
     is_exact: bool  # it stands for one round, and not for all the further ones
     addresses: dict[int, Address]  # by the index of the instruction
+    waves: int  # the lanes whose waves may come this way
 
 
 class Walker:
@@ -152,7 +153,8 @@ class _Walk:
                 machine.run(plan, registers, keeps_other_lanes)
             elif loses_track:
                 registers = machine.holding(EXEC, machine.mask(registers, EXEC))
-        self.visits.append(Visit(number, state.after, _ALL_ROUNDS not in self._rounds, addresses))
+        is_exact = _ALL_ROUNDS not in self._rounds
+        self.visits.append(Visit(number, state.after, is_exact, addresses, state.waves))
         self._go_on(number, registers, state.waves)
 
     def _address(self, access: MemoryAccess, registers: RegisterFile) -> Value | None:

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Callable, Sequence
 
+from kernel_usage.isa.hazards.search import HazardSearch
 from kernel_usage.isa.lanes.launch import Launch
 from kernel_usage.isa.loop_figures import add_loop_figures
+from kernel_usage.model.code import EARLY_CLOBBER, NO_CODE, hazard_kinds
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.workgroups import can_be_launched, parse_workgroup
 from kernel_usage.parse.amd.assembly import function_texts, with_callees
@@ -29,20 +31,33 @@ def apply_workgroup(
             _explain(kernel, _DOES_NOT_FIT)
             continue
         kernel.workgroup = shape
-        is_news = (before.size, list(before.shape)) != (Launch.of(kernel).size, shape)
+        is_news = not before.is_stated or list(before.shape) != shape
         if is_news and kernel.code and kernel.code["mix"].get("lds"):
             by_listing[kernel.code.get("file", "")].append(kernel)
     for path, some in by_listing.items():
         functions = function_texts((read_listing(path) if path else None) or "")
         for kernel in some:
             if kernel.kernel in functions:
-                reached = with_callees(kernel.kernel, functions, kernel.vgpr_spill)
-                add_loop_figures(kernel, list(reached.values()))
+                work_out_again(kernel, functions)
             elif kernel.code:
                 kernel.bank_conflict, kernel.code["why_ways_unknown"] = None, _NO_LISTING
                 kernel.code["unknown_ways"] = kernel.code["mix"]["lds"]
 
 
+def work_out_again(kernel: Kernel, functions: dict[str, str]) -> None:
+    """From the `function_texts` of its listing."""
+    reached = with_callees(kernel.kernel, functions, kernel.vgpr_spill)
+    add_loop_figures(kernel, list(reached.values()))
+    # Only the compile had the sources that settle an early clobber.
+    if EARLY_CLOBBER not in hazard_kinds(kernel.code) and kernel.hazards is not None:
+        search = HazardSearch(kernel, sources=None)
+        search.add_functions(list(reached.items()))
+        search.record()
+
+
 def _explain(kernel: Kernel, reason: str) -> None:
-    if kernel.code and "`workgroup`" in kernel.code.get("why_ways_unknown", ""):
-        kernel.code["why_ways_unknown"] = reason
+    code = kernel.code or NO_CODE
+    if "`workgroup`" in code.get("why_ways_unknown", ""):
+        code["why_ways_unknown"] = reason
+    if "`workgroup`" in code.get("races_unknown", ""):
+        code["races_unknown"] = reason

@@ -6,7 +6,7 @@ if(hip_FOUND)
   add_compile_definitions(MINI_TILE_HAS_ROCM)
   link_libraries(hip::host)
 else()
-  # Any clang with the AMDGPU back end will do, though the programs then cannot run.
+  # Any clang with the AMDGPU back end will do, though the programs then run only on the emulator.
   add_link_options(-Wl,--unresolved-symbols=ignore-all)
 endif()
 

@@ -9,7 +9,8 @@ SOURCE = """#include "mini_tile/attention.hpp"
 
 namespace mini_tile {{
 using Kernel = AttentionKernel<sequence<32, {head_dim}>, AttentionTraits<{dropout}>>;
-template __global__ void kentry<256, {waves}, Kernel>(Arguments);
+template <>
+void attention<{head_dim}, {dropout}>(Arguments a) {{ launch(kentry<256, {waves}, Kernel>, a); }}
 }}
 """
 

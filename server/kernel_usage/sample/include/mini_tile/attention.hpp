@@ -29,8 +29,9 @@ struct AttentionKernel<sequence<Rows, HeadDim>, Traits>
         for(int step = 0; step < a.count; ++step)
         {
             keys[lane()] = a.in[step + lane()];
-            __builtin_amdgcn_s_barrier();
-            const float key = keys[(lane() + step) % (Rows * HeadDim)];
+            block_sync_lds();
+            const float key = keys[255 - lane()];
+            block_sync_lds(); // before the next keys take their place
 #pragma unroll
             for(int i = 0; i < kLive; ++i)
                 row[i] = row[i] * key + row[(i + 1) % kLive];
@@ -42,5 +43,9 @@ struct AttentionKernel<sequence<Rows, HeadDim>, Traits>
         a.out[lane()] = sum;
     }
 };
+
+// Each is defined in a generated source.
+template <int HeadDim, bool Dropout>
+void attention(Arguments);
 
 } // namespace mini_tile

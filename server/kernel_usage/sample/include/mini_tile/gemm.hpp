@@ -30,10 +30,11 @@ struct GemmKernel<sequence<M, N, K>>
         for(int step = 0; step < a.count; ++step)
         {
             tile[lane() + step % K * M] = a.in[step * 256 + lane()];
-            __builtin_amdgcn_s_barrier();
+            block_sync_lds();
 #pragma unroll
             for(int i = 0; i < kAccumulators; ++i)
                 sums[i] = multiply_add(tile[lane() + i], tile[M * K + lane()], sums[i]);
+            block_sync_lds();
         }
 #pragma unroll
         for(int i = 0; i < kAccumulators; ++i)

@@ -3,6 +3,8 @@
 The figures are those of AMD's amd_matrix_instruction_calculator and LLVM's SISchedule.td.
 """
 
+from __future__ import annotations
+
 import re
 
 from kernel_usage.model.gpus import chip
