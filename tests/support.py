@@ -69,6 +69,11 @@ def analyze(project, target=TARGET, tool="analyze", **arguments):
     return call(tool, target=target, repo=project, **{**defaults, **arguments})
 
 
+def emulate(target, **arguments):
+    defaults = {"local": True, "compiler": "pypi", "arch": "gfx942"}
+    return call("emulate", target=str(target), **{**defaults, **arguments})
+
+
 def compiler_says(log):
     """Each kernel's figures in a clean log, by symbol."""
     kernels = {}

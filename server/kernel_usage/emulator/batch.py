@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from kernel_usage.emulator.faults import Faults, Place, Trapped, Unsupported
+from kernel_usage.emulator.faults import Faults, Trapped, Unsupported
 from kernel_usage.emulator.formats import Array
 from kernel_usage.emulator.listing import CODE_START, Listing, Stretch
 from kernel_usage.emulator.operands import scalar_column
@@ -48,6 +48,7 @@ class Batch:
         # For each wave, the stretch at whose end it waits for a barrier, or has ended.
         self._barrier_at = np.full(waves.count, _RUNNING)
         self._ended_at = np.full(waves.count, _RUNNING)
+        self._has_passed: dict[int, Array] = {}  # each such barrier, for each wave
         self.issued: Counter[Stretch] = Counter()
 
     def run(self, pulse: Callable[[int], None]) -> Iterator[None]:
@@ -84,7 +85,10 @@ class Batch:
                 waits.check(site)
             if registers & unwritten.registers:
                 unwritten.check(site)
-            run(waves, ports)
+            try:
+                run(waves, ports)
+            except (TypeError, ValueError, IndexError) as error:
+                raise Unsupported(f"`{site.place.text}`, for a fault of ours: {error}") from error
 
     def _leave(self, at: int, stretch: Stretch, numbers: Array) -> None:
         match stretch.ending:
@@ -144,20 +148,27 @@ class Batch:
         passes = (waiting & (waiting | ended).all(axis=1, keepdims=True)).any(axis=1)
         if not passes.any():
             return
-        for group in np.flatnonzero(passes & ended.any(axis=1))[:1] * self._each:
+        for group in np.flatnonzero(passes & ended.any(axis=1)) * self._each:
             self._note_absent_wave(slice(group, group + self._each))
         has_passed = np.repeat(passes, self._each)
         self.ports.races.pass_barrier(has_passed)
         numbers = np.flatnonzero(has_passed & waiting.ravel())
         barriers, self._barrier_at[numbers] = self._barrier_at[numbers], _RUNNING
         for at in set(barriers.tolist()):
-            self._send(self._code[at].following, numbers[barriers == at])
+            own = numbers[barriers == at]
+            self._has_passed.setdefault(at, np.zeros(self._waves.count, bool))[own] = True
+            self._send(self._code[at].following, own)
 
     def _note_absent_wave(self, group: slice) -> None:
-        def last_of(stretches: Array) -> tuple[int, Place]:
-            wave = int(stretches[group].argmax())
-            return wave, self._code[stretches[group][wave]].places[-1]
-
-        (absent, end), (present, barrier) = last_of(self._ended_at), last_of(self._barrier_at)
-        detail = f"Wave {absent} has ended, and wave {present} waits at a barrier."
-        self._faults.add("barrier", detail, end, barrier)
+        """Waves may have roles, each with barriers of its own, and then one role may end early."""
+        absent, present = (int(one[group].argmax()) for one in (self._ended_at, self._barrier_at))
+        end, barrier = self._ended_at[group][absent], self._barrier_at[group][present]
+        of_absent, of_present = (
+            {at for at, has_passed in self._has_passed.items() if has_passed[group][wave]}
+            for wave in (absent, present)
+        )
+        if not of_absent or of_absent & {barrier, *of_present}:
+            detail = f"Wave {absent} has ended, and wave {present} waits at a barrier."
+            self._faults.add(
+                "barrier", detail, *(self._code[at].places[-1] for at in (end, barrier))
+            )

@@ -109,7 +109,7 @@ def _bound(
     if is_access and name not in ("s_memtime", "s_memrealtime"):
         return bind_access(operation, site, context)
     if indexing and name.startswith("v_"):
-        compute = _indexed(operation, indexing)
+        compute = _indexed(operation, indexing, context)
     own = compute or _computation(operation, context)
     return lambda w, _: own(w)
 
@@ -119,12 +119,10 @@ def _through_lds(compute: Compute, site: Site, w: Waves, ports: Ports) -> None:
     compute(w)
 
 
-def _indexed(operation: Operation, indexing: str) -> Compute:
+def _indexed(operation: Operation, indexing: str, context: Context) -> Compute:
     if operation.mnemonic != "v_mov_b32" or indexing not in ("SRC0", "DST"):
         raise Unsupported("indexed registers")
-    return indexed_move(
-        operation.operands, indexing == "SRC0", lambda w: w.s[w.on, INDEX : INDEX + 1]
-    )
+    return indexed_move(operation.operands, indexing == "SRC0", context)
 
 
 def _computation(operation: Operation, context: Context) -> Compute:

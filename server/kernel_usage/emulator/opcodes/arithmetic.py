@@ -65,7 +65,9 @@ def permuted_bytes(high: Array, low: Array, selectors: Array) -> Array:
         byte = eight >> (selector & 7) * 8 & 0xFF
         if selector.max() > 7:
             sign = (eight >> (selector & 3) * 16 + 15 & 1) * 0xFF
-            byte = np.select([selector < 8, selector < 12, selector == 12], [byte, sign, 0], 0xFF)
+            byte = np.select(
+                [selector < 8, selector < 12], [byte, sign], U64(0xFF) * (selector > 12)
+            )
         result = result | byte << place
     return result
 

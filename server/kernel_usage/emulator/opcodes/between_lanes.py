@@ -9,7 +9,7 @@ import numpy as np
 from kernel_usage.emulator.faults import Unsupported
 from kernel_usage.emulator.formats import TYPES, U32, Array
 from kernel_usage.emulator.operands import Context, Reader, bits_reader, bits_writer, vector_rows
-from kernel_usage.emulator.waves import LANES, Waves
+from kernel_usage.emulator.waves import INDEX, LANES, Waves
 from kernel_usage.isa.operands import Operand, Operation, number_in
 
 _LANE = np.arange(LANES)
@@ -176,15 +176,16 @@ def _swizzle(text: str) -> Array:
 
 
 def indexed_move(
-    operands: tuple[Operand, ...], is_read: bool, index: Reader
+    operands: tuple[Operand, ...], is_read: bool, context: Context
 ) -> Callable[[Waves], None]:
     """`v_mov_b32` after `s_set_gpr_idx_on`, which adds an index to a register's number."""
-    result, source = (vector_rows(one).start for one in operands)
+    result, read = vector_rows(operands[0]).start, bits_reader(operands[1], TYPES["u32"], context)
+    source = vector_rows(operands[1]).start if is_read else 0
 
     def move(w: Waves) -> None:
-        offsets = index(w)[:, 0].astype(int) & 0xFF
-        to, of = (result, source + offsets) if is_read else (result + offsets, source)
-        values, old = w.v[of, w.numbers], w.v[to, w.numbers]
+        offsets = w.s[w.on, INDEX].astype(int) & 0xFF
+        to = result if is_read else result + offsets
+        values, old = w.v[source + offsets, w.numbers] if is_read else read(w), w.v[to, w.numbers]
         w.v[to, w.numbers] = values if w.lanes is None else np.where(w.lanes, values, old)
 
     return move

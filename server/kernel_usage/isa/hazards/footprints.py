@@ -42,7 +42,7 @@ class Footprints:
     def by_wave(self, touch: Touch) -> Sequence[int]:
         """An address with an unknown part is counted from far below that part."""
         if touch not in self._by_wave:
-            at, (value, lanes, _) = touch
+            at, (value, lanes, _, _) = touch
             assert value is not None
             access, launch = self.accesses[at], self.launch
             low, rows = _rows(value.known, lanes, access.size, launch.wave_size, launch.waves)
@@ -57,7 +57,8 @@ class Footprints:
     def most_waves(self) -> int:
         """A launch may have fewer than the kernel allows, and they all stay inside its LDS."""
         limit = self.launch.lds_bytes
-        fitting = sum(not (limit and touched >> limit) for touched in self._reach)
+        sure = self._growing(one for one in self.touches if is_known(one) and not one[1].is_guarded)
+        fitting = sum(not (limit and touched >> limit) for touched in sure)
         return self.launch.waves if self.launch.is_stated else max(fitting, 1)
 
     @cached_property
@@ -73,11 +74,9 @@ class Footprints:
     @cached_property
     def waves_that_need_all_its_lds(self) -> int:
         """With fewer, a part that it has asked for would lie idle."""
-        return self._reach.index(self._reach[self.most_waves - 1]) + 1
-
-    @cached_property
-    def _reach(self) -> list[int]:
-        return self._growing(filter(is_known, self.touches))
+        inside = (1 << self.launch.lds_bytes) - 1 if self.launch.lds_bytes else -1
+        reach = [touched & inside for touched in self._growing(filter(is_known, self.touches))]
+        return reach.index(reach[self.most_waves - 1]) + 1
 
     def _growing(self, touches: Iterable[Touch]) -> list[int]:
         """What the first wave touches, the first two, and so on."""

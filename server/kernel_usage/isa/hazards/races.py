@@ -249,7 +249,10 @@ class RaceSearch:
         own_writes = self._footprints.by_wave(usual[0])
         is_read_back = (self._writers >> earlier & 1) and (self._readers >> later & 1)
         both_write = self._writers >> earlier & self._writers >> later & 1
-        for pair, doubt in ((usual, _SAME_VALUES if both_write else None), (touches, _SOME_LANES)):
+        usual_doubt = _SAME_VALUES if both_write else None
+        if any(address.is_guarded for _, address in touches):
+            usual_doubt = _SOME_LANES
+        for pair, doubt in ((usual, usual_doubt), (touches, _SOME_LANES)):
             firsts, seconds = map(self._footprints.by_wave, pair)
             if is_read_back:
                 seconds = [read & ~written for read, written in zip(seconds, own_writes)]

@@ -43,6 +43,7 @@ class Address(NamedTuple):
     value: Value | None
     lanes: int  # a bit for each lane that may take part
     usual_lanes: int  # those of them that may do so together: see `Mask.usual`
+    is_guarded: bool = False  # which of them do depends on what is not known
 
 
 class Visit(NamedTuple):
@@ -148,7 +149,7 @@ class _Walk:
             if access:
                 lanes, value = machine.mask(registers, EXEC), self._address(access, registers)
                 possible, usual = lanes.possible & state.waves, lanes.usual & state.waves
-                addresses[at] = Address(value, possible, usual)
+                addresses[at] = Address(value, possible, usual, not lanes.is_known)
             if plan:
                 machine.run(plan, registers, keeps_other_lanes)
             elif loses_track:
