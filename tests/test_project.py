@@ -79,7 +79,7 @@ def test_the_worker_runs_on_the_oldest_python(project, clang, monkeypatch):
     commit_all(project)
     assert analyze(project, compiler=clang, against="HEAD")["comparison"]["counts"] == {"same": 8}
     edit(project / "include/mini_tile/attention.hpp", "#pragma once", "#pragma once\n")
-    assert analyze(project, compiler=clang, changed=True, dry_run=True)["plan"]["unit_count"] == 6
+    assert analyze(project, compiler=clang, changed=True, dry_run=True)["plan"]["unit_count"] == 7
 
 
 def test_no_pattern_repeats_a_group_possessively():

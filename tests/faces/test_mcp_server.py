@@ -127,6 +127,7 @@ async def test_the_other_tools(project, built, tmp_path, home):
         tried = await ask(client, "try_flags", candidates="-O0", **small)
         edited = await ask(client, "try_edit", source=tried["baseline_run_id"])
         timed = await ask(client, "compare_compile_time", trials=1, **small)
+        ran = await ask(client, "emulate", target=TARGET, args="d32", **place)
         waves = await ask(client, "occupancy", arch="gfx942", vgprs=129, workgroup_size=256)
         tile = await ask(client, "lds_budget", arch="gfx942", tile="256x256x128")
     assert [target["units"] for target in targets["targets"]] == [6, 8]
@@ -134,6 +135,7 @@ async def test_the_other_tools(project, built, tmp_path, home):
     assert [row["outcome"] for row in tried["candidates"]] == ["changed"]
     assert [row["outcome"] for row in edited["candidates"]] == ["identical"]
     assert (len(timed["after_seconds"]), timed["p_value"]) == (1, None)
+    assert (ran["verdict"], len(ran["launches"])) == ("passed", 1)
     assert (waves["occupancy"], waves["to_cut"]) == (3, {"vgprs": 1})
     assert (tile["fits"], tile["footprint"]) == (False, 2 * 256 * 128 * 2)
     logged = (home / "server.log").read_text()

@@ -29,7 +29,7 @@ def test_nothing_but_a_message_can_be_made(line):
 def test_the_worker_has_a_handler_for_every_request():
     alone = set(protocol.Request.__subclasses__()) - {protocol.AboutProject}
     assert set(service.Service(None, None)._handlers) == alone
-    about_projects = {*service._ON_PROJECT, *service._ON_UNITS}
+    about_projects = {*service._ON_PROJECT, *service._ON_UNITS, protocol.StartProgram}
     assert about_projects == set(protocol.AboutProject.__subclasses__())
 
 

@@ -37,7 +37,7 @@ UNREADABLE = {
     "no_metadata.co": lambda path: assemble("k:\ns_endpgm\n", path),
     "empty.o": lambda path: path.write_bytes(b""),
     "pointer.hsaco": lambda path: path.write_text("version 1\noid sha256:00\nsize 9\n"),
-    "body.s": lambda path: path.write_text("k:\n  s_endpgm\n"),
+    "body.s": lambda path: path.write_text(".globl k\nk:\n  s_endpgm\n"),
     "k.co.gz": lambda path: path.write_bytes(gzip.compress((MISREAD / "elf-arch.co").read_bytes())),
     "kernels.tar": lambda path: tar_of_a_code_object(path, "w"),
     "kernels.tgz": lambda path: tar_of_a_code_object(path, "w:gz"),

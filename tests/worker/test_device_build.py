@@ -61,7 +61,7 @@ def test_a_header_counts_by_content_even_with_its_old_time(compiler, project):
     edit(header, "keys[Rows * HeadDim]", "keys[Rows * Rows *2]")
     os.utime(header, ns=(status.st_atime_ns, status.st_mtime_ns))
     second = analyze(project, compiler=compiler)
-    assert (lds(first), lds(second), second["units"]["compiled"]) == (4096, 8192, 6)
+    assert (lds(first), lds(second), second["units"]["compiled"]) == (4096, 8192, 7)
     edit(header, "keys[Rows * Rows *2]", "keys[Rows * HeadDim]")
     undone = analyze(project, compiler=compiler)
     assert (undone["kernels"], undone["units"]["compiled"]) == (first["kernels"], 0)

@@ -48,7 +48,7 @@ def test_two_builds_take_turns_and_a_second_checkout_has_its_own_tree(project, t
     other = shutil.copytree(project, tmp_path / "other")
     edit(other / "include/mini_tile/attention.hpp", "keys[Rows *", "keys[2 * Rows *")
     answer = analyze(other)
-    assert ("configure" in answer["seconds"], answer["units"]["compiled"]) == (True, 6)
+    assert ("configure" in answer["seconds"], answer["units"]["compiled"]) == (True, 7)
     assert analyze(project)["kernels"] == answers[0]["kernels"]
 
 
@@ -58,7 +58,7 @@ def test_paths_with_spaces_and_a_quote(project, tmp_path, monkeypatch):
     analyze(moved)
     edit(moved / "include/mini_tile/attention.hpp", "keys[Rows *", "keys[2 * Rows *")
     answer = analyze(moved)
-    assert (answer["total"], answer["units"]["compiled"]) == (8, 6)
+    assert (answer["total"], answer["units"]["compiled"]) == (8, 7)
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ from kernel_usage.readers.listings import keep_listing, point_at_listing
 from kernel_usage.readers.request import ReadOptions
 
 _DESCRIPTOR = re.compile(r"^[ \t]*\.amd(?:hsa|gpu_hsa)_kernel\s", re.MULTILINE)
+_DECLARED_FUNCTION = re.compile(r"; -- Begin function|^[ \t]*\.globl\s", re.MULTILINE)
 _END_OF_KERNEL = re.compile(r"^[ \t]*s_endpgm\b", re.MULTILINE)
 _WAVE64 = re.compile(r"\.amdhsa_wavefront_size32\s+0|\.wavefront_size:\s+64")
 _ASSEMBLE_IT = "Give the whole file, or assemble it and give the code object."
@@ -59,8 +60,8 @@ def read_assembly(file: InputFile, options: ReadOptions) -> Evidence | None:
 
 
 def _bare_instructions(text: str, options: ReadOptions) -> Evidence | None:
-    """A compiler's listing without a descriptor has been cut off, and is no such text."""
-    is_whole = not _DESCRIPTOR.search(text) and "; -- Begin function" not in text
+    """A listing that declares a function, but has no descriptor, has been cut off."""
+    is_whole = not _DESCRIPTOR.search(text) and not _DECLARED_FUNCTION.search(text)
     found = kernel_of_instructions(text, "kernel", options.arch) if is_whole else None
     if found is None:
         return None
