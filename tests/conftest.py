@@ -16,7 +16,7 @@ QUICK = {
     for names in (
         "amd assembly budget budget_update checkout clobbers cluster_input comparison conditions",
         "control_flow copies cpp_declarations cpp_names effects findings flag_lines focus folder",
-        "hazards labels late_includes lds_budget lds_hazards liveness cpp_source parcels",
+        "hazards labels late_includes lds_budget lds_hazards races liveness cpp_source parcels",
         "other_peoples_files profiles properties registry remarks reporting run saved_report",
         "assembly_diff nvidia_occupancy significance spreadsheet traces traits wire",
     )

@@ -15,6 +15,7 @@ def add_arguments(parser):
     builds.add_arguments(parser)
     parser.add_argument("--match", help="the kernel, if the unit has several")
     parser.add_argument("--set", action="append", required=True, help="one for each call")
+    parser.add_argument("--check", help="as try-edit takes it")
     parser.add_argument("--mllvm", action="append", default=[], help="an option, for each call")
     parser.set_defaults(equal_jobs=True)
 
@@ -31,6 +32,7 @@ def run(arguments):
             show("recipe", recipe.seconds, recipe.peak_bytes)
             editing = [*PRODUCT, "try-edit", answer["run_id"], "--format=json"]
             editing += [f"--match={arguments.match}"] * bool(arguments.match)
+            editing += [f"--check={arguments.check}"] * bool(arguments.check)
             for settings in arguments.set:
                 result = measure([*editing, f"--set={settings}"], product.container, (0, 1))
                 _show_trial(f"try-edit {settings}", result, recipe)
