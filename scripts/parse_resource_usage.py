@@ -610,6 +610,7 @@ FIGURES = {
 # These are counted from instructions, and so are neither in a log nor in a CSV.
 HAZARD_FIGURES = {"hazards": "Hazards", "certain_hazards": "Certain hazards"}
 LOOP_FIGURES = {"bank_conflict": "Bank conflict", "loop_spills": "Loop spills"}
+TIMES = ("time_us", "calls", "time_share")
 HEADINGS = {**FIGURES["amd"], **FIGURES["nvidia"], **HAZARD_FIGURES, **LOOP_FIGURES}
 COVERAGE = "coverage"  # the column of a CSV that lacks some of its target's kernels
 
@@ -673,6 +674,11 @@ class Kernel:
     # In its main loop: the most ways of an LDS access, and the spill instructions.
     bank_conflict: int | None = None
     loop_spills: int | None = None
+
+    # From a profile: the totals of its dispatches, and its part of the time of all kernels.
+    time_us: float | None = None
+    calls: int | None = None
+    time_share: float | None = None
 
     # Set where one record stands for identical copies of a kernel in several units.
     copies: int | None = None
@@ -1418,6 +1424,22 @@ def badness(kernel: Kernel) -> tuple[int, ...]:
     )
 
 
+def report_order(kernels: Sequence[Kernel]) -> list[Kernel]:
+    """The hottest first where a profile tells that, and otherwise the worst."""
+    return hottest_first(sorted(kernels, key=badness))
+
+
+def hottest_first(kernels: Sequence[Kernel]) -> list[Kernel]:
+    """Those without a time keep their order, at the end."""
+    return sorted(kernels, key=lambda kernel: -(kernel.time_us or 0))
+
+
+def share_of_time(kernels: Sequence[Kernel]) -> float | None:
+    """Their part of a profile's time in kernels. None if none of them is from a profile."""
+    shares = [kernel.time_share for kernel in kernels if kernel.time_share is not None]
+    return min(round(sum(shares), 6), 1.0) if shares else None
+
+
 def headline(evidence: Evidence) -> str:
     """A report's conclusion in one sentence."""
     kernels = evidence.kernels
@@ -1434,6 +1456,9 @@ def headline(evidence: Evidence) -> str:
     if evidence.archs:
         subject += f" on {', '.join(evidence.archs)}"
     sentence = f"{subject}: {_troubles_in_words(evidence)}{_occupancy_in_words(kernels)}."
+    if share_of_time(kernels):
+        hottest = hottest_first(kernels)[0]
+        sentence += f" The hottest is {hottest.label}, with {hottest.time_share:.1%} of the time."
     sentence = f"Shard {evidence.shard}: {sentence}" if evidence.shard else sentence
     return f"Partial: {sentence}" if evidence.gaps else sentence
 
@@ -1545,7 +1570,7 @@ def report_paths(log: str) -> tuple[str, str]:
 
 def report_texts(evidence: Evidence) -> tuple[str, str]:
     """The contents of the Markdown and the CSV file."""
-    kernels = [vars(kernel) for kernel in sorted(evidence.kernels, key=badness)]
+    kernels = [vars(kernel) for kernel in report_order(evidence.kernels)]
     document: Document = [
         Heading(f"Kernel resource usage{': ' + evidence.target if evidence.target else ''}", 1),
         Paragraph(headline(evidence), "lead"),
@@ -1600,6 +1625,9 @@ def kernel_table(
 ) -> Table:
     """A row for each kernel, with the chosen `figures` or all. `Units` counts a kernel's copies."""
     names = figures or list(FIGURES[vendor])
+    is_profile = any(kernel.get("time_us") for kernel in kernels)
+    if is_profile:
+        names = [name for name in names if any(kernel[name] is not None for kernel in kernels)]
     headings = ["Kernel", *(FIGURES[vendor][name] for name in names)]
     rows = [[kernel["label"], *(kernel[name] for name in names)] for kernel in kernels]
     if any(kernel.get("hazards") for kernel in kernels):
@@ -1611,6 +1639,11 @@ def kernel_table(
             headings.append(LOOP_FIGURES[name])
             for row, kernel in zip(rows, kernels):
                 row.append(kernel.get(name))
+    if is_profile:
+        headings[1:1] = ["Time us", "Share", "Calls"]
+        for row, kernel in zip(rows, kernels):
+            time_us, calls, share = map(kernel.get, TIMES)
+            row[1:1] = [time_us and round(time_us), share and f"{share:.1%}", calls]
     if any(kernel.get("copies") for kernel in kernels):
         headings.append("Units")
         for row, kernel in zip(rows, kernels):
@@ -1619,12 +1652,14 @@ def kernel_table(
 
 
 def kernel_sheet(kernels: Sequence[Mapping[str, Any]], vendor: str, part: str | None) -> Table:
-    """The columns that scripts know. Several AMD GPUs add one at the end, and so does `part`."""
+    """The columns that scripts know. Several AMD GPUs, times and `part` add theirs at the end."""
     columns = CSV_COLUMNS[vendor]
     if len({kernel["arch"] for kernel in kernels}) > 1 and "arch" not in columns:
         columns = [*columns, "arch"]
+    if any(kernel.get("time_us") is not None for kernel in kernels):
+        columns = [*columns, *TIMES]
     heading, cell = ([COVERAGE], [part]) if part else ([], [])
-    rows = [[*(kernel[name] for name in columns), *cell] for kernel in kernels]
+    rows = [[*(kernel.get(name) for name in columns), *cell] for kernel in kernels]
     return Table([*columns, *heading], rows)
 
 
@@ -1634,6 +1669,7 @@ def kernel_sheet(kernels: Sequence[Mapping[str, Any]], vendor: str, part: str | 
 # Clang adds a hash of the unit to a static kernel; OpenMP and nvcc put in one of the file.
 _UNIT_HASH = r"(?:\.|__)(?:intern|static|anon)(?:\.|__)[0-9a-f]+|\.llvm\.\d+"
 _UNIT_SUFFIX = re.compile(rf"(?:{_UNIT_HASH})$")
+_DESCRIPTOR_SUFFIX = re.compile(r"(?: \[clone \.kd\]| \(\.kd\)|\.kd)$")
 UNSTABLE = re.compile(
     rf"{_UNIT_HASH}"
     r"|(?<=__omp_offloading)_[0-9a-f]+_[0-9a-f]+|(?<=_GLOBAL__N_)_[0-9a-f]{8}(?=_)"
@@ -1648,6 +1684,11 @@ def stable_symbol(symbol: str) -> str:
 def without_unit_suffix(symbol: str) -> str:
     """The symbol without a hash at its end, which would otherwise show in the demangled name."""
     return _UNIT_SUFFIX.sub("", symbol) if _may_have_a_hash(symbol) else symbol
+
+
+def without_descriptor_suffix(name: str) -> str:
+    """Profilers name a kernel by its descriptor, `kernel.kd`, and may demangle that."""
+    return _DESCRIPTOR_SUFFIX.sub("", name)
 
 
 def _may_have_a_hash(symbol: str) -> bool:
@@ -3331,7 +3372,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 def text_pieces(stream: IO[bytes]) -> Iterator[str]:
     """Pieces that end at a line end (but for the last), with LF line ends and no colours."""
     rest = ""
-    for text in _decoded(_unpacked(stream)):
+    for text in text_blocks(stream):
         text = rest + text
         # A CR at the very end may be the first half of a CRLF.
         end = max(text.rfind("\n"), text.rfind("\r", 0, -1)) + 1
@@ -3345,6 +3386,11 @@ def text_pieces(stream: IO[bytes]) -> Iterator[str]:
             yield plain_text(text[:end])
     if rest:
         yield plain_text(rest)
+
+
+def text_blocks(stream: IO[bytes]) -> Iterator[str]:
+    """The text as it is, cut anywhere, so that a line may be of any length."""
+    return _decoded(_unpacked(stream))
 
 
 def read_text(path: Path) -> str:

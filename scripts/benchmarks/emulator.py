@@ -63,7 +63,9 @@ def run(arguments):
         for size in (64, 512):
             result = measure([*command, f"--args=64 {size}"])
             growth = f"{(result.peak_bytes - least) / (size << 20):.1f} B more for each byte"
-            show(f"the command, with {size} MiB allocated", result.seconds, result.peak_bytes, growth)
+            show(
+                f"the command, with {size} MiB allocated", result.seconds, result.peak_bytes, growth
+            )
 
 
 def _show_speed(case, target, line, place, alone=None):

@@ -1,5 +1,6 @@
-"""Large synthetic logs, against a plain line-by-line parser."""
+"""Large synthetic logs, against a plain line-by-line parser, and a large trace."""
 
+import json
 import tempfile
 import time
 from functools import partial
@@ -32,8 +33,25 @@ def run(arguments):
         write_log(log, 5000, NOISE * (10**9 // 5000 // len(NOISE)))
         noisy = measure(report)
         show("report, 5,000 kernels in 1 GB of warnings", noisy.seconds, noisy.peak_bytes)
+        trace = measure([*PRODUCT, "report", _write_trace(Path(folder, "trace.json"), 10**9)])
+        show("report, a PyTorch trace of 1 GB on one line", trace.seconds, trace.peak_bytes)
         write_log(log, 15)
         show("report, 15 kernels", best_of(5, report).seconds)
+
+
+def _write_trace(path, size):
+    """One in four of its events is a kernel, as in real ones."""
+    events = [
+        {"ph": "X", "cat": "cpu_op" if n % 4 else "kernel", "name": f"step_{n}" * 12, "dur": 1.5}
+        | {"pid": 2, "tid": 0, "ts": 3743411222894.405, "args": {"grid": [n, 1, 1], "stream": 0}}
+        for n in range(4000)
+    ]
+    stretch = json.dumps(events)[1:-1]
+    with path.open("w") as file:
+        file.write(f'{{"schemaVersion": 1, "deviceProperties": [], "traceEvents": [{stretch}')
+        file.writelines([f",{stretch}"] * (size // len(stretch)))
+        file.write("]}")
+    return path
 
 
 def _race_parsers(log):

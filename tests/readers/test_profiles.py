@@ -1,6 +1,8 @@
-"""What profilers save: Nsight Compute's CSV, rocprof's, and rocprofv3's database."""
+"""What profilers save: Nsight Compute's CSV, rocprof's files, and PyTorch's traces."""
 
 import contextlib
+import gzip
+import json
 import shutil
 import sqlite3
 
@@ -83,3 +85,85 @@ def test_a_workload_folder_is_read_by_its_joined_table(tmp_path):
     shutil.copy(FAULTS / "halved.csv", tmp_path / "workload/MI350/pmc_perf.csv")
     answer = call("report", source=tmp_path / "workload")
     assert (answer["arch"], set(by_label(answer))) == ("gfx950", {"blend", "stencil", "pack"})
+
+
+def times_in(source, **arguments):
+    kernels = call("report", source=source, **arguments)["kernels"]
+    return [(one["label"], one["time_us"], one["calls"], one["time_share"]) for one in kernels]
+
+
+def trace_of(*launches, **others):
+    events = [{"ph": "X", "cat": "kernel", "name": name, "dur": took} for name, took in launches]
+    events.append({"ph": "X", "cat": "cpu_op", "name": "aten::add", "dur": 900})
+    return json.dumps({**others, "traceEvents": events})
+
+
+LAUNCHES = [("fill", 10), ("blend.kd", 20), ("blend.kd", 10)]
+TOTALS = [("blend", 30, 2, 0.75), ("fill", 10, 1, 0.25)]
+PROFILES = {
+    "trace.json": trace_of(*LAUNCHES),
+    "kernel_stats.csv": '"Name","Calls","TotalDurationNs","AverageNs"\n'
+    '"fill",1,10000,10000.0\n"blend",2,30000,15000.0\n',
+    "kernel_trace.csv": "Kernel_Name,LDS_Block_Size,Start_Timestamp,End_Timestamp\n"
+    "fill,0,0,10000\nblend,0,10000,30000\nblend,0,30000,40000\n",
+    "counters.csv": "Kernel_Name,LDS_Block_Size,Counter_Name,Start_Timestamp,End_Timestamp\n"
+    "fill,0,A,0,10000\nfill,0,B,0,10000\nblend,0,A,10000,30000\nblend,0,A,30000,40000\n",
+    "ncu.csv": '"ID","Kernel Name","launch__registers_per_thread","gpu__time_duration.sum"\n'
+    ",,register/thread,us\n0,fill,8,10.00\n1,blend,40,20.00\n2,blend,40,10.00\n",
+}
+
+
+@pytest.mark.parametrize("name", PROFILES)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_every_profile_is_sorted_by_its_total_times(name, encoding, tmp_path):
+    (tmp_path / name).write_text(PROFILES[name], encoding=encoding)
+    assert times_in(tmp_path / name) == TOTALS
+
+
+def test_times_survive_saving_and_add_up_over_ranks(tmp_path):
+    for rank in (0, 1):
+        write(tmp_path / f"rank{rank}.json", PROFILES["trace.json"])
+    saved = [tmp_path / "report.json", tmp_path / "report.csv"]
+    call("report", source=tmp_path / "rank0.json", save=saved)
+    assert [*map(times_in, saved)] == [TOTALS, TOTALS]
+    assert times_in(tmp_path / "rank*.json") == [("blend", 60, 4, 0.75), ("fill", 20, 2, 0.25)]
+
+
+def test_a_database_has_times(tmp_path):
+    script = ROCPD.replace("size_z)", "size_z, start, end)").replace("4, 1)", "4, 1, 500, 2000)")
+    assert times_in(database(tmp_path / "a.db", script)) == [("blend", 3, 2, 1)]
+
+
+def test_a_packed_trace_on_one_long_line_names_its_gpu_and_no_figure(tmp_path):
+    devices = [{"name": "", "computeMajor": 9, "computeMinor": 5}]
+    text = trace_of(*LAUNCHES, deviceProperties=devices, notes=[str(n) for n in range(2_000_000)])
+    (tmp_path / "trace.json.gz").write_bytes(gzip.compress(text.encode(), 1))
+    answer = call("report", source=tmp_path / "trace.json.gz")
+    assert len(text) > 16 << 20
+    assert (answer["arch"], answer["total"], answer["kernels"][0]["vgprs"]) == ("gfx950", 2, None)
+
+
+def test_findings_say_how_much_of_the_time_they_concern(tmp_path):
+    text = (FAULTS / "rocprofv3-results.json").read_text().replace("2700", "4100")
+    text = text.replace('{"pid":10}', f'{{"pid":10,"node":{(1 << 64) - 1}}}')
+    answer = call("report", source=write(tmp_path / "results.json", text))
+    assert [(one["label"], one["scratch_size"]) for one in answer["kernels"]] == [
+        ("fill", 0),
+        ("blend", 96),
+    ]
+    assert (answer["arch"], answer["findings"][0]["time_share"]) == ("gfx942", 0.25)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (PROFILES["trace.json"][:-20], "cut off"),
+        (trace_of(), "ProfilerActivity.CUDA"),
+        (trace_of(("fill", None)), "not as the profiler writes it"),
+        ('{"rocprofiler-sdk-tool": [{"agents": []}]}', "--kernel-trace"),
+        ("Name,Calls,TotalDurationNs\nhipMalloc,1,5\n", "not of kernels"),
+    ],
+)
+def test_a_profile_that_cannot_serve_is_refused_with_the_cause(text, cause, tmp_path):
+    with pytest.raises(UsageError, match=cause):
+        call("report", source=write(tmp_path / "profile", text))

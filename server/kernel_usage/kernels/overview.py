@@ -85,6 +85,22 @@ def badness(kernel: Kernel) -> tuple[int, ...]:
     )
 
 
+def report_order(kernels: Sequence[Kernel]) -> list[Kernel]:
+    """The hottest first where a profile tells that, and otherwise the worst."""
+    return hottest_first(sorted(kernels, key=badness))
+
+
+def hottest_first(kernels: Sequence[Kernel]) -> list[Kernel]:
+    """Those without a time keep their order, at the end."""
+    return sorted(kernels, key=lambda kernel: -(kernel.time_us or 0))
+
+
+def share_of_time(kernels: Sequence[Kernel]) -> float | None:
+    """Their part of a profile's time in kernels. None if none of them is from a profile."""
+    shares = [kernel.time_share for kernel in kernels if kernel.time_share is not None]
+    return min(round(sum(shares), 6), 1.0) if shares else None
+
+
 def headline(evidence: Evidence) -> str:
     """A report's conclusion in one sentence."""
     kernels = evidence.kernels
@@ -101,6 +117,9 @@ def headline(evidence: Evidence) -> str:
     if evidence.archs:
         subject += f" on {', '.join(evidence.archs)}"
     sentence = f"{subject}: {_troubles_in_words(evidence)}{_occupancy_in_words(kernels)}."
+    if share_of_time(kernels):
+        hottest = hottest_first(kernels)[0]
+        sentence += f" The hottest is {hottest.label}, with {hottest.time_share:.1%} of the time."
     sentence = f"Shard {evidence.shard}: {sentence}" if evidence.shard else sentence
     return f"Partial: {sentence}" if evidence.gaps else sentence
 

@@ -41,6 +41,7 @@ FIGURES = {
 # These are counted from instructions, and so are neither in a log nor in a CSV.
 HAZARD_FIGURES = {"hazards": "Hazards", "certain_hazards": "Certain hazards"}
 LOOP_FIGURES = {"bank_conflict": "Bank conflict", "loop_spills": "Loop spills"}
+TIMES = ("time_us", "calls", "time_share")
 HEADINGS = {**FIGURES["amd"], **FIGURES["nvidia"], **HAZARD_FIGURES, **LOOP_FIGURES}
 COVERAGE = "coverage"  # the column of a CSV that lacks some of its target's kernels
 
@@ -104,6 +105,11 @@ class Kernel:
     # In its main loop: the most ways of an LDS access, and the spill instructions.
     bank_conflict: int | None = None
     loop_spills: int | None = None
+
+    # From a profile: the totals of its dispatches, and its part of the time of all kernels.
+    time_us: float | None = None
+    calls: int | None = None
+    time_share: float | None = None
 
     # Set where one record stands for identical copies of a kernel in several units.
     copies: int | None = None

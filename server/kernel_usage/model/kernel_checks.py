@@ -29,6 +29,10 @@ def is_shape(value: Any) -> bool:
     return isinstance(value, list) and len(value) == 3 and all(is_count(n) and n for n in value)
 
 
+def _is_amount(value: Any) -> bool:
+    return isinstance(value, (int, float)) and 0 <= value < 1 << 63
+
+
 def _is_table_of(value: Any, is_item: Callable[[Any], bool]) -> bool:
     return isinstance(value, dict) and all(map(is_item, value.values()))
 
@@ -71,6 +75,8 @@ FIELD_CHECKS: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(("takes_y", "races_searched"), is_count),
     **dict.fromkeys(("dynamic_lds", "dynamic_lds_bytes", "allocated_vgprs"), is_count),
     **dict.fromkeys(("derived", "approximate", "copy_units"), is_list_of_texts),
+    "calls": is_count,
+    **dict.fromkeys(("time_us", "time_share"), _is_amount),
     "attributes": lambda value: _is_table_of(value, is_text),
     "code": _is_code,
 }

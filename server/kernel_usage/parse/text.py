@@ -24,7 +24,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 def text_pieces(stream: IO[bytes]) -> Iterator[str]:
     """Pieces that end at a line end (but for the last), with LF line ends and no colours."""
     rest = ""
-    for text in _decoded(_unpacked(stream)):
+    for text in text_blocks(stream):
         text = rest + text
         # A CR at the very end may be the first half of a CRLF.
         end = max(text.rfind("\n"), text.rfind("\r", 0, -1)) + 1
@@ -38,6 +38,11 @@ def text_pieces(stream: IO[bytes]) -> Iterator[str]:
             yield plain_text(text[:end])
     if rest:
         yield plain_text(rest)
+
+
+def text_blocks(stream: IO[bytes]) -> Iterator[str]:
+    """The text as it is, cut anywhere, so that a line may be of any length."""
+    return _decoded(_unpacked(stream))
 
 
 def read_text(path: Path) -> str:

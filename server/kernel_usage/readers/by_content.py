@@ -51,12 +51,14 @@ def _suspects(file: InputFile, readers: Sequence[Reader], search_all: bool) -> I
     yield from (reader for reader in readers if file.first_bytes.startswith(reader.magics))
     if not search_all and file.is_binary_data:
         return
-    waiting = [reader for reader in readers if reader.signs or reader.start_signs]
     start = file.start.lower()
+    for reader in readers:
+        if any(sign in start for sign in reader.start_signs):
+            yield reader
+    waiting = [reader for reader in readers if reader.signs]
     for piece in file.pieces() if search_all else [file.first_piece]:
         text = piece.lower()
         for reader in list(waiting):
-            shows_start_sign = any(sign in start for sign in reader.start_signs)
-            if shows_start_sign or any(sign in text for sign in reader.signs):
+            if any(sign in text for sign in reader.signs):
                 waiting.remove(reader)
                 yield reader

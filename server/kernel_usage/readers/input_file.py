@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
-from kernel_usage.parse.text import text_pieces
+from kernel_usage.parse.text import plain_text, text_blocks, text_pieces
 
 _MAGIC_BYTES = 1024
 _START_CHARACTERS = 1 << 14
@@ -23,6 +23,11 @@ class InputFile:
         with self.path.open("rb") as stream:
             yield from text_pieces(stream)
 
+    def blocks(self) -> Iterator[str]:
+        """The text cut anywhere, for files that may be one endless line."""
+        with self.path.open("rb") as stream:
+            yield from text_blocks(stream)
+
     def lines(self) -> Iterator[str]:
         """The text line by line, each with its line end."""
         for piece in self.pieces():
@@ -40,10 +45,10 @@ class InputFile:
         """About the first megabyte of the text."""
         return next(self.pieces(), "")
 
-    @property
+    @cached_property
     def start(self) -> str:
         """The first 16 KiB of the text."""
-        return self.first_piece[:_START_CHARACTERS]
+        return plain_text(next(self.blocks(), ""))[:_START_CHARACTERS]
 
     @property
     def is_binary_data(self) -> bool:

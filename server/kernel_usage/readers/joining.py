@@ -8,6 +8,7 @@ from kernel_usage.kernels.copies import identity, units_of
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import Evidence, Kernel, Origin
 from kernel_usage.model.shards import Shard
+from kernel_usage.readers.times import Total, with_times
 
 _Value = TypeVar("_Value")
 _MOST_NUMBERS_SHOWN = 10
@@ -53,6 +54,9 @@ def join(parts: Mapping[str, Evidence]) -> Evidence:
 
 def _each_once(sources: list[Evidence]) -> list[Kernel]:
     """A kernel that two sources have alike, and in the same units, is listed once."""
+    every = [kernel for source in sources for kernel in source.kernels]
+    if all(kernel.calls and not kernel.unit for kernel in every):  # such as each rank's profile
+        return with_times((one, Total(one.time_us, one.calls or 0)) for one in every)
     kernels, seen = [], set[object]()
     for source in sources:
         keyed = [((identity(kernel), *units_of(kernel)), kernel) for kernel in source.kernels]

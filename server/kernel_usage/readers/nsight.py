@@ -9,18 +9,23 @@ from kernel_usage.model.kernel import Evidence, Kernel
 from kernel_usage.readers.input_file import InputFile
 from kernel_usage.readers.request import NoKernelsError, ReadOptions
 from kernel_usage.readers.tables import Row, Table, find_table
+from kernel_usage.readers.times import Total, with_times
 
 _REGISTERS = "launch__registers_per_thread"
 _STATIC, _DYNAMIC = (f"launch__shared_mem_per_block_{kind}" for kind in ("static", "dynamic"))
+_DURATION = "gpu__time_duration.sum"
 # The details page has other names for the metrics.
 _METRICS = {
     "Registers Per Thread": _REGISTERS,
     "Static Shared Memory Per Block": _STATIC,
     "Dynamic Shared Memory Per Block": _DYNAMIC,
-    **{name: name for name in (_REGISTERS, _STATIC, _DYNAMIC)},
+    "Duration": _DURATION,
+    **{name: name for name in (_REGISTERS, _STATIC, _DYNAMIC, _DURATION)},
 }
 _NAME = ("kernel_name", "function_name")
-_BYTES_IN = {"Kbyte": 1000, "KB": 1000, "Kibyte": 1024, "KiB": 1024}
+# In bytes or nanoseconds.
+_UNITS = {"Kbyte": 1000, "KB": 1000, "Kibyte": 1024, "KiB": 1024, "s": 10**9, "second": 10**9}
+_UNITS |= {"us": 1000, "usecond": 1000, "ms": 10**6, "msecond": 10**6}
 _NOTE = (
     "A profile lists only the kernels that ran, and has no spills or stack frames. For those, "
     "give the log of a build with -Xptxas -v."
@@ -35,13 +40,13 @@ def read_nsight_csv(file: InputFile, options: ReadOptions) -> Evidence | None:
     if table is None:
         return None
     launches = _by_rows(table) if "metric_name" in table.headings else _by_columns(table)
-    kernels = {repr(one): one for one in (_kernel(*launch) for launch in launches)}
-    if not any(kernel.registers for kernel in kernels.values()):
+    kernels = with_times((_kernel(row, metrics), _time(metrics)) for row, metrics in launches)
+    if not any(kernel.registers for kernel in kernels):
         raise NoKernelsError(
             "It is Nsight Compute's CSV, but has no registers. Profile with "
             "`ncu --csv --section LaunchStats`, or give the program itself."
         )
-    return Evidence(list(kernels.values()), notes=[_NOTE])
+    return Evidence(kernels, notes=[_NOTE])
 
 
 def _is_nsights(headings: set[str]) -> bool:
@@ -70,11 +75,16 @@ def _by_columns(table: Table) -> Iterator[tuple[Row, _Metrics]]:
 
 
 def _number(row: Row, headings: tuple[str, ...], unit: str) -> tuple[int | None, bool]:
-    """Nsight scales bytes to two decimals, unless it is given `--print-units base`."""
-    scale, cell = _BYTES_IN.get(unit.partition("/")[0]), row.text(*headings).replace(",", ".")
+    """Nsight scales numbers to two decimals, unless it is given `--print-units base`."""
+    scale, cell = _UNITS.get(unit.partition("/")[0]), row.text(*headings).replace(",", ".")
     if scale and re.fullmatch(r"\d{1,6}(\.\d{1,9})?", cell):
         return round(Decimal(cell) * scale), Decimal(cell) != 0
     return row.number(*headings, may_be_large=True), False
+
+
+def _time(metrics: _Metrics) -> Total:
+    nanoseconds, _ = metrics.get(_DURATION, (None, False))
+    return Total(None if nanoseconds is None else nanoseconds / 1000, 1)
 
 
 def _kernel(row: Row, metrics: _Metrics) -> Kernel:

@@ -1,4 +1,4 @@
-"""Reads the folder that a profiler leaves: rocprof-compute's workload, or rocprofv3's output."""
+"""Reads the folder that a profiler leaves: rocprof-compute's, rocprofv3's or PyTorch's."""
 
 from dataclasses import replace
 from fnmatch import fnmatch
@@ -10,9 +10,18 @@ from kernel_usage.parse.amd.code_object import arch_of_target
 from kernel_usage.parse.text import read_text
 from kernel_usage.readers.by_content import read_file
 from kernel_usage.readers.request import ReadOptions
+from kernel_usage.readers.times import Total, with_times
 
-# rocprof-compute joins all its passes into the first. The others are rocprofv3's own.
-_PROFILES = ("pmc_perf.csv", "*_results.db", "*kernel_trace.csv", "*counter_collection.csv")
+# rocprof-compute joins all its passes into the first. The last is PyTorch's.
+_PROFILES = (
+    "pmc_perf.csv",
+    "*_results.db",
+    "*kernel_trace.csv",
+    "*counter_collection.csv",
+    "*_results.json",
+    "*kernel_stats.csv",
+    "*.pt.trace.json*",
+)
 _NAMING_THE_GPU = ("sysinfo.csv", "*agent_info.csv")
 
 
@@ -28,16 +37,16 @@ def profiles_in(folder: Path) -> list[Path]:
 
 
 def read_profiles(files: list[Path], options: ReadOptions) -> Evidence:
-    """Each kernel once, however many processes or passes ran it."""
+    """Each kernel once, with the time of all the processes or passes that ran it."""
     parts = []
     for file in files:
         try:
             parts.append(read_file(file, replace(options, arch=options.arch or _gpu_beside(file))))
         except UsageError as error:
             raise UsageError(f"{file.name}: {error}") from None
-    kernels = {repr(kernel): kernel for part in parts for kernel in part.kernels}
+    timed = ((one, Total(one.time_us, one.calls or 0)) for part in parts for one in part.kernels)
     notes = dict.fromkeys(note for part in parts for note in part.notes)
-    return Evidence(list(kernels.values()), notes=list(notes))
+    return Evidence(with_times(timed), notes=list(notes))
 
 
 def _gpu_beside(profile: Path) -> str | None:

@@ -40,7 +40,7 @@ class Reader:
         return function
 
 
-# They are asked in this order.
+# Those with a magic are asked first, then those with start signs, each kind in this order.
 READERS = (
     Reader(
         reads="AMD and NVIDIA binaries",
@@ -56,20 +56,39 @@ READERS = (
     ),
     Reader(reads="LLVM IR", function="ir:read_bitcode", magics=(b"BC\xc0\xde",), is_code=True),
     Reader(
+        reads="PyTorch's traces",
+        function="json_traces:read_torch_trace",
+        start_signs=('"traceevents"', '"schemaversion"', '"metadata"'),
+    ),
+    Reader(
+        reads="rocprof's CSV, JSON and database",
+        function="json_traces:read_rocprof_json",
+        start_signs=('"rocprofiler-sdk-tool"',),
+    ),
+    Reader(
         reads="saved JSON and CSV reports",
         function="saved_report:read_json_report",
         start_signs=("{",),
     ),
-    Reader(reads="rocprof's CSV and database", function="rocpd:read_rocpd", magics=(SQLITE_MAGIC,)),
+    Reader(
+        reads="rocprof's CSV, JSON and database",
+        function="rocpd:read_rocpd",
+        magics=(SQLITE_MAGIC,),
+    ),
     Reader(
         reads="Nsight Compute's CSV",
         function="nsight:read_nsight_csv",
         start_signs=("metric name", "launch__"),
     ),
     Reader(
-        reads="rocprof's CSV and database",
+        reads="rocprof's CSV, JSON and database",
         function="rocprof:read_rocprof_csv",
         start_signs=("kernelname", "kernel_name", "kernel name"),
+    ),
+    Reader(
+        reads="rocprof's CSV, JSON and database",
+        function="rocprof:read_kernel_statistics",
+        start_signs=("totaldurationns",),
     ),
     Reader(
         reads="Radeon GPU Analyzer's statistics",
@@ -110,7 +129,7 @@ READERS = (
     Reader(
         reads="LLVM IR",
         function="ir:read_ir_text",
-        start_signs=("; moduleid", "target triple", "define "),
+        signs=("; moduleid", "target triple", "define "),
     ),
     Reader(
         reads="OpenMP kernel traces",

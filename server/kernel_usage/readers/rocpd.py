@@ -12,6 +12,7 @@ from kernel_usage.readers.input_file import InputFile
 from kernel_usage.readers.request import NoKernelsError, ReadOptions
 from kernel_usage.readers.rocprof import dispatched_kernels
 from kernel_usage.readers.tables import Row
+from kernel_usage.readers.times import Total
 
 # Each profiled process has its own tables, whose names end in its id.
 _DISPATCHES = re.compile(r"rocpd_kernel_dispatch(\w*)")
@@ -27,10 +28,11 @@ _COLUMNS = {
     "gpu": "agent.name",
 }
 _QUERY = """
-    SELECT DISTINCT {columns} FROM rocpd_kernel_dispatch{id} AS dispatch
+    SELECT {columns}, {time} AS nanoseconds, count(*) FROM rocpd_kernel_dispatch{id} AS dispatch
     JOIN rocpd_info_kernel_symbol{id} AS symbol
         ON symbol.id = dispatch.kernel_id AND symbol.guid = dispatch.guid
     LEFT JOIN rocpd_info_agent{id} AS agent ON agent.id = {agent} AND agent.guid = dispatch.guid
+    GROUP BY {columns}
 """
 # In later databases a dispatch names a track, and that names the GPU.
 _AGENT_OF_TRACK = """(
@@ -44,7 +46,8 @@ def read_rocpd(file: InputFile, options: ReadOptions) -> Evidence:
     try:
         with contextlib.closing(sqlite3.connect(address, uri=True)) as database:
             rows = [
-                (row, arch_of_target(row.text("gpu")) or options.arch) for row in _rows(database)
+                (row, arch_of_target(row.text("gpu")) or options.arch, total)
+                for row, total in _rows(database)
             ]
     except sqlite3.Error as error:
         raise UsageError(
@@ -59,7 +62,7 @@ def read_rocpd(file: InputFile, options: ReadOptions) -> Evidence:
     return dispatched_kernels(rows)
 
 
-def _rows(database: sqlite3.Connection) -> Iterator[Row]:
+def _rows(database: sqlite3.Connection) -> Iterator[tuple[Row, Total]]:
     # Only tables are read: a view could compute for ever.
     tables = [
         name for (name,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
@@ -69,7 +72,10 @@ def _rows(database: sqlite3.Connection) -> Iterator[Row]:
             columns = {column[1] for column in database.execute(f"PRAGMA table_info({table[0]})")}
             has_track = "agent_id" not in columns and f"rocpd_track{table[1]}" in tables
             agent = _AGENT_OF_TRACK.format(id=table[1]) if has_track else "dispatch.agent_id"
-            query = _QUERY.format(columns=", ".join(_COLUMNS.values()), id=table[1], agent=agent)
-            for number, values in enumerate(database.execute(query), 1):
+            time = "sum(dispatch.end - dispatch.start)" if {"start", "end"} <= columns else "NULL"
+            figures = ", ".join(_COLUMNS.values())
+            query = _QUERY.format(columns=figures, time=time, id=table[1], agent=agent)
+            for number, (*values, nanoseconds, calls) in enumerate(database.execute(query), 1):
                 cells = ["" if value is None else str(value) for value in values]
-                yield Row(dict(zip(_COLUMNS, cells, strict=True)), number)
+                total = Total(None if nanoseconds is None else nanoseconds / 1000, calls)
+                yield Row(dict(zip(_COLUMNS, cells, strict=True)), number), total

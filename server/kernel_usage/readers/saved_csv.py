@@ -1,5 +1,7 @@
 """Reads our own CSV report, also after a spreadsheet has saved it."""
 
+import re
+
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.gpus import check_arch
 from kernel_usage.model.kernel import COVERAGE, FIGURES, FORMULA, Evidence, Kernel
@@ -51,6 +53,8 @@ def _kernel_of(row: Row, vendor: str, has_names: bool) -> Kernel:
             kernel.dynamic_stack = _truth(row, name)
         else:
             setattr(kernel, name, row.number(name, may_be_large=name not in _SMALL_FIGURES))
+    kernel.calls = row.number("calls", may_be_large=True)
+    kernel.time_us, kernel.time_share = _amount(row, "time_us"), _amount(row, "time_share")
     kernel.approximate = tuple(name for name in FIGURES[vendor] if row.is_rounded(name))
     return kernel
 
@@ -58,6 +62,13 @@ def _kernel_of(row: Row, vendor: str, has_names: bool) -> Kernel:
 def _unescaped(cell: str) -> str:
     """Without the apostrophe that we wrote to keep a spreadsheet from running it as a formula."""
     return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
+
+
+def _amount(row: Row, heading: str) -> float | None:
+    cell = row.text(heading).replace(",", ".")
+    if cell and not re.fullmatch(r"\d{1,18}(\.\d*)?([eE][-+]?\d\d?)?", cell):
+        raise row.bad_cell(heading, "a number")
+    return float(cell) if cell else None
 
 
 def _truth(row: Row, heading: str) -> bool | None:

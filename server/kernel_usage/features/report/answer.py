@@ -105,7 +105,8 @@ class Report(Paged, Shareable):
             document.append(Heading("What they share (counts, not causes)"))
             document += [Paragraph(_shared_in_words(one)) for one in self.shared_traits]
         buckets = [(b.effective_vgprs, b.waves, b.kernels) for b in self.vgpr_buckets or ()]
-        tables = occupancy_tables(self.waves, buckets) if self.waves else []
+        knows_waves = self.waves and sum(self.waves.values()) > self.waves.get("unknown", 0)
+        tables = occupancy_tables(self.waves or {}, buckets) if knows_waves else []
         kernels = self.kernels or []
         document.append(Picture("features/report/page/charts.html", self._charts, tables))
         if not kernels:
@@ -139,13 +140,18 @@ class Report(Paged, Shareable):
         return ExitStatus.INCOMPLETE if self.complete is False else ExitStatus.ANSWERED
 
     def next_step(self, source: Call | None) -> Call | None:
-        """To inspect the kernel of the gravest finding, or else the first that is listed."""
+        """To inspect the kernel of the gravest finding, or the first. A profile needs a build."""
+        first = (self.kernels or [{}])[0]
+        if source and "time_us" in first and first.get("vgpr_spill", 0) is None:
+            return Call("analyze", {"target": source.positional["source"]}, {})
         labels = [one.worst for one in self.findings or ()]
         labels += [row["label"] for row in (self.kernels or [])[:1]]
         return source.but("inspect_kernel", match=labels[0]) if source and labels else None
 
     def _heading(self) -> str:
         usual = "Kernels, worst first" if self.focus else "Kernels, by their private memory"
+        if any("time_us" in kernel for kernel in self.kernels or ()):
+            usual = "Kernels, by their time"
         return f"Kernels, by {self.sort}" if self.sort else usual
 
     def _kernel_table(self, kernels: list[KernelRow]) -> Table:
@@ -155,7 +161,7 @@ class Report(Paged, Shareable):
         if self.gpus:
             return side_by_side(kernels, vendor, figures)
         columns: dict[str, Callable[[KernelRow], object]] = {}
-        if vendor == "amd":
+        if vendor == "amd" and any(one.get("vgprs", 0) or "time_us" not in one for one in kernels):
             columns |= {"Of LDS": _share_of_lds} if focus == "lds" else {}
             columns["Limit"] = _limiter
             if focus in ("occupancy", "registers"):
@@ -187,7 +193,7 @@ def counts_section(
     counts: dict[str, int | None] | None, gpus: list[GpuCounts] | None = None
 ) -> Document:
     """How many kernels have each trouble."""
-    if not counts or not counts["kernels"]:
+    if not counts or not counts["kernels"] or not set([*counts.values()][1:]) - {None}:
         return []
     headings = [HEADINGS.get(name, name.capitalize()).removesuffix(" B") for name in counts]
     if gpus:

@@ -17,8 +17,15 @@ from kernel_usage.answers.document import (
 from kernel_usage.answers.ownership import is_sealed, sealed
 from kernel_usage.answers.provenance import provenance_lines, provenance_of
 from kernel_usage.files import digest_of
-from kernel_usage.kernels.overview import badness, caveats, count_waves, headline, vgpr_buckets
-from kernel_usage.model.kernel import COVERAGE, FIGURES, HAZARD_FIGURES, LOOP_FIGURES, Evidence
+from kernel_usage.kernels.overview import caveats, count_waves, headline, report_order, vgpr_buckets
+from kernel_usage.model.kernel import (
+    COVERAGE,
+    FIGURES,
+    HAZARD_FIGURES,
+    LOOP_FIGURES,
+    TIMES,
+    Evidence,
+)
 
 CSV_COLUMNS = {
     "amd": ["source", "kernel", *FIGURES["amd"]],
@@ -34,7 +41,7 @@ def report_paths(log: str) -> tuple[str, str]:
 
 def report_texts(evidence: Evidence) -> tuple[str, str]:
     """The contents of the Markdown and the CSV file."""
-    kernels = [vars(kernel) for kernel in sorted(evidence.kernels, key=badness)]
+    kernels = [vars(kernel) for kernel in report_order(evidence.kernels)]
     document: Document = [
         Heading(f"Kernel resource usage{': ' + evidence.target if evidence.target else ''}", 1),
         Paragraph(headline(evidence), "lead"),
@@ -89,6 +96,9 @@ def kernel_table(
 ) -> Table:
     """A row for each kernel, with the chosen `figures` or all. `Units` counts a kernel's copies."""
     names = figures or list(FIGURES[vendor])
+    is_profile = any(kernel.get("time_us") for kernel in kernels)
+    if is_profile:
+        names = [name for name in names if any(kernel[name] is not None for kernel in kernels)]
     headings = ["Kernel", *(FIGURES[vendor][name] for name in names)]
     rows = [[kernel["label"], *(kernel[name] for name in names)] for kernel in kernels]
     if any(kernel.get("hazards") for kernel in kernels):
@@ -100,6 +110,11 @@ def kernel_table(
             headings.append(LOOP_FIGURES[name])
             for row, kernel in zip(rows, kernels):
                 row.append(kernel.get(name))
+    if is_profile:
+        headings[1:1] = ["Time us", "Share", "Calls"]
+        for row, kernel in zip(rows, kernels):
+            time_us, calls, share = map(kernel.get, TIMES)
+            row[1:1] = [time_us and round(time_us), share and f"{share:.1%}", calls]
     if any(kernel.get("copies") for kernel in kernels):
         headings.append("Units")
         for row, kernel in zip(rows, kernels):
@@ -108,10 +123,12 @@ def kernel_table(
 
 
 def kernel_sheet(kernels: Sequence[Mapping[str, Any]], vendor: str, part: str | None) -> Table:
-    """The columns that scripts know. Several AMD GPUs add one at the end, and so does `part`."""
+    """The columns that scripts know. Several AMD GPUs, times and `part` add theirs at the end."""
     columns = CSV_COLUMNS[vendor]
     if len({kernel["arch"] for kernel in kernels}) > 1 and "arch" not in columns:
         columns = [*columns, "arch"]
+    if any(kernel.get("time_us") is not None for kernel in kernels):
+        columns = [*columns, *TIMES]
     heading, cell = ([COVERAGE], [part]) if part else ([], [])
-    rows = [[*(kernel[name] for name in columns), *cell] for kernel in kernels]
+    rows = [[*(kernel.get(name) for name in columns), *cell] for kernel in kernels]
     return Table([*columns, *heading], rows)

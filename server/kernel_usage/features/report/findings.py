@@ -18,7 +18,13 @@ from kernel_usage.kernels.amd_occupancy import (
     occupancy_with,
     resident_workgroups,
 )
-from kernel_usage.kernels.overview import CERTAIN_HAZARDS, POSSIBLE_HAZARDS, TOO_WIDE, badness
+from kernel_usage.kernels.overview import (
+    CERTAIN_HAZARDS,
+    POSSIBLE_HAZARDS,
+    TOO_WIDE,
+    badness,
+    share_of_time,
+)
 from kernel_usage.kernels.stubs import without_stubs
 from kernel_usage.model.code import (
     EARLY_CLOBBER,
@@ -88,6 +94,7 @@ class Finding:
     rule: Rule
     count: int
     worst: Kernel
+    time_share: float | None
 
     @property
     def advice(self) -> str:
@@ -109,7 +116,8 @@ def find(kernels: list[Kernel]) -> Iterator[Finding]:
     for rule in _RULES[kernels[0].vendor]:
         if affected := list(filter(rule.evidence, working)):
             own = [kernel for kernel in affected if not _OF_A_REFERENCE.search(kernel.kernel)]
-            yield Finding(rule, len(affected), min(own or affected, key=rule.order))
+            worst = min(own or affected, key=rule.order)
+            yield Finding(rule, len(affected), worst, share_of_time(affected))
 
 
 def hazard_examples(kernel: Kernel, finding: str) -> list[dict[str, Any]]:

@@ -18,7 +18,8 @@ Value = float | str | None  # a truth value counts as a number, and None is unkn
 Getter = Callable[[Kernel], Value]
 
 TEXT_FIELDS = ("label", "unit", "arch", "source", "kernel", "name")
-_NUMBER_FIELDS = [one.name for one in fields(Kernel) if one.type in ("int | None", "bool | None")]
+_NUMBER_TYPES = ("int | None", "float | None", "bool | None")
+_NUMBER_FIELDS = [one.name for one in fields(Kernel) if one.type in _NUMBER_TYPES]
 SHORT_FORMS = {
     "waves": "occupancy",
     "scratch": "scratch_size",

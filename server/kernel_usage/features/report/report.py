@@ -124,11 +124,11 @@ def _add_overview(report: Report, evidence: Evidence) -> list[Kernel]:
     report.findings = finding_rows(kernels)
     spilling = [kernel for kernel in kernels if kernel.vgpr_spill or kernel.spill_stores]
     report.shared_traits = _traits(kernels, spilling, "spill")
-    return sorted(kernels, key=overview.badness)
+    return overview.report_order(kernels)
 
 
 def _add_focus(report: Report, evidence: Evidence, name: FocusName) -> list[Kernel]:
-    """Returns the affected kernels, the worst first."""
+    """Returns the affected kernels, the hottest or else the worst first."""
     focus = find_focus(name, evidence)
     affected = focus.affected(evidence.kernels)
     report.summary = focus.headline(evidence, affected)
@@ -139,7 +139,9 @@ def _add_focus(report: Report, evidence: Evidence, name: FocusName) -> list[Kern
         report.shared_traits = _traits(evidence.kernels, lowest, f"have occupancy {waves}")
     else:
         report.shared_traits = _traits(evidence.kernels, affected, "are affected")
-    return affected
+    if share := overview.share_of_time(affected):
+        report.summary += f" They take {share:.1%} of the time."
+    return overview.hottest_first(affected)
 
 
 def _traits(kernels: list[Kernel], affected: list[Kernel], about: str) -> list[SharedTraits] | None:

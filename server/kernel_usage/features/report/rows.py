@@ -10,7 +10,7 @@ from kernel_usage.features.report.findings import HAZARD_KINDS, Severity, find, 
 from kernel_usage.kernels.amd_occupancy import explain_kernel
 from kernel_usage.kernels.demangler import demangle
 from kernel_usage.model.code import EARLY_CLOBBER, LDS_RACE, WAIT_STATES
-from kernel_usage.model.kernel import FIGURES, LOOP_FIGURES, Kernel
+from kernel_usage.model.kernel import FIGURES, LOOP_FIGURES, TIMES, Kernel
 from kernel_usage.model.words import plural
 from kernel_usage.parameters.instance_rows import instance_rows
 
@@ -43,6 +43,9 @@ class KernelRow(TypedDict, total=False):
     stack_frame: int | None
     shared_memory: int | None
     barriers: int | None
+    time_us: float
+    calls: int
+    time_share: float
     limiters: list[str] | None
     next_wave: str
     headroom: dict[str, int]
@@ -94,6 +97,7 @@ class Finding(Model):
     severity: Severity
     title: str
     kernels: int
+    time_share: Omittable[float] = None  # of a profile's time, in those kernels
     worst: str
     evidence: str
     advice: str
@@ -101,7 +105,8 @@ class Finding(Model):
 
     def subject(self) -> str:
         """Such as "3 kernels with SGPR spills"."""
-        return f"{plural(self.kernels, 'kernel')} with {self.title}"
+        share = "" if self.time_share is None else f", in {self.time_share:.1%} of the time"
+        return f"{plural(self.kernels, 'kernel')} with {self.title}{share}"
 
     def annotation(self) -> Annotation:
         """For GitHub."""
@@ -136,6 +141,7 @@ def kernel_row(kernel: Kernel, in_full: bool) -> KernelRow:
         row["certain_hazards"] = kernel.certain_hazards
     if kernel.races_searched is not None:
         row["races_searched"] = kernel.races_searched
+    row.update((name, fields[name]) for name in TIMES if fields[name] is not None)
     row.update((name, fields[name]) for name in _WHERE_SET if fields[name])
     if kernel.attributes is not None:
         row["attributes"] = kernel.attributes if in_full else _hints(kernel.attributes)
@@ -159,6 +165,7 @@ def finding_rows(kernels: list[Kernel]) -> list[Finding]:
             severity=found.rule.severity,
             title=found.rule.title,
             kernels=found.count,
+            time_share=found.time_share,
             worst=found.worst.label,
             evidence=found.rule.evidence(found.worst) or "",
             advice=found.advice,
