@@ -14,26 +14,33 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+# It looks twice. A worker that is still alive may start a compiler just after the first look.
 _SCRIPT = """
 worker=$1 scratch=$2
-read -r _
-for attempt in 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20; do
-    found=
-    for file in /proc/[0-9]*/stat; do
-        read -r line < "$file" || continue
-        process=${line%% *}
-        set -- ${line##*) }  # state, parent, group, session
-        if [ "$4" = "$worker" ] && [ "$1" != Z ] && [ "$process" != $$ ] \\
-            && [ "$process" != "$worker" ]; then
-            kill -9 "$process"
-            found=yes
-        fi
+exec 3>&2 2>/dev/null
+clean_up() {
+    for attempt in 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20; do
+        found=
+        for file in /proc/[0-9]*/stat; do
+            read -r line < "$file" || continue
+            process=${line%% *}
+            set -- ${line##*) }  # state, parent, group, session
+            if [ "$4" = "$worker" ] && [ "$1" != Z ] && [ "$process" != $$ ] \\
+                && [ "$process" != "$worker" ]; then
+                kill -9 "$process"
+                found=yes
+            fi
+        done
+        [ -n "$found" ] || break
+        sleep 0.05
     done
-    [ -n "$found" ] || break
-    sleep 0.05
-done
-rm -rf "$scratch"
-[ -d /proc/self ] || kill 0  # without /proc, Ninja passes this signal on to its compilers
+    rm -rf "$scratch"
+    [ -d /proc/self ] || kill 0  # without /proc, Ninja passes this signal on to its compilers
+}
+read -r _ && clean_up
+exec 3>&-
+read -r _
+clean_up
 """
 
 
@@ -48,12 +55,16 @@ class Janitor:
         self._shell = subprocess.Popen(
             ["/bin/sh", "-c", _SCRIPT, "janitor", str(os.getpid()), scratch],
             stdin=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
         )
 
     def clean_up(self) -> None:
         """Cleans up now, and waits until that is done."""
-        self._shell.communicate()
+        assert self._shell.stdin is not None
+        assert self._shell.stderr is not None
+        with contextlib.suppress(BrokenPipeError):
+            os.write(self._shell.stdin.fileno(), b"\n")
+        self._shell.stderr.read()
 
 
 def _make_scratch_folder(store: Path) -> str:
