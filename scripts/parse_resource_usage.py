@@ -68,6 +68,21 @@ LDS_RACE, WAIT_STATES = "lds_race", "wait_states"
 OUR_FAULT = "of a fault in our model"  # starts a reason why a figure is unknown
 
 
+class LoopCost(TypedDict):
+    """One iteration of one wave. See `isa/loop_cost.py`."""
+
+    flops: int  # of its matrix instructions, or without any of its vector ones
+    matrix_cycles: int | None
+    vector_cycles: int
+    lds_cycles: int | None
+    memory_bytes: int
+    memory_cycles: int
+    wave_cycles: int  # if no other wave runs while it waits
+    stalls: dict[str, int]  # the parts of those in which it waits for "memory" and for the "lds"
+    instructions: int
+    bunches: dict[str, int]  # the most accesses of each kind between two matrix instructions
+
+
 class _Counts(TypedDict):
     digest: str  # of the instructions, with those of its callees
     mix: dict[str, int]  # instructions by kind
@@ -89,6 +104,7 @@ class Code(_Counts, total=False):
     hazards_unknown: str  # why there may be more, in words that can follow "because"
     races_unknown: str  # why `races_searched` is false, likewise
     spills_in_main_loop: dict[str, int]  # if it has one
+    main_loop: LoopCost  # likewise
     unknown_ways: int  # among the LDS accesses that `bank_conflict` is about
     why_ways_unknown: str  # for most of those, in words that can follow "because"
     # From a launch on the emulator: its `dynamic_lds` and `occupancy`, and by the number of each
@@ -190,6 +206,7 @@ class Declarations:
     rows_of_unit: dict[str, list[int]] = field(default_factory=dict)  # indices into `rows`
     # The labels that the compiled units have among all of the target's.
     unit_labels: dict[str, str] = field(default_factory=dict)
+    type_strings: list[str] = field(default_factory=list)  # see parse/cpp/type_strings.py
 
     def to_data(self) -> dict[str, Any]:
         """What JSON can hold, and `from_data` restores."""
@@ -210,6 +227,7 @@ class Declarations:
                 [InstanceRow(*row) for row in data["rows"]],
                 dict(data["rows_of_unit"]),
                 dict(data["unit_labels"]),
+                list(data.get("type_strings", ())),
             )
         except (AttributeError, KeyError, TypeError, ValueError):
             return None
@@ -232,6 +250,7 @@ def merged(first: Declarations | None, second: Declarations) -> Declarations:
         list(rows.values()),
         rows_of_unit,
         {**second.unit_labels, **first.unit_labels},
+        sorted({*first.type_strings, *second.type_strings}),
     )
 
 

@@ -28,7 +28,6 @@ from kernel_usage.model.protocol import (
     Activity,
     CompileVariants,
     FindCached,
-    FindGenerator,
     Instantiation,
     ListKernels,
     Note,
@@ -37,6 +36,7 @@ from kernel_usage.model.protocol import (
     Variant,
 )
 from kernel_usage.model.spec import Edits, Side
+from kernel_usage.model.symbols import stable_symbol
 from kernel_usage.parameters.cutting import lists_in
 from kernel_usage.parameters.instance_rows import instance_rows
 from kernel_usage.parameters.unit_sources import UnitSources
@@ -75,6 +75,7 @@ class KernelCompiler:
         self._job, self._opened, self._kernels = job, opened, kernels
         self.side = replace(side, arch=opened.order.arch)
         self.shortcuts: dict[str, None] = {}  # a sentence on each that was taken, or on why not
+        self._symbols: dict[str, set[str] | None] = {}
 
     def at(self, side: Side) -> OpenSide:
         """For the questions about a side that are no compile. See `OpenSide.with_side`."""
@@ -97,10 +98,16 @@ class KernelCompiler:
         declarations = declarations_of_build(self.at(self.side), self._kernels)
         return ChosenRows(self._kernels, self.sources, declarations)
 
-    def generator_of(self, text: str) -> str | None:
-        """The file of the checkout that most likely writes this generated text."""
-        opened = self.at(self.side)
-        return opened.worker.call(FindGenerator(opened.order, text))
+    def symbols_at(self, side: Side) -> set[str] | None:
+        """Those of all the units' kernels, without their bodies where it can. None if it fails."""
+        key = repr(side.edits)
+        if key not in self._symbols:
+            opened = self.at(side)
+            kernels = opened.worker.call(ListKernels(opened.order))
+            variant = self.variants([side])[0] if kernels is None else Variant(kernels)
+            symbols = {stable_symbol(one.kernel) for one in variant.kernels}
+            self._symbols[key] = None if variant.failure else symbols
+        return self._symbols[key]
 
     def compile(self, sides: Sequence[Side]) -> list[Compiled]:
         """The open side and then each of these, at the cost of just the kernels where it can.
@@ -153,6 +160,10 @@ class KernelCompiler:
             self._job.on_event(Note(f"The whole of each unit was compiled, because {reason}."))
             return {}
         return side.cuts
+
+    def cuts_if_listed(self) -> Edits:
+        """The same, but with no word about kernels that come from no instance list."""
+        return self.cuts_that_keep_them() if any(map(instance_rows, self._kernels)) else {}
 
     def _cuts(self, side: Side) -> Edits:
         if not any(map(instance_rows, self._kernels)) or self._opened.order.spec.no_batches:

@@ -64,6 +64,12 @@ class WholeProject:
             return None
         return OtherUnits([k for k in readers.keys if k not in self._own_keys], readers.unchecked)
 
+    def outside(self, target: str, reached: OtherUnits) -> OtherUnits:
+        """Without the units of this target and of the libraries that it links."""
+        opened = self.opened.of_target(target)
+        own = {key.partition("\t")[0] for key in opened.worker.call(ListUnits(opened.order)).keys}
+        return replace(reached, keys=[k for k in reached.keys if k.partition("\t")[0] not in own])
+
     def compile(self, reached: OtherUnits, side: Side) -> OtherUnits:
         """All of them, or as many as `sample` or the time allows."""
         if not reached.keys:

@@ -32,10 +32,15 @@ def locate_target(target: str | None, spec: BuildSpec) -> tuple[str | Path, Buil
         return file, replace(spec, repo=str(file))
     if not file.name.endswith(SOURCE_SUFFIXES):
         raise UsageError(
-            f"{target} is neither a source ({', '.join(SOURCE_SUFFIXES)}) , a "
+            f"{target} is neither a source ({', '.join(SOURCE_SUFFIXES)}), a profile, a "
             "compile_commands.json nor a build.ninja. For a log, a binary or assembly, use report."
         )
     return file, replace(spec, repo=str(_project_of(file, spec)))
+
+
+def is_buildable(file: Path) -> bool:
+    """Whether it is meant as a target: a source, a header or a list of compiles."""
+    return is_database(file) or file.name.endswith((*SOURCE_SUFFIXES, *HEADER_SUFFIXES))
 
 
 def name_in_checkout(file: Path, root: Path) -> str:

@@ -38,6 +38,16 @@ def checked_paths(save: list[str] | None) -> list[Path]:
     return paths
 
 
+def checked_patch_path(save: str) -> Path:
+    """The same, for the patch of a trial."""
+    path = host_path(save)
+    if path.suffix.lower() not in (".patch", ".diff"):
+        raise UsageError(f"`save` writes a patch here, and {path} is none. End it in .patch.")
+    _check_replaceable(path)
+    check_writable(path)
+    return path
+
+
 def check_writable(path: Path) -> None:
     """Refuses a path whose folder could not be made or written into."""
     folder = next(parent for parent in path.resolve().parents if parent.exists())
@@ -65,18 +75,22 @@ def save_answer(
         format = _FORMATS[path.suffix.lower()]
         text = formatted(answer, format)
         text = sealed(f"# {TITLE}\n\n{text}") if format == "markdown" else text
-        _check_replaceable(path)
-        content = text.encode(errors="replace")
-        write_atomically(path.resolve(), content)
-        write_checked(_receipt_of(path), _checksum(content))
+        write_ours(path, text.encode(errors="replace"))
     return [str(path) for path in paths]
+
+
+def write_ours(path: Path, content: bytes) -> None:
+    """Replaces only what we have written, and keeps a receipt for the next time."""
+    _check_replaceable(path)
+    write_atomically(path.resolve(), content)
+    write_checked(_receipt_of(path), _checksum(content))
 
 
 def _check_replaceable(path: Path) -> None:
     if path.exists() and not (path.is_file() and _is_our_report(path)):
         raise UsageError(
-            f"{path} exists, and is no report as we wrote it. Remove it, or give `save` another "
-            "path."
+            f"{path} exists, and is no report or patch as we wrote it. Remove it, or give `save` "
+            "another path."
         )
 
 

@@ -1,4 +1,4 @@
-"""Gives a kernel the figures of its main loop: `bank_conflict` and `loop_spills`."""
+"""Gives a kernel the figures of its main loop: `bank_conflict`, `loop_spills` and its costs."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from kernel_usage.isa.amd_spills import sgpr_spill_places
 from kernel_usage.isa.failing import failing_alone
 from kernel_usage.isa.lanes.banks import Served, banked_accesses, serve_all
 from kernel_usage.isa.lanes.launch import Launch
+from kernel_usage.isa.loop_cost import Costs
 from kernel_usage.isa.loops import loops_of, main_loop_among
 from kernel_usage.model.code import UNDETERMINED, Code
 from kernel_usage.model.kernel import Kernel
@@ -22,6 +23,7 @@ def add_loop_figures(kernel: Kernel, functions: Sequence[Function]) -> None:
     assert code is not None
     kernel.bank_conflict = kernel.loop_spills = None
     code.pop("why_ways_unknown", None)
+    code.pop("main_loop", None)
     if not any(function.obstacle for function in functions):
         with failing_alone(partial(code.__setitem__, "why_ways_unknown")):
             _add_figures(kernel, code, functions)
@@ -41,7 +43,10 @@ def _add_figures(kernel: Kernel, code: Code, functions: Sequence[Function]) -> N
     for function in [main.function] if main else functions:
         places = main.places if main else range(len(function.instructions))
         launch = Launch.of(kernel, function is functions[0])
-        served += serve_all(function, launch, banked_accesses(function, places)).values()
+        own = serve_all(function, launch, banked_accesses(function, places))
+        served += own.values()
+        if main:
+            code["main_loop"] = Costs(main, launch, own).summary()
     reasons = [one.why_unknown for one in served if one.why_unknown]
     may_have_more = makes_calls(main.function, main.places) if main else not sees_all
     if may_have_more:

@@ -35,3 +35,13 @@ def matrix_cycles(text: str, arch: str | None) -> int | None:
         return side if len(narrow) == 2 else 2 * side
     is_at_half_rate = gpu.startswith("gfx90") or (depth <= 4 and "xf32" not in mnemonic)
     return 2 * side if is_at_half_rate else side
+
+
+def matrix_flops(text: str) -> int:
+    """Those of a whole wave. A small shape may stand for several blocks, which its result holds."""
+    shape = re.match(r"\w*?_(\d+)x(\d+)x(\d+)\S* [va]\[(\d+):(\d+)\]", text)
+    if shape is None:
+        return 0
+    rows, columns, depth, first, last = map(int, shape.groups())
+    results = (last - first + 1) * 64 if "mfma" in text and "f64" not in text else rows * columns
+    return 2 * results * depth

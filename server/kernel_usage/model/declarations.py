@@ -51,6 +51,7 @@ class Declarations:
     rows_of_unit: dict[str, list[int]] = field(default_factory=dict)  # indices into `rows`
     # The labels that the compiled units have among all of the target's.
     unit_labels: dict[str, str] = field(default_factory=dict)
+    type_strings: list[str] = field(default_factory=list)  # see parse/cpp/type_strings.py
 
     def to_data(self) -> dict[str, Any]:
         """What JSON can hold, and `from_data` restores."""
@@ -71,6 +72,7 @@ class Declarations:
                 [InstanceRow(*row) for row in data["rows"]],
                 dict(data["rows_of_unit"]),
                 dict(data["unit_labels"]),
+                list(data.get("type_strings", ())),
             )
         except (AttributeError, KeyError, TypeError, ValueError):
             return None
@@ -93,6 +95,7 @@ def merged(first: Declarations | None, second: Declarations) -> Declarations:
         list(rows.values()),
         rows_of_unit,
         {**second.unit_labels, **first.unit_labels},
+        sorted({*first.type_strings, *second.type_strings}),
     )
 
 

@@ -225,6 +225,24 @@ class UnitList:
 
 
 @dataclass(frozen=True)
+class UnitFiles:
+    """A unit with its source, and then the headers that its command puts before that."""
+
+    name: str
+    target: str
+    files: Sequence[str]
+
+
+@dataclass(frozen=True)
+class ProjectText:
+    """Some units, and the project's files that they may read, as `Edits` name them."""
+
+    units: list[UnitFiles] = field(default_factory=list)
+    texts: dict[str, str] = field(default_factory=dict)
+    includes: dict[str, list[str]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class ProgramUnit:
     """One unit of a program, with or without GPU code."""
 
@@ -402,10 +420,20 @@ class ReadSources(AboutProject[Dict[str, Dict[str, str]]]):
 
 
 @dataclass(frozen=True)
-class FindGenerator(AboutProject[Optional[str]]):
-    """Of the checkout's files that generate code, the one that is most like this text."""
+class ReadProject(AboutProject[ProjectText]):
+    """Runs no compiler, so it serves for thousands of units. It ignores the side's edits."""
+
+
+@dataclass(frozen=True)
+class ReadGenerators(AboutProject[Dict[str, str]]):
+    """The checkout's scripts and lists that generate code, the one most like this text first."""
 
     text: str
+
+
+@dataclass(frozen=True)
+class GenerateModule(AboutProject[Dict[str, str]]):
+    """What the generators of an AITER module write, as `Edits` name it. It goes nowhere else."""
 
 
 @dataclass(frozen=True)

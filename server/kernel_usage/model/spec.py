@@ -7,6 +7,7 @@ its spec with `Just` takes only the fields that it names.
 
 from __future__ import annotations
 
+import re
 import shlex
 from dataclasses import dataclass, field
 from typing import Any, Dict, Literal, Optional
@@ -15,9 +16,16 @@ ASSUMED_ARCH = "gfx942"
 SUGGESTED_IMAGE = "rocm/composable_kernel:ck_ub24.04_rocm7.1.1_develop"
 WORKGROUP_HELP = "The launch's shape, such as 32x8"
 GENERATED = "<build>/"  # starts the path of an edit to a file that the project generates
+# AITER generates a module's sources inside its checkout. The group is the module's name.
+AITER_BLOB = re.compile(r"(?:.*/)?build/(module_\w+)/blob/")
 
 # The whole new text of each file, by its path from the project's root. None deletes the file.
 Edits = Dict[str, Optional[str]]
+
+
+def is_generated(name: str) -> bool:
+    """For a file as `Edits` name it."""
+    return name.startswith(GENERATED) or AITER_BLOB.match(name) is not None
 
 
 def argument(text: str, default: object = None, at_least: int | None = None) -> Any:

@@ -1,10 +1,13 @@
 """Finds the text that gives a kernel's template parameter its value, to write another there.
 
-It goes by the text, so it can be wrong. The compile then shows that: the symbol keeps its value.
+    Shape<Config::M_Tile>          struct Small { M_Tile = 64; }    struct Wide { M_Tile = 64; }
+
+It follows names back to a number. Where several places remain, as here, the compiler is asked which
+one the kernel depends on. A wrong place shows in the trial itself: the symbol keeps its value.
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from kernel_usage.kernels.demangler import demangle
@@ -27,8 +30,8 @@ _NAME = re.compile(r"(?:typename )?(?:\w*(?:<[^;]*>)? ?:: ?)*([A-Za-z_]\w*)")
 _TEMPLATE = re.compile(r"\b(\w+)\s*<")
 _POSITION = re.compile(r"(.*)\[(\d+)\]")
 _AS_NUMBER = {"true": "1", "false": "0"}
-_DEEPEST = 8
-_PLACES_NAMED = 4
+_FACTOR = re.compile(r"(?:^|([*/]))\s*([\w:]+(?:\([^()]*\))?)\s*")
+_DEEPEST = 12
 
 
 class Rewrite(NamedTuple):
@@ -42,8 +45,11 @@ class _Wanted(NamedTuple):
     old: str
     new: str
     element: int | None = None  # of a shape
+    is_factor: bool = False  # of a product, which is scaled from `old` to `new`
 
 
+# Whether the kernel's symbol is gone with these edits; None if they do not compile.
+Probe = Callable[[Edits], bool | None]
 _Argument = tuple[Use, Sequence[TemplateParameter], int]  # a use, and one place among its arguments
 
 
@@ -51,8 +57,14 @@ class Locator:
     """For one kernel. `own_rows` are the keys of its rows, if it is from an instance list."""
 
     def __init__(
-        self, kernel: Kernel, sources: UnitSources, own_rows: Collection[tuple[str, ...]] = ()
+        self,
+        kernel: Kernel,
+        sources: UnitSources,
+        own_rows: Collection[tuple[str, ...]],
+        probe: Probe,
     ) -> None:
+        self._probe = probe
+        self._homes_in_use: set[tuple[str, str | int]] = set()
         self._kernel, self._sources, self._own_rows = kernel, sources, own_rows
         self._parameters = parameters_of(kernel)
         self._found_behind: dict[tuple[Span, _Wanted], list[Rewrite]] = {}
@@ -99,15 +111,29 @@ class Locator:
                 f"No text was found that gives {name} its value {wanted.old} in "
                 f"{self._kernel.label}. It may be computed: set its parts, or use `replace`."
             )
-        if rewrites[1:] and not (best and best[0]):
-            places = [self._sources.location_of(one.span) for one in rewrites[:_PLACES_NAMED]]
-            if more := len(rewrites) - len(places):
-                places.append(f"and {more} more")
-            raise UsageError(
-                f"{name} of {self._kernel.label} may get its value at any of {', '.join(places)}. "
-                "Edit the right one with `replace`."
-            )
-        return rewrites
+        if not rewrites[1:] or (best and best[0]):
+            return rewrites
+        known = [one for one in rewrites if self._home_of(one.span) in self._homes_in_use]
+        chosen = known[0] if known else self._in_use_among(rewrites)
+        self._homes_in_use.add(self._home_of(chosen.span))
+        return [chosen]
+
+    def _home_of(self, span: Span) -> tuple[str, str | int]:
+        """Its class, or else its statement. A kernel's other values are likely to be there too."""
+        source = self._sources.parsed(span.file)
+        scope = "?" if source.is_outside_bodies(span.start) else source.scope_at(span.start)
+        return span.file, source.code.rfind(";", 0, span.start) if scope == "?" else scope
+
+    def _in_use_among(self, rewrites: Sequence[Rewrite]) -> Rewrite:
+        """By bisection. A half that does not compile is in use, though perhaps by other kernels."""
+        while rewrites[1:]:
+            middle = len(rewrites) // 2
+            first, rest = rewrites[:middle], rewrites[middle:]
+            is_in_first = self._probe(applied(first, self._sources.texts))
+            if is_in_first is None:
+                is_in_first = not self._probe(applied(rest, self._sources.texts))
+            rewrites = first if is_in_first else rest
+        return rewrites[0]
 
     def _in_own_row(self, arguments: list[_Argument], wanted: _Wanted, depth: int) -> list[Rewrite]:
         own = (one for one in arguments if self._sources.key_of(one[0]) in self._own_rows)
@@ -157,8 +183,12 @@ class Locator:
             return [Rewrite(end, "".join(f", {one}" for one in (*between, text)))]
         argument = use.arguments[index]
         rewrites = self._at(argument, wanted, depth)
+        if is_own_row and wanted.is_factor:
+            return [one for one in rewrites if one.span == argument]
         if is_own_row and wanted.element is None:  # the other rows share its constants
-            return [Rewrite(argument, rewrites[0].text if rewrites else wanted.new)]
+            is_spelt_out = rewrites and not wanted.new.isdecimal()
+            own = next((one.text for one in rewrites if one.span == argument or is_spelt_out), None)
+            return [Rewrite(argument, own or wanted.new)]
         is_a_type = index < len(parameters) and parameters[index].kind == "type" and not depth
         if (
             is_a_type
@@ -180,12 +210,28 @@ class Locator:
             return self._at(numbers[0], wanted._replace(element=None), depth) if numbers else []
         if rewritten := _rewritten(text, wanted):
             return [Rewrite(span, rewritten)]
-        if name is None or depth == _DEEPEST:
+        if depth == _DEEPEST:
             return []
+        if name is None:
+            return self._in_factors(span, wanted, depth + 1)
         if (span, wanted) not in self._found_behind:
             self._found_behind[span, wanted] = []  # so that a circle of names ends
             self._found_behind[span, wanted] = self._behind(name[1], span, wanted, depth + 1)
         return self._found_behind[span, wanted]
+
+    def _in_factors(self, span: Span, wanted: _Wanted, depth: int) -> list[Rewrite]:
+        """Such as `Repeat * Threads`, or `128 / sizeof(T)`."""
+        code = self._sources.parsed(span.file).without_comments[span.start : span.end]
+        factors = [*_FACTOR.finditer(code)]
+        is_a_product = factors[1:] and "".join(one[0] for one in factors) == code
+        if not is_a_product or not (wanted.old + wanted.new).isdecimal() or not int(wanted.old):
+            return []
+        spans = (
+            Span(span.file, span.start + one.start(2), span.start + one.end(2))
+            for one in factors
+            if one[1] != "/"
+        )
+        return [r for one in spans for r in self._at(one, wanted._replace(is_factor=True), depth)]
 
     def _behind(self, name: str, span: Span, wanted: _Wanted, depth: int) -> list[Rewrite]:
         sources = self._sources
@@ -286,6 +332,13 @@ def _rewritten(text: str, wanted: _Wanted) -> str | None:
     if wanted.element is not None:
         return None
     number = _NUMBER.fullmatch(text) or _WRAPPED_NUMBER.fullmatch(text)
+    if wanted.is_factor:
+        scaled, rest = (
+            divmod(int(number[1]) * int(wanted.new), int(wanted.old)) if number else (0, 0)
+        )
+        return (
+            text.replace(number[1], str(scaled), 1) if number and scaled > 0 and not rest else None
+        )
     if number and is_same_value(number[1], wanted.old):
         return (
             text[: number.start(1)] + _AS_NUMBER.get(wanted.new, wanted.new) + text[number.end(1) :]

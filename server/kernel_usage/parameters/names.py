@@ -8,6 +8,7 @@ position instead: `TileFmhaTraits[8]`.
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from kernel_usage.kernels.cpp_names import Instance, split_instance, without_namespaces
@@ -18,6 +19,7 @@ from kernel_usage.model.symbols import without_unit_suffix
 
 Parameters = dict[str, str]  # values by path, in the order of the name
 
+LAUNCH_BOUNDS = "__launch_bounds__"
 SHAPE = re.compile(r"-?\d+(?:x-?\d+)+")
 _DEEPEST = 24
 _MOST_LISTED = 120
@@ -27,6 +29,7 @@ _NUMBER = re.compile(r"(-?\d+)[ul]*")
 _CAST = re.compile(r"\((.+)\)(-?\d+)")
 _SEQUENCE = re.compile(r"(?:\b\w+::)*\w*[sS]equence<([-\d, ]+)>")
 _WAVE_BOUND = re.compile(r"(?i)k?(min\w*(waves|blocks?|occupancy)\w*|(blocks?|waves)_?per_?[ce]u)")
+_AS_NUMBER = {"true": "1", "false": "0"}
 _UNNAMED = TemplateParameter(None, "any")
 _NOTHING_DECLARED = Declarations()
 
@@ -103,12 +106,25 @@ def values_named(parameters: Mapping[str, str], name: str) -> dict[str, str]:
     return found
 
 
+def against_settings(
+    kernel: Kernel, settings: Mapping[str, str]
+) -> dict[str, tuple[str | None, str | None]]:
+    """(setting, value) where they differ. A setting is a glob; one that it lacks is skipped."""
+    differing: dict[str, tuple[str | None, str | None]] = {}
+    for name, glob in settings.items():
+        values = [*values_named(parameters_of(kernel), name).values()]
+        spellings = (spelt for one in values for spelt in (one, _AS_NUMBER.get(one, one)))
+        if values and not any(fnmatchcase(one, glob) for one in spellings):
+            differing[name] = glob, values[0]
+    return differing
+
+
 def wave_bound_of(kernel: Kernel) -> str:
-    """What asks for its waves: the kernel's own parameter, if it has one of the usual names."""
-    names = (path_ends(path)[0] for path in parameters_of(kernel))
+    """What asks for its waves: the kernel's own parameter, by a name that `set` takes."""
+    names = short_names(parameters_of(kernel), fewest_steps=1)
     # The entry takes its bound from the kernel's traits, which lie deeper and are what one edits.
-    bounds = [name for name in names if _WAVE_BOUND.fullmatch(name)]
-    return bounds[-1] if bounds else "__launch_bounds__"
+    bounds = [name for name in names if _WAVE_BOUND.fullmatch(path_ends(name)[0])]
+    return bounds[-1] if bounds else LAUNCH_BOUNDS
 
 
 def changed_parameters(before: Kernel, after: Kernel) -> dict[str, tuple[str | None, str | None]]:

@@ -14,6 +14,7 @@ from typing import Any, Iterator, Sequence
 from kernel_usage.model.compiling import ListedCommand
 from kernel_usage.parse.logs.build_output import SOURCE_SUFFIXES
 
+FORCING_FLAGS = ("-include", "--include", "-imacros")
 INCLUDE_FOLDER_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter")
 _SHELL_OPERATORS = ("&&", "||", ";", "|", ">", "2>", "2>&1")
 # These return what the compiler made earlier, and not the list of the files that it read.

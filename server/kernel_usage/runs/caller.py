@@ -17,6 +17,7 @@ class Caller:
     is_command: bool = False  # its process ends with the answer, and has no context to fill
     lists_everything: bool = False
     is_file: bool = False  # the answer is for `save`, so `limit` and `offset` do not apply
+    marks_lines: bool = False  # it shows each regression on its source line, as GitHub does
     arguments: Mapping[str, Any] = field(default_factory=dict)  # of the call, before any checking
     takes_over: str | None = None  # the id of the detached run that its process was started for
     gave_up: threading.Event = field(default_factory=threading.Event)  # it wants no answer any more

@@ -148,7 +148,10 @@ class Run(_Stored):
 
     def remove_kernels_of(self, units: set[str]) -> None:
         """Rewrites the stored kernels without those of these units."""
-        kept = [kernel for kernel in self.evidence().kernels if kernel.unit not in units]
+        self.replace_kernels([one for one in self.evidence().kernels if one.unit not in units])
+
+    def replace_kernels(self, kept: Sequence[Kernel]) -> None:
+        """Stores these in the place of all that it has."""
         self.progress.kernels = self.progress.spills = 0
         (self.folder / "kernels.jsonl").unlink(missing_ok=True)
         self.add_kernels(kept)

@@ -20,6 +20,7 @@ from kernel_usage.parse.cpp.instance_lists import (
     named_row,
     passed_on,
 )
+from kernel_usage.parse.cpp.type_strings import forms_in
 from kernel_usage.worker.edited_sources import edit_name
 from kernel_usage.worker.workspace import Workspace
 
@@ -62,7 +63,16 @@ class _Finder:
         found = self._search.find(files, self._names, set(self._request.functions))
         if found.templates:
             self._add_rows(found)
+            found.type_strings = sorted(self._type_strings())
         return found
+
+    def _type_strings(self) -> set[str]:
+        forms: set[str] = set()
+        for name, templates in self._row_templates.items():
+            parameters = {one.name or "" for template in templates for one in template.parameters}
+            for path in set(self._search.files_of[name]):
+                forms.update(forms_in(os.fsdecode(self._search.content(path)), parameters))
+        return forms
 
     def _inputs(self, unit: Unit) -> list[str]:
         """The files that the compiler read. A full build does not tell them, so there it is all."""

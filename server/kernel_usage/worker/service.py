@@ -16,12 +16,14 @@ from kernel_usage.worker.changes.differences import differing_files
 from kernel_usage.worker.declarations import find_declarations
 from kernel_usage.worker.device_build import DeviceBuild, cached_kernels
 from kernel_usage.worker.edited_sources import copy_with_edits
+from kernel_usage.worker.generating import generate_module, read_generators
 from kernel_usage.worker.gpus import installed_gpus
 from kernel_usage.worker.handing_over import hand_over
 from kernel_usage.worker.planning import plan_units
 from kernel_usage.worker.program_link import require_whole_programs
 from kernel_usage.worker.programs.linking import describe_units, link_program
 from kernel_usage.worker.programs.running import RunningProgram
+from kernel_usage.worker.project_text import read_project
 from kernel_usage.worker.remote import node
 from kernel_usage.worker.remote.link import ClusterLink
 from kernel_usage.worker.store import Store
@@ -167,7 +169,9 @@ _ON_UNITS: _Handlers = {
     protocol.CanLayOver: lambda workspace, asked: workspace.can_lay_over(asked.files),
     protocol.CompileVariants: trials.compile_variants,
     protocol.ReadSources: lambda workspace, asked: trials.read_sources(workspace),
-    protocol.FindGenerator: lambda workspace, asked: trials.find_generator(workspace, asked.text),
+    protocol.ReadProject: lambda workspace, asked: read_project(workspace),
+    protocol.ReadGenerators: lambda workspace, asked: read_generators(workspace, asked.text),
+    protocol.GenerateModule: lambda workspace, asked: generate_module(workspace),
     protocol.ProbeFlags: lambda workspace, asked: trials.probe_flags(workspace, asked.flags),
     protocol.IsMentioned: lambda workspace, asked: trials.is_mentioned(workspace, asked.word),
     protocol.CountFunctions: lambda workspace, asked: trials.count_functions(workspace),

@@ -169,18 +169,3 @@ def read_sources(workspace: Workspace) -> dict[str, dict[str, str]]:
             if name
         }
     return found
-
-
-def find_generator(workspace: Workspace, text: str) -> str | None:
-    """See `protocol.FindGenerator`."""
-    workspace.generate_sources(workspace.units)
-    root, steps = f"{workspace.order.root}/", workspace.steps
-    paths = {*steps.files_read, *(path for path in steps.paths_used if path.endswith(".py"))}
-    words = set(re.findall(rb"[A-Za-z_]\w+", os.fsencode(text)))
-
-    def likeness(path: str) -> tuple[int, bool]:
-        content = content_of(path) or b""
-        return sum(word in content for word in words), not path.endswith("CMakeLists.txt")
-
-    own = sorted(path for path in paths if path.startswith(root) and not path.endswith(".pyc"))
-    return os.path.relpath(max(own, key=likeness), root) if own else None

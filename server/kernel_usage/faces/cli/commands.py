@@ -177,6 +177,7 @@ def _run(tool: Tool, format: Format, arguments: dict[str, Any]) -> int:
                 on_run_started=lambda run_id: print(f"Started {run_id}.", file=sys.stderr),
                 is_command=True,
                 lists_everything=format in _FORMATS_WITH_EVERYTHING,
+                marks_lines=format == "github",
             )
             answer = tool.call(caller, arguments)
         following = answer.next_step(_source_call(arguments))

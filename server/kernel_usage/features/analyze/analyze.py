@@ -13,8 +13,9 @@ from kernel_usage.features.analyze.answer import (
     build_answer,
     save_analysis,
 )
+from kernel_usage.features.analyze.by_name import Names, names_asked_for
 from kernel_usage.features.analyze.work import BuildWork
-from kernel_usage.features.declaring import Group, tool
+from kernel_usage.features.declaring import AtLeast, Group, tool
 from kernel_usage.features.report.view import View
 from kernel_usage.features.saving import checked_paths
 from kernel_usage.model.errors import UsageError
@@ -25,6 +26,7 @@ from kernel_usage.runs.jobs import Job
 from kernel_usage.runs.resume import keep_call
 from kernel_usage.runs.waiting import run_job
 
+_NO_TARGET = "Give a `target`, or set `changed` to compare all that your edits reach."
 _Target = Annotated[str | None, arg.TARGET_HELP]
 _Changed = Annotated[bool, "Compare all that the edits reach; needs no target"]
 _DryRun = Annotated[bool, "Only list the units and the likely time"]
@@ -50,6 +52,8 @@ def analyze(
     caller: Caller,
     target: _Target = None,
     *,
+    kernel: Annotated[str | None, "Find this one, as a profiler names it"] = None,
+    hottest: Annotated[int | None, "Of a profile as target, so many", AtLeast(1)] = None,
     spec: BuildSpec,
     view: View,
     other: _OtherSide,
@@ -59,15 +63,22 @@ def analyze(
     detach: _Detach = False,
     wait_seconds: arg.WaitSeconds = arg.WAIT_SECONDS,
 ) -> BuildAnswer:
-    """Start here: compile a target for its kernels' registers, spills, LDS and occupancy. With
-    `against`, says if any got worse."""
+    """Start here: compile a target, or a profile's hottest kernels, for registers, spills, LDS and
+    occupancy. With `against`, says if any got worse."""
     spec = _for_the_gpus_of(view.request or "", spec)
-    work = replace(_checked_work(target, spec, other, changed, dry_run), match=view.match)
+    names = names_asked_for(caller, target, kernel, hottest)
+    if names:
+        spec = _for_names(names, spec, changed)
+    target = None if names and names.profile else target
+    if target is None and not changed and not names:
+        raise UsageError(_NO_TARGET)
+    work = _checked_work(target, spec, other, changed, dry_run)
+    work = replace(work, match=view.match, names=names)
     paths = checked_paths(save)
     run = work.new_run("analyze")
     run.arguments.view = asdict(view)
     resolved: dict[str, object] = {
-        "target": work.setup.lasting_target,
+        "target": str(names.profile) if names and names.profile else work.setup.lasting_target,
         "against": work.earlier and work.earlier.revision,
     }
     resolved["against_compiler"] = other.against_compiler and work.earlier and work.earlier.compiler
@@ -97,6 +108,8 @@ def build(
     wait_seconds: arg.WaitSeconds = arg.WAIT_SECONDS,
 ) -> BuildAnswer:
     """Step by step: compile a target. Needs no inject_flag."""
+    if target is None and not changed:
+        raise UsageError(_NO_TARGET)
     work = replace(
         _checked_work(target, spec, _OtherSide(), changed, dry_run), writes_reports=changed
     )
@@ -118,12 +131,20 @@ def _for_the_gpus_of(request: str, spec: BuildSpec) -> BuildSpec:
     return spec
 
 
+def _for_names(names: Names, spec: BuildSpec, changed: bool) -> BuildSpec:
+    """A profile's kernels are compiled for the GPU that it names."""
+    if changed or spec.sample or spec.shard or spec.mode == "full":
+        raise UsageError(
+            "`kernel` and a profile choose the units. Leave `changed`, `sample`, `shard` and "
+            "`mode` out."
+        )
+    return replace(spec, arch=spec.arch or names.arch)
+
+
 def _checked_work(
     target: str | None, spec: BuildSpec, other: _OtherSide, changed: bool, dry_run: bool
 ) -> BuildWork:
     """Refuses bad arguments before a run is made for them."""
-    if target is None and not changed:
-        raise UsageError("Give a `target`, or set `changed` to compare all that your edits reach.")
     if spec.mode == "full" and (changed or dry_run or other.against_flags):
         raise UsageError(
             "`changed`, `dry_run` and `against_flags` need `mode` device. Leave `mode` out."

@@ -22,6 +22,7 @@ from kernel_usage.answers.paging import limited_warnings
 from kernel_usage.answers.provenance import provenance_of
 from kernel_usage.features.analyze.bisecting import Bisected
 from kernel_usage.features.analyze.changed import Changed
+from kernel_usage.features.analyze.found import Found, found_in_words, found_section
 from kernel_usage.features.analyze.plans import (
     PLAN_COLUMNS,
     Plan,
@@ -30,6 +31,7 @@ from kernel_usage.features.analyze.plans import (
     paged_plan,
 )
 from kernel_usage.features.compare.answer import ComparisonAnswer, make_comparison
+from kernel_usage.features.compare.causes import add_causes
 from kernel_usage.features.report.answer import Report
 from kernel_usage.features.report.parse_log import ReportFiles
 from kernel_usage.features.report.report import make_report
@@ -60,7 +62,7 @@ class Saved(Model):
     save_error: Omittable[str] = None
 
 
-class BuildAnswer(Bisected, Saved, Planned, ReportFiles, Report, RunAnswer):
+class BuildAnswer(Found, Bisected, Saved, Planned, ReportFiles, Report, RunAnswer):
     """A build has the counts of a report; an analysis has all of it, or else a comparison."""
 
     log: Omittable[str] = None
@@ -75,14 +77,15 @@ class BuildAnswer(Bisected, Saved, Planned, ReportFiles, Report, RunAnswer):
 
     def sections(self) -> Document:
         """Those of whichever it is."""
-        document = self.plan.sections() if self.plan else super().sections()
+        document = found_section(self.found)
+        document += self.plan.sections() if self.plan else super().sections()
         comparison = self.comparison
         return document + (comparison.sections() + comparison.way_to_more() if comparison else [])
 
     def facts(self, in_detail: bool) -> list[str]:
         """A report is read for its kernels, so it gives its bookkeeping only when asked."""
         lines = self.named_values("gpu_runs", "save_error")
-        if in_detail or (self.total is None and not self.comparison and not self.plan):
+        if in_detail or (self.total is None and not (self.comparison or self.plan or self.found)):
             lines += self.named_values("markdown", "csv", "read_with", "log", "units", "seconds")
             slowest = (self.slowest_units or [])[:_SLOW_UNITS_SHOWN]
             lines += [f"slow unit: {one.seconds} s, {one.unit}" for one in slowest]
@@ -154,6 +157,21 @@ def analysis_answer(caller: Caller, run: Run) -> BuildAnswer:
     answer = _common_answer(caller, run, slowest_shown=1)
     if run.status == "running":
         return answer
+    if not answer.found:
+        return _with_outcome(caller, answer, run)
+    words = found_in_words(answer.found)
+    if not (run.progress.total or answer.plan):
+        answer.summary, answer.complete, answer.units = words, False, None
+        answer.warnings = limited_warnings(caller, [*run.gaps, *run.notes])
+        return answer
+    answer = _with_outcome(caller, answer, run)
+    answer.summary = f"{words} {answer.summary}"
+    answer.warnings = [warning for warning in answer.warnings if warning != words]
+    return answer
+
+
+def _with_outcome(caller: Caller, answer: BuildAnswer, run: Run) -> BuildAnswer:
+    """Its plan, its comparison or its report."""
     view = View(**run.arguments.view)
     if answer.plan:
         return _plan_answer(caller, answer, answer.plan, view)
@@ -243,6 +261,8 @@ def _add_comparison(
     before, after = load_run_kernels(baseline), load_run_kernels(run)
     sources = Call("compare", {"before": baseline.id, "after": run.id}, {})
     comparison = make_comparison(caller, before, after, view, sources)
+    if not caller.is_file:
+        add_causes(caller, comparison, baseline.id, run)
     answer.summary = f"Against {_other_side(baseline, run)}: {comparison.summary}"
     if answer.first_bad_commit:
         answer.summary += f" The first bad commit is {answer.first_bad_commit}."

@@ -3,11 +3,18 @@
 from dataclasses import dataclass, replace
 from functools import partial
 
-from kernel_usage.building.engine import build_baseline, build_side, cached_kernels, log_path
+from kernel_usage.building.engine import (
+    WhenBuilt,
+    build_baseline,
+    build_side,
+    cached_kernels,
+    log_path,
+)
 from kernel_usage.building.kernel_compiler import cuts_for_choice
 from kernel_usage.building.setup import Setup
 from kernel_usage.building.several_gpus import ask_each_gpu, for_each_gpu
 from kernel_usage.features.analyze.bisecting import find_first_bad_commit
+from kernel_usage.features.analyze.by_name import FoundKernels, Names
 from kernel_usage.features.analyze.changed import Changed, Reached, both_sides, find_reach
 from kernel_usage.features.analyze.plans import plan_build
 from kernel_usage.features.compare.early_regression import RegressionWatch
@@ -22,7 +29,7 @@ from kernel_usage.runs.run import Run
 
 _ONLY_SOME_ROWS = (
     "Of its instance lists, only the rows that match were compiled. Among the other rows, LLVM may "
-    "order a kernel's instructions otherwise: leave `match` out for the whole unit."
+    "order a kernel's instructions otherwise: `no_batches` compiles the whole unit."
 )
 
 
@@ -37,6 +44,8 @@ class BuildWork:
     writes_reports: bool = True
     finds_commit: bool = False
     match: str | None = None  # of the view, which may spare the other rows of a list
+    names: Names | None = None  # of the kernels to find first
+    found: FoundKernels | None = None
 
     def new_run(self, tool: str) -> Run:
         """The run that `perform` will fill in."""
@@ -46,6 +55,15 @@ class BuildWork:
 
     def perform(self, job: Job) -> None:
         """Leaves what it finds in the run."""
+        if self.names is None:
+            self._plan_or_build(job)
+            return
+        found = FoundKernels.search(job, self.setup, self.names)
+        if found.kernels:
+            replace(self, setup=found.setup, found=found)._plan_or_build(job)
+            found.add_labels(job.run)
+
+    def _plan_or_build(self, job: Job) -> None:
         setup, earlier = self.setup, self.earlier
         if self.is_dry:
             job.run.keep_result(plan_build(job, setup, earlier, self.is_of_change))
@@ -74,10 +92,12 @@ class BuildWork:
             return find_reach(job, now, then)
 
     def _build(self, job: Job, side: Side, reach: Reach | None) -> None:
-        then = _write_reports if self.writes_reports else None
+        then: WhenBuilt | None = _write_reports if self.writes_reports else None
         if (earlier := self.earlier) is None:
             cuts = {}
-            if self.match and settings_in(self.match):
+            if self.found:
+                cuts, then = self.found.cuts(job, side), partial(_report_just, self.found)
+            elif self.match and settings_in(self.match):
                 cuts = cuts_for_choice(job, self.setup, side, partial(select, pattern=self.match))
             if cuts:
                 job.on_event(Note(_ONLY_SOME_ROWS))
@@ -88,6 +108,11 @@ class BuildWork:
             build_side(job, self.setup, side, reach, then)
         with job.listening(watch.on_baseline_event):
             build_baseline(job, self.setup, earlier, reach)
+
+
+def _report_just(found: FoundKernels, run: Run, worker: Worker) -> None:
+    found.keep_just_them(run)
+    _write_reports(run, worker)
 
 
 def _write_reports(run: Run, worker: Worker) -> None:

@@ -33,10 +33,11 @@ from kernel_usage.runs.caller import Caller
 # Scripts read the CSV by column, so these are there whichever fields the rows happen to have.
 _COLUMNS = (
     *("label", "status", "figures", "worse", "renamed_from", "same_code", "mix"),
-    *("attributes", "kernel", "note", "parameters", "arch", "better", "code_change"),
+    *("attributes", "kernel", "note", "parameters", "arch", "better", "code_change", "loop"),
 )
 
 
+_LOOP_FIGURES_TOLD = 2
 _STATUS_IN_A_SUMMARY = {"same": "unchanged", "regression": "worse"}
 
 
@@ -57,11 +58,14 @@ class ChangeRow(Model):
     attributes: Omittable[dict[str, list[str | None]]] = None
     kernel: Omittable[str] = None
     note: Omittable[str] = None
+    loop: Omittable[dict[str, list[int | float | str | None]]] = None  # for the same FLOPs
+    lines: Omittable[list[str]] = None  # that cause its new spills or hazards; only for GitHub
 
     def difference(self) -> str:
         """What moved, with what got worse first."""
         worse_first = sorted(self.figures, key=lambda name: name not in (self.worse or ()))
         parts = [f"{HEADINGS[name]} {_arrow(self.figures[name])}" for name in worse_first]
+        parts += [f"loop {name} {_arrow(values)}" for name, values in (self.loop or {}).items()]
         for moved in (self.attributes or {}, self.parameters or {}):
             parts += [f"{name} {_arrow(values)}" for name, values in moved.items()]
         if self.same_code is not None:
@@ -96,9 +100,13 @@ class ComparisonAnswer(Paged, Shareable):
         return table_of(self.changes, first=_COLUMNS)
 
     def annotations(self) -> list[Annotation]:
-        """The kernels that got worse."""
-        worse = (row for row in self.changes if row.status == "regression")
-        return [Annotation("error", row.difference(), f"{row.label} got worse") for row in worse]
+        """The kernels that got worse, each on the lines that cause it."""
+        return [
+            Annotation("error", row.difference(), f"{row.label} got worse", *_place_of(line))
+            for row in self.changes
+            if row.status == "regression"
+            for line in row.lines or [""]
+        ]
 
     def judgement(self) -> Verdict:
         """The verdict."""
@@ -192,9 +200,16 @@ def effect_in_words(change: Change) -> str:
     if change.better and change.worse:
         return f"{moves(change.better)}, at the cost of {moves(change.worse)}"
     neutral = [name for name in ("effective_vgprs", "lds_size") if name in change.figures]
-    return moves(change.worse or change.better or neutral or [*change.figures]) or (
-        change.note or ""
-    )
+    parts = [moves(change.worse or change.better or neutral or [*change.figures])]
+    if not change.worse and not change.better:
+        first = [*change.loop.items()][:_LOOP_FIGURES_TOLD]
+        parts += ["loop {} {} -> {}".format(name, *values) for name, values in first]
+    return " and ".join(filter(None, parts)) or change.note or ""
+
+
+def _place_of(line: str) -> tuple[str | None, int | None]:
+    file, _, number = line.rpartition(":")
+    return (file, int(number)) if file else (None, None)
 
 
 def _troubles(change: Change) -> str:
@@ -230,6 +245,7 @@ def change_row(change: Change, with_symbol: bool = False) -> ChangeRow:
         attributes={name: list(values) for name, values in change.attributes.items()} or None,
         kernel=change.kernel.kernel if with_symbol else None,
         note=change.note,
+        loop=change.loop or None,
     )
 
 

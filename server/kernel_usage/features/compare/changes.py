@@ -1,9 +1,11 @@
 """What became of one kernel between two builds, and whether that is better or worse."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 from kernel_usage.features.compare.pairing import Pair
+from kernel_usage.kernels.loop_bounds import bunching, loop_changes
 from kernel_usage.kernels.overview import TROUBLES
 from kernel_usage.kernels.stubs import lost_work
 from kernel_usage.model.code import (
@@ -53,12 +55,24 @@ class Change:
         old, new = (side.code if side else None for side in (self.pair.before, self.pair.after))
         return self.same_code is False and bool(old and new and old["digest"] == new["digest"])
 
+    @cached_property
+    def loop(self) -> dict[str, list[int | float | str | None]]:
+        """What has moved in the main loop, for the same work."""
+        old, new = self.pair.before, self.pair.after
+        return loop_changes(old, new) if old and new else {}
+
     @property
     def note(self) -> str | None:
         """Why the status is `changed`, where no figure shows it."""
         if self.lost_work:
             return f"it {self.lost_work}"
-        if self.status != "changed" or self.figures:
+        if (
+            self.pair.before
+            and self.pair.after
+            and (text := bunching(self.pair.before, self.pair.after))
+        ):
+            return text
+        if self.status != "changed" or self.figures or self.loop:
             return None
         causes = {
             "name": self.pair.is_renamed,
@@ -91,7 +105,7 @@ def describe_difference(pair: Pair) -> Change:
         change = describe_change(pair)
         return Change(pair, change.kernel, "added" if new else "removed", change.figures)
     figures = _moved_figures(old, new)
-    return Change(pair, new, "changed" if figures else "same", figures)
+    return Change(pair, new, "changed" if figures or loop_changes(old, new) else "same", figures)
 
 
 def largest_first(change: Change) -> tuple[int, ...]:

@@ -7,6 +7,7 @@ from kernel_usage.answers.answer import Call, Omittable
 from kernel_usage.answers.document import Document
 from kernel_usage.features import arguments as arg
 from kernel_usage.features.compare.answer import ComparisonAnswer, make_comparison
+from kernel_usage.features.compare.causes import add_causes
 from kernel_usage.features.declaring import Group, tool
 from kernel_usage.features.inspect.answer import holder_changes_section
 from kernel_usage.features.inspect.earlier_build import counterpart_in, holders_at_hand
@@ -60,6 +61,8 @@ def compare(
         answer = KernelComparison(
             **make_comparison(reader, earlier, later, view, sources).given_fields()
         )
+        if not reader.is_file:
+            add_causes(reader, answer, before, later.run)
         if len(answer.changes) == 1 and not answer.more:
             _add_holders(reader, answer, (before, earlier), (after, later), reading)
         return answer

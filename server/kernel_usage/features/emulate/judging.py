@@ -14,7 +14,7 @@ from kernel_usage.features.emulate.running import Outcome, Program
 from kernel_usage.features.emulate.runtime_calls import Launch
 from kernel_usage.features.inspect.kernel_code import FunctionCode, code_in
 from kernel_usage.features.inspect.line_tables import with_line_tables
-from kernel_usage.features.loops.iteration import KINDS, kind_of
+from kernel_usage.isa.iteration import KINDS, kind_of
 from kernel_usage.isa.likeness import without_numbers
 from kernel_usage.kernels.amd_occupancy import occupancy_with
 from kernel_usage.kernels.demangler import demangle

@@ -78,6 +78,7 @@ class Inspection(Shareable, RunAnswer):
     excerpt: Omittable[str] = None
     code_change: Omittable[CodeChange] = None
     diff: Omittable[list[DiffLine]] = None  # all of it, for a page
+    schedules: Omittable[dict[str, list[str]]] = None  # likewise: each instruction's kind
 
     def sections(self) -> Document:
         """On a page, the picture of its registers comes first."""
@@ -101,6 +102,9 @@ class Inspection(Shareable, RunAnswer):
             text = Listing(self.excerpt)
             picture = Picture("features/inspect/page/diff.html", {"lines": self.diff}.copy, [text])
             document += [Heading("Assembly"), picture if self.diff else text]
+        if self.schedules:
+            strips = {"schedules": self.schedules}
+            document.append(Picture("features/loops/page/schedule.html", strips.copy))
         return document
 
     def facts(self, in_detail: bool) -> list[str]:

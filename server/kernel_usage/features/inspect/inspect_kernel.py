@@ -44,21 +44,23 @@ from kernel_usage.features.inspect.tracing import (
     trace_kernel,
     trace_several,
 )
+from kernel_usage.features.loops.schedule import kinds_in, schedule_text
 from kernel_usage.features.report.code_notes import code_notes
 from kernel_usage.features.report.rows import finding_rows, kernel_row
 from kernel_usage.features.report.selection import select, select_one
 from kernel_usage.features.run_answers import run_answer
 from kernel_usage.features.saving import answer_and_save, checked_paths
 from kernel_usage.features.sources import Loaded, load_source
-from kernel_usage.features.trials.remedies import remedies_for
-from kernel_usage.isa.loops import loops_of, main_loop_among
+from kernel_usage.isa.loops import CodeLoop, loops_of, main_loop_among
 from kernel_usage.kernels.demangler import demangle, name_tree
+from kernel_usage.kernels.loop_bounds import bunching
 from kernel_usage.kernels.overview import NO_KERNELS, caveats
 from kernel_usage.model.code import code_change
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import FIGURES, Kernel
 from kernel_usage.model.words import plural
 from kernel_usage.parameters.names import listed_parameters
+from kernel_usage.parameters.remedies import remedies_for
 from kernel_usage.runs.caller import Caller
 from kernel_usage.runs.jobs import Job, Work
 from kernel_usage.runs.run import Run
@@ -126,9 +128,10 @@ class _Call:
         origin = self._loaded.run
         self._hand_overs.check(kernel, origin)
         diff_against = None
-        if excerpt == "diff":
-            if against is None:
-                raise UsageError("The `excerpt` diff needs `against`: a revision, run or file.")
+        if excerpt == "diff" and against is None:
+            raise UsageError("The `excerpt` diff needs `against`: a revision, run or file.")
+        show_both = _add_schedules if excerpt == "schedule" else partial(_add_diff, offset=offset)
+        if against is not None and excerpt in ("diff", "schedule"):
             diff_against = earlier_code(against, self._caller, self._loaded, kernel, self._reading)
             against = against if source_lines else None
         wants_lines = source_lines or against is not None
@@ -162,7 +165,9 @@ class _Call:
             return trace
 
         if isinstance(diff_against, tuple):
-            _add_diff(answer, diff_against, (kernel, functions), offset)
+            show_both(answer, diff_against, (kernel, functions))
+        elif excerpt == "schedule":
+            _add_schedules(answer, None, (kernel, functions))
         elif excerpt and excerpt != "diff":
             answer.excerpt = self._excerpt(kernel, functions, excerpt, offset)
         earlier = None
@@ -172,7 +177,7 @@ class _Call:
         def work(job: Job) -> Inspection:
             code_files = self._hand_overs.write(job, kernel, origin)
             if callable(diff_against):
-                _add_diff(answer, diff_against(job), (kernel, functions), offset)
+                show_both(answer, diff_against(job), (kernel, functions))
             if must_compile:
                 whole = self._compile_and_trace(kernel, earlier, answer, job)
             else:
@@ -221,8 +226,7 @@ class _Call:
             container = self._loaded.run.container if self._loaded.run else None
             return listings.excerpt_of(listings.kept_instructions(kernel, container), where, offset)
         if where == "loop":
-            plain = [code.function for code in functions]
-            return listings.loop_excerpt(main_loop_among(loops_of(plain), plain), offset)
+            return listings.loop_excerpt(_main_loop_in(functions), offset)
         if where == "peak" and not why_not_countable(functions):
             curve = highest_curve(functions)
             return listings.excerpt_of(curve.code.instructions, where, offset, curve.peak)
@@ -281,7 +285,8 @@ class _Call:
         def whole(reader: Caller) -> Inspection:
             trace = trace_for(reader)
             own = answer.model_copy(deep=True)
-            own.diff = own.diff if reader.lists_everything else None
+            if not reader.lists_everything:
+                own.diff = own.schedules = None
             return _with_trace(own, trace, before)
 
         answer.provenance = Provenance(**provenance_of(self._loaded.evidence))
@@ -331,15 +336,32 @@ def _add_diff(answer: Inspection, earlier: EarlierCode, later: EarlierCode, offs
         answer.summary += f" Against the earlier build, its code is {answer.code_change}."
 
 
+def _add_schedules(answer: Inspection, earlier: EarlierCode | None, later: EarlierCode) -> None:
+    if not later[1]:
+        raise UsageError(
+            "A schedule needs the instructions of an AMD kernel. This source has none."
+        )
+    sides = {"before": earlier, "after": later} if earlier else {"loop": later}
+    answer.schedules = {name: kinds_in(_main_loop_in(code)) for name, (_, code) in sides.items()}
+    answer.excerpt = schedule_text(answer.schedules)
+    if earlier and (text := bunching(earlier[0], later[0])):
+        answer.summary += f" Against the earlier build, {text}."
+
+
+def _main_loop_in(functions: list[FunctionCode]) -> CodeLoop | None:
+    plain = [code.function for code in functions]
+    return main_loop_among(loops_of(plain), plain)
+
+
 def _way_to_a_cure(caller: Caller, origin: Run, kernel: Kernel) -> str:
     names = list(dict.fromkeys(next(iter(one)) for one in remedies_for(kernel, [])))
-    options = {"match": kernel.label, "remedies": bool(names)}
+    options = {"match": kernel.label, "remedies": True}
     call = Call("try_edit", {"source": origin.id}, options).spelt_for(caller)
     if names:
         return (
             f"To try other values of {', '.join(names[:4])} without touching the checkout: {call}"
         )
-    return f"To try an edit without touching the checkout, add it as a patch to: {call}"
+    return f"To try launch bounds and less unrolling without touching the checkout: {call}"
 
 
 def _with_trace(answer: Inspection, trace: Trace, before: list[Holder] | None = None) -> Inspection:

@@ -7,7 +7,6 @@ from functools import cached_property
 
 from kernel_usage.features.inspect.frames import Frames
 from kernel_usage.isa.amd import Function
-from kernel_usage.isa.control_flow import reverse_postorder
 from kernel_usage.isa.instructions import Instruction, numbers_of
 from kernel_usage.isa.registers.liveness import Liveness
 from kernel_usage.isa.registers.origins import Origins
@@ -39,11 +38,6 @@ class FunctionCode:
     def numbers(self) -> list[int]:
         """By which answers name the instructions, and then their total. Labels do not count."""
         return numbers_of(self.instructions)
-
-    @cached_property
-    def block_order(self) -> list[int]:
-        """Each block after those that lead to it."""
-        return reverse_postorder(self.function.flow.blocks)
 
     @cached_property
     def has_lines(self) -> bool:

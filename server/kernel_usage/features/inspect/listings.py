@@ -20,7 +20,7 @@ from kernel_usage.readers.cuda_listings import cuda_instructions
 from kernel_usage.readers.remote_files import listing_text
 from kernel_usage.readers.request import ReadOptions
 
-Excerpt = Literal["start", "loop", "spills", "peak", "diff"]
+Excerpt = Literal["start", "loop", "spills", "peak", "diff", "schedule"]
 
 _EXCERPT_LINES = 80
 _LINES_BEFORE = 5  # a spill or the peak

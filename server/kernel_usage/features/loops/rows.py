@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from kernel_usage.answers.answer import Model, Omittable
 from kernel_usage.answers.document import Document, Heading, Paragraph, Picture, Table
-from kernel_usage.features.loops.conflicts import Collision, Padding
-from kernel_usage.features.loops.iteration import Problem
+from kernel_usage.features.loops.conflicts import Collision
+from kernel_usage.features.loops.layouts import Padding, Swizzle
+from kernel_usage.isa.iteration import Problem
 
 _PROBLEMS = {"defeats_prefetch": "defeats a prefetch", "waited_at_once": "waited for at once"}
 _MOST_PICTURES = 3
@@ -40,6 +41,14 @@ class Strip(Model):
     links: list[tuple[int, int, int]]
 
 
+class ConstantAddresses(Model):
+    """Vector instructions that work out an address, and give the same in every iteration."""
+
+    count: int
+    example: str
+    location: Omittable[str] = None
+
+
 class LoopRow(Model):
     """One iteration, without the loops inside it. Cycles are lower bounds from published costs."""
 
@@ -52,7 +61,13 @@ class LoopRow(Model):
     lds_cycles: int | None
     waits: list[WaitRow]
     waits_left_out: Omittable[int] = None
-    bound_by: Omittable[str] = None  # "matrix" or "lds", whichever needs more cycles
+    vector_cycles: Omittable[int] = None
+    memory_bytes: Omittable[int] = None
+    flops: Omittable[int] = None
+    cycles: Omittable[int] = None  # those of the busiest unit, or more if its waves leave gaps
+    bound_by: Omittable[str] = None  # "matrix", "vector", "lds" or "memory"
+    matrix_busy: Omittable[float] = None
+    constant_addresses: Omittable[ConstantAddresses] = None
     widths: Omittable[dict[str, dict[str, int]]] = None  # accesses by kind and by bytes a lane
     spills: Omittable[dict[str, int]] = None
     divergent_branches: Omittable[int] = None
@@ -77,6 +92,7 @@ class LdsRow(AccessRow):
     ways: int | None
     why_unknown: Omittable[str] = None
     padding: Omittable[Padding] = None
+    swizzle: Omittable[Swizzle] = None
     collision: Omittable[Collision] = None
 
 
@@ -91,7 +107,17 @@ def loops_section(loops: list[LoopRow] | None) -> Document:
     """The nest, and then the main loop in full."""
     if not loops:
         return []
-    headings = ["Loop", "From", "Instructions", "Matrix cycles", "LDS cycles", "Divergent"]
+    headings = [
+        "Loop",
+        "From",
+        "Instructions",
+        "Matrix cycles",
+        "LDS cycles",
+        "Vector cycles",
+        "Memory B",
+        "Bound by",
+        "Divergent",
+    ]
     rows = [
         [
             _name_of(one),
@@ -99,6 +125,9 @@ def loops_section(loops: list[LoopRow] | None) -> Document:
             sum(one.counts.values()),
             one.matrix_cycles,
             one.lds_cycles,
+            one.vector_cycles,
+            one.memory_bytes,
+            one.bound_by,
             one.divergent_branches or 0,
         ]
         for one in loops
@@ -170,7 +199,10 @@ def _cells(row: AccessRow) -> list[object]:
 
 
 def _padding_in_words(row: LdsRow) -> str:
-    return f"pad {row.padding.bytes} B after every {row.padding.row_bytes:,}" if row.padding else ""
+    cures = ["swizzle"] if row.swizzle else []
+    if row.padding:
+        cures.insert(0, f"pad {row.padding.bytes} B after every {row.padding.row_bytes:,}")
+    return ", or ".join(cures)
 
 
 def _with_lines(table: Table, rows: Sequence[LoopRow | WaitRow | AccessRow]) -> Table:

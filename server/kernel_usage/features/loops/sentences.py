@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 
 from kernel_usage.features.loops.rows import GlobalRow, LdsRow, LoopRow, WaitRow
+from kernel_usage.kernels.loop_bounds import UNIT_NAMES
 from kernel_usage.model.words import plural
 
 _MOST_LOOPS, _MOST_WAITS, _MOST_ACCESSES = 3, 5, 6
@@ -20,12 +21,12 @@ def main_loop_in_words(loops: Sequence[LoopRow]) -> str | None:
     if main is None:
         return None
     text = f"Its main loop has {plural(sum(main.counts.values()), 'instruction')}"
-    if main.matrix_cycles and main.lds_cycles is not None:
-        return (
-            f"{text}; by published costs, an iteration needs the matrix unit for at least "
-            f"{main.matrix_cycles:,} cycles and the LDS for at least {main.lds_cycles:,}."
-        )
-    return f"{text}."
+    if main.bound_by is None or not main.flops:
+        return f"{text}."
+    text += f"; by published costs, it is bound by {UNIT_NAMES[main.bound_by]}"
+    if main.matrix_busy is None:
+        return f"{text}."
+    return f"{text}, and the matrix unit is busy for {main.matrix_busy:.0%} of the time at most."
 
 
 def advice_on_conflicts(rows: Sequence[LdsRow], has_main_loop: bool) -> str | None:
@@ -35,12 +36,28 @@ def advice_on_conflicts(rows: Sequence[LdsRow], has_main_loop: bool) -> str | No
         return None
     worst = conflicts[0]
     text = f"A {worst.ways}-way bank conflict slows {worst.count} {worst.opcode}{_at(worst)}."
+    cures = []
     if padding := worst.padding:
-        return (
-            f"{text} {padding.bytes} B of padding after every {padding.row_bytes:,} B would cure "
-            "that access. Check the others to the same buffer, and the occupancy, with try_edit."
+        waves = f" and leaves {plural(padding.occupancy, 'wave')}" if padding.occupancy else ""
+        cures.append(
+            f"Pad each row of {padding.row_elements:,} elements by {padding.elements} "
+            f"({padding.bytes} B after every {padding.row_bytes:,} B): that takes "
+            f"{padding.lds_added:,} B of LDS{waves}, and gives {_ways(padding.ways)}."
         )
-    return f"{text} No padding of its rows cures it: swizzle the layout, or reorder the lanes."
+    if swizzle := worst.swizzle:
+        cures.append(
+            f"{'Or cut' if padding else 'Cut'} each row of {swizzle.row_elements:,} elements into "
+            f"pieces of {swizzle.piece_elements}, and put piece n of row r at n ^ (r % "
+            f"{swizzle.rows}): that takes no LDS, and gives {_ways(swizzle.ways)}."
+        )
+    nothing = "No padding or swizzle suits all the accesses of its buffer: reorder the lanes."
+    return " ".join([text, *(cures or [nothing])])
+
+
+def _ways(count: int | None) -> str:
+    if count == 1:
+        return "no conflict in any known access of that buffer"
+    return f"at most {count} ways in that buffer"
 
 
 def advice_on_loops(
@@ -57,6 +74,13 @@ def advice_on_loops(
         yield (
             f"{_named(hasty)} waits for a load from memory with next to no work since it was "
             "issued. Only other waves can hide that. Issue it an iteration ahead."
+        )
+    for constant in (loop.constant_addresses for loop in loops if loop.constant_addresses):
+        place = f" at {os.path.basename(constant.location)}" if constant.location else ""
+        yield (
+            f"The main loop works out the same addresses in every iteration, with "
+            f"{plural(constant.count, 'vector instruction')} such as '{constant.example}'{place}. "
+            "Keep them in registers, or make the offsets constants."
         )
     if unaligned := [row for row in lds if "aligned" in (row.why_unknown or "")]:
         row = unaligned[0]

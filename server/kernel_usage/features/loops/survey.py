@@ -1,23 +1,33 @@
 """Goes through a kernel's loops and memory accesses, and makes the rows of an answer."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
 from kernel_usage.features.inspect.kernel_code import FunctionCode
 from kernel_usage.features.loops.coalescing import contiguous_bytes
-from kernel_usage.features.loops.conflicts import collision_of, padding_for
-from kernel_usage.features.loops.iteration import Iteration, Wait, counts_of, kind_of
-from kernel_usage.features.loops.rows import AwaitedRow, GlobalRow, LdsRow, LoopRow, Strip, WaitRow
+from kernel_usage.features.loops.conflicts import collision_of
+from kernel_usage.features.loops.layouts import Layouts
+from kernel_usage.features.loops.rows import (
+    AwaitedRow,
+    ConstantAddresses,
+    GlobalRow,
+    LdsRow,
+    LoopRow,
+    Strip,
+    WaitRow,
+)
+from kernel_usage.features.loops.schedule import constant_address_arithmetic
 from kernel_usage.isa.accesses import MemoryAccess, global_access, lds_access
 from kernel_usage.isa.hazards.counters import generation_of
-from kernel_usage.isa.lanes.banks import BANK_BYTES, Served, banked_accesses, bankings_of, serve_all
+from kernel_usage.isa.iteration import Wait, counts_of, kind_of
+from kernel_usage.isa.lanes.banks import Served, banked_accesses, bankings_of, serve_all
 from kernel_usage.isa.lanes.launch import Launch
+from kernel_usage.isa.loop_cost import Costs
 from kernel_usage.isa.loop_figures import spills_in
 from kernel_usage.isa.loops import CodeLoop, loops_of, main_loop_among
-from kernel_usage.isa.matrix_cycles import matrix_cycles
 from kernel_usage.kernels.demangler import demangle
+from kernel_usage.kernels.loop_bounds import bound_of
 from kernel_usage.model.gpus import chip
 from kernel_usage.model.kernel import Kernel
 
@@ -25,7 +35,6 @@ _LONGEST_STRIP = 6000
 _LONGEST_NAME = 200
 _NARROW = 4  # bytes a lane, where a load can have 16
 _SCATTERED = 64  # bytes in a row: half a cache line
-_SIMDS_AT_ONE_LDS = {32: 2, 64: 4}  # by the size of a wave, which tells RDNA from CDNA
 
 
 class LoopSurvey:
@@ -72,11 +81,12 @@ class _FunctionSurvey:
             self._served |= serve_all(code.function, self._launch, some)
 
     def loop_row(self, loop: CodeLoop) -> LoopRow:
-        iteration, code = Iteration(loop, self._code.block_order), self._code
+        costs, code = Costs(loop, self._launch, self._served), self._code
+        iteration, cost = costs.iteration, costs.summary()
+        bound = bound_of(cost, self._kernel.occupancy)
         generation = generation_of(self._kernel.arch)
         waits = iteration.waits(generation) if generation else []
         divergent = loop.divergent_branches()
-        matrix, lds = self._matrix_cycles(loop, iteration), self._lds_cycles(loop, iteration)
         is_drawn = loop is self._main and len(iteration.longest) <= _LONGEST_STRIP
         return LoopRow(
             depth=loop.loop.depth,
@@ -84,9 +94,15 @@ class _FunctionSurvey:
             is_waterfall=loop.is_waterfall,
             start=code.numbers[loop.places[0]],
             counts=counts_of(loop),
-            matrix_cycles=matrix,
-            lds_cycles=lds,
-            bound_by=("lds" if lds > matrix else "matrix") if matrix and lds is not None else None,
+            matrix_cycles=cost["matrix_cycles"],
+            lds_cycles=cost["lds_cycles"],
+            vector_cycles=cost["vector_cycles"],
+            memory_bytes=cost["memory_bytes"],
+            flops=cost["flops"],
+            cycles=bound and bound.cycles,
+            bound_by=bound and bound.by,
+            matrix_busy=bound and bound.matrix_busy,
+            constant_addresses=self._constant_addresses(loop, iteration.longest),
             waits=[*map(self._wait_row, waits)],
             widths=self._widths(loop) or None,
             spills=spills_in(code.function, loop.own, self._kernel, code.is_kernel) or None,
@@ -114,9 +130,7 @@ class _FunctionSurvey:
                 why_unknown=served.why_unknown,
             )
             if (served.ways or 0) > 1 and served.address:
-                row.padding = padding_for(
-                    served.address, access, bankings, launch.wave_size, self._bytes_loaded_at_once
-                )
+                row.padding, row.swizzle = self._layouts[is_in_main].cures_for(at)
                 row.collision = collision_of(served.address, access, bankings[0])
             yield row
 
@@ -144,10 +158,21 @@ class _FunctionSurvey:
             )
 
     @cached_property
-    def _bytes_loaded_at_once(self) -> int:
-        """A load straight into LDS fills that many in a row, so no padding can go among them."""
-        accesses = filter(None, map(lds_access, self._instructions))
-        return max((one.stride for one in accesses), default=0) * self._launch.wave_size
+    def _layouts(self) -> dict[bool, Layouts]:
+        """What comes after the main loop often uses the same bytes in another layout."""
+        return {
+            is_in_main: Layouts(
+                self._kernel,
+                self._launch,
+                self._instructions,
+                {
+                    at: one
+                    for at, one in self._served.items()
+                    if (at in self._in_main) == is_in_main
+                },
+            )
+            for is_in_main in (True, False)
+        }
 
     def _is_narrow(self, at: int, access: MemoryAccess) -> bool:
         """An atomic cannot be wider, nor before gfx950 a load straight into LDS."""
@@ -170,26 +195,12 @@ class _FunctionSurvey:
         places = [at for at, one in loop.own.items() if one.kind in kinds] or loop.places
         return self._line(places[-1])
 
-    def _matrix_cycles(self, loop: CodeLoop, iteration: Iteration) -> int | None:
-        work = ((at, one.text) for at, one in loop.own.items() if one.kind == "matrix")
-        cycles = {at: matrix_cycles(text, self._kernel.arch) for at, text in work}
-        return None if None in cycles.values() else iteration.least(lambda at: cycles.get(at) or 0)
-
-    def _lds_cycles(self, loop: CodeLoop, iteration: Iteration) -> int | None:
-        """Each SIMD has its own matrix unit, but they share the LDS: it serves a wave of each."""
-        launch, gpu = self._launch, chip(self._kernel.arch or "")
-        own = {at: self._banked[at] for at in loop.own if at in self._banked}
-        if own and not re.match(r"gfx(9(0a|4|50)|11|120)", gpu):
+    def _constant_addresses(self, loop: CodeLoop, path: list[int]) -> ConstantAddresses | None:
+        places = constant_address_arithmetic(loop, path) if loop is self._main else []
+        if not places:
             return None
-        width = BANK_BYTES * (64 if gpu == "gfx950" else 32)
-
-        def cost(at: int, access: MemoryAccess) -> int:
-            by_width = -(-access.size * launch.wave_size // width)
-            cycles = self._served[at].cycles
-            return len(access.offsets) * (by_width if cycles is None else cycles)
-
-        sharing = min(launch.waves, _SIMDS_AT_ONE_LDS[32 if gpu.startswith("gfx1") else 64])
-        return sharing * iteration.least(lambda at: cost(at, own[at]) if at in own else 0)
+        text, line = self._instructions[places[0]].text, self._line(places[0])
+        return ConstantAddresses(count=len(places), example=text, location=line)
 
     def _widths(self, loop: CodeLoop) -> dict[str, dict[str, int]]:
         widths: dict[str, Counter[str]] = defaultdict(Counter)

@@ -5,12 +5,15 @@ from fnmatch import fnmatchcase
 
 from kernel_usage.kernels.copies import units_of
 from kernel_usage.kernels.demangler import demangle
+from kernel_usage.kernels.printed_names import PrintedName
 from kernel_usage.kernels.stubs import without_stubs
 from kernel_usage.kernels.unit_labels import unit_parts
+from kernel_usage.model.declarations import Declarations
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.patterns import matches, matches_unit
-from kernel_usage.parameters.names import parameters_of, values_named
+from kernel_usage.parameters.names import against_settings, parameters_of, values_named
+from kernel_usage.parse.cpp.type_strings import settings_by
 
 _SETTING = re.compile(r"([A-Za-z_][\w.\[\]]*)=(\S+)")
 
@@ -27,7 +30,8 @@ def select(kernels: list[Kernel], pattern: str) -> list[Kernel]:
     """
     found = _with_settings(kernels, pattern)
     if found is None:
-        found = _matching(kernels, pattern) or _labelled_elsewhere(kernels, pattern)
+        found = _matching(kernels, pattern) or _as_printed(kernels, PrintedName(pattern))
+        found = found or _labelled_elsewhere(kernels, pattern)
     if kernels and not found:
         raise UsageError(f"No kernel matches {pattern!r}. Labels are like: {_examples(kernels)}.")
     return found
@@ -70,6 +74,20 @@ def _matching(kernels: list[Kernel], pattern: str) -> list[Kernel]:
         if matches(pattern, kernel.label)
         or any(matches_unit(pattern, unit) for unit in units_of(kernel))
         or matches_name(pattern, kernel)
+    ]
+
+
+def _as_printed(kernels: list[Kernel], name: PrintedName) -> list[Kernel]:
+    """By a name as a profiler prints it, or ckProfiler."""
+    if not name.is_type_string:
+        return [kernel for kernel in kernels if name.text and name.fits(kernel.kernel)]
+    forms = (kernels[0].declarations or Declarations()).type_strings if kernels else []
+    settings = settings_by(forms, name.text) or {}
+    return [
+        kernel
+        for kernel in kernels
+        if any(values_named(parameters_of(kernel), one) for one in settings)
+        and not against_settings(kernel, settings)
     ]
 
 

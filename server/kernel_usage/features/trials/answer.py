@@ -10,7 +10,7 @@ from kernel_usage.features.emulate.answer import CheckVerdict, FaultRow, faults_
 from kernel_usage.model.kernel import HEADINGS, LOOP_FIGURES
 from kernel_usage.model.words import plural
 
-_RESULTS_TOLD = 3
+_RESULTS_TOLD = _ROWS_IN_FULL = 3
 _FIGURES = ("effective_vgprs", "occupancy", "vgpr_spill", "sgpr_spill", "scratch_size", "lds_size")
 _CHECKS = {
     "passed": "passes its check",
@@ -31,12 +31,23 @@ class OtherKernels(Model):
     changes: Omittable[list[ChangeRow]] = None  # the worst first
 
 
+class GeneratedUnits(Model):
+    """What a generator's patch does to the target's other units."""
+
+    changed: int | None
+    appear: int
+    vanish: int
+
+
 class CandidateRow(Model):
     """What one candidate did. Its figures are the worst of the kernels that candidates change."""
 
     candidate: str
     values: Omittable[dict[str, str]] = None
     meets: bool | None = None
+    rank: int | None = None  # 1 is the best
+    likely_speedup: float | None = None  # against the kernel without the edit
+    speed_reason: Omittable[str] = None
     outcome: Literal["unknown_option", "identical", "changed", "failed"]
     no_effect: bool
     detail: str
@@ -56,9 +67,11 @@ class CandidateRow(Model):
     loop_spills: int | None = None
     cost: Omittable[str] = None  # of a remedy
     error: Omittable[str] = None  # why an edit gave no figures
-    patch: str | None = None  # null if the edit is of a generated file
-    generator: Omittable[str] = None  # which must then change
-    generated_patch: Omittable[str] = None  # and what it must write
+    patch: str | None = None  # null if its generator was not patched
+    generator: Omittable[str] = None  # of a generated unit
+    generated_patch: Omittable[str] = None  # what that must write
+    generated_units: Omittable[GeneratedUnits] = None
+    not_generated: Omittable[str] = None  # why the generator cannot make it
     changes: Omittable[list[ChangeRow]] = None
     left_out: Omittable[int] = None  # of `changes`
     more: Omittable[str] = None
@@ -73,17 +86,18 @@ class TrialAnswer(RunAnswer):
     controls: Omittable[dict[str, bool]] = None
     shortcuts: Omittable[list[str]] = None  # those that were taken, and why others were not
     baseline_run_id: Omittable[str] = None  # the run without any candidate
+    saved: Omittable[list[str]] = None
 
     def sections(self) -> Document:
         """The candidates side by side, and then each with its changes."""
         document: Document = [_side_by_side(self.candidates)] if self.candidates else []
         for one in self.candidates or ():
             patch = one.patch or one.generated_patch
-            is_offered = patch and one.meets is not False
+            is_offered = (patch and one.meets is not False) or one.not_generated
             if one.values and one.outcome == "changed" and not is_offered and not one.check:
                 continue  # in a search, the table says it all
             outcome = ", ".join(filter(None, [one.outcome.replace("_", " "), one.verdict]))
-            text = " ".join(filter(None, [one.detail, one.check_detail]))
+            text = " ".join(filter(None, [one.detail, one.speed_reason, one.check_detail]))
             document += [Heading(f"{one.candidate}: {outcome}"), Paragraph(text)]
             document += [*faults_section(one.faults or []), *changes_section(one.changes)]
             document += [Listing(patch.rstrip("\n"))] if patch and not one.error else []
@@ -91,7 +105,7 @@ class TrialAnswer(RunAnswer):
 
     def facts(self, in_detail: bool) -> list[str]:
         """How it was compiled."""
-        return [*super().facts(in_detail), *(self.shortcuts or ())]
+        return [*super().facts(in_detail), *self.named_values("saved"), *(self.shortcuts or ())]
 
     def sheet(self) -> Table:
         """The candidates."""
@@ -113,6 +127,8 @@ def _side_by_side(candidates: list[CandidateRow]) -> Table:
     columns = {"candidate": "Candidate", **{name: HEADINGS[name] for name in _FIGURES}}
     if any((one.bank_conflict or 0) > 1 or one.loop_spills for one in candidates):
         columns |= LOOP_FIGURES
+    if any(one.likely_speedup for one in candidates):
+        columns["likely_speedup"] = "Likely speed-up"
     if any("meets" in one.model_fields_set for one in candidates):
         columns["meets"] = "Meets"
     if any(one.check for one in candidates):
@@ -122,6 +138,17 @@ def _side_by_side(candidates: list[CandidateRow]) -> Table:
         [record.get(name, "-") for name in columns] for record in map(Model.as_data, candidates)
     ]
     return Table(list(columns.values()), rows)
+
+
+def shortened(rows: list[CandidateRow]) -> list[CandidateRow]:
+    """For an agent. Beyond the best few, a row's `run_id` leads to its changes."""
+    brief = ("changes", "generated_patch", "others", "unchecked", "speed_reason", "check_detail")
+    return [
+        row
+        if number < _ROWS_IN_FULL
+        else CandidateRow(**{n: v for n, v in row.given_fields().items() if n not in brief})
+        for number, row in enumerate(rows)
+    ]
 
 
 def summary_of(rows: list[CandidateRow], where: str | None, kernels: int, arch: str | None) -> str:
@@ -136,13 +163,12 @@ def summary_of(rows: list[CandidateRow], where: str | None, kernels: int, arch: 
 
 
 def _meeting_in_words(rows: list[CandidateRow], where: str) -> str:
-    """It names the last that meet, which are the largest if the values were given rising."""
     meeting = [row.candidate for row in rows if row.meets]
     text = f"{len(meeting)} of {plural(len(rows), 'candidate')} meet {' '.join(where.split())}"
     if undecided := sum(row.meets is None for row in rows):
         text += f", and for {undecided} it is unknown"
     if meeting[_RESULTS_TOLD:]:
-        text += f", the last of them: {'; '.join(meeting[-_RESULTS_TOLD:])}"
+        text += f", among them also {'; '.join(meeting[_RESULTS_TOLD:][-_RESULTS_TOLD:])}"
     return f"{text}."
 
 
@@ -150,6 +176,10 @@ def _result_in_words(row: CandidateRow) -> str:
     if row.outcome in ("failed", "unknown_option"):
         return f"{row.candidate}: {row.outcome.replace('_', ' ')}."
     text = row.effect or ("no effect" if row.no_effect else "the same instructions")
+    if row.likely_speedup and row.outcome == "changed":
+        text += f"; likely {row.likely_speedup:.2f} times as fast"
+    if row.not_generated:
+        return f"{row.candidate}: {text}, but its generator cannot make it."
     if row.others and row.others.worse:
         text += f"; {plural(row.others.worse, 'other kernel')} got worse"
     remark = "not confirmed" if row.verdict == "inconclusive" and row.unchecked else row.verdict

@@ -14,7 +14,7 @@ from typing_extensions import TypedDict
 from kernel_usage.building.revisions import complaint, git, top_of
 from kernel_usage.files import read_json, write_atomically, write_json
 from kernel_usage.model.errors import UsageError
-from kernel_usage.model.spec import GENERATED, Edits
+from kernel_usage.model.spec import GENERATED, Edits, is_generated
 from kernel_usage.model.words import plural
 from kernel_usage.parse.text import text_pieces
 from kernel_usage.runs.run import Run
@@ -121,7 +121,7 @@ class Editor:
 
 def patch_for(root: Path, edits: Edits) -> str:
     """What `git apply` takes in the checkout's root. It is valid UTF-8, whatever the files are."""
-    names = sorted(name for name in edits if not name.startswith(GENERATED))
+    names = sorted(name for name in edits if not is_generated(name))
     return "".join(_diff_as_text(name, _on_disk(root, name), edits[name]) for name in names)
 
 

@@ -12,6 +12,7 @@ from kernel_usage.features.trials.answer import CandidateRow, OtherKernels
 from kernel_usage.features.trials.grid import all_meet, worst_figures
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.words import plural
+from kernel_usage.parameters.speed import Problem, likely_speed
 
 # Other kernels may pay for a cure as its own kernel does, in waves or conflicts, but not in these.
 _HARMS = {"hazards", "certain_hazards", "vgpr_spill", "scratch_size", "dynamic_stack"}
@@ -57,12 +58,17 @@ class Effects:
 
 
 def judged(
-    text: str, effects: Effects, condition: Condition | None, changes_shown: int | None
+    text: str,
+    effects: Effects,
+    condition: Condition | None,
+    changes_shown: int | None,
+    problem: Problem | None = None,
 ) -> CandidateRow:
     """The verdict is ok only if nothing is in doubt, and nothing that it reaches was left out."""
     row = CandidateRow(candidate=text, outcome="failed", no_effect=False, detail="")
     if failure := effects.failure:
         row.error = row.detail = failure
+        row.likely_speedup = None
         if condition:
             row.meets = False
         return row
@@ -73,6 +79,9 @@ def judged(
     own, others = _changed(effects.changes), _changed(effects.others)
     row.outcome, row.no_effect = "changed" if own else "identical", not own and not others
     row.effect = effect_in_words(own[0]) if own else None
+    pairs = [(c.pair.before, c.pair.after) for c in own or effects.changes]
+    speed = likely_speed([(old, new) for old, new in pairs if old and new], problem)
+    row.likely_speedup, row.speed_reason = speed
     is_worse = bool(own) and own[0].status == "regression"
     shown = None if changes_shown is None else max(changes_shown, is_worse)
     row.changes = [*map(change_row, own[:shown])] or None

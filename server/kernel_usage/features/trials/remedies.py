@@ -1,118 +1,80 @@
-"""Makes the candidates that may cure a kernel, and says what each of them costs."""
+"""What `remedies` tries on a kernel, and what counts as a cure."""
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Sequence
+from typing import Literal
 
+from kernel_usage.building.kernel_compiler import KernelCompiler
+from kernel_usage.features.inspect.kernel_code import NO_LINE
+from kernel_usage.features.inspect.line_tables import with_line_tables
+from kernel_usage.features.inspect.pressure import highest_curve, why_not_countable
+from kernel_usage.features.inspect.private_memory import accesses_of, sites_of
+from kernel_usage.features.report.code_notes import spill_accesses
+from kernel_usage.kernels.loop_bounds import main_loop_of
 from kernel_usage.model.kernel import Kernel
-from kernel_usage.parameters.locating import value_named
-from kernel_usage.parameters.names import (
-    SHAPE,
-    parameters_of,
-    path_ends,
-    short_names,
-    wave_bound_of,
-)
+from kernel_usage.parameters.remedies import Settings, faster_candidates, lds_paddings, remedies_for
+from kernel_usage.parameters.text_remedies import KernelText, TextRemedy
+from kernel_usage.runs.jobs import Job
 
-MOST_REMEDIES = 12
-Settings = dict[str, str]
+Aim = Literal["spills", "speed", "conflicts"]
 
-_WAVE_TILES = ("XdlPerWave", "Repeat", "WmmaPerWave", "WmmaRepeat")  # classic CK's, after M or N
-# Only a name that says so shows that a size is the tuner's to choose. `K` may be that of top-K.
-_FOR_TUNING = re.compile(r"(?i)tile|perblock|unroll|prefetch|stages")
-# These belong to the hardware, or to the problem: with another head size, it is another kernel.
-_NOT_FOR_TUNING = re.compile(r"(?i)warp|wave|blocksize|cluster|vector|xdl|wmma|order|head|hdim")
-_FOR_ANY_KERNEL = re.compile(r"(?i)unroll|prefetch|stages")
-_PLAINER = {"PipelineVer": "v1", "BlkGemmPipelineVer": "v1", "LoopSched": "Default"}
+CONDITIONS: dict[Aim, str] = {
+    "spills": "vgpr_spill == 0",
+    "speed": "vgpr_spill == 0",
+    "conflicts": "bank_conflict == 1 and vgpr_spill == 0",
+}
+_LINES_TAKEN = 3
 
 
-def remedies_for(kernel: Kernel, holders: Sequence[str]) -> list[Settings]:
-    """The cheapest first. `holders` are the texts of the lines that hold most registers."""
-    values = short_names(parameters_of(kernel), fewest_steps=1)
-    fewer_waves = []
-    if (bound := wave_bound_of(kernel)) != "__launch_bounds__":
-        name = next(one for one in reversed(values) if path_ends(one)[0] == bound)
-        waves = range((kernel.occupancy or 1) - 1, 0, -1)
-        fewer_waves = [{name: str(count)} for count in dict.fromkeys([*waves[:2], *waves[-1:]])]
-    plainer = [{n: plain} for n, plain in _PLAINER.items() if values.get(n, plain) != plain]
-    smaller = [*_classic_tiles(values), *plainer] or list(_halved_sizes(kernel))
-    words = set(re.findall(r"\w+", " ".join(holders)))
-    smaller.sort(
-        key=lambda settings: not any(path_ends(n)[0].partition("[")[0] in words for n in settings)
-    )
-    return [*fewer_waves, *smaller]
+def aim_for(kernel: Kernel, where: str | None) -> Aim:
+    """Spills come first. A condition on conflicts asks for their cure."""
+    loop = main_loop_of(kernel)
+    has_conflicts = (kernel.bank_conflict or 0) > 1
+    if has_conflicts and "bank_conflict" in (where or ""):
+        return "conflicts"
+    if kernel.vgpr_spill:
+        return "spills"
+    if loop and loop["matrix_cycles"] and not where and faster_candidates(kernel):
+        return "speed"
+    return "conflicts" if has_conflicts and not where else "spills"
 
 
-def cost_in_words(before: Kernel, after: Kernel, settings: Settings) -> str:
-    """In waves, LDS and tile size."""
-    figures = {"waves": "occupancy", "LDS": "lds_size"}
-    pairs = {word: (getattr(before, name), getattr(after, name)) for word, name in figures.items()}
-    parts = [f"{word} {old} -> {new}" for word, (old, new) in pairs.items() if old != new]
-    bound = wave_bound_of(before)
-    sizes = (
-        (n, value_named(before, n)[1], new) for n, new in settings.items() if not n.endswith(bound)
-    )
-    parts += [f"{name} {old} -> {new}" for name, old, new in islice(sizes, 1)]
-    return ", ".join(parts) or "nothing in waves, LDS or tile size"
+def settings_for(aim: Aim, kernel: Kernel, holders: Sequence[str]) -> list[Settings]:
+    """`holders` are the texts of the lines that hold most registers, if those are known."""
+    if aim == "spills":
+        return remedies_for(kernel, holders)
+    return faster_candidates(kernel) if aim == "speed" else lds_paddings(kernel)
 
 
-def _classic_tiles(values: Mapping[str, str]) -> Iterator[Settings]:
-    """A row has to shrink its block, each wave's part of it and its transfers together."""
-    halves = [half for axis in "MN" if (half := _half_of_axis(values, axis))]
-    yield from halves
-    if halves[1:]:
-        yield halves[0] | halves[1]
-    depth = next((name for name in ("KPerBlock", "K0PerBlock") if _is_even(values.get(name))), None)
-    if depth and halves:
-        settings = {depth: str(int(values[depth]) // 2)}
-        for name, shape in _clusters(values, "[AB]").items():
-            settings[name] = f"{max(shape[0] // 2, 1)}x{shape[1] * min(shape[0], 2)}x{shape[2]}"
-        yield settings
-    if values.get("NumGemmKPrefetchStage", "1") != "1":
-        yield {"NumGemmKPrefetchStage": "1"}
+def text_remedies(
+    job: Job, aim: Aim, kernel: Kernel, compiler: KernelCompiler, has_settings: bool
+) -> list[TextRemedy]:
+    """To find the loop that holds the registers takes a compile, so parameters come first."""
+    text = KernelText(kernel, compiler.sources[kernel.unit or ""])
+    paddings = [*text.lds_paddings()] if (kernel.bank_conflict or 0) > 1 else []
+    if aim != "spills":
+        return paddings
+    lines = [] if has_settings or not kernel.vgpr_spill else _lines_of(job, kernel, compiler)
+    return [*([] if has_settings else text.launch_bounds()), *text.less_unrolling(lines)]
 
 
-def _half_of_axis(values: Mapping[str, str], axis: str) -> Settings | None:
-    block = f"{axis}PerBlock"
-    wave = next((axis + end for end in _WAVE_TILES if _is_even(values.get(axis + end))), None)
-    if wave is None or not _is_even(values.get(block)):
-        return None
-    size, repeat = int(values[block]) // 2, int(values[wave]) // 2
-    settings = {block: str(size), wave: str(repeat)}
-    if int(values.get(shuffled := f"CShuffle{wave}PerShuffle", "1")) > repeat:
-        settings[shuffled] = str(repeat)
-    for name, shape in _clusters(values, "A" if axis == "M" else "B").items():
-        if shape[1] > size:
-            settings[name] = f"{shape[0] * 2}x{shape[1] // 2}x{shape[2]}"
-    return settings
+def why_no_cure(before: Kernel, after: Kernel) -> str | None:
+    """An array that a loop indexes at run time goes to scratch, though nothing then spills."""
+    if after.scratch_size and _variable_accesses(after) and not _variable_accesses(before):
+        return f"It is no cure: a variable now lies in {after.scratch_size} B of scratch."
+    return None
 
 
-def _clusters(values: Mapping[str, str], matrix: str) -> dict[str, list[int]]:
-    """How a block's threads are spread over K0, M or N, and K1 when they load a matrix."""
-    names = (n for n in values if re.fullmatch(rf"{matrix}BlockTransferThreadClusterLengths\w*", n))
-    return {n: list(map(int, values[n].split("x"))) for n in names if values[n].count("x") == 2}
+def _variable_accesses(kernel: Kernel) -> int:
+    code = kernel.code
+    return max(code["mix"].get("scratch", 0) - spill_accesses(code["spills"]), 0) if code else 0
 
 
-def _halved_sizes(kernel: Kernel) -> Iterator[Settings]:
-    """A matrix kernel covers any problem with any tile. In a reduction, a tile may be the row."""
-    multiplies = bool(kernel.code and kernel.code["matrix"])
-    for name, value in short_names(parameters_of(kernel), fewest_steps=1).items():
-        own = path_ends(name)[0]
-        is_tunable = (_FOR_TUNING if multiplies else _FOR_ANY_KERNEL).search(own)
-        if is_tunable and not _NOT_FOR_TUNING.search(own):
-            if SHAPE.fullmatch(value):
-                halves = enumerate(_tunable_sizes(value.split("x")))
-                yield from (
-                    {f"{name}[{n}]": str(int(one) // 2)} for n, one in halves if _is_even(one)
-                )
-            elif _is_even(value):
-                yield {name: str(int(value) // 2)}
-
-
-def _tunable_sizes(tile: list[str]) -> list[str]:
-    """M, N and K. Attention's tiles go on to the head size, which K may have to equal."""
-    return tile[:2] if tile[3:] and tile[2] == tile[-1] else tile[:3]
-
-
-def _is_even(value: str | None) -> bool:
-    return bool(value and value.isdecimal() and int(value) > 1 and int(value) % 2 == 0)
+def _lines_of(job: Job, kernel: Kernel, compiler: KernelCompiler) -> list[str]:
+    """Those that hold most values at the peak, and then those where most are spilled."""
+    compiled = with_line_tables(job, compiler)
+    again = compiled.counterpart(kernel)
+    functions = compiled.code_of(again)
+    holdings = [] if why_not_countable(functions) else highest_curve(functions).holdings()
+    holders = [one.location for one in sorted(holdings, key=lambda one: -one.values)]
+    spills = [site.line for site in sites_of(accesses_of(again, functions), ("vgpr", "agpr"))]
+    return [line for line in (*holders[:_LINES_TAKEN], *spills[:_LINES_TAKEN]) if line != NO_LINE]

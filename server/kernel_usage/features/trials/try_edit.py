@@ -15,19 +15,21 @@ from kernel_usage.features.inspect.holder_changes import remembered_holders
 from kernel_usage.features.report.conditions import Condition
 from kernel_usage.features.report.selection import select, select_one
 from kernel_usage.features.run_answers import run_answer
+from kernel_usage.features.saving import checked_patch_path
 from kernel_usage.features.sources import Loaded, load_source
 from kernel_usage.features.trials.answer import TrialAnswer
-from kernel_usage.features.trials.edit_candidates import NO_REMEDY, Request, parse_settings
+from kernel_usage.features.trials.edit_candidates import Request, parse_settings
 from kernel_usage.features.trials.edit_trial import EditTrial
 from kernel_usage.features.trials.edits import Editor, Replacement, edits_on_the_checkout
 from kernel_usage.features.trials.grid import MOST_COMBINATIONS
-from kernel_usage.features.trials.remedies import remedies_for
+from kernel_usage.features.trials.remedies import CONDITIONS, aim_for, settings_for
 from kernel_usage.kernels.overview import NO_KERNELS
 from kernel_usage.kernels.stubs import without_stubs
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.spec import BuildSpec, Edits
 from kernel_usage.parameters.locating import value_named
+from kernel_usage.parameters.speed import parse_problem
 from kernel_usage.runs.caller import Caller
 from kernel_usage.runs.run import Run
 from kernel_usage.runs.waiting import run_job
@@ -43,9 +45,11 @@ def try_edit(
     set: Annotated[list[str] | None, "Each a candidate: 'MPerBlock=128 MXdlPerWave=2'"] = None,
     vary: Annotated[list[str] | None, "Each a parameter's values: 'KPerBlock=32,64'"] = None,
     where: Annotated[str | None, "What to meet, as 'occupancy >= 2'"] = None,
-    remedies: Annotated[bool, "Choose candidates that may cure its spills"] = False,
+    remedies: Annotated[bool, "Choose cures for its spills, or else faster tiles"] = False,
     confirm: Annotated[bool, "Also compile all else that each patch reaches"] = False,
     check: Annotated[str | None, "Run each: 'auto', 'none', or a program and its args"] = None,
+    problem: Annotated[str | None, "Rank for 'M=4096 N=4096 K=4096'"] = None,
+    save: Annotated[str | None, "A .patch path, for the best"] = None,
     *,
     spec: Annotated[BuildSpec, Just(("sample", "jobs", "no_batches", "workgroup"))],
     wait_seconds: arg.WaitSeconds = arg.WAIT_SECONDS,
@@ -66,16 +70,15 @@ def try_edit(
     root = setup.checkout.root
     side = dataclasses.replace(setup.side, edits=edits_on_the_checkout(origin, root))
     edits = _edits_asked_for(Editor(root, side.edits), patch or [], replace or [])
-    if remedies:
+    aim = aim_for(kernels[0], where) if remedies else None
+    if aim:
         holders = remembered_holders(origin, kernels[0]) or []
-        settings = remedies_for(kernels[0], [holder.text or "" for holder in holders[:3]])
-        where = where or "vgpr_spill == 0"
+        settings = settings_for(aim, kernels[0], [holder.text or "" for holder in holders[:3]])
+        where = where or CONDITIONS[aim]
     for kernel, name in product(kernels, {name for one in settings for name in one}):
         value_named(kernel, name)
     if where:
         Condition(where, kernels).sift()  # a slip should show before anything compiles
-    if not settings:
-        raise UsageError(NO_REMEDY)
     own_spec = dataclasses.replace(
         setup.spec,
         sample=spec.sample,
@@ -88,7 +91,9 @@ def try_edit(
         origin=origin,
         setup=dataclasses.replace(setup, spec=own_spec, sides=[side]),
         kernels=kernels,
-        request=Request(edits=edits, settings=settings, are_remedies=remedies),
+        request=Request(edits=edits, settings=settings, aim=aim),
+        problem=parse_problem(problem) if problem else None,
+        save=checked_patch_path(save) if save else None,
         where=where,
         confirms=confirm,
         check=_program_to_check(check, kernels, remedies),

@@ -20,6 +20,7 @@ from kernel_usage.features.trials import flags, grid
 from kernel_usage.features.trials.answer import TrialAnswer, summary_of
 from kernel_usage.features.trials.flags import Candidate, parse_candidate
 from kernel_usage.features.trials.judging import Effects, judged
+from kernel_usage.features.trials.ranking import in_rank_order
 from kernel_usage.features.trials.subjects import IrSubject, TargetSubject, TrialSubject
 from kernel_usage.kernels.stubs import without_stubs
 from kernel_usage.machines.place import machine_for
@@ -144,6 +145,7 @@ class _Trial:
         for candidate in candidates:
             for caution in flags.cautions(candidate, run.arch or ""):
                 job.on_event(Note(f"{candidate.text}: {caution}"))
+        rows = in_rank_order(rows)
         summary = summary_of(rows, self._where, len(subject.baseline), run.arch)
         return TrialAnswer(
             summary=f"{summary[:-1]}, with {run.compiler}.",

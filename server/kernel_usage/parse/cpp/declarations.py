@@ -59,7 +59,9 @@ def declared_templates(source: SourceText, wanted: Container[str]) -> Iterator[D
         pattern = None
         if as_class and as_class[2] == "<":
             pattern = (source.list_at(position + as_class.start(2)) or ([], 0))[0]
-        template = Template(source.scope_at(found.start()), not as_class, _parameters(items))
+        template = Template(
+            source.scope_at(found.start()), not as_class, template_parameters(items)
+        )
         yield Declared(named[1], template, end[0] == "{", pattern)
 
 
@@ -112,7 +114,8 @@ def _with_names_of(specialisation: Declared, primary: Template) -> Template:
     return primary._replace(parameters=parameters)
 
 
-def _parameters(items: list[str]) -> list[TemplateParameter]:
+def template_parameters(items: list[str]) -> list[TemplateParameter]:
+    """From the items between the brackets of `template <...>`."""
     parameters: list[TemplateParameter] = []
     for item in items:
         if "#" in item:  # after an #if, no parameter's position is certain
@@ -176,4 +179,4 @@ def every_template(source: SourceText) -> Iterator[tuple[str, Sequence[TemplateP
     for found in _TEMPLATE.finditer(source.code):
         items, end = source.list_at(found.end() - 1) or ([], 0)
         if alias := items and _ALIAS.match(source.code, end):
-            yield alias[1], _parameters(items)
+            yield alias[1], template_parameters(items)

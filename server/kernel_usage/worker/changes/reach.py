@@ -20,7 +20,7 @@ from kernel_usage.model.protocol import (
     Readers,
     Survey,
 )
-from kernel_usage.parse.compile_commands import INCLUDE_FOLDER_FLAGS, values_of
+from kernel_usage.parse.compile_commands import FORCING_FLAGS, INCLUDE_FOLDER_FLAGS, values_of
 from kernel_usage.parse.cpp.directives import Include
 from kernel_usage.worker.changes.differences import Differences, EditedFiles
 from kernel_usage.worker.changes.include_graph import IncludeGraph
@@ -34,7 +34,6 @@ from kernel_usage.worker.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
-_FORCING_FLAGS = ("-include", "--include", "-imacros")
 # A project within these is searched in a few seconds.
 _MOST_FOLDERS_AT_ONCE, _MOST_UNITS_AT_ONCE = 50, 500
 
@@ -220,7 +219,7 @@ class _Finder:
 
     def _files_named(self, words: list[str], folder: str) -> Iterator[str]:
         """Forced headers, response files, launchers and the like."""
-        for name in values_of(_FORCING_FLAGS, words):
+        for name in values_of(FORCING_FLAGS, words):
             yield from self._graph.find(Include(name.lstrip("="), True, True), folder)
         for word in words:
             could_be_path = "/" in word or not word.startswith("-")

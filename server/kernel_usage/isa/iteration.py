@@ -1,12 +1,14 @@
 """One iteration of a loop: what it issues, the ways through it, and what each wait is for."""
 
+from __future__ import annotations
+
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Literal
+from typing import Callable, Iterator, Literal, Tuple
 
+from kernel_usage.isa.control_flow import reverse_postorder
 from kernel_usage.isa.hazards.counters import LDS, SCALAR, Step, step_of
 from kernel_usage.isa.instructions import Instruction
 from kernel_usage.isa.loops import CodeLoop
@@ -35,7 +37,7 @@ _ENOUGH_TO_HIDE = 16  # vector instructions, in a loop without matrix work
 
 Problem = Literal["defeats_prefetch", "waited_at_once"]
 _END = -1
-_Way = tuple[int, int]  # from a block on: its cost, and the block that comes next
+_Way = Tuple[int, int]  # from a block on: its cost, and the block that comes next
 
 
 def counts_of(loop: CodeLoop) -> dict[str, int]:
@@ -71,11 +73,10 @@ class Wait:
 class Iteration:
     """The ways from a loop's start back to it. An inner loop counts as one round."""
 
-    def __init__(self, loop: CodeLoop, order: list[int]) -> None:
-        """`order` has the function's blocks in reverse postorder."""
+    def __init__(self, loop: CodeLoop) -> None:
         self._loop, self._blocks = loop, loop.function.flow.blocks
         self._instructions = loop.function.instructions
-        self._order = [n for n in order if n in loop.loop.blocks]
+        self._order = [n for n in reverse_postorder(self._blocks) if n in loop.loop.blocks]
         self._to, self._from = self._best_ways(lambda at: 1, max)
         self.longest = self._through(self._order[0])
 
@@ -83,6 +84,11 @@ class Iteration:
         """The sum over the cheapest way round, of the loop's own instructions."""
         own = self._loop.own
         return self._best_ways(lambda at: cost(at) if at in own else 0, min)[1][self._order[0]][0]
+
+    def shortest(self) -> list[int]:
+        """The way round with the fewest instructions."""
+        blocks = _blocks_of(self._best_ways(lambda at: 1, min)[1], self._order[0])
+        return [at for number in blocks for at in self._places_in(number)]
 
     def waits(self, generation: int) -> list[Wait]:
         """Each is followed on the longest way that leads through it."""
