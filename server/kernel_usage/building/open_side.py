@@ -24,6 +24,7 @@ from kernel_usage.model.protocol import (
     Reach,
 )
 from kernel_usage.model.spec import GENERATED, Edits, Side
+from kernel_usage.parse.logs.build_output import CODE_SUFFIXES
 from kernel_usage.runs.jobs import Job
 
 
@@ -58,7 +59,7 @@ class OpenSide:
 
     def can_lay_over(self, edits: Edits) -> bool:
         """Whether only the compiler reads the edited files, so that they need no copy."""
-        if not edits or None in edits.values():
+        if not edits or None in edits.values() or not all(n.endswith(CODE_SUFFIXES) for n in edits):
             return not edits
         plain = replace(self.plain, units=self.order.units, reach=self.order.reach)
         return self.worker.call(CanLayOver(plain, [*edits]))

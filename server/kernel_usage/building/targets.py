@@ -1,6 +1,7 @@
 """Tells what a `target` is: a name or a glob of names, a source file, or a compilation database."""
 
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from kernel_usage.model.errors import UsageError
 from kernel_usage.model.spec import BuildSpec
 from kernel_usage.parse.logs.build_output import HEADER_SUFFIXES, SOURCE_SUFFIXES
 from kernel_usage.state.folders import host_path
+
+_START_OF_A_FILE = 1 << 16
 
 
 def locate_target(target: str | None, spec: BuildSpec) -> tuple[str | Path, BuildSpec]:
@@ -40,6 +43,10 @@ def locate_target(target: str | None, spec: BuildSpec) -> tuple[str | Path, Buil
 
 def is_buildable(file: Path) -> bool:
     """Whether it is meant as a target: a source, a header or a list of compiles."""
+    if file.suffix == ".json" and file.is_file():  # a profile is an object, or a list of events
+        with file.open("rb") as opened:
+            start = opened.read(_START_OF_A_FILE)
+        return not re.search(rb'"(traceEvents|schemaVersion|ph|rocprofiler-sdk-tool)"', start)
     return is_database(file) or file.name.endswith((*SOURCE_SUFFIXES, *HEADER_SUFFIXES))
 
 

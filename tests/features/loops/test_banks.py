@@ -150,10 +150,44 @@ def test_a_conflict_has_its_line_and_a_padding_that_cures_it(listing):
     row = answer["lds_accesses"][0]
     assert (row["opcode"], row["ways"], row["in_main_loop"]) == ("ds_read_b32", 32, True)
     assert row["location"].endswith(line_with(listing, "in column."))
-    assert row["padding"] == {"bytes": 4, "row_bytes": 128}
+    assert (row["padding"]["elements"], row["padding"]["row_elements"]) == (1, 32)
     assert ways_of("(t & 31) * 33 + i", "gfx942", 1) == 1
     (finding,) = (one for one in answer["findings"] if one["kind"] == "bank_conflict")
-    assert "4 B of padding after every 128 B" in finding["advice"]
+    assert "4 B after every 128 B" in finding["advice"]
+
+
+TWO_WAYS = """KERNEL(two_ways, 64) {
+    SHARED f4 tile[64 * (8 + PAD)];
+    f4 sum = 0;
+    LOOP(i, n) {
+        tile[AT(t / 8, t % 8)] = sum + in[i];
+        BARRIER;
+        sum += tile[AT(t, 0)] * tile[AT(t, 3)];
+        BARRIER;
+    }
+    ((f4*)out)[t] = sum;
+}
+#undef AT"""
+
+
+def test_each_layout_that_is_offered_cures_all_accesses_when_it_is_built(tmp_path):
+    def built(padding=0, rows=1):
+        place = f"#define AT(r, c) ((r) * (8 + PAD) + ((c) ^ (r) % {rows}))\n"
+        listing = listing_of(tmp_path, place + TWO_WAYS, f"-DPAD={padding}")
+        return inspected(listing, "two_ways")
+
+    plain = built()
+    padding, swizzle = (plain["lds_accesses"][0][name] for name in ("padding", "swizzle"))
+    assert (padding["row_elements"], swizzle["row_elements"], swizzle["piece_elements"]) == (
+        32,
+        32,
+        4,
+    )
+    padded = built(padding=padding["elements"] // 4)["kernel"]
+    assert padded["lds_size"] == plain["kernel"]["lds_size"] + padding["lds_added"]
+    assert (plain["kernel"]["bank_conflict"], padded["bank_conflict"]) == (8, 1)
+    assert padded["occupancy"] == padding["occupancy"]
+    assert built(rows=swizzle["rows"])["kernel"]["bank_conflict"] == 1
 
 
 def test_a_stated_shape_of_the_workgroup_places_y(tmp_path, clang):

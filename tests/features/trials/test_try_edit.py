@@ -9,7 +9,6 @@ from kernel_usage.model.errors import UsageError
 from support import (
     analyze,
     append,
-    by_label,
     call,
     cli,
     commit_all,
@@ -22,7 +21,6 @@ from support import (
 
 FIGURES = ("occupancy", "effective_vgprs", "vgpr_spill", "scratch_size", "lds_size")
 SECOND_ROW = "MPerBlock=64 HasMainLoop=true"
-GENERATOR = "example/attention/generate.py"
 
 
 def figures_of(row):
@@ -135,9 +133,10 @@ def test_a_search_goes_on_past_a_candidate_that_fails(project, classic):
     ]
     asked = {"vary": ["NPerBlock=32,64,256"], "where": "lds_size < 2000", "replace": replace}
     rows = call("try_edit", source=classic[1], match=SECOND_ROW, **asked)["candidates"]
-    assert [row["meets"] for row in rows] == [False, True, False]
-    assert rows[0]["error"].startswith("gemm.hpp:")
-    assert rows[0]["error"].endswith("too narrow")
+    assert [row["meets"] for row in rows] == [True, False, False]
+    assert [row["values"]["NPerBlock"] for row in rows] == ["64", "256", "32"]
+    assert rows[2]["error"].startswith("gemm.hpp:")
+    assert rows[2]["error"].endswith("too narrow")
 
 
 @pytest.mark.parametrize(
@@ -245,31 +244,35 @@ def test_refusals_come_before_any_compile(project, classic, tmp_path):
     assert len(call("storage")["runs"]) == runs
 
 
-def test_a_generated_kernel_is_cured_and_its_generator_named(project):
-    commit_all(project)
-    built = analyze(project)
-    spilling = max(built["kernels"], key=lambda kernel: kernel["vgpr_spill"])
-    advice = call("inspect_kernel", source=built["run_id"], match=spilling["label"])["advice"]
-    assert "try-edit" in advice[-1]
-    answer = call("try_edit", source=built["run_id"], match=spilling["label"], remedies=True)
-    cure = answer["candidates"][0]
-    assert (cure["meets"], cure["vgpr_spill"], cure["patch"]) == (True, 0, None)
-    assert (cure["generator"], cure["cost"]) == (GENERATOR, "waves 2 -> 1")
-    assert f"vgpr_spill {spilling['vgpr_spill']} -> 0" in answer["summary"]
-    assert "at the cost of occupancy 2 -> 1" in answer["summary"]
-    assert "HeadDim" not in str([answer["summary"], answer["warnings"]])
+CONFIGURATIONS = """#include "mini_tile/gemm.hpp"
+template <typename T> struct Unused { static constexpr int kRows = 64;
+    static constexpr int kDepth = 64 / sizeof(T); };
+#ifdef NEVER
+template <typename T> struct Other { static constexpr int kRows = 64;
+    static constexpr int kDepth = 64 / sizeof(T); };
+#endif
+template <typename T> struct Used { static constexpr int kRows = 64; // used
+    static constexpr int kDepth = 64 / sizeof(T); }; // used too
+namespace mini_tile {
+template <typename Config> void* kernel() {
+    using Kernel = GemmKernel<sequence<Config::kRows, 128, Config::kDepth>>;
+    return (void*)kentry<256, 1, Kernel>;
+}
+void* chosen = kernel<Used<float>>();
+}
+"""
 
-    replace = {"file": GENERATOR, "old": "MIN_WAVES = 2", "new": "MIN_WAVES = 1"}
-    before = contents(project)
-    words = ["--match", spilling["label"], "--replace", json.dumps(replace), "--format=json"]
-    (row,) = json.loads(cli("try-edit", built["run_id"], *words).stdout)["candidates"]
-    assert contents(project) == before
-    apply(project, row["patch"])
-    assert (
-        figures_of(by_label(analyze(project))[spilling["label"]])
-        == figures_of(row)
-        == figures_of(cure)
-    )
+
+def test_the_compiler_tells_which_of_several_like_places_gives_a_value(project):
+    source = write(project / "example/gemm/gemm_xdl.cpp", CONFIGURATIONS)
+    run_id = analyze(project, str(source))["run_id"]
+    (row,) = call("try_edit", source=run_id, set=["M=128 K=8"])["candidates"]
+    added = [line for line in row["patch"].splitlines() if line.startswith(("+ ", "+t"))]
+    assert [line.partition("static constexpr int ")[2] for line in added] == [
+        "kRows = 128; // used",
+        "kDepth = 32 / sizeof(T); }; // used too",
+    ]
+    assert row["lds_size"] == (128 + 128) * 8 * 4
 
 
 def test_a_dead_row_is_passed_over_and_a_header_is_said_to_reach_further(project):

@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 OWN_KERNELS_TAKEN = 5  # of a profile, without `hottest`
 _OTHERS_LISTED = 10
 _UNITS_ASKED_IN_TURN = (1, 2, 4)
+_FAR_BEHIND = 8  # in score
 _MOST_CANDIDATES_COMPILED = 4
 _ROWS_SHOWN = 8
 _LONGEST_NAME = 60
@@ -87,16 +88,20 @@ class _Finder:
         if ranked and name.is_bare:
             return self._without_arguments(name, ranked)
         nearest: list[tuple[Differences, Kernel, Likely]] = []
-        for asked in _in_turn(ranked[: len(equals) + 1]):
+        for asked in _in_turn(
+            [one for one in ranked if one.score >= ranked[0].score - _FAR_BEHIND]
+        ):
             listed = self._list(asked)
             for kernel, likely in listed:
                 if name.fits(kernel.kernel):
                     return self._finding(name, "same", [kernel], likely)
             self._give_names([kernel for kernel, _ in listed])
-            nearest += [(_differences(name, kernel), kernel, likely) for kernel, likely in listed]
+            nearest += [
+                (differences(name.tree, kernel), kernel, likely) for kernel, likely in listed
+            ]
             nearest.sort(key=lambda one: ("function" in one[0], len(one[0])))
-            if nearest and any(None in pair for pair in nearest[0][0].values()):
-                break  # a template has other parameters now, so no unit can make that name
+            if nearest and search.is_of_another_version:
+                break
         if not nearest or ("function" in nearest[0][0] and not name.namespace):
             return Finding(_row(name, "not_found"))
         differing, kernel, likely = nearest[0]
@@ -172,10 +177,6 @@ class _Finder:
 
 def _row(name: PrintedName, status: Status) -> FoundRow:
     return FoundRow(name=name.title[:_LONGEST_NAME], status=status)
-
-
-def _differences(name: PrintedName, kernel: Kernel) -> Differences:
-    return differences(name.tree, PrintedName(kernel.kernel).tree, kernel.declarations)
 
 
 def _in_turn(ranked: Sequence[Likely]) -> Iterator[Sequence[Likely]]:

@@ -145,7 +145,7 @@ class _Trial:
         for candidate in candidates:
             for caution in flags.cautions(candidate, run.arch or ""):
                 job.on_event(Note(f"{candidate.text}: {caution}"))
-        rows = in_rank_order(rows)
+        in_rank_order(rows)  # they stay in the order given, which is that of a table of values
         summary = summary_of(rows, self._where, len(subject.baseline), run.arch)
         return TrialAnswer(
             summary=f"{summary[:-1]}, with {run.compiler}.",

@@ -5,7 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from kernel_usage.kernels.cpp_names import Term
+from kernel_usage.kernels.printed_names import PrintedName
 from kernel_usage.model.declarations import Declarations
+from kernel_usage.model.kernel import Kernel
+from kernel_usage.parameters.names import parameters_of, path_ends
 
 First = TypeVar("First")
 Second = TypeVar("Second")
@@ -52,23 +55,26 @@ def aligned(
     return pairs
 
 
-def differences(theirs: Term, ours: Term, declarations: Declarations | None) -> Differences:
-    """By our parameters' names, or by position where there is none."""
-    found: Differences = {}
+def differences(theirs: Term, kernel: Kernel) -> Differences:
+    """By the names of the kernel's parameters, or by position where there is none."""
+    ours, found = PrintedName(kernel.kernel).tree, Differences()
     if theirs.text != ours.text:
         found["function"] = theirs.text, ours.text
-    for name, values in _differing(theirs, ours, declarations or Declarations()):
+    known = {path_ends(path)[0] for path in parameters_of(kernel)}
+    for name, values in _differing(theirs, ours, kernel.declarations or Declarations(), known):
         found.setdefault(name, values)
     return found
 
 
 def _differing(
-    theirs: Term, ours: Term, declarations: Declarations
+    theirs: Term, ours: Term, declarations: Declarations, known: set[str]
 ) -> Iterator[tuple[str, tuple[str | None, str | None]]]:
     count = len(ours.arguments)
-    namesakes = declarations.templates.get(ours.text, ())
-    fitting = (one.parameters for one in namesakes if len(one.parameters) == count)
-    names = [one.name for one in next(fitting, ())] or [None] * count
+    namesakes = (
+        [p.name for p in one.parameters] for one in declarations.templates.get(ours.text, ())
+    )
+    fitting = [names for names in namesakes if len(names) == count]
+    names = max(fitting, key=lambda names: len(known.intersection(names)), default=[None] * count)
     if len(theirs.arguments) == count and all(map(_likeness, theirs.arguments, ours.arguments)):
         pairs: Sequence[tuple[int | None, int | None]] = [(n, n) for n in range(count)]
     else:
@@ -79,7 +85,7 @@ def _differing(
         if one is None or other is None or plain(one) != plain(other):
             yield name, (_in_words(one, declarations), _in_words(other, declarations))
         if one and other and one.arguments and other.arguments and str(one) != str(other):
-            yield from _differing(one, other, declarations)
+            yield from _differing(one, other, declarations, known)
 
 
 def _likeness(one: Term, other: Term) -> int:

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
 
+from kernel_usage.model.spec import GENERATED
 from kernel_usage.parameters.finding.definitions import Definition, File, Project, is_of_ck_itself
 
 _NUMBER = re.compile(r"(-?\d+)[uUlL]*")
@@ -69,13 +70,21 @@ class Expander:
         self._leaves: dict[tuple[str, ...], Value] = {}
 
     def instances_in(self, files: Sequence[str]) -> list[Value]:
-        """The outermost templates that a unit's own files use, outside their own templates."""
+        """The outermost templates that a unit's own files use.
+
+        The source's own templates are taken to be used too, with arguments that are unknown.
+        """
         self._unit_includes = (*files[1:], *self._project.includes_of(*files))
         found: list[Value] = []
         for file in (self._project.files[name] for name in files):
-            every = (one for some in file.definitions.values() for one in some)
-            skipped = [(one.start, one.end) for one in every if one.parameters]
+            templates = [
+                one for some in file.definitions.values() for one in some if one.parameters
+            ]
+            skipped = [(one.start, one.end) for one in templates]
             found += self._uses(self._scope_of(file), 0, len(file.text), skipped)
+            for one in templates if not file.name.startswith(GENERATED) else ():
+                unknown = [None] * len(one.parameters or ())
+                found += self._uses(self._instance(one, unknown), one.start, one.end, [])
         return found
 
     def instances_behind(self, value: Value) -> list[Value]:

@@ -26,7 +26,8 @@ from kernel_usage.parse.cpp.type_strings import forms_in, settings_by
 
 _COST_OF_A_CONTRADICTION = 3
 _DEEPEST = 8
-_FEWER_MENTIONS = 2  # a unit that names so many fewer of the templates than another is not read
+_WORTH_OF_THE_TITLE = 8  # a unit that names the kernel itself
+_FEWER_MENTIONS = 10  # a unit that names so many fewer of the templates than another is not read
 _ALWAYS_READ = 100
 _NEAR_INCLUDES = 2
 _NOT_SHIPPED = re.compile(r"(?:^|/)(?:tests?|profiler|client_example)/")
@@ -89,6 +90,16 @@ class Search:
             return True
         return bool(namespace and self._definers(self._name.title))
 
+    @cached_property
+    def is_of_another_version(self) -> bool:
+        """Whether a template has more parameters here, or fewer, so that no unit has the name."""
+
+        def fits(parameters: Sequence[TemplateParameter], count: int) -> bool:
+            return len(parameters) == count or any(one.is_pack for one in parameters)
+
+        declared = ((self._declared(t), len(t.arguments)) for t in self._terms if t.arguments)
+        return any(some and not any(fits(one, count) for one in some) for some, count in declared)
+
     def likeliest_first(self) -> list[Likely]:
         """Among the units that see the most of the templates which the name has."""
         in_reach = self._units_in_reach()
@@ -138,7 +149,11 @@ class Search:
         for _ in range(_NEAR_INCLUDES):
             level = [one for one in self._project.includes_of(*level) if not is_of_ck_itself(one)]
             names = names + level
-        return len(set().union(*(self._mentioned_in(self._project.files[one]) for one in names)))
+        found = set().union(*(self._mentioned_in(self._project.files[one]) for one in names))
+        is_its_own = any(
+            self._name.title in self._mentioned_in(self._project.files[one]) for one in unit.files
+        )
+        return len(found) + _WORTH_OF_THE_TITLE * is_its_own
 
     def _likely(self, unit: UnitFiles, mentions: int) -> Likely:
         reading = self._combined(self._expander.instances_in(unit.files), 0)
@@ -169,6 +184,8 @@ class Search:
         wanted: dict[tuple[str | None, str], set[str]] = defaultdict(set)
         wanted.update(((None, name.lower()), {value}) for name, value in self.settings.items())
         for term in (term for term in self._terms if term.arguments):
+            for position, argument in enumerate(term.arguments):
+                wanted[term.text, str(position)].add(plain(argument))
             for name, argument in self._named_arguments(term):
                 wanted[term.text, name].add(plain(argument))
                 wanted[None, name].add(plain(argument))
@@ -176,15 +193,19 @@ class Search:
 
     def _named_arguments(self, term: Term) -> Iterator[tuple[str, Term]]:
         """In another version, the template may have had more parameters, or fewer."""
-        files = (self._project.files[name] for name in sorted(self._definers(term.text)))
-        namesakes = (one for file in files for one in file.definitions.get(term.text, ()))
-        lists = [one.parameters for one in namesakes if one.parameters and one.pattern is None]
+        lists = self._declared(term)
         parameters = min(lists, key=lambda one: abs(len(one) - len(term.arguments)), default=())
         if any(one.is_pack for one in parameters):
             return
         for i, j in aligned(term.arguments, parameters, _suits):
             if i is not None and j is not None and (name := parameters[j].name):
                 yield name.lower(), term.arguments[i]
+
+    def _declared(self, term: Term) -> list[Sequence[TemplateParameter]]:
+        """The parameters of each template of that name."""
+        files = (self._project.files[name] for name in sorted(self._definers(term.text)))
+        namesakes = (one for file in files for one in file.definitions.get(term.text, ()))
+        return [one.parameters for one in namesakes if one.parameters and one.pattern is None]
 
     def _read(self, value: Value, depth: int) -> _Reading:
         if value not in self._readings:
@@ -205,6 +226,8 @@ class Search:
         (template, *_), definition = value.names, value.definition
         owner = template if template in self._templates and self._terms else None
         parameters = (definition.parameters if definition else None) or ()
+        if definition and definition.pattern is not None:  # its own parameters are other ones
+            parameters = [TemplateParameter(str(n), "any") for n in range(len(value.arguments))]
         for parameter, argument in zip(parameters, value.arguments, strict=False):
             name = (parameter.name or "").lower()
             if argument and (wanted := self._wanted.get((owner, name))):
