@@ -213,9 +213,9 @@ def test_where_published_models_disagree_the_reason_says_so(tmp_path):
 def test_no_padding_goes_inside_what_one_direct_load_writes(tmp_path):
     read = ["v_and_b32 v1, 15, v0", "v_lshlrev_b32 v1, 8, v1", "ds_read_b128 v[4:7], v1"]
     load = ["s_mov_b32 m0, 0", "global_load_lds_dwordx4 v2, s[4:5]", "s_waitcnt vmcnt(0)"]
-    for lines, is_padded in ((read, True), ([*load, *read], False)):
+    for lines, row_bytes in ((read, 256), ([*load, *read], 64 * 16)):
         (row,) = call("inspect_kernel", source=listing(tmp_path, lines, "gfx950"))["lds_accesses"]
-        assert (row["ways"] > 1, "padding" in row) == (True, is_padded)
+        assert (row["ways"] > 1, row["padding"]["row_bytes"]) == (True, row_bytes)
 
 
 def test_bare_instructions_are_a_kernel_without_figures(tmp_path):

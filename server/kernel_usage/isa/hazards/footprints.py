@@ -7,8 +7,8 @@ from itertools import accumulate
 from operator import or_
 from typing import Iterable, Sequence, Tuple
 
-from kernel_usage.isa.accesses import lds_access
-from kernel_usage.isa.amd import Function
+from kernel_usage.isa.accesses import global_access, lds_access, writes_memory
+from kernel_usage.isa.amd import Function, makes_calls
 from kernel_usage.isa.lanes.launch import Launch
 from kernel_usage.isa.lanes.values import Lanes, signed
 from kernel_usage.isa.lanes.walk import Address, Visit, Walker
@@ -77,6 +77,21 @@ class Footprints:
         inside = (1 << self.launch.lds_bytes) - 1 if self.launch.lds_bytes else -1
         reach = [touched & inside for touched in self._growing(filter(is_known, self.touches))]
         return reach.index(reach[self.most_waves - 1]) + 1
+
+    @cached_property
+    def storing_waves(self) -> set[int]:
+        """Those that may write to memory. In a reduction, that is often just the first."""
+        size, every = self.launch.wave_size, range(self.launch.waves)
+        own = [*enumerate(self.function.instructions)]
+        stores = {
+            at: global_access(one) for at, one in own if one.kind == "global" and writes_memory(one)
+        }
+        if None in stores.values() or makes_calls(self.function):
+            return {*every}
+        known = {at: access for at, access in stores.items() if access}
+        visits = Walker(self.function, self.launch, known).visits()
+        lanes = _union(address.lanes for visit in visits for address in visit.addresses.values())
+        return {wave for wave in every if lanes >> wave * size & (1 << size) - 1}
 
     def _growing(self, touches: Iterable[Touch]) -> list[int]:
         """What the first wave touches, the first two, and so on."""

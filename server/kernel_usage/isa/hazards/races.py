@@ -32,6 +32,7 @@ from kernel_usage.model.workgroups import LARGEST_WORKGROUP
 NEEDS_SHAPE = "the workgroup's shape decides. Give `workgroup`, such as 32x8"
 _SOME_LANES = "it depends on which lanes take part"
 _SAME_VALUES = "both may write the same values"
+_NEVER_STORED = "the waves that may read too late store nothing, so their value may go unused"
 _ORDERING_NOTHING = ("vector", "matrix", "label")
 _PLAIN_READS = ("ds_read", "ds_load")
 _FOR_ALL_WAVES = ("s_barrier", "s_barrier_signal -1", "s_barrier_wait -1")
@@ -218,7 +219,9 @@ class RaceSearch:
         if first.lanes & second.lanes and not self._paths.can_lead(first_at, second_at):
             return
         (waves, doubt), footprints = meeting, self._footprints
-        if waves > self._likely_waves():
+        # No kernel is meant to have two waves write one place, so it is launched with fewer.
+        is_too_many = doubt == _SAME_VALUES and waves > footprints.fewest_waves
+        if is_too_many or waves > self._likely_waves():
             self._stop("two accesses meet only in a larger workgroup. Give `workgroup`")
             return
         if waves > footprints.fewest_waves:
@@ -252,14 +255,18 @@ class RaceSearch:
         usual_doubt = _SAME_VALUES if both_write else None
         if any(address.is_guarded for _, address in touches):
             usual_doubt = _SOME_LANES
+        doubt: str | None
         for pair, doubt in ((usual, usual_doubt), (touches, _SOME_LANES)):
             firsts, seconds = map(self._footprints.by_wave, pair)
             if is_read_back:
                 seconds = [read & ~written for read, written in zip(seconds, own_writes)]
             waves = permutations(range(self._footprints.most_waves), 2)
-            racing = [max(one, other) + 1 for one, other in waves if firsts[one] & seconds[other]]
+            racing = [(one, other) for one, other in waves if firsts[one] & seconds[other]]
+            if racing and not doubt and self._readers >> earlier & 1:
+                has_an_output = any(one in self._footprints.storing_waves for one, _ in racing)
+                doubt = None if has_an_output else _NEVER_STORED
             if racing:
-                return min(racing), doubt
+                return min(map(max, racing)) + 1, doubt
         return None
 
     def _likely_waves(self) -> int:

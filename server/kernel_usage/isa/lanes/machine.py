@@ -19,6 +19,7 @@ from kernel_usage.isa.lanes.operations import (
     part_of_a_word,
     relation_of,
     rule_for,
+    selected_parts,
     wide_shift_right,
 )
 from kernel_usage.isa.lanes.plans import (
@@ -204,8 +205,11 @@ class Machine:
 
     def _compare(self, step: Step, registers: RegisterFile) -> RegisterFile:
         values = [self.value(registers, source) for source in step.sources]
+        parts = selected_parts(step.modifiers, step.extended)
+        if parts and step.modifiers:
+            values = [value and part(self.do, value) for part, value in zip(parts, values)]
         known = [value for value in values if value]
-        relation = None if step.modifiers or len(known) != 2 else relation_of(step.name)
+        relation = relation_of(step.name) if parts and len(known) == 2 else None
         truth = self.do.any(relation, *known) if relation else None
         if truth and not truth.unknown:
             mask = self._mask_of_truth(truth)

@@ -214,6 +214,16 @@ def rule_for(
     return rule if {*parts, into} == {"DWORD"} else _on_parts(rule, parts, extended, into)
 
 
+@lru_cache(maxsize=None)
+def selected_parts(modifiers: Modifiers, extended: tuple[int, ...]) -> list[Rule] | None:
+    """What a comparison reads of each of its two sources. None if it has other modifiers."""
+    settings = dict(modifiers)
+    parts = [settings.pop(f"src{place}_sel", "DWORD") for place in (0, 1)]
+    if settings or not all(map(_PART.fullmatch, parts)):
+        return None
+    return [part_of_a_word(part, place in extended) for place, part in enumerate(parts)]
+
+
 def _on_parts(rule: Rule, parts: list[str], extended: tuple[int, ...], into: str) -> Rule:
     def on_parts(do: Arithmetic, *values: Value) -> Value | None:
         selected = [
