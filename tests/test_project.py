@@ -52,6 +52,23 @@ def test_imports_point_one_way(layer):
         assert {name[0] for name in names} <= {"kernel_usage", *sys.stdlib_module_names}
 
 
+FEATURES = [
+    *("occupancy", "report", "loops", "inspect", "compare", "emulate"),
+    *("budget", "trials", "analyze", "runs", "setup"),
+]
+
+
+def test_a_feature_imports_only_from_those_before_it():
+    folders = {path.parent.name for path in PACKAGE.glob("features/*/__init__.py")}
+    assert folders == set(FEATURES)
+    for number, feature in enumerate(FEATURES):
+        names = (
+            name for path in PACKAGE.glob(f"features/{feature}/*.py") for name in imports(path)
+        )
+        imported = {name[2] for name in names if name[:2] == ["kernel_usage", "features"]}
+        assert imported & folders <= set(FEATURES[: number + 1]), feature
+
+
 def modules_reached_from(*starts):
     """By imports at any depth, as paths from the package's root."""
     reached = list(starts)

@@ -16,7 +16,8 @@ from multiprocessing import Pool
 from benchmarks.measure import PRODUCT, measure, show
 from kernel_usage.features import load_tool
 from kernel_usage.features.arguments import SourceOptions
-from kernel_usage.features.inspect import inspect_kernel, kernel_code, listings
+from kernel_usage.features.inspect import inspect_kernel, listings
+from kernel_usage.kernels import kernel_code
 from kernel_usage.model.code import OUR_FAULT
 from kernel_usage.runs.caller import Caller
 

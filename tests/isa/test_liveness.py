@@ -2,13 +2,13 @@ import re
 
 import pytest
 
-from kernel_usage.features.inspect.kernel_code import code_in
 from kernel_usage.features.inspect.pressure import Curve
 from kernel_usage.isa.operands import Registers
 from kernel_usage.isa.registers.cells import AGPRS, VGPRS, mask_of
 from kernel_usage.isa.registers.duplicates import without_duplicates
 from kernel_usage.isa.registers.liveness import Liveness
 from kernel_usage.isa.registers.origins import Origins
+from kernel_usage.kernels.kernel_code import code_in
 from kernel_usage.parse.amd.assembly import amd_function, parse_assembly
 from support import compile_device, compiler_says
 from tiles import INCLUDE, TILES

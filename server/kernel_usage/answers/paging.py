@@ -11,6 +11,7 @@ from kernel_usage.runs.caller import Caller
 DEFAULT_ROWS = 15
 MOST_WARNINGS = 8
 _DEFAULT_CHARACTERS = 7_800  # with the rest of an answer, under 4,000 tokens
+_LARGEST_DEFAULT_ANSWER = 10_800  # a run adds its own fields, and the whole must be under 12 kB
 _MOST_CHARACTERS = 55_000  # clients cut an answer at 25,000 tokens
 
 Item = TypeVar("Item")
@@ -44,13 +45,19 @@ def page(
     offset: int,
     default: int = DEFAULT_ROWS,
     has_long_rows: bool = False,
+    beside: Model | None = None,
 ) -> Page[Row]:
-    """For an agent, the page stops early if its rows would take too many tokens."""
+    """For an agent, the page stops early if its rows would take too many tokens.
+
+    `beside` is the rest of the answer, if that may be large too.
+    """
     limit, offset = (None, 0) if caller.is_file else (limit, offset)
     count = limit
     if count is None:
         count = len(items) if caller.lists_everything else default
     room = _DEFAULT_CHARACTERS if limit is None and not has_long_rows else _MOST_CHARACTERS
+    if beside and room == _DEFAULT_CHARACTERS and not caller.is_command:
+        room = min(room, _LARGEST_DEFAULT_ANSWER - _characters(beside))
     rows: list[Row] = []
     for row in map(to_row, items[offset : offset + count]):
         room -= 0 if caller.is_command else _characters(row)
@@ -66,6 +73,12 @@ def limited_warnings(caller: Caller, warnings: list[str]) -> list[str]:
     if len(warnings) <= MOST_WARNINGS or caller.lists_everything:
         return warnings
     return [*warnings[:MOST_WARNINGS], f"And {len(warnings) - MOST_WARNINGS:,} more like these."]
+
+
+def is_too_large(caller: Caller, answer: Model) -> bool:
+    """Whether an agent should get a shorter form of this answer."""
+    is_for_an_agent = not caller.is_command and not caller.lists_everything
+    return is_for_an_agent and _characters(answer) > _LARGEST_DEFAULT_ANSWER
 
 
 def _characters(row: object) -> int:

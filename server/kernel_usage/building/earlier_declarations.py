@@ -1,5 +1,6 @@
 """Finds the declarations that name parameters, for a source that has not kept its own."""
 
+import math
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ from kernel_usage.building.checkout import checkout_holding
 from kernel_usage.files import digest_of
 from kernel_usage.kernels.mangled_names import NamesInSymbols
 from kernel_usage.model.declarations import Declarations
+from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import Evidence, Kernel
 from kernel_usage.runs.run import Run
 from kernel_usage.state.folders import cache_folder
@@ -31,6 +33,14 @@ def declarations_of_file(path: Path, kernels: Sequence[Kernel]) -> Declarations 
     places = [Path(file) for file in files if os.path.isabs(file) and os.path.isfile(file)]
     root = next(filter(None, map(checkout_holding, [*places, path])), None)
     return _declarations_of_checkout(root, kernels, path.stat().st_mtime) if root else None
+
+
+def declarations_in(folder: Path, kernels: Sequence[Kernel]) -> Declarations | None:
+    """The user has named the checkout, so its files count even if they are newer than the log."""
+    if not folder.is_dir():
+        raise UsageError(f"`repo` is no folder: {folder}. Give the checkout that was built.")
+    root = checkout_holding(folder / "CMakeLists.txt") or folder
+    return _declarations_of_checkout(root, kernels, math.inf)
 
 
 def _declarations_of_checkout(

@@ -32,3 +32,4 @@ class SourceOptions:
     container: str | None = argument("Container that holds the path")
     compiler: str | None = argument("llc or clang, to replay IR")
     workgroup: str | None = argument(WORKGROUP_HELP)
+    repo: str | None = argument("A folder in the checkout")

@@ -14,7 +14,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from kernel_usage.building.earlier_declarations import declarations_of_file, named_as_run
+from kernel_usage.building.earlier_declarations import (
+    declarations_in,
+    declarations_of_file,
+    named_as_run,
+)
 from kernel_usage.features.arguments import SourceOptions
 from kernel_usage.kernels.amd_occupancy import derive_occupancy
 from kernel_usage.kernels.copies import merge_copies
@@ -72,6 +76,8 @@ def load_source(caller: Caller, source: str, options: SourceOptions) -> Loaded:
         evidence = reading.narrow(run.evidence()) if run else _read(caller, source, reading)
     except UsageError as error:
         raise UsageError(f"{source}: {error}") from None
+    if options.repo and not run:
+        evidence.declarations = declarations_in(host_path(options.repo), evidence.kernels)
     if options.workgroup is not None:
         _apply_workgroup(evidence, options.workgroup, run.container if run else None)
     return Loaded(labelled(named_as_run(evidence, run) if run else evidence), run)

@@ -1,4 +1,11 @@
-"""A kernel's loops: which is the main one, and which only serve lanes that disagree."""
+"""Finds a kernel's main loop, and the loops that only serve lanes which disagree.
+
+    for each tile:              has 3 matrix instructions, but a loop with some inside it
+        for each k:             the main loop: the innermost one with the most matrix work
+            while lanes differ: a waterfall, which LLVM makes for an operand that must be scalar
+
+The loops themselves come from the branches; see `control_flow.py`.
+"""
 
 from __future__ import annotations
 

@@ -22,7 +22,7 @@ Parameters = dict[str, str]  # values by path, in the order of the name
 LAUNCH_BOUNDS = "__launch_bounds__"
 SHAPE = re.compile(r"-?\d+(?:x-?\d+)+")
 _DEEPEST = 24
-_MOST_LISTED = 120
+_LONGEST_LIST = 3600  # characters
 _LONGEST_VALUE = 80
 _LONGEST_PACK_TO_ENTER = 300  # CK's tensor descriptors are far longer, and tell a reader nothing
 _NUMBER = re.compile(r"(-?\d+)[ul]*")
@@ -62,13 +62,12 @@ def own_arguments(kernel: Kernel) -> Parameters:
 def listed_parameters(kernel: Kernel, in_full: bool) -> Parameters:
     """As `Traits.kHasDropout`. A list that is too long for an agent loses its deepest ones."""
     parameters = parameters_of(kernel)
-    deepest = _DEEPEST
-    while True:
+    for deepest in range(_DEEPEST, -1, -1):
         shallow = {path: v for path, v in parameters.items() if path.count(".") <= deepest}
         listed = short_names(shallow, fewest_steps=2)
-        if in_full or len(listed) <= _MOST_LISTED or deepest == 1:
+        if in_full or len(repr(listed)) <= _LONGEST_LIST:
             return listed
-        deepest -= 1
+    return {}
 
 
 def short_names(parameters: Mapping[str, str], fewest_steps: int) -> dict[str, str]:

@@ -1,8 +1,15 @@
 """Compiled units, kept by the content of all that went into them, never by modification time.
 
-A result is reused only if the compiler, the command, what the driver makes of that command, the
-source, and every file that was read or looked for are all as they were. Few entries name a
-checkout or a build tree, and all the others serve a baseline or a second worktree just as well.
+    the key       the compiler, the unit's command, and what the driver makes of that command
+    an entry      gemm.cpp 3fa9..., tile.hpp 07c1..., no file at first/include/tile.hpp -> kernels
+
+The key finds up to eight entries, so undoing an edit compiles nothing. An entry serves if each file
+that was read has that digest, and each that was looked for in vain is still missing. The direct
+mode of ccache is alike. What the driver makes of a command covers response files, configuration
+files, launchers, wrappers and the device libraries. The system's files, and any over 4 MiB, count
+by their size and time where a command names them.
+
+Few entries name a checkout or a build tree, so the others serve a baseline or another worktree too.
 """
 
 from __future__ import annotations

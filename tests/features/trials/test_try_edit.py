@@ -12,8 +12,11 @@ from support import (
     call,
     cli,
     commit_all,
+    compile_device,
+    compiler_says,
     contents,
     edit,
+    figures,
     git,
     run,
     write,
@@ -40,7 +43,7 @@ def classic(project, clang):
     return options, analyze(project, **options)["run_id"]
 
 
-def test_a_setting_gives_what_its_patch_gives(project, classic):
+def test_a_setting_gives_what_its_patch_gives(project, classic, clang, tmp_path):
     options, run_id = classic
     before = contents(project)
     answer = call("try_edit", source=run_id, match=SECOND_ROW, set=["MPerBlock=32 Cluster[1]=16"])
@@ -56,7 +59,9 @@ def test_a_setting_gives_what_its_patch_gives(project, classic):
     apply(project, row["patch"])
     (whole,) = analyze(project, **options, match="MPerBlock=32 HasMainLoop=true")["kernels"]
     assert figures_of(whole) == figures_of(row)
-    assert whole["code"] == call("report", source=row["run_id"])["kernels"][0]["code"]
+    log = compile_device(project / "classic/unit.cpp", tmp_path / "unit.s", compiler=[clang])
+    tried = figures(call("report", source=row["run_id"])["kernels"])
+    assert tried.items() <= compiler_says(log).items()
 
 
 def test_a_parameter_that_the_row_knows_by_another_name_is_set_in_its_own_row(project, clang):

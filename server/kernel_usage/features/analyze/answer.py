@@ -271,3 +271,5 @@ def _add_comparison(
     answer.counts = count_troubles(after.evidence)
     answer.verdict, answer.comparison = comparison.verdict, comparison
     answer.baseline_run_id, answer.provenance = baseline.id, comparison.provenance
+    if not caller.is_command and not caller.lists_everything:  # the answer around it has these
+        comparison.summary, comparison.provenance = f"{comparison.verdict.capitalize()}.", None

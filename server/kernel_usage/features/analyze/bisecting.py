@@ -15,12 +15,12 @@ from kernel_usage.building.engine import build_side
 from kernel_usage.building.revisions import git, resolve_revision
 from kernel_usage.building.setup import Setup
 from kernel_usage.features.compare.changes import Change, describe_change
-from kernel_usage.features.compare.pairing import Pair, pair_kernels
 from kernel_usage.features.compare.verdict import compare
 from kernel_usage.features.sources import labelled, load_run_kernels
 from kernel_usage.kernels.copies import units_of
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.protocol import Note
+from kernel_usage.parameters.pairing import Pair, pair_kernels
 from kernel_usage.runs.jobs import Job
 from kernel_usage.runs.store import load_run
 

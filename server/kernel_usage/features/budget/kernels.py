@@ -5,10 +5,10 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
 from kernel_usage.features.budget.file import Entry, symbol_key
-from kernel_usage.features.compare.pairing import title_of, unique_matches
 from kernel_usage.kernels.copies import units_of
 from kernel_usage.model.gpus import chip
 from kernel_usage.model.kernel import Kernel
+from kernel_usage.parameters.pairing import title_of, unique_matches
 
 _LONGEST_FUNCTION = 200
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from kernel_usage.features.compare.pairing import Pair
 from kernel_usage.kernels.loop_bounds import bunching, loop_changes
 from kernel_usage.kernels.overview import TROUBLES
 from kernel_usage.kernels.stubs import lost_work
@@ -17,6 +16,7 @@ from kernel_usage.model.code import (
     is_same_code,
 )
 from kernel_usage.model.kernel import FIGURES, HAZARD_FIGURES, LOOP_FIGURES, Kernel
+from kernel_usage.parameters.pairing import Pair
 
 Status = Literal["regression", "improved", "changed", "added", "removed", "same"]
 

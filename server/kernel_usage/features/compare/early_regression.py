@@ -6,10 +6,10 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 
 from kernel_usage.features.compare.changes import describe_change
-from kernel_usage.features.compare.pairing import Pair
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.protocol import CompilingStarted, Event, RegressionFound, UnitFinished
+from kernel_usage.parameters.pairing import Pair
 from kernel_usage.runs.jobs import Cancelled, Job
 
 

@@ -14,12 +14,12 @@ from kernel_usage.features.compare.changes import (
     largest_first,
     worst_first,
 )
-from kernel_usage.features.compare.pairing import Pair, file_of, pair_kernels
 from kernel_usage.kernels.copies import is_shared, units_of
 from kernel_usage.kernels.stubs import is_empty
 from kernel_usage.model.gpus import chip
 from kernel_usage.model.kernel import Evidence, Kernel
 from kernel_usage.model.words import plural
+from kernel_usage.parameters.pairing import Pair, file_of, pair_kernels
 
 
 @dataclass

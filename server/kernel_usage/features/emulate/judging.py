@@ -12,12 +12,12 @@ from kernel_usage.emulator.faults import Fault, Place
 from kernel_usage.features.emulate.answer import CheckVerdict, FaultInstruction, FaultRow, LaunchRow
 from kernel_usage.features.emulate.running import Outcome, Program
 from kernel_usage.features.emulate.runtime_calls import Launch
-from kernel_usage.features.inspect.kernel_code import FunctionCode, code_in
 from kernel_usage.features.inspect.line_tables import with_line_tables
 from kernel_usage.isa.iteration import KINDS, kind_of
 from kernel_usage.isa.likeness import without_numbers
 from kernel_usage.kernels.amd_occupancy import occupancy_with
 from kernel_usage.kernels.demangler import demangle
+from kernel_usage.kernels.kernel_code import FunctionCode, code_in
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.words import plural

@@ -4,11 +4,11 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from kernel_usage.features.inspect.kernel_code import NO_LINE
 from kernel_usage.features.inspect.pressure import Curve, Holding
 from kernel_usage.features.inspect.private_memory import Site, cause_of_variables
 from kernel_usage.features.report.code_notes import spill_accesses
 from kernel_usage.kernels.amd_occupancy import explain_kernel, gpu_of
+from kernel_usage.kernels.kernel_code import NO_LINE
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.words import plural
 from kernel_usage.parameters.names import wave_bound_of

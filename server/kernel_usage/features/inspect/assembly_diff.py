@@ -7,9 +7,9 @@ from itertools import groupby, zip_longest
 from typing import Literal, NamedTuple
 
 from kernel_usage.answers.answer import Model
-from kernel_usage.features.inspect.kernel_code import FunctionCode
 from kernel_usage.isa.likeness import without_numbers
 from kernel_usage.isa.loops import loops_of, main_loop_among
+from kernel_usage.kernels.kernel_code import FunctionCode
 
 _CONTEXT = 2
 _LARGEST_EXACT = 1_000_000  # pairs of lines. Beyond it, the commonest lines do not anchor a match.

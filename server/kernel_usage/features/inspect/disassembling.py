@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kernel_usage.features.arguments import SourceOptions
-from kernel_usage.features.inspect.kernel_code import FunctionCode
 from kernel_usage.features.sources import is_stream
 from kernel_usage.isa.amd import makes_calls
+from kernel_usage.kernels.kernel_code import FunctionCode
 from kernel_usage.machines.machine import LocalMachine, Machine
 from kernel_usage.machines.place import machine_for
 from kernel_usage.machines.worker_client import Worker

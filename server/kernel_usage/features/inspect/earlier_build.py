@@ -8,17 +8,17 @@ from dataclasses import dataclass
 from kernel_usage.building.revisions import resolve_revision
 from kernel_usage.building.setup import setup_of
 from kernel_usage.features.arguments import SourceOptions
-from kernel_usage.features.compare.pairing import pair_kernels
 from kernel_usage.features.inspect import line_tables
 from kernel_usage.features.inspect.holder_changes import remembered_holders
-from kernel_usage.features.inspect.kernel_code import FunctionCode
 from kernel_usage.features.inspect.listings import code_at_hand, code_with_lines
 from kernel_usage.features.inspect.pressure import highest_curve, why_not_countable
 from kernel_usage.features.inspect.pressure_rows import Holder, holder_of
 from kernel_usage.features.inspect.source_text import LineTexts
 from kernel_usage.features.sources import Loaded, load_source
+from kernel_usage.kernels.kernel_code import FunctionCode
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import Kernel
+from kernel_usage.parameters.pairing import pair_kernels
 from kernel_usage.runs.caller import Caller
 from kernel_usage.runs.jobs import Job
 from kernel_usage.runs.run import Run

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated
 
 from kernel_usage.answers.answer import Call, Provenance
-from kernel_usage.answers.paging import limited_warnings
+from kernel_usage.answers.paging import is_too_large, limited_warnings
 from kernel_usage.answers.provenance import provenance_of
 from kernel_usage.features import arguments as arg
 from kernel_usage.features.declaring import AtLeast, Group, tool
@@ -28,7 +28,6 @@ from kernel_usage.features.inspect.holder_changes import (
     holder_changes,
     remember_holders,
 )
-from kernel_usage.features.inspect.kernel_code import FunctionCode
 from kernel_usage.features.inspect.listings import (
     Excerpt,
     code_at_hand,
@@ -53,6 +52,7 @@ from kernel_usage.features.saving import answer_and_save, checked_paths
 from kernel_usage.features.sources import Loaded, load_source
 from kernel_usage.isa.loops import CodeLoop, loops_of, main_loop_among
 from kernel_usage.kernels.demangler import demangle, name_tree
+from kernel_usage.kernels.kernel_code import FunctionCode
 from kernel_usage.kernels.loop_bounds import bunching
 from kernel_usage.kernels.overview import NO_KERNELS, caveats
 from kernel_usage.model.code import code_change
@@ -287,7 +287,7 @@ class _Call:
             own = answer.model_copy(deep=True)
             if not reader.lists_everything:
                 own.diff = own.schedules = None
-            return _with_trace(own, trace, before)
+            return _shortened(reader, _with_trace(own, trace, before))
 
         answer.provenance = Provenance(**provenance_of(self._loaded.evidence))
         return answer_and_save(self._caller, self._paths, whole)
@@ -383,4 +383,19 @@ def _with_trace(answer: Inspection, trace: Trace, before: list[Holder] | None = 
         for advice in trace.advice:
             if finding.kind in advice.findings:
                 finding.advice = advice.text
+    return answer
+
+
+def _shortened(caller: Caller, answer: Inspection) -> Inspection:
+    """Leaves out what tells least, until the answer fits an agent. An excerpt comes on top."""
+    left_out = []
+    for name in ("name_tree", "global_accesses", "matrix_shapes", "scratch_lines", "lds_accesses"):
+        if getattr(answer, name) and is_too_large(
+            caller, answer.model_copy(update={"excerpt": None})
+        ):
+            setattr(answer, name, None)
+            left_out.append(name)
+    if left_out:
+        note = f"For lack of room, not shown: {', '.join(left_out)}. A saved .json has all."
+        answer.notes = [*(answer.notes or ()), note]
     return answer

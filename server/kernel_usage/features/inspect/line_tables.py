@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from kernel_usage.building.kernel_compiler import KernelCompiler, kernel_compiler
 from kernel_usage.building.setup import setup_of
-from kernel_usage.features.inspect.kernel_code import FunctionCode, code_in
 from kernel_usage.features.inspect.source_text import LineTexts
+from kernel_usage.kernels.kernel_code import FunctionCode, code_in
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import FIGURES, Kernel
 from kernel_usage.model.protocol import Activity, Variant

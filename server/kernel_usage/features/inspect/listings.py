@@ -7,11 +7,11 @@ from typing import Literal
 from kernel_usage.features.arguments import SourceOptions
 from kernel_usage.features.inspect.assembly_diff import DiffLine, as_text
 from kernel_usage.features.inspect.disassembling import disassembled
-from kernel_usage.features.inspect.kernel_code import FunctionCode, code_in
 from kernel_usage.features.inspect.source_text import LineTexts
 from kernel_usage.features.sources import Loaded
 from kernel_usage.isa.instructions import Instruction, numbers_of, summarise
 from kernel_usage.isa.loops import CodeLoop
+from kernel_usage.kernels.kernel_code import FunctionCode, code_in
 from kernel_usage.model.code import CodeChange
 from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import Kernel

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
-from kernel_usage.features.inspect.kernel_code import NO_LINE, FunctionCode
 from kernel_usage.isa.amd import makes_calls
 from kernel_usage.isa.registers.cells import (
     AGPRS,
@@ -16,6 +15,7 @@ from kernel_usage.isa.registers.cells import (
     whole_registers,
 )
 from kernel_usage.isa.registers.duplicates import without_duplicates
+from kernel_usage.kernels.kernel_code import NO_LINE, FunctionCode
 from kernel_usage.model.code import UNDETERMINED
 from kernel_usage.parse.amd.inlining import Stack
 

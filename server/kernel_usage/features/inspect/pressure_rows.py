@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from kernel_usage.answers.answer import Model, Omittable
 from kernel_usage.features.inspect.advice import next_wave_limit
-from kernel_usage.features.inspect.kernel_code import NO_LINE
 from kernel_usage.features.inspect.pressure import Curve, Holding
 from kernel_usage.features.inspect.source_text import LineTexts
 from kernel_usage.kernels.demangler import demangle
+from kernel_usage.kernels.kernel_code import NO_LINE
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.words import plural
 from kernel_usage.runs.caller import Caller

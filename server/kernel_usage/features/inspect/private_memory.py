@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from kernel_usage.features.inspect.kernel_code import NO_LINE, FunctionCode
 from kernel_usage.isa.amd_spills import sgpr_spill_places
 from kernel_usage.isa.registers.private_pointers import makes_private_pointer, private_flat_accesses
 from kernel_usage.isa.registers.scratch import POINTER, Address, address_of, scratch_accesses
+from kernel_usage.kernels.kernel_code import NO_LINE, FunctionCode
 from kernel_usage.model.code import NO_CODE, UNDETERMINED, Code
 from kernel_usage.model.kernel import Kernel
 

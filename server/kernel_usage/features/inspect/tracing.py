@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from kernel_usage.features.inspect.advice import Advice, advise, on_variables
-from kernel_usage.features.inspect.kernel_code import NO_LINE, FunctionCode
 from kernel_usage.features.inspect.line_rows import SpillLine, line_rows
 from kernel_usage.features.inspect.pressure import (
     Holding,
@@ -37,6 +36,7 @@ from kernel_usage.features.loops.survey import LoopSurvey
 from kernel_usage.features.report.rows import HazardRow, hazard_rows
 from kernel_usage.isa.failing import failing_alone
 from kernel_usage.isa.registers.private_pointers import makes_private_pointer
+from kernel_usage.kernels.kernel_code import NO_LINE, FunctionCode
 from kernel_usage.kernels.overview import badness
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.words import plural

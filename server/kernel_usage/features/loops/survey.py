@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
-from kernel_usage.features.inspect.kernel_code import FunctionCode
 from kernel_usage.features.loops.coalescing import contiguous_bytes
 from kernel_usage.features.loops.conflicts import collision_of
 from kernel_usage.features.loops.layouts import Layouts
@@ -27,6 +26,7 @@ from kernel_usage.isa.loop_cost import Costs
 from kernel_usage.isa.loop_figures import spills_in
 from kernel_usage.isa.loops import CodeLoop, loops_of, main_loop_among
 from kernel_usage.kernels.demangler import demangle
+from kernel_usage.kernels.kernel_code import FunctionCode
 from kernel_usage.kernels.loop_bounds import bound_of
 from kernel_usage.model.gpus import chip
 from kernel_usage.model.kernel import Kernel

@@ -74,9 +74,14 @@ def make_report(caller: Caller, evidence: Evidence, view: View, source: Call) ->
     listed = narrowing.in_order(listed)
     if not caller.lists_everything:  # a file must have all, to serve as a source
         listed = _without_stubs(report, listed)
+        listed = twins.once_each(listed) if twins else listed
+        for finding in report.findings or () if not caller.is_command else ():
+            finding.examples = finding.examples and finding.examples[:1]
     in_full = view.names or caller.lists_everything
     to_row = partial(_listed_row, narrowing=narrowing, twins=twins, in_full=in_full)
-    shown = page(caller, listed, to_row, view.limit, view.offset, has_long_rows=view.names)
+    shown = page(
+        caller, listed, to_row, view.limit, view.offset, has_long_rows=view.names, beside=report
+    )
     report.kernels, report.left_out = shown.rows, shown.left_out
     same_view = asdict(replace(view, focus=focus, request=None))
     report.more = shown.more(caller, replace(source, options={**source.options, **same_view}))

@@ -37,6 +37,13 @@ class Twins:
             if twin.arch and twin.arch != kernel.arch
         }
 
+    def once_each(self, kernels: Sequence[Kernel]) -> list[Kernel]:
+        """The first of each kernel's twins. Its row has the others' figures in `other_gpus`."""
+        firsts: dict[str, Kernel] = {}
+        for kernel in kernels:
+            firsts.setdefault(label_on_any_gpu(kernel.label, kernel.arch), kernel)
+        return [*firsts.values()]
+
     def widest_gap(self, kernels: Sequence[Kernel]) -> str | None:
         """A sentence on those of `kernels` whose private memory depends on the GPU, if any."""
         names = dict.fromkeys(label_on_any_gpu(one.label, one.arch) for one in kernels)

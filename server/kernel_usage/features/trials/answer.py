@@ -5,12 +5,22 @@ from typing import Literal
 
 from kernel_usage.answers.answer import Model, Omittable, RunAnswer, Verdict, table_of
 from kernel_usage.answers.document import Document, Heading, Listing, Paragraph, Table
+from kernel_usage.answers.paging import is_too_large
 from kernel_usage.features.compare.answer import ChangeRow, changes_section
 from kernel_usage.features.emulate.answer import CheckVerdict, FaultRow, faults_section
 from kernel_usage.model.kernel import HEADINGS, LOOP_FIGURES
 from kernel_usage.model.words import plural
+from kernel_usage.runs.caller import Caller
 
-_RESULTS_TOLD = _ROWS_IN_FULL = 3
+_RESULTS_TOLD = 3
+_LEFT_OUT_IN_TURN = (
+    ("changes", "left_out", "more", "generated_patch", "others", "speed_reason", "values"),
+    ("patch", "unchecked", "check_detail", "faults", "detail"),
+)
+_SHORTENED = (
+    "Later candidates are shortened. For one's changes, compare its `run_id` with the baseline; "
+    "for its patch, give that id to try_edit with no edit."
+)
 _FIGURES = ("effective_vgprs", "occupancy", "vgpr_spill", "sgpr_spill", "scratch_size", "lds_size")
 _CHECKS = {
     "passed": "passes its check",
@@ -87,6 +97,7 @@ class TrialAnswer(RunAnswer):
     shortcuts: Omittable[list[str]] = None  # those that were taken, and why others were not
     baseline_run_id: Omittable[str] = None  # the run without any candidate
     saved: Omittable[list[str]] = None
+    left_out: Omittable[int] = None  # the last candidates, for lack of room
 
     def sections(self) -> Document:
         """The candidates side by side, and then each with its changes."""
@@ -140,15 +151,19 @@ def _side_by_side(candidates: list[CandidateRow]) -> Table:
     return Table(list(columns.values()), rows)
 
 
-def shortened(rows: list[CandidateRow]) -> list[CandidateRow]:
-    """For an agent. Beyond the best few, a row's `run_id` leads to its changes."""
-    brief = ("changes", "generated_patch", "others", "unchecked", "speed_reason", "check_detail")
-    return [
-        row
-        if number < _ROWS_IN_FULL
-        else CandidateRow(**{n: v for n, v in row.given_fields().items() if n not in brief})
-        for number, row in enumerate(rows)
-    ]
+def shortened(caller: Caller, answer: TrialAnswer) -> TrialAnswer:
+    """Leaves out details, from the last candidate on, until the answer fits an agent."""
+    rows = answer.candidates or []
+    for names in _LEFT_OUT_IN_TURN:
+        for number in reversed(range(1, len(rows))):
+            if not is_too_large(caller, answer):
+                return answer
+            kept = {n: value for n, value in rows[number].given_fields().items() if n not in names}
+            rows[number] = CandidateRow(**{"detail": "", **kept})
+            answer.candidates, answer.warnings = rows, [*{*answer.warnings, _SHORTENED}]
+    while rows[1:] and is_too_large(caller, answer):
+        answer.left_out, answer.candidates = (answer.left_out or 0) + 1, (rows := rows[:-1])
+    return answer
 
 
 def summary_of(rows: list[CandidateRow], where: str | None, kernels: int, arch: str | None) -> str:

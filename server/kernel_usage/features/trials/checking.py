@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from kernel_usage.building.kernel_compiler import Compiled, KernelCompiler
-from kernel_usage.features.compare.pairing import title_of
 from kernel_usage.features.emulate.answer import CheckVerdict, FaultRow
 from kernel_usage.features.emulate.emulate import RUN_TIMEOUT
 from kernel_usage.features.emulate.judging import fault_rows, verdict_of
@@ -20,6 +19,7 @@ from kernel_usage.model.kernel import Kernel, kernel_digest
 from kernel_usage.model.protocol import Activity
 from kernel_usage.model.symbols import stable_symbol
 from kernel_usage.model.words import plural
+from kernel_usage.parameters.pairing import title_of
 from kernel_usage.runs.jobs import Job
 
 _MOST_RUNS = 4  # for one candidate, each for another of its kernels

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from kernel_usage.features.compare.pairing import title_of
 from kernel_usage.features.trials.edit_candidates import missed_settings
 from kernel_usage.kernels.stubs import is_empty
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.symbols import stable_symbol
 from kernel_usage.parameters.instance_rows import row_numbers
 from kernel_usage.parameters.names import own_arguments, parameters_of
+from kernel_usage.parameters.pairing import title_of
 from kernel_usage.parameters.remedies import Settings
 
 

@@ -65,14 +65,15 @@ class EditTrial:
             if short := [_with_its_check(row) for row in rows if row not in shown]:
                 job.on_event(Note(f"Tried too, but no cure: {'; '.join(short)}."))
         aim = f"{self.where} and are likely faster" if self.request.aim == "speed" else self.where
-        return TrialAnswer(
+        answer = TrialAnswer(
             summary=summary_of(rows, aim, len(self.kernels), job.run.arch),
             warnings=[],
-            candidates=shown if self.caller.lists_everything else shortened(shown),
+            candidates=shown,
             shortcuts=shortcuts or None,
             baseline_run_id=stage.baseline_id,
             saved=self._saved(job, rows),
         )
+        return shortened(self.caller, answer)
 
     def _checker(self, job: Job, compiler: KernelCompiler) -> "Checker | None":
         if self.check is None:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Literal
 
 from kernel_usage.building.kernel_compiler import KernelCompiler
-from kernel_usage.features.inspect.kernel_code import NO_LINE
 from kernel_usage.features.inspect.line_tables import with_line_tables
 from kernel_usage.features.inspect.pressure import highest_curve, why_not_countable
 from kernel_usage.features.inspect.private_memory import accesses_of, sites_of
 from kernel_usage.features.report.code_notes import spill_accesses
+from kernel_usage.kernels.kernel_code import NO_LINE
 from kernel_usage.kernels.loop_bounds import main_loop_of
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.parameters.remedies import Settings, faster_candidates, lds_paddings, remedies_for

@@ -10,7 +10,6 @@ from kernel_usage.building.engine import store_variant
 from kernel_usage.building.kernel_compiler import Compiled, KernelCompiler
 from kernel_usage.building.other_units import OtherUnits, WholeProject
 from kernel_usage.features.compare.changes import Change, describe_change
-from kernel_usage.features.compare.pairing import Pair
 from kernel_usage.features.compare.verdict import compare
 from kernel_usage.features.emulate.known_programs import recipe_for
 from kernel_usage.features.report.conditions import Condition
@@ -30,6 +29,7 @@ from kernel_usage.model.kernel import Evidence, Kernel, kernel_digest
 from kernel_usage.model.protocol import Activity, Note, Variant
 from kernel_usage.model.spec import Side
 from kernel_usage.model.words import plural
+from kernel_usage.parameters.pairing import Pair
 from kernel_usage.parameters.remedies import cost_in_words
 from kernel_usage.parameters.speed import LEAST_GAIN
 from kernel_usage.runs.jobs import Job

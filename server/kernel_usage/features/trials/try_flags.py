@@ -17,7 +17,7 @@ from kernel_usage.features.report.conditions import Condition
 from kernel_usage.features.run_answers import run_answer
 from kernel_usage.features.sources import labelled
 from kernel_usage.features.trials import flags, grid
-from kernel_usage.features.trials.answer import TrialAnswer, summary_of
+from kernel_usage.features.trials.answer import TrialAnswer, shortened, summary_of
 from kernel_usage.features.trials.flags import Candidate, parse_candidate
 from kernel_usage.features.trials.judging import Effects, judged
 from kernel_usage.features.trials.ranking import in_rank_order
@@ -147,7 +147,7 @@ class _Trial:
                 job.on_event(Note(f"{candidate.text}: {caution}"))
         in_rank_order(rows)  # they stay in the order given, which is that of a table of values
         summary = summary_of(rows, self._where, len(subject.baseline), run.arch)
-        return TrialAnswer(
+        answer = TrialAnswer(
             summary=f"{summary[:-1]}, with {run.compiler}.",
             warnings=[],
             candidates=rows,
@@ -155,6 +155,7 @@ class _Trial:
             shortcuts=[*subject.shortcuts] or None,
             baseline_run_id=baseline_id,
         )
+        return shortened(self._caller, answer)
 
 
 class _Controls:

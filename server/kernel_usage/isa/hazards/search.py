@@ -1,9 +1,16 @@
-"""Runs all the searches for hazards on one kernel. A hazard is a value that may be wrong for want
-of a wait, a barrier or a constraint.
+"""Runs all the searches for hazards on one kernel.
 
-The compiler waits for its own loads, but it does not see those in inline assembly. If it spills,
-copies or reuses the destination of one before the author's wait, the kernel computes garbage:
-`paths.py` finds that. `lds.py`, `races.py`, `wait_states.py` and `clobbers.py` find the rest.
+A hazard is a value that may be wrong for want of a wait, a barrier or a constraint:
+
+    ;;#ASMSTART
+    global_load_dword v5, v[2:3], off     the compiler does not know that this is a load
+    ;;#ASMEND
+    scratch_store_dword off, v5, off      so it spills v5 before the data are there
+    s_waitcnt vmcnt(0)                    the author's wait comes too late
+
+`paths.py` finds that, by following each such load on every path until a wait covers it. The rules
+for waits are those of LLVM's SIInsertWaitcnts pass; see `counters.py`. `lds.py`, `races.py`,
+`wait_states.py` and `clobbers.py` find the other kinds.
 """
 
 from __future__ import annotations

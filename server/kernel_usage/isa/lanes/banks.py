@@ -1,7 +1,17 @@
 """How many turns the banks of the LDS need to serve one access of a wave.
 
-An access is served in groups of lanes. Its *ways* are the most distinct words that one group asks
-of one bank. The groups are those that others have measured: see references/main-loop.md.
+    float tile[32][32];      tile[0][lane]    32 lanes ask 32 banks:         1 way
+                             tile[lane][0]    32 lanes ask bank 0 32 times:  32 ways
+
+A bank is 4 B wide, and an access is served in groups of lanes. Its *ways* are the most distinct
+words that one group asks of one bank. Others have measured the groups: `docs/empirical-lds` in
+nod-ai/amd-shark-ai, `analysis/paper_experiments/phases` in HazyResearch/HipKittens, and issue 3668
+of ROCm/rocm-libraries. gfx90a is taken to be like gfx942, and a paired, transposed or narrow access
+like the plain one of its width; nobody has measured those.
+
+A range check such as `i < n` is taken to let all lanes pass. Under a condition such as `lane == k`,
+the ways are known only if they do not depend on it. Where a counter or an argument is masked or
+swizzled with the lane, 64 values of it are tried, which must agree or occur in the first 64 rounds.
 """
 
 from __future__ import annotations

@@ -1,7 +1,14 @@
-"""Which cells hold a value that is still needed, before each instruction of an AMD function.
+"""Finds the registers that hold a value which is still needed, before each instruction.
 
-A cell is live where some path from there reads it, and some path to there has written it. The
-second condition keeps a register that is filled piece by piece from being live from the start.
+    instruction                 live before it
+    v_mov_b32 v1, 0             v0
+    v_add_u32 v2, v0, v1        v0 v1
+    global_store v0, v2         v0 v2          v1 is never read again, so it is free
+
+A *cell* is a register, or a spill slot. It is live where some path from there reads it, and some
+path to there has written it. The first is the usual backward data flow (Aho, Lam, Sethi and Ullman,
+Compilers, section 9.2.5). The second keeps a register that is filled piece by piece from being live
+from the function's start. A write to half a register, or under a mask, does not end its life.
 """
 
 from collections.abc import Mapping, Sequence

@@ -1,11 +1,16 @@
 """One batch: its units share the front end, and each is then optimised and compiled by itself.
 
+    a.cpp, b.cpp, c.cpp  ->  front end, once  ->  a's kernels -> optimiser -> a.s
+                                                  b's kernels -> optimiser -> b.s ...
+
 The front end instantiates the templates, which is the work that units have in common. It makes
 each function's IR without regard to its callers. Inlining, the layout of LDS and all else that
 does depend on the rest of a module comes later, when each unit has a module of its own again.
 
 The front end does keep some state from one unit to the next. So the module that it made is held
 against what each unit makes by itself, and a unit that might have been changed is compiled alone.
+Each batch also compiles one unit twice, as a spot check. `tests/batch_traps.py` has each way in
+which one unit could change another: a macro, a specialisation, a device variable, a counter.
 """
 
 from __future__ import annotations

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from kernel_usage.features.inspect.frames import Frames
 from kernel_usage.isa.amd import Function
 from kernel_usage.isa.instructions import Instruction, numbers_of
 from kernel_usage.isa.registers.liveness import Liveness
 from kernel_usage.isa.registers.origins import Origins
 from kernel_usage.isa.registers.uses import Uses
+from kernel_usage.kernels.frames import Frames
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.parse.amd.assembly import amd_function, function_texts, symbols_reached
 from kernel_usage.parse.amd.inlining import InlinedCalls, Stack, numbered_files
