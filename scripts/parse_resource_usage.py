@@ -1116,6 +1116,12 @@ def plural(count: int, noun: str) -> str:
 #
 # It is LLVM's, but with LDS given out in granules. The hardware always did that, and LLVM counts so
 # only after clang 22.
+#
+# Each resource allows some waves, and the least of those numbers counts. VGPRs allow the register
+# file divided by the effective VGPRs, rounded up to the granule. On gfx9, up to 80 SGPRs allow 10
+# waves, 88 allow 9, 100 allow 8, and more allow 7. LDS, wave slots and barriers each allow some
+# workgroups, whose waves are divided among the SIMDs. An upper bound from `amdgpu-waves-per-eu` is
+# inferred when nothing else explains the compiler's figure.
 
 _SGPR_STEPS = {10: 80, 9: 88, 8: 100}  # waves: the most SGPRs that allow them, on gfx9
 _MOST_SGPRS = 108
@@ -1717,6 +1723,9 @@ def _may_have_a_hash(symbol: str) -> bool:
 
 # --------------------------------------------------------------------------------------------------
 # Lists identical copies of one kernel once. CK's `flush_cache`, for one, is in every unit.
+#
+# Copies have the same symbol, GPU and figures, and the same instructions where those are known. Two
+# records of one unit are never merged, and neither are records whose unit is unknown.
 
 _LAUNCH_FIELDS = ("workgroup_size", "wavefront_size", "cu_mode", "dynamic_lds")
 _COMPARED_FIELDS = {
@@ -3201,6 +3210,10 @@ def _record_as_remark(text: str) -> str:
 #
 # Blocks that nothing disturbed are read whole. From the first one that is not intact, lines go one
 # by one to the `BlockAssembler`, until it has no block open.
+#
+# Under `make -j`, compilers mix their lines, and a figure is kept only if it can belong to just one
+# kernel. A log is incomplete if it has a build error, or if its last Ninja step or Make percentage
+# falls short of the total. The GPU comes from a compile command in it, or from its file's name.
 
 _SIGNS_OF_FIGURES = ("GPRs", "[bytes/")
 

@@ -143,10 +143,10 @@ class Provenance(Model):
     target: str | None
     arch: str | None
     compiler: str | None
-    revision: str | None
-    dirty: bool | None
-    options: list[str] | None
-    date: str | None
+    revision: str | None  # the commit that was checked out when the run started
+    dirty: bool | None  # the project then had changed or untracked files
+    options: list[str] | None  # as on the command line
+    date: str | None  # in UTC: when the run started, or the file was last written
 
 
 class Shareable(Answer):
@@ -177,8 +177,8 @@ class SlowAnswer(Answer):
     """The answer of a tool that may hand over to wait_run. Each kind adds its own `status`."""
 
     run_id: Omittable[str] = None
-    progress: Omittable[Progress] = None
-    place: Omittable[str] = None
+    progress: Omittable[Progress] = None  # while it is running
+    place: Omittable[str] = None  # the machine or container where it was built
     compiler: Omittable[str] = None
     errors: Omittable[list[str]] = None
 

@@ -1,4 +1,8 @@
-"""Gives a worker the files of a revision as a checkout would have them, submodules included."""
+"""Gives a worker the files of a revision as a checkout would have them, submodules included.
+
+Of a sparse monorepo, or one with more than 256 MiB beside the project, only the project's folder is
+extracted. A baseline that needs a file which it lacks, or reads the working tree, is partial.
+"""
 
 import io
 import os

@@ -2,6 +2,12 @@
 
 It is LLVM's, but with LDS given out in granules. The hardware always did that, and LLVM counts so
 only after clang 22.
+
+Each resource allows some waves, and the least of those numbers counts. VGPRs allow the register
+file divided by the effective VGPRs, rounded up to the granule. On gfx9, up to 80 SGPRs allow 10
+waves, 88 allow 9, 100 allow 8, and more allow 7. LDS, wave slots and barriers each allow some
+workgroups, whose waves are divided among the SIMDs. An upper bound from `amdgpu-waves-per-eu` is
+inferred when nothing else explains the compiler's figure.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""Lists identical copies of one kernel once. CK's `flush_cache`, for one, is in every unit."""
+"""Lists identical copies of one kernel once. CK's `flush_cache`, for one, is in every unit.
+
+Copies have the same symbol, GPU and figures, and the same instructions where those are known. Two
+records of one unit are never merged, and neither are records whose unit is unknown.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Finds, starts or creates the build container, and locates the checkout in it."""
+"""Finds, starts or creates the build container, and locates the checkout in it.
+
+A new container's mount has the option `z`, for SELinux. On a host with an AMD GPU it also gets
+`/dev/kfd`, `/dev/dri`, their groups and `seccomp=unconfined`. The only container that is ever
+removed is one that we have just created and that fails to start.
+"""
 
 import contextlib
 import getpass

@@ -1,4 +1,8 @@
-"""Finds each kernel's counterpart in another build: by symbol, and then as a renamed kernel."""
+"""Finds each kernel's counterpart in another build: by symbol, and then as a renamed kernel.
+
+A new template argument changes a symbol. So two kernels that are left over are paired if they alone
+have the same instance row, instructions, template arguments, function or label.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable

@@ -1,4 +1,10 @@
-"""Reads AMD assembly, a disassembly, or a pasted part of one: its metadata or kernel comment."""
+"""Reads AMD assembly, a disassembly, or a pasted part of one: its metadata or kernel comment.
+
+Three parts may describe a kernel: the descriptor, the metadata and LLVM's `; Kernel info:` comment,
+which alone has the occupancy. In hand-written kernels they often disagree. The descriptor then
+wins, because the hardware uses it. Macros, `.rept` and `.long` words are decoded by LLVM's
+assembler.
+"""
 
 import re
 

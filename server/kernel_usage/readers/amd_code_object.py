@@ -1,4 +1,9 @@
-"""Reads one AMD code object: the GPU in its header, its metadata and its kernel descriptors."""
+"""Reads one AMD code object: the GPU in its header, its metadata and its kernel descriptors.
+
+A descriptor wins over metadata that disagrees with it. Occupancy is not stored, so it is derived
+for the largest workgroup that the kernel allows, with the VGPRs that the compiler adds to enforce a
+waves-per-eu maximum.
+"""
 
 from typing import Any
 

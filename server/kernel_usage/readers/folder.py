@@ -2,6 +2,11 @@
 
 Every file that may hold kernels is accounted for: it is read, or it repeats kernels that were
 read, or it is named as unread, which makes the evidence incomplete.
+
+Assembly is preferred to objects, and objects to what was linked from them. If two forms of a kernel
+have different figures, one may be out of date: both are listed if the less preferred file is the
+newer one, and otherwise it is left out with a warning. Objects in different folders are different
+builds. Hidden folders and links to folders are not entered.
 """
 
 import os

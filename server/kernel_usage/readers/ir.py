@@ -1,4 +1,8 @@
-"""LLVM IR as a source: its kernels' attributes, and their figures by replaying the back end."""
+"""LLVM IR as a source: its kernels' attributes, and their figures by replaying the back end.
+
+Only the back end runs, so the IR must be optimised already. Of several stages of one kernel in a
+dump, the last by name is taken. If the dump has its own assembly, that gives the figures.
+"""
 
 import re
 from dataclasses import dataclass

@@ -1,4 +1,8 @@
-"""Reads what `ptxas -v` and `nvlink -v` print, in their old and new forms."""
+"""Reads what `ptxas -v` and `nvlink -v` print, in their old and new forms.
+
+With `-rdc=true` the figures are final only after the link, so the lines of nvlink replace those of
+ptxas. A log with only the warnings of `--warn-on-spills` is incomplete.
+"""
 
 import re
 

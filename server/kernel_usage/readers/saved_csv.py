@@ -1,4 +1,8 @@
-"""Reads our own CSV report, also after a spreadsheet has saved it."""
+"""Reads our own CSV report, also after a spreadsheet has saved it.
+
+Other delimiters, `TRUE`, thousands separators, reordered columns, a title, and empty rows and
+columns are all fine. A number that has lost digits, such as `6.55E+04`, is approximate.
+"""
 
 import re
 

@@ -1,4 +1,9 @@
-"""Makes and undoes the edit that puts the remark flag into CMakeLists.txt files."""
+"""Makes and undoes the edit that puts the remark flag into CMakeLists.txt files.
+
+The edit is first written to a journal. Each file is then replaced atomically, and keeps its mode,
+line ends and encoding. Reverting removes only the marked lines. If our process is killed, a
+guardian undoes its edits; after a power cut, the next command does, from the journal or the marks.
+"""
 
 import contextlib
 import errno

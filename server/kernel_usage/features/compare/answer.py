@@ -48,17 +48,19 @@ class ChangeRow(Model):
     status: Status
     arch: Omittable[str] = None  # if the sources have several GPUs
     figures: dict[str, list[int | bool | None]]
-    worse: Omittable[list[str]] = None
+    worse: Omittable[list[str]] = None  # the figures that got worse
     better: Omittable[list[str]] = None  # only in a kernel that is also worse
-    renamed_from: Omittable[str] = None
+    renamed_from: Omittable[str] = None  # its earlier label, if its symbol has changed
     parameters: Omittable[dict[str, list[str | None]]] = None
-    same_code: Omittable[bool] = None
+    same_code: Omittable[bool] = None  # its instructions, callees and constant tables are the same
+    # Renumbered is the same in other registers, and reordered the same in another order.
     code_change: Omittable[CodeChange] = None
-    mix: Omittable[dict[str, int]] = None
+    mix: Omittable[dict[str, int]] = None  # by how much each kind of instruction has moved
     attributes: Omittable[dict[str, list[str | None]]] = None
     kernel: Omittable[str] = None
     note: Omittable[str] = None
-    loop: Omittable[dict[str, list[int | float | str | None]]] = None  # for the same FLOPs
+    # What has moved in the main loop, for the FLOPs of one earlier iteration.
+    loop: Omittable[dict[str, list[int | float | str | None]]] = None
     lines: Omittable[list[str]] = None  # that cause its new spills or hazards; only for GitHub
 
     def difference(self) -> str:

@@ -57,24 +57,27 @@ class Inspection(Shareable, RunAnswer):
     """It has a `run_id` only if it had to compile. For several kernels it has no `kernel`."""
 
     kernel: Omittable[KernelRow] = None
-    name_tree: Omittable[str] = None
+    name_tree: Omittable[str] = None  # its name, with one template argument on each line
     parameters: Omittable[dict[str, str]] = None
     findings: Omittable[list[Finding]] = None
     notes: Omittable[list[str]] = None
+    # By kind, with those of its callees, as written and not as run.
     instructions: Omittable[dict[str, int]] = None
     matrix_shapes: Omittable[dict[str, int]] = None
     code_bytes: int | None = None
+    # Stores and loads go to scratch, agpr_moves to AGPRs, and lane_moves are mostly SGPR spills.
     spills: Omittable[dict[str, int]] = None
     spills_in_loops: Omittable[dict[str, int]] = None
     pressure: Omittable[Pressure] = None
+    # With `against`; lines are paired by their text.
     holder_changes: Omittable[list[HolderChange]] = None
-    spill_lines: Omittable[list[SpillLine]] = None
-    scratch_lines: Omittable[list[SpillLine]] = None
+    spill_lines: Omittable[list[SpillLine]] = None  # with `source_lines`
+    scratch_lines: Omittable[list[SpillLine]] = None  # its other accesses to private memory
     loops: Omittable[list[LoopRow]] = None
     lds_accesses: Omittable[list[LdsRow]] = None
     global_accesses: Omittable[list[GlobalRow]] = None
     advice: Omittable[list[str]] = None
-    surveyed: Omittable[list[str]] = None
+    surveyed: Omittable[list[str]] = None  # the kernels that were traced, if `match` left several
     excerpt: Omittable[str] = None
     code_change: Omittable[CodeChange] = None
     diff: Omittable[list[DiffLine]] = None  # all of it, for a page

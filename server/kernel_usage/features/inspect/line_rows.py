@@ -16,18 +16,18 @@ _LONGEST_NAME = 200
 class SpillLine(Model):
     """A line of the kernel, and the accesses that the compiler places at it or in its helpers."""
 
-    line: str
+    line: str  # the kernel's own line; a spill has that of the code before it
     accesses: int
     in_loops: int
-    # A run that an earlier release stored has none of the following.
+    # This and the following are missing in a run of an earlier release.
     kind: Omittable[Kind] = None
     text: Omittable[str] = None
-    innermost: Omittable[str] = None
+    innermost: Omittable[str] = None  # variables are grouped by this
     innermost_text: Omittable[str] = None
-    other_lines: Omittable[int] = None
-    value_from: Omittable[str] = None
-    function: Omittable[str] = None
-    kernels: Omittable[int] = None
+    other_lines: Omittable[int] = None  # further lines that inline the same
+    value_from: Omittable[str] = None  # the line that made most of the spilled values
+    function: Omittable[str] = None  # the callee that it is in
+    kernels: Omittable[int] = None  # in a survey, how many of the kernels have it
 
 
 def line_rows(

@@ -23,10 +23,11 @@ _LONGEST_NAME = 200
 class Holder(Model):
     """A line that made values which are live at the peak. `stack` starts at the innermost line."""
 
-    location: str
-    registers: int
-    spilled: int
-    idle: int
+    location: str  # the line to edit; `unknown` holds what has no line, so that the rows add up
+    registers: int  # its values in registers at the peak
+    spilled: int  # and those in scratch
+    idle: int  # those that the loop around the peak never touches
+    # Matrix for sums, global or lds for operands, and mostly vector for addresses.
     made_by: Omittable[dict[str, int]] = None
     text: Omittable[str] = None
     stack: list[str]
@@ -49,18 +50,18 @@ class Point(Model):
 class Pressure(Model):
     """The point where most values are live. `most` has each file's own maximum, wherever it is."""
 
-    peak: int
-    spilled: int | None
+    peak: int  # VGPRs and AGPRs that are live there; the compiler's count adds what alignment loses
+    spilled: int | None  # values in scratch there; null if spills cannot be told from variables
     instruction: int
     instructions: int
     in_loop: bool
     location: Omittable[str] = None
-    function: Omittable[str] = None
+    function: Omittable[str] = None  # the callee that the peak is in
     most: dict[str, int]
-    next_wave_limit: Omittable[int] = None
+    next_wave_limit: Omittable[int] = None  # the most registers that allow one more wave
     sparkline: str
-    holders: Omittable[list[Holder]] = None
-    profile: Omittable[list[Point]] = None
+    holders: Omittable[list[Holder]] = None  # with `source_lines`, the largest first
+    profile: Omittable[list[Point]] = None  # up to 500 points along the kernel, for JSON and HTML
 
 
 def pressure_of(

@@ -29,6 +29,9 @@ class WaitRow(Model):
     instruction: str
     loads: list[AwaitedRow]
     matrix_between: Omittable[int] = None
+    # Defeats_prefetch: it waits for all loads, though the last one's data are needed half an
+    # iteration later or more. waited_at_once: no matrix instruction, or under 16 vector ones in a
+    # loop without any, lies between a load and its wait.
     problem: Omittable[Problem] = None
     location: Omittable[str] = None
 
@@ -54,23 +57,24 @@ class LoopRow(Model):
 
     depth: int
     is_main: bool
-    is_waterfall: bool
-    start: int
-    counts: dict[str, int]
-    matrix_cycles: int | None
-    lds_cycles: int | None
+    is_waterfall: bool  # it runs once for each value that lanes have in a scalar operand
+    start: int  # instructions are numbered from 0, without labels
+    counts: dict[str, int]  # its instructions by kind
+    matrix_cycles: int | None  # for which one wave holds its SIMD's matrix unit
+    lds_cycles: int | None  # in which the LDS serves one wave of each SIMD
     waits: list[WaitRow]
     waits_left_out: Omittable[int] = None
-    vector_cycles: Omittable[int] = None
-    memory_bytes: Omittable[int] = None
-    flops: Omittable[int] = None
+    vector_cycles: Omittable[int] = None  # for which one wave holds the vector unit
+    memory_bytes: Omittable[int] = None  # that one wave loads and stores, with its spills
+    flops: Omittable[int] = None  # of its matrix instructions, or without any of its vector ones
     cycles: Omittable[int] = None  # those of the busiest unit, or more if its waves leave gaps
     bound_by: Omittable[str] = None  # "matrix", "vector", "lds" or "memory"
+    # The largest share of the time for which the matrix unit can be busy.
     matrix_busy: Omittable[float] = None
     constant_addresses: Omittable[ConstantAddresses] = None
     widths: Omittable[dict[str, dict[str, int]]] = None  # accesses by kind and by bytes a lane
     spills: Omittable[dict[str, int]] = None
-    divergent_branches: Omittable[int] = None
+    divergent_branches: Omittable[int] = None  # where it switches lanes off
     divergent_lines: Omittable[list[str]] = None
     location: Omittable[str] = None
     function: Omittable[str] = None
@@ -99,7 +103,8 @@ class LdsRow(AccessRow):
 class GlobalRow(AccessRow):
     """`flags` may have "narrow", "scattered" and "flat", in the main loop."""
 
-    contiguous_bytes: int | None
+    contiguous_bytes: int | None  # the longest row of bytes that neighbouring lanes touch
+    # Narrow is 4 B a lane or less, and scattered is rows under 64 B.
     flags: Omittable[list[str]] = None
 
 

@@ -78,23 +78,25 @@ class Report(Paged, Shareable):
     """Saved as JSON, it is also a source."""
 
     format: Omittable[int] = None
+    # False if kernels may be missing by accident, or if there are none.
     complete: Omittable[bool] = None
-    subset: Omittable[bool] = None
+    subset: Omittable[bool] = None  # only some units were asked for
     sample: Omittable[bool] = None  # for a subset: whether chance has chosen it
     shard: Omittable[ShardRow] = None
     target: str | None = None
     arch: str | None = None
     focus: str | None = None
     compiler: Omittable[str] = None
-    total: Omittable[int] = None
+    total: Omittable[int] = None  # kernels in the source, before `match` and `where`
     meeting: Omittable[int] = None  # how many kernels meet `where`
     undecided: Omittable[int] = None  # and for how many that depends on something unknown
     sort: Omittable[str] = None
     counts: Omittable[dict[str, int | None]] = None
     gpus: Omittable[list[GpuCounts]] = None  # if the source has several
-    waves: Omittable[dict[str, int]] = None
+    waves: Omittable[dict[str, int]] = None  # how many kernels have each occupancy
     vgpr_buckets: Omittable[list[VgprBucket]] = None
     findings: Omittable[list[Finding]] = None
+    # What goes with spilling or the focus, from 20 kernels on.
     shared_traits: Omittable[list[SharedTraits]] = None
     kernels: Omittable[list[KernelRow]] = None
 

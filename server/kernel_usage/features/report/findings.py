@@ -113,7 +113,7 @@ def find(kernels: list[Kernel]) -> Iterator[Finding]:
     if not kernels:
         return
     working = without_stubs(kernels)
-    for rule in _RULES[kernels[0].vendor]:
+    for rule in RULES[kernels[0].vendor]:
         if affected := list(filter(rule.evidence, working)):
             own = [kernel for kernel in affected if not _OF_A_REFERENCE.search(kernel.kernel)]
             worst = min(own or affected, key=rule.order)
@@ -397,7 +397,7 @@ _SHRINK = "No bound can give more: shrink the tile per thread, the unrolling or 
 _PRIVATE = "An array or struct lives in memory. Index it with constants, and inline calls."
 _SPILLS_OR_ARRAY = "It holds spills or a private array. The compiler's log tells which."
 
-_RULES = {
+RULES = {
     "amd": (
         Rule(
             "hazard",

@@ -18,75 +18,79 @@ from kernel_usage.parameters.instance_rows import instance_rows
 class KernelRow(TypedDict, total=False):
     """It is validated with its answer. It is no `Model`, because an answer may hold 100,000."""
 
-    label: str
-    unit: str | None
-    source: str | None
+    label: str  # a short name that is unique in its report
+    unit: str | None  # the file that was compiled; an agent gets no folders without `names`
+    source: str | None  # the line where the compiler places the kernel
     arch: str | None
     vgprs: int | None
     agprs: int | None
-    effective_vgprs: int | None
+    effective_vgprs: int | None  # the count that decides occupancy
     total_sgprs: int | None
-    scratch_size: int | None
-    occupancy: int | None
+    scratch_size: int | None  # bytes of private memory for each lane
+    occupancy: int | None  # waves for each SIMD
     sgpr_spill: int | None
     vgpr_spill: int | None
-    lds_size: int | None
+    lds_size: int | None  # bytes for each workgroup
     dynamic_stack: bool | None
-    hazards: int | None
-    certain_hazards: int
-    races_searched: bool
+    hazards: int | None  # values that may be wrong for want of a wait or a barrier
+    certain_hazards: int  # those of them that depend on nothing unknown
+    races_searched: bool  # false if the address of some LDS access is unknown
+    # The most ways of an LDS access in the main loop, or in the whole kernel if it has none; 1 is
+    # no conflict.
     bank_conflict: int | None
-    loop_spills: int | None
-    registers: int | None
+    loop_spills: int | None  # spill instructions in the main loop, also moves to AGPRs and of SGPRs
+    registers: int | None  # this and the next five are for NVIDIA, with spills in bytes
     spill_stores: int | None
     spill_loads: int | None
     stack_frame: int | None
     shared_memory: int | None
     barriers: int | None
-    time_us: float
+    time_us: float  # from a profile: the total of its launches
     calls: int
-    time_share: float
+    time_share: float  # its part of the time of all the profile's kernels
+    # What holds its occupancy: vgprs, sgprs, lds, workgroup_size or waves_per_eu.
     limiters: list[str] | None
-    next_wave: str
-    headroom: dict[str, int]
+    next_wave: str  # what it must give up for one more wave
+    headroom: dict[str, int]  # what it can add without losing a wave
     lds_capacity: int
-    derived: list[str]
-    approximate: list[str]
-    attributes: dict[str, str]
-    dynamic_lds: bool
-    dynamic_lds_bytes: int
-    allocated_vgprs: int
+    derived: list[str]  # the figures that come from our occupancy model
+    approximate: list[str]  # the figures that the source gives only roughly
+    attributes: dict[str, str]  # its `amdgpu-*` attributes, if it was read from IR
+    dynamic_lds: bool  # it takes an unknown amount of LDS at launch
+    dynamic_lds_bytes: int  # that amount, where a Triton cache states it; `lds_size` includes it
+    allocated_vgprs: int  # what its descriptor allocates, if not `effective_vgprs`
+    # For each other GPU that has the kernel, the figures that differ there.
     other_gpus: dict[str, dict[str, int | bool | None]]
-    copies: int
+    copies: int  # how many units hold an identical copy of it
     copy_units: list[str]
-    instance_rows: list[str]
-    parameters: dict[str, str]
-    kernel: str
-    name: str
+    instance_rows: list[str]  # `file:line` of the row of an instance list that makes it
+    parameters: dict[str, str]  # those that `where` or `sort` name
+    kernel: str  # the symbol; an agent gets it only with `names`
+    name: str  # the same, demangled
     workgroup_size: int
     workgroup_shape: list[int]
-    workgroup: list[int]
+    workgroup: list[int]  # the shape that was given as `workgroup`
     wavefront_size: int
     cu_mode: bool
-    code: dict[str, Any]
+    code: dict[str, Any]  # a summary of its instructions, for comparisons
 
 
 class HazardRow(Model):
     """A load or what else comes first, and a use that is too early. Places count instructions."""
 
-    kind: str = "load"
+    kind: str = "load"  # load, lds_load, early_clobber, lds_race or wait_states
     registers: str
     action: str
     certain: bool
-    doubt: Omittable[str] = None
+    doubt: Omittable[str] = None  # what it depends on, if it is not certain
     load: str
     load_at: int
     use: str
     use_at: int
-    missing_wait: Omittable[str] = None
+    missing_wait: Omittable[str] = None  # the wait or barrier that would cure it
     missing_constraint: Omittable[str] = None
     callee: Omittable[str] = None
-    load_line: Omittable[str] = None
+    load_line: Omittable[str] = None  # this and the next come with `source_lines`
     use_line: Omittable[str] = None
 
 

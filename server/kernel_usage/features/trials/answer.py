@@ -53,20 +53,20 @@ class CandidateRow(Model):
     """What one candidate did. Its figures are the worst of the kernels that candidates change."""
 
     candidate: str
-    values: Omittable[dict[str, str]] = None
-    meets: bool | None = None
+    values: Omittable[dict[str, str]] = None  # of the parameters or macros that it sets
+    meets: bool | None = None  # whether it meets `where`
     rank: int | None = None  # 1 is the best
     likely_speedup: float | None = None  # against the kernel without the edit
     speed_reason: Omittable[str] = None
     outcome: Literal["unknown_option", "identical", "changed", "failed"]
-    no_effect: bool
+    no_effect: bool  # no instruction changed
     detail: str
     effect: Omittable[str] = None  # on its kernel, or on the one that fares worst
     verdict: Omittable[Verdict] = None
     check: CheckVerdict | None = None  # null if it was not run on the emulator
     check_detail: Omittable[str] = None
     faults: Omittable[list[FaultRow]] = None
-    run_id: Omittable[str] = None
+    run_id: Omittable[str] = None  # a run with its kernels, to inspect or to go on from
     occupancy: int | None = None
     effective_vgprs: int | None = None
     vgpr_spill: int | None = None

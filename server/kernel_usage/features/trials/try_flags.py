@@ -1,4 +1,9 @@
-"""Tries candidate flags, and claims "no effect" only when controls back that."""
+"""Tries candidate flags, and claims "no effect" only when controls back that.
+
+Identical instructions could also mean that a flag never reached the code generator. So an option
+that must change the code has to change it, the compiler has to reject the candidate with a misspelt
+name or value, and a macro has to occur in a file that is compiled.
+"""
 
 from dataclasses import fields, replace
 from functools import cached_property, partial

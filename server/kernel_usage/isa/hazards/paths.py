@@ -1,4 +1,11 @@
-"""Follows one load along every path, until a wait covers it or its registers are used."""
+"""Follows one load along every path, until a wait covers it or its registers are used.
+
+A hazard is certain if no path from the load avoids a use, or if no path to the use has a wait that
+covers the load. A path whose branches contradict each other is left out, as when a wait is under
+the same scalar condition as its load. A load also counts as done once later accesses fill its
+counter, as LLVM takes it to be. Scalar loads, and `flat` accesses on gfx9, finish in any order, so
+only a wait for 0 covers them.
+"""
 
 from __future__ import annotations
 

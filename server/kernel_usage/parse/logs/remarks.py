@@ -2,6 +2,10 @@
 
 Blocks that nothing disturbed are read whole. From the first one that is not intact, lines go one
 by one to the `BlockAssembler`, until it has no block open.
+
+Under `make -j`, compilers mix their lines, and a figure is kept only if it can belong to just one
+kernel. A log is incomplete if it has a build error, or if its last Ninja step or Make percentage
+falls short of the total. The GPU comes from a compile command in it, or from its file's name.
 """
 
 from __future__ import annotations

@@ -1,4 +1,9 @@
-"""Preprocesses units, and keeps those that are safe to put into a batch."""
+"""Preprocesses units, and keeps those that are safe to put into a batch.
+
+Not batched are: fewer than four units; classic instance libraries, whose units take gigabytes each;
+and units with debug information, a sanitiser or a plug-in. A batch needs `llvm-link` and `llvm-dis`
+beside the compiler, which the clang from PyPI lacks.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Picks a few of the units that a difference reaches: likely changes, and many targets."""
+"""Picks a few of the units that a difference reaches: likely changes, and many targets.
+
+Half of a sample goes to the units that name what was edited, and the rest to other targets.
+"""
 
 from __future__ import annotations
 

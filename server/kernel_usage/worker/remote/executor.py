@@ -1,4 +1,10 @@
-"""Runs compiles on the nodes of a cluster."""
+"""Runs compiles on the nodes of a cluster.
+
+Each node gets the project's C++ files by content, once. Before its first unit, it must show the
+same compiler and the same system headers. Each result is checked again, for what the compiler made
+of the command and for every file that it read. A unit that includes a file of another kind is
+compiled here, at the end.
+"""
 
 from __future__ import annotations
 

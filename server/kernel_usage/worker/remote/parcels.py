@@ -1,4 +1,8 @@
-"""Decides which compiles travel together, and what becomes of those on a node that was lost."""
+"""Decides which compiles travel together, and what becomes of those on a node that was lost.
+
+Up to 32 neighbouring units make a parcel, and parcels get smaller as the work runs out. A unit that
+has been on two lost nodes gets a node to itself, and after two more it has failed.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""What one step has read, as it was then, and whether any of that is different now."""
+"""What one step has read, as it was then, and whether any of that is different now.
+
+A step is a code generator, a configure, a compiler wrapper or a launcher. Its inputs are the files
+that it declared, read or looked for, the folders that it listed, its own output, and the variables
+whose names are in its command or its scripts. It runs every time if it talks to a socket, or if it
+cannot be watched, as under a debugger.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Decides which folders of a project CMake has to enter for a question."""
+"""Decides which folders of a project CMake has to enter for a question.
+
+CK has about 22,000 targets, and CMake takes minutes for all of them. So its files are read as text,
+and CMake enters only the folders that make, change or serve the target. If that fails, the scope
+grows, up to the whole project. The compile commands are those of a whole configure.
+"""
 
 from __future__ import annotations
 
