@@ -234,7 +234,7 @@ class Declarations:
 
 
 def merged(first: Declarations | None, second: Declarations) -> Declarations:
-    """Those of two builds of one checkout, such as for two GPUs."""
+    """The declarations of two builds of one checkout, such as for two GPUs."""
     if first is None:
         return second
     rows = {row.location: row for row in (*first.rows, *second.rows)}
@@ -585,7 +585,6 @@ class Shard:
         return f"{self.number}/{self.count}"
 
     def holds(self, name: str) -> bool:
-        """Whether the unit of this name belongs to it."""
         return self.start <= name and (self.stop is None or name < self.stop)
 
 
@@ -878,7 +877,7 @@ def is_numeric(table: Table, column: int) -> bool:
 
 
 def as_text(document: Sequence[Part]) -> list[TextPart]:
-    """With what stands for each picture."""
+    """A picture is replaced by the text that stands for it."""
     nested = (as_text(part.instead) if isinstance(part, Picture) else [part] for part in document)
     return [part for parts in nested for part in parts]
 
@@ -1015,7 +1014,7 @@ def digest_of(value: Any) -> str:
 
 
 def digest_of_file(path: str) -> str:
-    """The same for a file's content, which may be large. Empty if it cannot be read."""
+    """The digest of a file's content, which may be large. Empty if it cannot be read."""
     digest = hashlib.sha256()
     try:
         with open(path, "rb") as file:
@@ -1455,7 +1454,7 @@ def report_order(kernels: Sequence[Kernel]) -> list[Kernel]:
 
 
 def hottest_first(kernels: Sequence[Kernel]) -> list[Kernel]:
-    """Those without a time keep their order, at the end."""
+    """Kernels without a time keep their order, at the end."""
     return sorted(kernels, key=lambda kernel: -(kernel.time_us or 0))
 
 
@@ -1889,7 +1888,6 @@ def split_instance(text: str) -> Instance | None:
 
 
 def token_at(name: str, start: int) -> Token:
-    """The token that begins at `start`."""
     found = _TOKEN.match(name, start)
     assert found is not None  # every part of the pattern can be empty
     text, numbers, after_numbers, mark = found.groups()
@@ -1906,7 +1904,6 @@ def token_start(name: str, position: int, earliest: int) -> int:
 
 
 def tokens(name: str, start: int = 0) -> Iterator[Token]:
-    """The tokens from `start` to the end of the name."""
     while True:
         token = token_at(name, start)
         yield token
@@ -1972,7 +1969,7 @@ def name_without_signature(name: str) -> str:
 
 
 def qualified_name(name: str) -> str:
-    """The same with its namespaces."""
+    """The name of the function, with its namespaces."""
     depth, end = 0, len(name)
     while name.endswith(")") and end and (depth or end == len(name)):
         end -= 1
@@ -2221,7 +2218,6 @@ def literal_pieces(pattern: str) -> list[str]:
 
 
 def is_glob(pattern: str) -> bool:
-    """Whether it has a wildcard."""
     return "*" in pattern or "?" in pattern
 
 
@@ -2850,7 +2846,6 @@ class Block:
         return location is None or self.location in (location, None)
 
     def take(self, figure: int, value: int | None) -> None:
-        """Gives the block a line."""
         self.values.setdefault(figure, value)
         self.next_figure = figure + 1
 

@@ -5,7 +5,6 @@ import os
 
 
 def main() -> None:
-    """The entry point."""
     # Neither imports nor kernel records leave cycles, and there may be 100,000 records.
     gc.set_threshold(200_000)
     # Looking through every installed package for them would take a tenth of a small report.

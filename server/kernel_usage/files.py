@@ -73,7 +73,7 @@ def digest_of(value: Any) -> str:
 
 
 def digest_of_file(path: str) -> str:
-    """The same for a file's content, which may be large. Empty if it cannot be read."""
+    """The digest of a file's content, which may be large. Empty if it cannot be read."""
     digest = hashlib.sha256()
     try:
         with open(path, "rb") as file:

@@ -121,7 +121,7 @@ class Answer(Model):
         return []
 
     def title(self) -> str | None:
-        """Of its page."""
+        """The title of its HTML page."""
         return None
 
     def judgement(self) -> Verdict | None:
@@ -156,7 +156,7 @@ class Shareable(Answer):
     saved: Omittable[list[str]] = None
 
     def earlier_provenance(self) -> Provenance | None:
-        """That of the other side, if it compares two."""
+        """The provenance of the other side, if it compares two."""
         return None
 
 
@@ -183,7 +183,6 @@ class SlowAnswer(Answer):
     errors: Omittable[list[str]] = None
 
     def run_in_words(self) -> str | None:
-        """For the small print."""
         return self.run_id
 
 

@@ -85,7 +85,7 @@ def is_numeric(table: Table, column: int) -> bool:
 
 
 def as_text(document: Sequence[Part]) -> list[TextPart]:
-    """With what stands for each picture."""
+    """A picture is replaced by the text that stands for it."""
     nested = (as_text(part.instead) if isinstance(part, Picture) else [part] for part in document)
     return [part for parts in nested for part in parts]
 

@@ -41,7 +41,6 @@ class Checkout:
 
     @property
     def is_ck(self) -> bool:
-        """Whether it is Composable Kernel."""
         return self.kind == "ck"
 
 

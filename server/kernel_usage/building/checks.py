@@ -71,7 +71,7 @@ def _stays_text(name: str, value: str) -> bool:
 
 
 def split_flags(text: str) -> list[str]:
-    """As a shell would."""
+    """Splits as a shell would."""
     try:
         words = shlex.split(text)
     except ValueError as error:

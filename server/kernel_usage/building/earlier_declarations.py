@@ -27,7 +27,7 @@ def named_as_run(evidence: Evidence, run: Run) -> Evidence:
 
 
 def declarations_of_file(path: Path, kernels: Sequence[Kernel]) -> Declarations | None:
-    """Those of the checkout that a log or a binary came from: where its kernels lie, or it does."""
+    """Takes them from the checkout that holds its kernels' sources, or else the file itself."""
     sources = dict.fromkeys(kernel.source for kernel in kernels[:_MOST_SOURCES_TRIED])
     files = [source.partition(":")[0] for source in sources if source]
     places = [Path(file) for file in files if os.path.isabs(file) and os.path.isfile(file)]

@@ -81,7 +81,7 @@ def build_units(job: Job, opened: OpenSide, log_prefix: str) -> None:
 
 
 def cached_kernels(job: Job, setup: Setup, side: Side, reach: Reach | None) -> list[Kernel]:
-    """Those of a later `build_baseline` that will need no compile."""
+    """The kernels of a later `build_baseline` that will need no compile."""
     if setup.spec.mode != "device" or setup.spec.no_cache or job.run.arch is None:
         return []
     setup, side = setup.to_match(job.run), replace(side, arch=job.run.arch)

@@ -61,7 +61,7 @@ class Compiled:
 
     @property
     def kernels(self) -> list[Kernel]:
-        """Those that were asked for, and any others that were compiled with them."""
+        """The kernels that were asked for, and any others that were compiled with them."""
         return self.variant.kernels
 
 
@@ -71,7 +71,7 @@ class KernelCompiler:
     def __init__(
         self, job: Job, opened: OpenSide, side: Side, kernels: Sequence[Kernel] = ()
     ) -> None:
-        """`side` is the one that is open, with all its edits."""
+        """`side` is the side that is open, with all its edits."""
         self._job, self._opened, self._kernels = job, opened, kernels
         self.side = replace(side, arch=opened.order.arch)
         self.shortcuts: dict[str, None] = {}  # a sentence on each that was taken, or on why not
@@ -83,7 +83,7 @@ class KernelCompiler:
 
     @cached_property
     def sources(self) -> dict[str, UnitSources]:
-        """Of each unit, on the open side."""
+        """The project's files that each unit reads, on the open side."""
         return self.sources_at(self.side)
 
     def sources_at(self, side: Side) -> dict[str, UnitSources]:
@@ -94,12 +94,11 @@ class KernelCompiler:
 
     @cached_property
     def rows(self) -> ChosenRows:
-        """Those of the kernels."""
         declarations = declarations_of_build(self.at(self.side), self._kernels)
         return ChosenRows(self._kernels, self.sources, declarations)
 
     def symbols_at(self, side: Side) -> set[str] | None:
-        """Those of all the units' kernels, without their bodies where it can. None if it fails."""
+        """The symbols of the units' kernels, without compiling their bodies. None if it fails."""
         key = repr(side.edits)
         if key not in self._symbols:
             opened = self.at(side)
@@ -128,7 +127,6 @@ class KernelCompiler:
         return self._compile(every, self._instantiations)
 
     def compile_whole(self, sides: Sequence[Side]) -> list[Compiled]:
-        """All the kernels of the units, on each of these sides."""
         return self._compile(sides, {})
 
     def reproduce(self, flags: Sequence[str] = ()) -> tuple[Side, Variant]:
@@ -162,7 +160,7 @@ class KernelCompiler:
         return side.cuts
 
     def cuts_if_listed(self) -> Edits:
-        """The same, but with no word about kernels that come from no instance list."""
+        """As `cuts_that_keep_them`, but silent about kernels that come from no instance list."""
         return self.cuts_that_keep_them() if any(map(instance_rows, self._kernels)) else {}
 
     def _cuts(self, side: Side) -> Edits:

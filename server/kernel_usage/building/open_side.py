@@ -65,7 +65,7 @@ class OpenSide:
         return self.worker.call(CanLayOver(plain, [*edits]))
 
     def in_a_copy(self, side: Side) -> Self:
-        """As `with_side`, whatever the edits are."""
+        """As `with_side`, but in a copy of the checkout even if the edits need none."""
         return replace(self, order=replace(self.plain, side=side))._in_a_copy()
 
     def read(self, name: str) -> bytes:

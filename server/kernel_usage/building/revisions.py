@@ -58,7 +58,6 @@ def without_ignored(root: Path, names: Sequence[str]) -> list[str]:
 
 
 def top_of(folder: Path) -> Path:
-    """The top folder of the repository."""
     return Path(os.fsdecode(git(folder, "rev-parse", "--show-toplevel").stdout).removesuffix("\n"))
 
 

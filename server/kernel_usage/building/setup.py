@@ -43,7 +43,7 @@ class Setup:
 
     @property
     def side(self) -> Side:
-        """That for the first GPU."""
+        """The side for the first of the GPUs that were asked for."""
         return self.sides[0]
 
     @property

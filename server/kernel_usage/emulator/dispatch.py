@@ -45,7 +45,6 @@ class Dispatch(NamedTuple):
         )
 
     def packet(self) -> bytes:
-        """The bytes at `PACKET`."""
         threads = (groups * size for groups, size in zip(self.grid, self.workgroup, strict=True))
         _, lds, scratch = self.sizes
         packet = struct.pack(
@@ -62,7 +61,7 @@ class Dispatch(NamedTuple):
         return bytes(data)
 
     def waves_of(self, groups: Array) -> Waves:
-        """Those of the workgroups with these numbers."""
+        """The waves of the workgroups with these numbers."""
         each, (width, height, _) = self.sizes.waves, self.workgroup
         waves = Waves(len(groups) * each)
         thread = np.arange(each * LANES).reshape(each, LANES)

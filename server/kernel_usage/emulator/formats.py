@@ -99,7 +99,7 @@ class SmallFloat(NamedTuple):
         return 1 << self.exponent_bits + self.fraction_bits
 
     def decode(self, codes: Array) -> Array:
-        """To F32."""
+        """Gives F32 values."""
         return _values_of(self).take(codes)
 
     def encode(self, values: Array, random: Array | None = None) -> Array:

@@ -95,7 +95,6 @@ class Allocation(Bytes):
         self.before = self._digest = None
 
     def put(self, offset: int, data: Array, written: Array | int = EARLIER) -> None:
-        """For the host."""
         self.data[offset : offset + len(data)] = data
         self.written[offset : offset + len(data)] = written
         self.settle()

@@ -59,7 +59,6 @@ class Context:
         return number
 
     def take_flag(self, *names: str) -> bool:
-        """Whether it has any of these."""
         return [self.modifiers.pop(name, None) for name in names] != [None] * len(names)
 
 
@@ -70,7 +69,6 @@ def vector_row(operand: Operand) -> int | None:
 
 
 def vector_rows(operand: Operand) -> slice:
-    """All its rows."""
     row = vector_row(operand)
     if row is None:
         raise Unsupported(f"`{operand.text}` in place of a VGPR")

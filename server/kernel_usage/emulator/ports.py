@@ -95,7 +95,6 @@ class Ports:
         return [Piece(self._scratch, addresses + self._scratch_starts[self._waves.on], lanes, size)]
 
     def anywhere(self, site: Site, addresses: Array, lanes: Array | None, size: int) -> list[Piece]:
-        """For flat addresses."""
         spaces, low_halves = addresses >> 32, addresses.astype(np.uint32)
         rest, pieces = np.ones(addresses.shape, bool) if lanes is None else lanes, []
         for base, locate in ((SHARED_BASE, self.in_lds), (PRIVATE_BASE, self.in_scratch)):

@@ -38,7 +38,6 @@ TOOL_NAMES = list(_MODULES)
 
 
 def load_tool(name: str) -> Tool:
-    """The tool of one of `TOOL_NAMES`."""
     return cast(Tool, getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name))
 
 

@@ -91,12 +91,10 @@ class Tool:
 
     @property
     def description(self) -> str:
-        """The docstring, on one line."""
         return " ".join((self.function.__doc__ or "").split())
 
     @property
     def answer_type(self) -> type[Answer]:
-        """The model that it returns."""
         return typing.cast(type[Answer], self._signature.return_annotation)
 
     @cached_property
@@ -118,7 +116,6 @@ class Tool:
         }
 
     def call(self, caller: Caller, given: Mapping[str, Any]) -> Answer:
-        """Checks the arguments, and answers."""
         arguments = self.checked(given)
         repairs = _repair_abandoned_edits()
         standing = {edit.id for edit in open_edits()}

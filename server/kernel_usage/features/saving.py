@@ -39,7 +39,7 @@ def checked_paths(save: list[str] | None) -> list[Path]:
 
 
 def checked_patch_path(save: str) -> Path:
-    """The same, for the patch of a trial."""
+    """Refuses a path that will not do for the patch of a trial."""
     path = host_path(save)
     if path.suffix.lower() not in (".patch", ".diff"):
         raise UsageError(f"`save` writes a patch here, and {path} is none. End it in .patch.")

@@ -84,7 +84,7 @@ def load_source(caller: Caller, source: str, options: SourceOptions) -> Loaded:
 
 
 def load_run_kernels(run: Run) -> Loaded:
-    """The same, for a run that is at hand."""
+    """As `load_source`, for a run that is at hand."""
     return Loaded(labelled(named_as_run(run.evidence(), run)), run)
 
 

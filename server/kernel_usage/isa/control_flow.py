@@ -50,7 +50,6 @@ class ControlFlow(NamedTuple):
     loops: list[Loop]
 
     def loop_depths(self) -> list[int]:
-        """The loop depth of each instruction."""
         depths: list[int] = []
         for block in self.blocks:
             depths += [block.loop_depth] * (block.end - block.start)

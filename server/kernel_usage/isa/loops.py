@@ -33,20 +33,19 @@ class CodeLoop:
 
     @cached_property
     def places(self) -> list[int]:
-        """With those of the loops inside it."""
+        """The indices of its instructions, with those of the loops inside it."""
         blocks, instructions = self.function.flow.blocks, self.function.instructions
         spans = (range(blocks[n].start, blocks[n].end) for n in sorted(self.loop.blocks))
         return [at for span in spans for at in span if instructions[at].kind != "label"]
 
     @cached_property
     def own(self) -> dict[int, Instruction]:
-        """Without those of the loops inside it."""
+        """Its instructions by index, without those of the loops inside it."""
         instructions, depth = self.function.instructions, self.loop.depth
         return {at: instructions[at] for at in self.places if instructions[at].loop_depth == depth}
 
     @cached_property
     def matrix_work(self) -> int:
-        """Its own matrix instructions."""
         return sum(one.kind == "matrix" for one in self.own.values())
 
     @cached_property
@@ -64,7 +63,6 @@ class CodeLoop:
         return [at for at, one in self.own.items() if one.text.startswith(starts)]
 
     def holds(self, other: CodeLoop) -> bool:
-        """Whether the other loop is inside it."""
         return other.function is self.function and other.loop.blocks < self.loop.blocks
 
 

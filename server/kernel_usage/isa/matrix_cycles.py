@@ -38,7 +38,7 @@ def matrix_cycles(text: str, arch: str | None) -> int | None:
 
 
 def matrix_flops(text: str) -> int:
-    """Those of a whole wave. A small shape may stand for several blocks, which its result holds."""
+    """The FLOPs of a whole wave. A small shape may stand for several blocks of results."""
     shape = re.match(r"\w*?_(\d+)x(\d+)x(\d+)\S* [va]\[(\d+):(\d+)\]", text)
     if shape is None:
         return 0

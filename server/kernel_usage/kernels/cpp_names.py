@@ -91,7 +91,6 @@ def split_instance(text: str) -> Instance | None:
 
 
 def token_at(name: str, start: int) -> Token:
-    """The token that begins at `start`."""
     found = _TOKEN.match(name, start)
     assert found is not None  # every part of the pattern can be empty
     text, numbers, after_numbers, mark = found.groups()
@@ -108,7 +107,6 @@ def token_start(name: str, position: int, earliest: int) -> int:
 
 
 def tokens(name: str, start: int = 0) -> Iterator[Token]:
-    """The tokens from `start` to the end of the name."""
     while True:
         token = token_at(name, start)
         yield token
@@ -174,7 +172,7 @@ def name_without_signature(name: str) -> str:
 
 
 def qualified_name(name: str) -> str:
-    """The same with its namespaces."""
+    """The name of the function, with its namespaces."""
     depth, end = 0, len(name)
     while name.endswith(")") and end and (depth or end == len(name)):
         end -= 1

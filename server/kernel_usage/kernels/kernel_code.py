@@ -31,7 +31,7 @@ class FunctionCode:
 
     @property
     def instructions(self) -> list[Instruction]:
-        """With the labels."""
+        """Labels are among them."""
         return self.function.instructions
 
     @cached_property
@@ -56,7 +56,7 @@ class FunctionCode:
         return [frames.line_to_edit(stack) if stack.line else None for stack in self.stacks]
 
     def line_near(self, index: int) -> str | None:
-        """That of the instruction, or else of the last one before it that has a line."""
+        """The line of the instruction, or else of the last one before it that has a line."""
         if not self.has_lines:
             return None
         return next((self.lines[at] for at in range(index, -1, -1) if self.lines[at]), None)

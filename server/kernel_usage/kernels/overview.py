@@ -91,7 +91,7 @@ def report_order(kernels: Sequence[Kernel]) -> list[Kernel]:
 
 
 def hottest_first(kernels: Sequence[Kernel]) -> list[Kernel]:
-    """Those without a time keep their order, at the end."""
+    """Kernels without a time keep their order, at the end."""
     return sorted(kernels, key=lambda kernel: -(kernel.time_us or 0))
 
 

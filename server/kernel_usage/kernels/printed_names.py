@@ -73,7 +73,7 @@ class PrintedName:
 
     @property
     def namespace(self) -> str | None:
-        """The outermost."""
+        """The outermost namespace of its function."""
         found = _NAMESPACE.match(self.demangled)
         return found and found[1]
 

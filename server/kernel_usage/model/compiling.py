@@ -28,7 +28,6 @@ class Roots:
 
     @property
     def folders(self) -> tuple[str, ...]:
-        """All three."""
         return tuple(self._names)
 
     def portable(self, text: str) -> str:
@@ -66,7 +65,7 @@ class Unit:
 
     @property
     def key(self) -> str:
-        """The same in every revision that has the unit, which its name need not be."""
+        """Identifies the unit in every revision that has it, which its name may not do."""
         return f"{self.target}\t{self.source}"
 
     @property

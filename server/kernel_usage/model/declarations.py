@@ -79,7 +79,7 @@ class Declarations:
 
 
 def merged(first: Declarations | None, second: Declarations) -> Declarations:
-    """Those of two builds of one checkout, such as for two GPUs."""
+    """The declarations of two builds of one checkout, such as for two GPUs."""
     if first is None:
         return second
     rows = {row.location: row for row in (*first.rows, *second.rows)}

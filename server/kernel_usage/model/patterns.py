@@ -40,7 +40,6 @@ def literal_pieces(pattern: str) -> list[str]:
 
 
 def is_glob(pattern: str) -> bool:
-    """Whether it has a wildcard."""
     return "*" in pattern or "?" in pattern
 
 

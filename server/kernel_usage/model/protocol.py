@@ -299,7 +299,6 @@ class Order:
 
     @property
     def arch(self) -> str:
-        """The GPU."""
         assert self.side.arch is not None
         return self.side.arch
 

@@ -27,7 +27,6 @@ class Shard:
         return f"{self.number}/{self.count}"
 
     def holds(self, name: str) -> bool:
-        """Whether the unit of this name belongs to it."""
         return self.start <= name and (self.stop is None or name < self.stop)
 
 

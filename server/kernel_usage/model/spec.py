@@ -75,7 +75,7 @@ class BuildSpec:
     target: str = ""
 
     def choices(self) -> list[str]:
-        """Those that decide which kernels a build gives, as on the command line."""
+        """The arguments that decide which kernels a build gives, as on the command line."""
         chosen = [["--only", pattern] for pattern in self.only or []]
         chosen += [["--sample", str(self.sample)]] if self.sample else []
         chosen += [["--mode", self.mode]] if self.mode != "device" else []

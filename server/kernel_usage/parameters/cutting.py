@@ -27,7 +27,7 @@ _FEWEST_ROWS = 3  # with fewer, the check would cost what the cut saves
 
 
 def lists_in(sources: UnitSources, file: str) -> list[list[Use]]:
-    """Those that hold nothing but rows, of which an #if may hide some."""
+    """The lists that hold nothing but rows, of which an #if may hide some."""
     code, lists = sources.parsed(file).code, list[list[Use]]()
     for row in sources.rows_in(file):
         follows = lists and _BETWEEN_ROWS.fullmatch(code, lists[-1][-1].whole.end, row.whole.start)
@@ -96,14 +96,14 @@ def rows_of_kernel(kernel: Kernel, sources: UnitSources) -> set[RowKey]:
 
 
 def rows_at(locations: Collection[str], sources: UnitSources) -> set[RowKey]:
-    """Those that start at these lines."""
+    """The rows that start at these lines."""
     files = {location.rpartition(":")[0] for location in locations} & sources.texts.keys()
     rows = (row for file in files for row in sources.rows_in(file))
     return {sources.key_of(row) for row in rows if sources.location_of(row.whole) in locations}
 
 
 def files_with_rows(declarations: Declarations | None, unit: str) -> set[str]:
-    """Those of the unit's instance lists."""
+    """The files of the unit's instance lists."""
     if declarations is None:
         return set()
     numbers = declarations.rows_of_unit.get(unit, ())

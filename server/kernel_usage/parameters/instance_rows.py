@@ -22,7 +22,7 @@ def instance_rows(kernel: Kernel) -> list[str]:
 
 
 def row_numbers(kernel: Kernel) -> set[tuple[int, int]]:
-    """The same as (place, count) among its unit's rows. An edit of the row leaves that as it is."""
+    """Its rows as (place, count) among its unit's rows, which an edit of a row leaves alone."""
     rows = _rows_of(kernel)
     count = (
         len(kernel.declarations.rows_of_unit[kernel.unit or ""])

@@ -41,7 +41,7 @@ def parameters_of(kernel: Kernel) -> Parameters:
 
 @lru_cache(maxsize=1 << 12)
 def parameters_in(name: str, declarations: Declarations | None) -> Parameters:
-    """The same, for a demangled name."""
+    """As `parameters_of`, for a demangled name."""
     function = split_instance(name)
     if function is None:
         return {}
@@ -50,7 +50,7 @@ def parameters_in(name: str, declarations: Declarations | None) -> Parameters:
 
 
 def own_arguments(kernel: Kernel) -> Parameters:
-    """Those of the kernel's function itself, without the bound on waves, which follows the tile."""
+    """The arguments of the kernel's function, without its bound on waves."""
     named = (
         (path.partition(".")[2] or path, value) for path, value in parameters_of(kernel).items()
     )

@@ -76,7 +76,7 @@ def parse_problem(text: str) -> Problem:
 
 
 def likely_speed(pairs: Sequence[tuple[Kernel, Kernel]], problem: Problem | None) -> Speed:
-    """That of the kernel that gains least, among those whose main loop multiplies matrices."""
+    """The speed of the kernel that gains least, among those whose main loop multiplies matrices."""
     speeds = [_speed(old, new, problem) for old, new in pairs if _can_be_timed(old)]
     if not speeds or any(speed.ratio is None for speed in speeds):
         return next((speed for speed in speeds if speed.ratio is None), Speed(None, None))

@@ -194,7 +194,7 @@ def _end_of_statement(code: str, start: int) -> int:
 
 
 def _items(code: str, opening: int) -> list[tuple[int, int]]:
-    """Those between the round brackets that open there."""
+    """The items between the round brackets that open there."""
     end, starts, position = _end_of(code, opening), [opening + 1], opening + 1
     while mark := re.compile(r"[({\[,]").search(code, position, end):
         position = mark.end() if mark[0] == "," else _end_of(code, mark.start()) + 1

@@ -57,7 +57,7 @@ class UnitSources:
         return " ".join(self.parsed(span.file).without_comments[span.start : span.end].split())
 
     def key_of(self, use: Use) -> tuple[str, ...]:
-        """The same wherever an edit moves it."""
+        """Identifies a row wherever an edit moves it."""
         return use.template, *map(self.text_of, use.arguments)
 
     def location_of(self, span: Span) -> str:
@@ -65,13 +65,12 @@ class UnitSources:
         return f"{span.file}:{self.parsed(span.file).line_at(span.start)}"
 
     def files_with(self, word: str) -> list[str]:
-        """Those that may have the word in their code."""
+        """The files that may have the word in their code."""
         return [name for name, text in self.texts.items() if word in text]
 
     def templates_with(
         self, parameter: str, files: Iterable[str]
     ) -> Iterator[tuple[str, Sequence[TemplateParameter]]]:
-        """Those of these files that have a parameter of this name."""
         for file in files:
             for name, parameters in self._templates_in(file):
                 if any(one.name == parameter for one in parameters):
@@ -85,7 +84,6 @@ class UnitSources:
         return found[0] if len({tuple(one.name for one in some) for some in found}) == 1 else ()
 
     def _uses_of(self, template: str) -> Iterator[Use]:
-        """In all the files."""
         for file in self.files_with(template):
             for found in re.finditer(rf"\b({template})\s*<", self.parsed(file).code):
                 if use := self.use_at(file, found):

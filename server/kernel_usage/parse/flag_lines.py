@@ -69,7 +69,6 @@ def flagged_targets(text: bytes, edit_id: str | None = None) -> dict[str, int]:
 
 
 def edit_ids(text: bytes) -> set[str]:
-    """The edits that have lines in the text."""
     lines = map(_OURS.fullmatch, _lines(text) if MARK in text else ())
     return {line["edit"].decode() for line in lines if line}
 

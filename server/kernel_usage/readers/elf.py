@@ -47,7 +47,6 @@ class Span:
 
     @classmethod
     def of(cls, data: bytes) -> "Span":
-        """A span over bytes in memory."""
         return cls(io.BytesIO(data), 0, len(data))
 
     def part(self, offset: int, size: int | None = None) -> "Span":
@@ -58,7 +57,6 @@ class Span:
         return Span(self.file, self.start + offset, size)
 
     def read(self, offset: int = 0, size: int | None = None) -> bytes:
-        """The bytes of that part."""
         part = self.part(offset, size)
         self.file.seek(part.start)
         return self.file.read(part.size)
@@ -109,7 +107,6 @@ class Elf:
         return [self._span.part(s.offset, s.size) for s in self.sections if s.name == name]
 
     def notes(self, owner: bytes, kind: int) -> Iterator[bytes]:
-        """The content of each note of this owner and kind."""
         for section in self.sections:
             if section.kind == _NOTE_SECTION:
                 yield from _notes(self._span.part(section.offset, section.size), owner, kind)
@@ -139,7 +136,6 @@ class Elf:
         return starts
 
     def content(self) -> bytes:
-        """The whole file."""
         return self._span.read()
 
     def function_extent(self, symbol: str) -> Extent | None:

@@ -37,7 +37,6 @@ class InputFile:
                 yield unfinished
 
     def text(self) -> str:
-        """The whole text."""
         return "".join(self.pieces())
 
     @cached_property

@@ -13,7 +13,6 @@ DAYS_KEPT = 7
 
 
 def listings_folder() -> Path:
-    """Where the listings are kept."""
     return cache_folder() / "listings"
 
 

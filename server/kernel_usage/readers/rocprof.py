@@ -91,7 +91,6 @@ def read_kernel_statistics(file: InputFile, options: ReadOptions) -> Evidence | 
 
 
 def dispatched_kernels(dispatches: Dispatches) -> Evidence:
-    """A kernel for each entry."""
     kernels = with_times((_kernel_of(row, arch), total) for row, arch, total in dispatches)
     evidence = Evidence(kernels, notes=[_NOTE])
     # One program wrote all the rows, so one halved count shows that all are.

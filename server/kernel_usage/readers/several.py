@@ -15,7 +15,7 @@ _START_BYTES = 64
 
 
 def named_files(source: str) -> list[Path] | None:
-    """Those that a list or a glob names. None if the source is one path, whatever it looks like."""
+    """The files that a list or a glob names. None if the source is one path."""
     if not re.search(f"[{SEPARATOR}*?]", source) or os.path.lexists(host_path(source)):
         return None
     files: dict[Path, Path] = {}

@@ -16,7 +16,6 @@ class Recorder:
         self._jobs, self._compiling_since = 1, 0.0
 
     def record(self, event: protocol.Event) -> None:
-        """Takes one event."""
         run, progress = self._run, self._run.progress
         match event:
             case protocol.UnitFinished():

@@ -102,7 +102,6 @@ class Run(_Stored):
 
     @property
     def folder(self) -> Path:
-        """Where it is stored."""
         return runs_folder() / self.id
 
     def save(self) -> None:
@@ -196,7 +195,6 @@ class Run(_Stored):
         return secrets_in([*options, *self.arguments.side.flags])
 
     def masked(self, text: str) -> str:
-        """Without its secrets."""
         return masked(text, self.secrets())
 
     def _options(self) -> list[str] | None:
@@ -226,5 +224,4 @@ class Run(_Stored):
 
 
 def runs_folder() -> Path:
-    """The folder that holds all the runs."""
     return state_folder() / "runs"

@@ -97,7 +97,7 @@ def _remove_unless_running(folder: Path) -> None:
 
 
 def _from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
-    """That had the arguments of a build in several fields, and some only as a command's words."""
+    """Format 1 had a build's arguments in several fields, and some only as a command's words."""
     arguments, result = dict(saved.get("arguments") or {}), dict(saved.get("result") or {})
     setup, flags = arguments.get("setup"), arguments.get("extra_flags") or []
     spec = None

@@ -11,7 +11,6 @@ _LARGEST_SERVER_LOG = 8 << 20
 
 
 def log_to_standard_error() -> None:
-    """For --verbose."""
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
     _add(handler)

@@ -39,7 +39,6 @@ class DeviceBuild:
         return self._workspace.steps.prebuilt_files if self._workspace.reads_linked_files else []
 
     def finished(self, task: Task, result: CompileResult, reused: bool) -> None:
-        """See `Listener`."""
         unit, output = task.request.unit, self._roots.local(result.output)
         if result.failure:
             self._progress.failed(unit, output, result.failure)
@@ -54,7 +53,6 @@ class DeviceBuild:
             self._progress.succeeded(unit, output, result.kernels, result.seconds, reused)
 
     def withdrawn(self, tasks: Sequence[Task]) -> None:
-        """See `Listener`."""
         self._progress.withdraw([task.name for task in tasks])
 
     def _compile(self, compiles: CachedCompiles, units: Sequence[Unit]) -> None:
@@ -62,7 +60,7 @@ class DeviceBuild:
 
 
 def cached_kernels(workspace: Workspace) -> list[Kernel]:
-    """Those of the chosen units that the cache has. It compiles nothing."""
+    """The kernels of the chosen units that the cache has. It compiles nothing."""
     workspace.generate_sources(workspace.units)
     cache, kernels = workspace.cache(), []
     for unit in workspace.units if workspace.settings.use_cache else ():

@@ -22,7 +22,7 @@ _IN_CHECKOUT = "<checkout>/"
 
 
 def portable_path(name: str) -> str:
-    """That of a file as `Edits` name it."""
+    """The portable path of a file as `Edits` name it."""
     return name if name.startswith(GENERATED) else _IN_CHECKOUT + name
 
 

@@ -33,5 +33,5 @@ def likelihood_of_change(
 
 @lru_cache(maxsize=1 << 10)
 def classes_in(path: str) -> frozenset[str]:
-    """Those that the file defines. A unit that names one is likely to change with the file."""
+    """The classes that the file defines. A unit that names one is likely to change with it."""
     return frozenset(name.decode() for name in _OUTER_CLASS.findall(content_of(path) or b""))

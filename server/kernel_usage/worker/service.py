@@ -67,7 +67,6 @@ class Service:
         }
 
     def handle(self, request: protocol.Request[Any]) -> object:
-        """The value to reply with."""
         if not isinstance(request, protocol.AboutProject):
             return self._handlers[type(request)](request)
         workspace = self._workspace_for(request.order)

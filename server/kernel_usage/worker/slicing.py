@@ -134,7 +134,7 @@ def _declaration(text: str, tokens: Sequence[Token], is_in_a_class: bool) -> _De
 
 
 def _names_in(head: Sequence[str], tokens: Sequence[Token]) -> set[str]:
-    """Those that a declaration of no function declares, and perhaps a few more."""
+    """The names that a declaration of no function declares, and perhaps a few more."""
     words = [word for word in head if word not in _BEFORE_OTHER_PARENTHESES]
     start = words[: words.index("=") + 1] if "=" in words else words
     names = {word for word, after in zip(start, start[1:]) if after in "=,;[{(<"}

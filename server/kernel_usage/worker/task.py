@@ -35,5 +35,4 @@ class Task:
 
     @property
     def name(self) -> str:
-        """The unit's."""
         return self.request.unit.name

@@ -147,7 +147,7 @@ class Workspace:
         )
 
     def _choose_reached(self, reach: Reach) -> None:
-        """Those of the units that this side has."""
+        """Chooses the reached units that this side has."""
         units, reached, chosen = self.all_units, set(reach.reached), set(reach.chosen)
         self.all_units = [unit for unit in units if self.key_of(unit) in reached]
         self.units = [unit for unit in units if self.key_of(unit) in chosen]
@@ -266,7 +266,7 @@ class Workspace:
         return self.toolchain.examine(request, self.project.roots).links_whole_program
 
     def key_of(self, unit: Unit) -> str:
-        """The same on both sides of a comparison."""
+        """Identifies the unit on both sides of a comparison."""
         return self.as_in_working_tree(unit.key)
 
     def as_in_working_tree(self, text: str) -> str:

@@ -83,7 +83,6 @@ class Pattern:
 
     @cached_property
     def rows(self) -> dict[int, tuple[Row | None, ...]]:
-        """By workgroup."""
         return {group: rows for rows, groups in self.groups.items() for group in groups}
 
     def meetings(self, later: "Pattern") -> tuple[Array, Array] | None:
@@ -106,7 +105,7 @@ class Pattern:
 
 
 class Patterns:
-    """Those of one batch, and how often each instruction has used each."""
+    """The patterns of one batch, and how often each instruction has used each."""
 
     def __init__(self, waves: Waves, waves_in_a_group: int) -> None:
         self._waves, self._each = waves, waves_in_a_group

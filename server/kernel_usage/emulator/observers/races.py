@@ -48,8 +48,6 @@ class _Open:
 
 
 class Races:
-    """Of one batch."""
-
     def __init__(self, waves: Waves, waits: Waits, lds: Bytes, faults: Faults) -> None:
         self._waves, self._waits, self._lds, self._faults = waves, waits, lds, faults
         self._reads: dict[tuple[Site, Pattern], _Open] = {}

@@ -6,7 +6,7 @@ from kernel_usage.emulator.formats import F16, F32, F64, I32, I64, U8, U16, U32,
 
 
 def width(values: Array) -> int:
-    """In bits."""
+    """The bits of a value of that type."""
     return values.itemsize * 8
 
 
@@ -106,7 +106,6 @@ def least(a: Array, b: Array) -> Array:
 
 
 def greatest(a: Array, b: Array) -> Array:
-    """See `least`."""
     result: Array = -least(-a, -b)
     return result
 
@@ -142,6 +141,6 @@ def parts(word: Array, bits: int, is_signed: bool) -> list[Array]:
 
 
 def dot(bits: int, is_signed: bool, a: Array, b: Array, c: Array) -> Array:
-    """Of whole numbers."""
+    """The dot product of whole numbers."""
     pairs = zip(parts(a, bits, is_signed), parts(b, bits, is_signed), strict=True)
     return sum((one * other for one, other in pairs), c.astype(I64))

@@ -32,7 +32,6 @@ class Rule(NamedTuple):
 
 
 def table(rows: Mapping[str, Function]) -> dict[str, Rule]:
-    """By mnemonic."""
     return {name: rule for key, function in rows.items() for name, rule in _rules(key, function)}
 
 

@@ -76,7 +76,6 @@ class BuildAnswer(Found, Bisected, Saved, Planned, ReportFiles, Report, RunAnswe
     detached: Omittable[bool] = None  # only in the answer that starts such a run
 
     def sections(self) -> Document:
-        """Those of whichever it is."""
         document = found_section(self.found)
         document += self.plan.sections() if self.plan else super().sections()
         comparison = self.comparison
@@ -100,19 +99,15 @@ class BuildAnswer(Found, Bisected, Saved, Planned, ReportFiles, Report, RunAnswe
         return table_of([self]) if self.kernels is None else super().sheet()
 
     def annotations(self) -> list[Annotation]:
-        """The regressions, or the findings."""
         return self.comparison.annotations() if self.comparison else super().annotations()
 
     def judgement(self) -> Verdict | None:
-        """That of its comparison."""
         return self.verdict
 
     def earlier_provenance(self) -> Provenance | None:
-        """That of its baseline."""
         return self.comparison.provenance_before if self.comparison else None
 
     def run_in_words(self) -> str | None:
-        """With its baseline."""
         return (
             f"{self.run_id}, against {self.baseline_run_id}"
             if self.baseline_run_id
@@ -128,7 +123,7 @@ class BuildAnswer(Found, Bisected, Saved, Planned, ReportFiles, Report, RunAnswe
         return max(Report.exit_status(self), RunAnswer.exit_status(self))
 
     def next_step(self, source: Call | None) -> Call | None:
-        """Its own run is the source."""
+        """The next call reads this answer's own run."""
         source = Call("report", {"source": self.run_id or ""}, {})
         if self.detached:
             return Call("wait_run", {"run_id": self.run_id or ""}, {})
@@ -138,7 +133,6 @@ class BuildAnswer(Found, Bisected, Saved, Planned, ReportFiles, Report, RunAnswe
 
 
 def build_answer(caller: Caller, run: Run) -> BuildAnswer:
-    """For `build`."""
     if run.arguments.is_dry or (run.arguments.is_of_change and run.title != BASELINE):
         return analysis_answer(caller, run)
     answer = _common_answer(caller, run, _SLOW_UNITS_SHOWN)

@@ -105,7 +105,7 @@ class FoundKernels:
         return [kernel for one in self.findings for kernel in one.kernels]
 
     def cuts(self, job: Job, side: Side) -> Edits:
-        """Those that leave out the other rows of their lists."""
+        """The edits that leave out the other rows of their lists."""
         with open_side(job, self.setup, side) as opened:
             job.on_event(Activity("compiling the kernels that were found"))
             return KernelCompiler(job, opened, side, self.kernels).cuts_if_listed()
@@ -122,7 +122,7 @@ class FoundKernels:
         run.replace_kernels([*kept.values()])
 
     def add_labels(self, run: Run) -> None:
-        """Those that the finished run gives them."""
+        """Copies the labels of the finished run into the rows of `found`."""
         kernels = labelled(run.evidence()).kernels
         for one in self.findings:
             symbols = {stable_symbol(kernel.kernel) for kernel in one.kernels}

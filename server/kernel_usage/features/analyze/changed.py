@@ -40,7 +40,6 @@ class Changed(Model):
         return parts[0].model_copy(update={**sums, "targets": targets[:_TARGETS_SHOWN]})
 
     def sentence(self) -> str:
-        """For a summary."""
         if not self.file_count and not self.units_reached:
             return f"No file differs from {self.against[:12]}."
         what = self.files[0] if self.file_count == 1 else plural(self.file_count, "file")

@@ -155,7 +155,7 @@ class _Finder:
         return Finding(row, kernels, likely.unit.target)
 
     def _list(self, asked: Sequence[Likely]) -> list[tuple[Kernel, Likely]]:
-        """Those of the likely rows. A cut cannot give a name that the whole unit lacks."""
+        """The kernels of the likely rows. A cut cannot give a name that the whole unit lacks."""
         by_unit = {one.unit.name: one for one in asked}
         places = [place for one in asked for place in one.places]
         files = {place.rpartition(":")[0] for place in places}

@@ -48,7 +48,6 @@ class TargetsAnswer(Paged, RunAnswer):
     seconds: Omittable[dict[str, float]] = None
 
     def sections(self) -> Document:
-        """The two lists."""
         return tables_of(self.targets, self.for_other_gpus)
 
     def facts(self, in_detail: bool) -> list[str]:
@@ -56,7 +55,6 @@ class TargetsAnswer(Paged, RunAnswer):
         return self.named_values("seconds") if in_detail else []
 
     def sheet(self) -> Table:
-        """The targets."""
         return table_of(self.targets or [self])
 
 

@@ -70,8 +70,6 @@ class Planned(Reached):
 
 
 class _ForOneGpu(NamedTuple):
-    """For one GPU."""
-
     now: UnitPlan
     then: UnitPlan | None
     changed: Changed | None
@@ -92,7 +90,6 @@ def plan_build(job: Job, setup: Setup, earlier: Side | None, changed: bool) -> P
 
 
 def describe_plan(plan: Plan) -> str:
-    """For a summary."""
     text = f"Dry run: {plural(plan.unit_count, 'unit')} of {plural(plan.target_count, 'target')}"
     text += f", {plan.cached:,} cached and {plan.to_compile:,} to compile"
     if plan.baseline_to_compile is not None:

@@ -59,7 +59,6 @@ class Violation(Model):
     line: Omittable[int] = None  # of the limit, in the budget file
 
     def sentence(self) -> str:
-        """For an annotation."""
         value, limit = cell_text(self.value), cell_text(self.limit)
         return f"{self.label} has {value}, and {self.key} is {limit}, in {self.rule}."
 
@@ -73,11 +72,9 @@ class BudgetAnswer(Paged, Shareable):
     updated: Omittable[dict[str, int]] = None
 
     def sections(self) -> Document:
-        """The violations."""
         return tables_of(self.violations)
 
     def sheet(self) -> Table:
-        """The violations."""
         return table_of(
             self.violations, first=("label", "key", "limit", "value", "rule"), without=("line",)
         )
@@ -90,7 +87,6 @@ class BudgetAnswer(Paged, Shareable):
         ]
 
     def judgement(self) -> Verdict:
-        """The verdict."""
         return self.verdict
 
 

@@ -94,11 +94,9 @@ class ComparisonAnswer(Paged, Shareable):
     provenance_before: Omittable[Provenance] = None
 
     def sections(self) -> Document:
-        """A row for each change."""
         return changes_section(self.changes)
 
     def sheet(self) -> Table:
-        """The changes."""
         return table_of(self.changes, first=_COLUMNS)
 
     def annotations(self) -> list[Annotation]:
@@ -111,11 +109,9 @@ class ComparisonAnswer(Paged, Shareable):
         ]
 
     def judgement(self) -> Verdict:
-        """The verdict."""
         return self.verdict
 
     def earlier_provenance(self) -> Provenance | None:
-        """That of `before`."""
         return self.provenance_before
 
     def next_step(self, source: Call | None, baseline: str | None = None) -> Call | None:
@@ -230,7 +226,6 @@ def _summary_across_gpus(old: str, new: str, counts: dict[str, int]) -> str:
 
 
 def change_row(change: Change, with_symbol: bool = False) -> ChangeRow:
-    """One change as a row of an answer."""
     earlier = change.pair.before
     moved = changed_parameters(earlier, change.kernel) if earlier and change.pair.is_renamed else {}
     return ChangeRow(

@@ -99,7 +99,7 @@ def describe_change(pair: Pair) -> Change:
 
 
 def describe_difference(pair: Pair) -> Change:
-    """The same for two GPUs, of which neither is the better, and whose instructions must differ."""
+    """As `describe_change` for two GPUs, of which neither is the better."""
     old, new = pair.before, pair.after
     if old is None or new is None:
         change = describe_change(pair)

@@ -90,7 +90,7 @@ def _launch_row(launch: Launch, times: int, label: Label) -> LaunchRow:
 def fault_rows(
     job: Job, program: Program, faults: Sequence[tuple[Launch, Fault]], label: Label
 ) -> list[FaultRow]:
-    """Those on the same lines make one row. The lines take a compile of each faulty unit."""
+    """Faults on the same lines make one row. The lines take a compile of each faulty unit."""
     kernels = {(launch.kernel.unit, launch.kernel.kernel): launch.kernel for launch, _ in faults}
     lines = cache(lambda key: _lines_of(job, program, kernels[key]))
     rows: dict[tuple[object, ...], FaultRow] = {}

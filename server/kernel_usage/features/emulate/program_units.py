@@ -28,7 +28,7 @@ class ProgramUnits:
     def __init__(
         self, opened: OpenSide, arguments: Sequence[str], wanted: Collection[str] = ()
     ) -> None:
-        """Those of `wanted` that it has are chosen in any case."""
+        """The `wanted` units are chosen in any case, if the program has them."""
         self._opened, spec = opened, opened.order.spec
         self._all = opened.worker.call(DescribeProgram(opened.order))
         self.total = len(self._all)

@@ -59,7 +59,7 @@ class Outcome:
 
 
 class Program:
-    """That of an open side's target. `compiled` has the device code of units that is at hand."""
+    """The program of an open side's target. `compiled` has device code that is at hand."""
 
     def __init__(
         self,

@@ -33,7 +33,6 @@ _TIMES = "Any times or rates that the program prints are meaningless here."
 def run_and_report(
     caller: Caller, job: Job, setup: Setup, words: Sequence[str], seconds: int
 ) -> Emulation:
-    """See `emulate`."""
     with open_side(job, setup, setup.side) as opened:
         program = Program(job, opened, ProgramUnits(opened, words))
         outcome = program.run(words, seconds)
@@ -71,7 +70,7 @@ def run_and_report(
 
 
 def _kernels_of(program: Program, outcome: Outcome) -> tuple[list[Kernel], list[Kernel]]:
-    """Those that were launched, and the others. Empty stubs are no loss, where they are known."""
+    """The kernels that were launched, and the others, without empty stubs."""
     launches: dict[tuple[str | None, str], list[Launch]] = {}
     for launch in outcome.launches:
         launches.setdefault((launch.kernel.unit, launch.kernel.kernel), []).append(launch)

@@ -121,7 +121,6 @@ class Inspection(Shareable, RunAnswer):
         return kernel_sheet([self.kernel], vendor_of(self.kernel), coverage(False, False, False))
 
     def annotations(self) -> list[Annotation]:
-        """Its findings."""
         return [finding.annotation() for finding in self.findings or ()]
 
     def title(self) -> str | None:
@@ -161,7 +160,6 @@ class Inspection(Shareable, RunAnswer):
 
 
 def holder_changes_section(changes: list[HolderChange] | None) -> Document:
-    """For `compare` too."""
     rows = [
         [f"{one.after - one.before:+}", one.before, one.after, _line_with_text(one)]
         for one in changes or ()

@@ -24,7 +24,7 @@ class HolderChange(Model):
 
 
 def holder_changes(before: list[Holder], after: list[Holder]) -> list[HolderChange]:
-    """Those that differ, from the one that grew most to the one that shrank most."""
+    """The holders that differ, from the one that grew most to the one that shrank most."""
     pairs: list[tuple[Holder | None, Holder | None]] = []
     earlier, later = list(before), list(after)
     for key in _CLUES:
@@ -45,7 +45,6 @@ def holder_changes(before: list[Holder], after: list[Holder]) -> list[HolderChan
 
 
 def describe_holders(before: list[Holder], after: list[Holder], changes: list[HolderChange]) -> str:
-    """A sentence for the summary."""
     then, now = sum(map(_size, before)), sum(map(_size, after))
     if not changes:
         return f"The same lines hold the same {now} values at the peak as before."

@@ -58,7 +58,7 @@ def kept_code(kernel: Kernel, listing: str) -> list[FunctionCode]:
 
 
 def kept_instructions(kernel: Kernel, container: str | None) -> list[Instruction]:
-    """Those of the kernel itself, for either vendor."""
+    """The instructions of the kernel itself, for either vendor."""
     listing = kept_listing(kernel, container)
     if kernel.vendor == "amd":
         return kept_code(kernel, listing)[0].instructions
@@ -100,7 +100,6 @@ def loop_excerpt(loop: CodeLoop | None, offset: int) -> str:
 
 
 def diff_excerpt(lines: list[DiffLine], change: CodeChange | None, offset: int) -> str:
-    """A screenful of the diff."""
     text = as_text(lines)
     if not text:
         return f"({_WITHOUT_A_DIFF.get(change or '', _WITHOUT_A_DIFF['renumbered'])})"
@@ -162,7 +161,7 @@ def size_by_the_assembler(kernel: Kernel, loaded: Loaded, reading: SourceOptions
 def code_with_lines(
     kernel: Kernel, source: str, loaded: Loaded, reading: SourceOptions
 ) -> tuple[list[FunctionCode], LineTexts]:
-    """The same, for a source that must have line tables already."""
+    """As `code_at_hand`, for a source that must have line tables already."""
     functions, sources = code_at_hand(kernel, source, loaded, reading, with_lines=True)
     if not any(code.has_lines for code in functions):
         raise UsageError(NO_LINES)

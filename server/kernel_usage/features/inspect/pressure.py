@@ -120,7 +120,7 @@ class Curve:
 
 
 def highest_curve(functions: list[FunctionCode]) -> Curve:
-    """That of the kernel, unless a function that it calls has more live values."""
+    """The curve of the kernel, unless a function that it calls has more live values."""
     curves = [Curve(code) for code in functions if code.instructions]
     return max(curves, key=lambda curve: curve.values(curve.peak))
 

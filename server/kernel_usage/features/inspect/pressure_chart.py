@@ -37,7 +37,6 @@ class PressureChart:
 
     @property
     def points(self) -> list[Point]:
-        """Those of the profile."""
         return self.pressure.profile or []
 
     def x(self, instruction: int) -> float:

@@ -74,7 +74,6 @@ def uses_private_memory(kernel: Kernel) -> bool:
 
 
 def accesses_of(kernel: Kernel, functions: list[FunctionCode]) -> Iterator[Access]:
-    """Those of the kernel and of its callees."""
     for code in functions:
         kinds = _kinds_of_accesses(kernel, code)
         line = innermost = NO_LINE

@@ -34,7 +34,6 @@ class Striding(Arithmetic):
         return Value(0, 1, 0, tuple([hash(lane) % NAMES for lane in inputs]))
 
     def add(self, one: Value, other: Value) -> Value:
-        """See `Arithmetic`."""
         total = super().add(one, other)
         names = one.strided or other.strided
         if one.strided and other.strided:
@@ -45,13 +44,11 @@ class Striding(Arithmetic):
         return Value(total.known, total.unknown or 1, zeros, names) if names else total
 
     def subtract(self, one: Value, other: Value) -> Value:
-        """See `Arithmetic`."""
         negated = super().subtract(Value(0), other)
         names = other.strided and tuple([-name % NAMES for name in other.strided])
         return self.add(one, negated._replace(strided=names))
 
     def multiply(self, one: Value, other: Value) -> Value | None:
-        """See `Arithmetic`."""
         value, factor = (other, one) if one.constant is not None else (one, other)
         product = super().multiply(one, other)
         if product and not product.unknown:
@@ -64,7 +61,6 @@ class Striding(Arithmetic):
         return product or Value(0, 1, min(zeros, 31), tuple([name % NAMES for name in names]))
 
     def shift_right(self, value: Value, bits: Value, is_signed: bool = False) -> Value | None:
-        """See `Arithmetic`."""
         if value.strided:
             return self.any(operator.rshift, value, bits)
         return super().shift_right(value, bits, is_signed)
@@ -72,7 +68,6 @@ class Striding(Arithmetic):
     def bitwise(
         self, function: Callable[[int, int], int], one: Value, other: Value
     ) -> Value | None:
-        """See `Arithmetic`."""
         if not (one.strided or other.strided):
             return super().bitwise(function, one, other) or self.any(function, one, other)
         wide, small = (one, other) if one.strided else (other, one)
@@ -82,7 +77,6 @@ class Striding(Arithmetic):
         return self.add(one, other) if is_a_sum else self.any(function, one, other)
 
     def in_bounds(self, one: Value, other: Value) -> Value | None:
-        """See `Arithmetic`."""
         is_off = [0 <= (value.constant or 0) - _OUT_OF_RANGE <= 2 for value in (one, other)]
         return other if is_off[0] else one if is_off[1] else None
 

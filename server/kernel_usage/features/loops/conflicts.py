@@ -22,7 +22,6 @@ class Collision(Model):
 
 
 def collision_of(address: Address, access: MemoryAccess, banking: Banking) -> Collision:
-    """For the picture."""
     places, count = _places(address), max(access.size // BANK_BYTES, 1)
     firsts = [(place + access.offsets[0]) // BANK_BYTES for place in places]
     groups = banking.lane_groups(len(places))

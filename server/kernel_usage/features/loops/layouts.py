@@ -87,7 +87,7 @@ class Layouts:
         self._cures = cache(self._search)
 
     def cures_for(self, at: int) -> tuple[Padding | None, Swizzle | None]:
-        """Those of the buffer that this access touches."""
+        """The layouts of the buffer that this access touches."""
         own = (n for n, buffer in enumerate(self._buffers) if any(one.at == at for one in buffer))
         return next(map(self._cures, own), (None, None))
 
@@ -180,7 +180,7 @@ class Layouts:
         return max((one.stride for one in accesses), default=0) * self._launch.wave_size
 
     def _element_bytes(self, narrowest: int) -> int:
-        """Those of its matrix instructions' operands, or else a word."""
+        """The size of its matrix instructions' operands, or else a word."""
         shapes = self._kernel.code["matrix"] if self._kernel.code else {}
         bits = _OPERAND_BITS.search(next(iter(shapes), ""))
         return min(max(int(bits[1]) // 8, 1) if bits else BANK_BYTES, narrowest)
@@ -188,7 +188,7 @@ class Layouts:
     def _waves_with(self, added: int) -> int | None:
         kernel = self._kernel
         padded = explain_kernel(replace(kernel, lds_size=(kernel.lds_size or 0) + added))
-        return padded and min(padded.occupancy, kernel.occupancy or padded.occupancy)
+        return min(padded.occupancy, kernel.occupancy or padded.occupancy) if padded else None
 
 
 def _padded(row: int, padding: int, place: int) -> int:

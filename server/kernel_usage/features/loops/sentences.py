@@ -16,7 +16,6 @@ _FLAGS = {
 
 
 def main_loop_in_words(loops: Sequence[LoopRow]) -> str | None:
-    """For the summary."""
     main = next((loop for loop in loops if loop.is_main), None)
     if main is None:
         return None

@@ -56,13 +56,13 @@ class LoopSurvey:
 
     @cached_property
     def lds_accesses(self) -> list[LdsRow]:
-        """Those of the main loop first, and then the worst."""
+        """The accesses of the main loop first, and then the worst."""
         rows = [row for part in self._parts.values() for row in part.lds_rows()]
         return sorted(rows, key=lambda row: (not row.in_main_loop, -(row.ways or 1.5), -row.count))
 
     @cached_property
     def global_accesses(self) -> list[GlobalRow]:
-        """Those of the main loop first, and then the flagged."""
+        """The accesses of the main loop first, and then the flagged."""
         rows = [row for part in self._parts.values() for row in part.global_rows()]
         return sorted(rows, key=lambda row: (not row.in_main_loop, not row.flags, -row.count))
 
@@ -190,7 +190,7 @@ class _FunctionSurvey:
         return self._code.line_near(at) if self._with_lines else None
 
     def _line_of_loop(self, loop: CodeLoop) -> str | None:
-        """That of the branch that closes it. A waterfall is there for the access inside it."""
+        """The line of its closing branch; for a waterfall, that of the access inside it."""
         kinds = ("global", "lds", "scratch") if loop.is_waterfall else ("branches",)
         places = [at for at, one in loop.own.items() if one.kind in kinds] or loop.places
         return self._line(places[-1])

@@ -130,11 +130,9 @@ class Report(Paged, Shareable):
         return kernel_sheet(kernels, vendor_of(kernels[0]) if kernels else "amd", part)
 
     def annotations(self) -> list[Annotation]:
-        """Its findings."""
         return [finding.annotation() for finding in self.findings or ()]
 
     def title(self) -> str | None:
-        """Its target."""
         return self.target
 
     def exit_status(self) -> ExitStatus:

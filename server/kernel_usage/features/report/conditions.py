@@ -61,7 +61,6 @@ class Condition:
         return _truth(self._evaluate(kernel))
 
     def sift(self) -> Sifted:
-        """Tests all the kernels."""
         results = [(kernel, self.test(kernel)) for kernel in self._kernels]
         meeting = [kernel for kernel, result in results if result]
         undecided = [kernel for kernel, result in results if result is None]

@@ -64,7 +64,7 @@ def _by_memory_traffic(kernel: Kernel) -> tuple[Any, ...]:
 
 
 def _by_register_moves(figure: str, moves: str, kernel: Kernel) -> tuple[Any, ...]:
-    """The same for spills that stay in registers: by their moves in the main loop first."""
+    """Sorts the worst first, for spills that stay in registers: by their moves in the main loop."""
     code = kernel.code or NO_CODE
     return (
         -code.get("spills_in_main_loop", {}).get(moves, 0),

@@ -62,15 +62,12 @@ class ParseAnswer(ReportFiles, Answer):
     counts: dict[str, int | None]
 
     def sections(self) -> Document:
-        """The counts."""
         return counts_section(self.counts)
 
     def facts(self, in_detail: bool) -> list[str]:
-        """The files, and the run."""
         return [*self.named_values("markdown", "csv", "read_with"), f"Run: {self.run_id}"]
 
     def exit_status(self) -> ExitStatus:
-        """As for a report."""
         return ExitStatus.ANSWERED if self.complete else ExitStatus.INCOMPLETE
 
     def next_step(self, source: Call | None) -> Call | None:

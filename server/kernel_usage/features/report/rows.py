@@ -113,7 +113,6 @@ class Finding(Model):
         return f"{plural(self.kernels, 'kernel')} with {self.title}{share}"
 
     def annotation(self) -> Annotation:
-        """For GitHub."""
         text = f"Worst: {self.worst} ({self.evidence}). {self.advice}"
         if self.severity == "warning":
             return Annotation("warning", text, self.subject())
@@ -198,7 +197,7 @@ def _occupancy_fields(kernel: Kernel) -> dict[str, Any]:
 
 
 def _hints(attributes: dict[str, str]) -> dict[str, str]:
-    """Those that someone chose. The many without a value are what LLVM has inferred."""
+    """The attributes that someone chose. The many without a value are what LLVM has inferred."""
     return {name: value for name, value in attributes.items() if value or name == "amdgpu-no-agpr"}
 
 

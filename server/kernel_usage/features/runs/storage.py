@@ -79,7 +79,6 @@ class StorageAnswer(Paged, Answer):
         return [*([runs] if self.runs else []), *tables_of(self.trees)]
 
     def sheet(self) -> Table:
-        """The runs."""
         return table_of(self.runs or [self])
 
 
@@ -117,7 +116,7 @@ def storage(
 
 
 def _trees(container: str | None, request: ListStorage) -> list[TreeRow]:
-    """Those of this machine, and those of the named or the default container."""
+    """The trees of this machine, and those of the named or the default container."""
     machines = (machine_for(None), choose_place(None, container, local=False).machine)
     trees = []
     for name, machine in {machine.container: machine for machine in machines}.items():

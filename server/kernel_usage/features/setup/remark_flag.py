@@ -48,7 +48,6 @@ class InjectAnswer(RunAnswer):
     edits: Omittable[list[EditedLine]] = None
 
     def sections(self) -> Document:
-        """The edited lines."""
         return tables_of(self.edits)
 
     def facts(self, in_detail: bool) -> list[str]:
@@ -56,7 +55,6 @@ class InjectAnswer(RunAnswer):
         return self.named_values("edit_id")
 
     def sheet(self) -> Table:
-        """The edited lines."""
         return table_of(self.edits or [self])
 
 
@@ -107,7 +105,6 @@ class RevertAnswer(Answer):
     restored: list[RevertedFile]
 
     def sheet(self) -> Table:
-        """The files."""
         return table_of(self.restored or [self])
 
 

@@ -32,7 +32,7 @@ _COLUMNS = ("candidate", "outcome", "no_effect", "detail", "verdict", "changes")
 
 
 class OtherKernels(Model):
-    """Those that were compiled with a candidate, besides the ones that it was tried on."""
+    """The kernels that were compiled with a candidate, besides the ones that it was tried on."""
 
     compiled: int
     changed: int
@@ -119,13 +119,11 @@ class TrialAnswer(RunAnswer):
         return [*super().facts(in_detail), *self.named_values("saved"), *(self.shortcuts or ())]
 
     def sheet(self) -> Table:
-        """The candidates."""
         return table_of(
             self.candidates or [], first=_COLUMNS, without=("left_out", "more", "others", "faults")
         )
 
     def run_in_words(self) -> str | None:
-        """With its baseline."""
         return (
             f"{self.run_id}, against {self.baseline_run_id}"
             if self.baseline_run_id

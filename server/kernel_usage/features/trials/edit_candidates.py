@@ -62,7 +62,6 @@ class EditCandidate:
 
     @property
     def files(self) -> list[str]:
-        """Those of the checkout that it edits."""
         return sorted(name for name in self.edits if not is_generated(name))
 
     @property
@@ -171,7 +170,7 @@ class _Maker:
 
 
 def missed_settings(before: Kernel, after: Kernel, settings: Settings) -> Iterator[str]:
-    """Those that the kernel's symbol does not show. A type may show under another name."""
+    """The settings that the kernel's symbol does not show. A type may show under another name."""
     for name, wanted in settings.items():
         path, old = value_named(before, name)
         shown = values_named(parameters_of(after), path.partition(".")[2] or path).values()

@@ -70,7 +70,7 @@ def misspelt_name(option: list[str]) -> list[str]:
 
 
 def misspelt_value(option: list[str]) -> list[str] | None:
-    """The same control for the option's value; None if it has no value."""
+    """The option with a misspelt value, as a control; None if it has no value."""
     return [*option[:-1], f"{option[-1]}-misspelt"] if "=" in option[-1] else None
 
 

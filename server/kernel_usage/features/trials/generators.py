@@ -97,7 +97,7 @@ class Made:
 
 
 class Generators:
-    """Those of the units of one trial."""
+    """The generators of the units of one trial."""
 
     def __init__(self, job: Job, compiler: KernelCompiler) -> None:
         self._job, self._compiler = job, compiler

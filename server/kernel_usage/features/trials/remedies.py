@@ -70,7 +70,7 @@ def _variable_accesses(kernel: Kernel) -> int:
 
 
 def _lines_of(job: Job, kernel: Kernel, compiler: KernelCompiler) -> list[str]:
-    """Those that hold most values at the peak, and then those where most are spilled."""
+    """The lines that hold most values at the peak, and then those where most are spilled."""
     compiled = with_line_tables(job, compiler)
     again = compiled.counterpart(kernel)
     functions = compiled.code_of(again)

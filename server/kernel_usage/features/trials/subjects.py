@@ -60,7 +60,6 @@ class TargetSubject:
         self.shortcuts = self._compiler.shortcuts
 
     def compile(self, candidates: list[Candidate]) -> list[Variant]:
-        """Side by side."""
         sides = [self._side_with(candidate.flags) for candidate in candidates]
         variants = self._compiler.variants(sides)
         # A macro may choose templates that the baseline does not use.

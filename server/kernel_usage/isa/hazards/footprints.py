@@ -80,7 +80,7 @@ class Footprints:
 
     @cached_property
     def storing_waves(self) -> set[int]:
-        """Those that may write to memory. In a reduction, that is often just the first."""
+        """The waves that may write to memory. In a reduction, that is often just the first."""
         size, every = self.launch.wave_size, range(self.launch.waves)
         own = [*enumerate(self.function.instructions)]
         stores = {

@@ -46,7 +46,6 @@ class Banking(NamedTuple):
     groups: tuple[tuple[int, ...], ...]
 
     def lane_groups(self, lane_count: int) -> Iterator[list[int]]:
-        """Those of a workgroup."""
         period = sum(map(len, self.groups))
         for start in range(0, lane_count, period):
             yield from ([start + lane for lane in group] for group in self.groups)

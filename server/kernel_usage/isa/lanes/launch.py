@@ -57,7 +57,7 @@ class Launch(NamedTuple):
 
     @property
     def waves(self) -> int:
-        """In one workgroup."""
+        """The waves of one workgroup."""
         return -(-(self.size or 1) // self.wave_size)
 
     def work_items(self) -> dict[str, Value]:

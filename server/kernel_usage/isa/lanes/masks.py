@@ -67,7 +67,6 @@ class Masks:
         self.none, self.all = self.of_lanes(0), self.of_lanes(lanes)
 
     def of_lanes(self, lanes: int) -> Mask:
-        """A known mask."""
         lanes &= self._lanes
         if lanes not in self._leaves:
             self._leaves[lanes] = Mask(lanes)

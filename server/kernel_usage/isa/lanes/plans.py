@@ -63,7 +63,6 @@ class Plan(NamedTuple):
 
 
 def names_of(runs: tuple[Registers, ...]) -> list[str]:
-    """The name of each register."""
     return [f"{file}{first + n}" for file, first, size in runs for n in range(size)]
 
 
@@ -100,7 +99,7 @@ def plan_of(text: str, kind: str) -> Plan:
 
 @lru_cache(maxsize=1 << 14)
 def source_of(operand: Operand) -> Source:
-    """Its low 32 bits."""
+    """The low 32 bits of an operand."""
     if operand.registers:
         if not _PLAIN_OPERAND.fullmatch(operand.text):
             return None

@@ -37,12 +37,11 @@ class Value(NamedTuple):
 
 
 def unknown(*origin: object, zeros: int = 0) -> Value:
-    """The same in all lanes of a wave. The same `origin` gives the same unknown."""
+    """A value that all lanes of a wave share. The same `origin` gives the same unknown."""
     return Value(0, hash(origin) % NAMES or 1, zeros) if zeros < 32 else Value(0)
 
 
 def from_lanes(lanes: tuple[int, ...]) -> Value:
-    """A known value."""
     return Value(lanes[0] if lanes.count(lanes[0]) == len(lanes) else lanes)
 
 
@@ -90,7 +89,6 @@ class Arithmetic:
         return self.any(function, *values)
 
     def add(self, one: Value, other: Value) -> Value:
-        """Their sum."""
         name = (one.unknown + other.unknown) % NAMES
         zeros = min(one.zeros, other.zeros) if name else 32
         return Value(each(operator.add, one.known, other.known), name, zeros)
@@ -179,19 +177,16 @@ class Guessing(Arithmetic):
         self._guess = guess
 
     def shift_right(self, value: Value, bits: Value, is_signed: bool = False) -> Value | None:
-        """See `Arithmetic`."""
         shift = super().shift_right
         return shift(value, bits, is_signed) or shift(self._guessed(value), bits, is_signed)
 
     def bitwise(
         self, function: Callable[[int, int], int], one: Value, other: Value
     ) -> Value | None:
-        """See `Arithmetic`."""
         combine = partial(super().bitwise, function)
         return combine(one, other) or combine(self._guessed(one), self._guessed(other))
 
     def bit_by_bit(self, function: Callable[..., int], *values: Value) -> Value | None:
-        """See `Arithmetic`."""
         return self.any(function, *values) or self.any(function, *map(self._guessed, values))
 
     def _guessed(self, value: Value) -> Value:

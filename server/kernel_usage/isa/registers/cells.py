@@ -44,7 +44,6 @@ class Step(NamedTuple):
 
 
 def steps_of(instructions: Sequence[Instruction]) -> list[Step]:
-    """One for each instruction."""
     steps = []
     by_text: dict[str, Step] = {}
     slots: dict[tuple[str, int], int] = {}

@@ -87,7 +87,7 @@ def _needed(steps: Sequence[Step], flow: ControlFlow, undefined: Mapping[int, in
 def _written(
     steps: Sequence[Step], flow: ControlFlow, undefined: Mapping[int, int], given: int
 ) -> list[int]:
-    """The same forwards, for the cells that may have been written."""
+    """The cells that may have been written, by a forward data flow."""
     written = [0] * len(steps)
     at_start: dict[int, int] = {}
     at_end = [0] * len(flow.blocks)

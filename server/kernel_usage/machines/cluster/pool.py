@@ -55,7 +55,6 @@ class Pool:
         self.crashed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     def on_event(self, event: Event) -> None:
-        """Takes an event of the worker."""
         match event:
             case RoundStarted():
                 self._files = RoundFiles(event)

@@ -75,7 +75,7 @@ class File:
 
     @cached_property
     def defined_words(self) -> frozenset[str]:
-        """Those that it may define, at a small part of the cost of `definitions`."""
+        """The names that it may define, at a small part of the cost of `definitions`."""
         words = (word for pattern in _DEFINING for word in pattern.findall(self.text))
         return self.kernel_words.union(words)
 
@@ -86,7 +86,7 @@ class File:
 
     @cached_property
     def definitions(self) -> dict[str, list[Definition]]:
-        """Those outside all classes and templates. Each has those inside it as its members."""
+        """The definitions outside all classes and templates. Each has its members."""
         found: dict[str, list[Definition]] = defaultdict(list)
         around: list[Definition] = []
         for one in self._every_definition():

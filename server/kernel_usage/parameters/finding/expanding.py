@@ -88,7 +88,7 @@ class Expander:
         return found
 
     def instances_behind(self, value: Value) -> list[Value]:
-        """Those that its body uses. CK's own bodies are too large to be worth reading."""
+        """The instances that its body uses. CK's own bodies are too large to be worth reading."""
         body = value.definition
         if body is None or not body.parameters or is_of_ck_itself(body.file.name):
             return []

@@ -71,7 +71,7 @@ class Search:
 
     @cached_property
     def settings(self) -> dict[str, str]:
-        """Those of a type string of ckProfiler."""
+        """The settings of a type string of ckProfiler."""
         found = (settings_by(_forms_of(file), self._name.text) for file in self._printers)
         return max(filter(None, found), key=len, default={})
 
@@ -202,7 +202,6 @@ class Search:
                 yield name.lower(), term.arguments[i]
 
     def _declared(self, term: Term) -> list[Sequence[TemplateParameter]]:
-        """The parameters of each template of that name."""
         files = (self._project.files[name] for name in sorted(self._definers(term.text)))
         namesakes = (one for file in files for one in file.definitions.get(term.text, ()))
         return [one.parameters for one in namesakes if one.parameters and one.pattern is None]

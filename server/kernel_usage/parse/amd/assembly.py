@@ -179,7 +179,7 @@ def amd_function(
 
 
 def _code_size(text: str, function: Function) -> int | None:
-    """That of the comment, unless an edit has made it impossible."""
+    """The size of the comment, unless an edit has made it impossible."""
     noted = _CODE_SIZE.search(text)
     count = sum(one.kind != "label" for one in function.instructions)
     is_possible = noted and not function.obstacle and int(noted[1]) >= _SHORTEST_INSTRUCTION * count

@@ -24,7 +24,7 @@ _FOLDERS_OF_A_SOURCE = re.compile(r'"/[^"]*/(?=[^"/]+\.(?:[ch]pp|h|hip|cu|cc|inc
 
 
 class ConstantData:
-    """Those of one assembly file."""
+    """The constants of one assembly file."""
 
     def __init__(self, assembly: str) -> None:
         self._values = {

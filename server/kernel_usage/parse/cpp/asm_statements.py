@@ -18,7 +18,7 @@ _LONGEST = 1 << 16
 
 
 def asm_statements_in(path: str, shown_as: str) -> list[AsmStatement]:
-    """Those whose text is written out as strings. A file that cannot be read has none."""
+    """The statements whose text is written out as strings. A file that cannot be read has none."""
     try:
         return _statements(path, shown_as, os.stat(path).st_mtime_ns)
     except OSError:

@@ -69,7 +69,7 @@ class SourceText:
         )
 
     def spans_at(self, opening: int) -> tuple[list[tuple[int, int]], int] | None:
-        """The same, with where each item starts and ends."""
+        """As `list_at`, with where each item starts and ends."""
         items, start, depth, round_depth = [], opening + 1, 1, 0
         for found in _PUNCTUATION.finditer(self.code, start):
             mark = found[0]

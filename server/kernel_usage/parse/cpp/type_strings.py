@@ -18,7 +18,7 @@ _FIELD = re.compile(r"\{(\w*)(\[0\])?\}")
 
 
 def forms_in(text: str, parameters: Container[str]) -> Iterator[str]:
-    """Those of a file's operations. A field has no name unless it prints one of the parameters."""
+    """The forms of a file's operations. A field is named only if it prints a parameter."""
     for function in _FUNCTION.finditer(text):
         operands = _OPERAND.findall(_COMMENT.sub("", function[1]))
         yield "".join(_field(code, parameters) if code else words for words, code in operands)

@@ -80,7 +80,6 @@ class Block:
         return location is None or self.location in (location, None)
 
     def take(self, figure: int, value: int | None) -> None:
-        """Gives the block a line."""
         self.values.setdefault(figure, value)
         self.next_figure = figure + 1
 

@@ -18,7 +18,7 @@ class NotIsolated(Exception):
 
 
 def declarations_in(tokens: Sequence[Token]) -> Iterator[list[str]]:
-    """Those at namespace scope. Each pair of brackets is one word, such as "()" or "<...>"."""
+    """The declarations at namespace scope. A pair of brackets is one word: "()" or "<...>"."""
     return _declarations(_outermost(tokens))
 
 

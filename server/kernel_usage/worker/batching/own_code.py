@@ -47,7 +47,6 @@ class OwnCode:
 
     @property
     def names(self) -> set[str]:
-        """All that it declares."""
         return self.aliases | self.other_names
 
     @property

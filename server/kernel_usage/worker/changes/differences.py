@@ -14,7 +14,7 @@ from kernel_usage.worker.snapshot import all_files, is_document
 
 
 def differing_files(mirror: Mirror, root: str, store: Path) -> Differing:
-    """Those that were edited, added or removed."""
+    """The files that were edited, added or removed."""
     now, then = mirror.working_tree, mirror.baseline
     old = {path[len(then) :] for path in all_files(then, store)}
     new = {path[len(now) :] for path in all_files(now, store)} - old

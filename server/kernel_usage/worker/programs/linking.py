@@ -32,7 +32,7 @@ def units_of_program(workspace: Workspace) -> list[Unit]:
 
 
 def describe_units(workspace: Workspace, word: str | None) -> list[ProgramUnit]:
-    """Those whose source has the word, with their text; or all, without it."""
+    """The units whose source has the word, with their text; or all, without it."""
     units, roots = units_of_program(workspace), workspace.project.roots
     programs = {program.name for program in workspace.steps.programs if program.is_executable}
     if workspace.order.kind == "file" or "/" in workspace.order.spec.target:

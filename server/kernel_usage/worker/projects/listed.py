@@ -73,7 +73,7 @@ class DatabaseProject:
         return units
 
     def unreached_options(self, units: Sequence[Unit]) -> list[str]:
-        """All of CMake's."""
+        """No CMake option reaches a list of compiles."""
         warning = "CMake does not run here, so `cmake_options` have no effect. Use `extra_flags`."
         return [warning] if self._settings.options else []
 
@@ -121,7 +121,6 @@ class LoneFileProject(DatabaseProject):
     """One source, for which we choose the flags."""
 
     def list_targets(self, pattern: str | None) -> TargetList:
-        """Just the file."""
         return TargetList(
             [TargetSize(self._relative(self._settings.order.commands[0].source), 1)], 1
         )

@@ -26,12 +26,10 @@ class ProjectSettings:
 
     @property
     def root(self) -> str:
-        """The folder with the sources."""
         return self.order.root
 
     @property
     def arch(self) -> str:
-        """The GPU."""
         return self.order.arch
 
     @property

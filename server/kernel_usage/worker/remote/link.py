@@ -31,7 +31,6 @@ class ClusterLink:
         self._lock = threading.Lock()
 
     def take(self, notice: Notice) -> None:
-        """Takes news from the caller."""
         news = notice.news
         with self._lock:
             if isinstance(news, ClusterSize):

@@ -25,17 +25,14 @@ class Job(NamedTuple):
 
     @property
     def is_front_end(self) -> bool:
-        """Whether it compiles a source."""
         return "-cc1" in self.words[:3]
 
     @property
     def is_device_compile(self) -> bool:
-        """Whether it compiles a source for the GPU."""
         return self.is_front_end and ("-fcuda-is-device" in self.words or "cl" in self.words[-2:])
 
     @property
     def is_host_compile(self) -> bool:
-        """Whether it compiles a source for the processor."""
         return self.is_front_end and not self.is_device_compile
 
 

@@ -68,7 +68,6 @@ class HipClang:
         return cls(named_compiler(path, Path(tempfile.gettempdir())))
 
     def is_gpu_command(self, command: str) -> bool:
-        """See `hip_command.is_gpu_command`."""
         return hip_command.is_gpu_command(command)
 
     def plain_command(
@@ -78,7 +77,7 @@ class HipClang:
         return plain_command(self.compiler, arch, source, includes, folder)
 
     def archs_of(self, unit: Unit) -> list[str]:
-        """Those of its --offload-arch flags."""
+        """The GPUs of its --offload-arch flags."""
         return hip_command.archs_in(unit.command)
 
     def command_for(self, request: CompileRequest, roots: Roots) -> list[str]:
@@ -91,7 +90,6 @@ class HipClang:
         return has_launcher or self.compiler.is_users_script
 
     def remember_wrappers_in(self, folder: Path) -> None:
-        """See `Toolchain`."""
         self._memory = StepMemory(folder)
 
     def examine(self, request: CompileRequest, roots: Roots) -> Invocation:
@@ -137,7 +135,7 @@ class HipClang:
         return result
 
     def files_read(self, request: CompileRequest, roots: Roots) -> list[str] | None:
-        """Those of the device side."""
+        """The files of the device side."""
         with tempfile.TemporaryDirectory() as temporary:
             compile = HipCompile(request, roots, temporary)
             outcome = compile.run_device_side(os.devnull, "-E", *for_front_end("-Eonly"))

@@ -101,13 +101,11 @@ class Watch:
         self._obstacle: str | None = None
 
     def started(self, words: list[str]) -> None:
-        """See `Observer`."""
         self._commands.add(" ".join(words))
 
     def accessed(
         self, access: Access, path: str, program: str = "", is_first: bool = False
     ) -> None:
-        """See `Observer`."""
         if f"{path}/".startswith(self._ignored) and "/../" not in path:
             return
         if (access, path, program, is_first) in self._seen:
@@ -134,7 +132,6 @@ class Watch:
             self._note(path, CONTENT)
 
     def lost(self, reason: str) -> None:
-        """See `Observer`."""
         self._obstacle = self._obstacle or reason
 
     def inputs(self) -> Inputs:

@@ -27,7 +27,6 @@ class Basis(NamedTuple):
 
     @classmethod
     def restored(cls, data: bytes) -> Basis:
-        """From its JSON."""
         compiler, inputs, globbed = json.loads(data)
         return cls(compiler, Inputs.restored(inputs), globbed)
 

@@ -87,7 +87,6 @@ class TargetIndex:
         return {folder for target in built for folder in target.missing_folders}
 
     def details(self, names: Iterable[str]) -> dict[str, Details]:
-        """Reads the details of these targets."""
         found = {}
         try:
             with self._details_path.open("rb") as file:
@@ -119,7 +118,7 @@ class TargetIndex:
         return sorted(named, key=lambda unit: unit.name)
 
     def host_units(self, details: dict[str, Details]) -> list[Unit]:
-        """Those that make no GPU code, which only a program that is run needs."""
+        """The units that make no GPU code, which only a program that is run needs."""
         return [self._unit(name, one) for name, own in details.items() for one in own.host_compiles]
 
     def _unit(self, target: str, compile: Compile) -> Unit:

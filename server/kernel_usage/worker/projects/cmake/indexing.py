@@ -36,7 +36,6 @@ class Indexer:
         self._edited_in = lru_cache(maxsize=None)(self._targets_edited_in)
 
     def entries(self) -> Iterator[tuple[Target, Details]]:
-        """One for each target."""
         graph = self._graph
         for name, declared in self._report.targets.items():
             dependencies, unknown = graph.dependencies(name)

@@ -48,7 +48,6 @@ class MissingTargetHints:
         self._options = Options(configuration, configurer.outline)
 
     def explain(self) -> str:
-        """The whole message."""
         name, planner = self._name, self._configurer.planner
         start = f"There is no target {name} for {self._arch}."
         if name in _BUILD_TOOL_TARGETS:

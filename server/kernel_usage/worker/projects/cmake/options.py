@@ -43,7 +43,7 @@ class Options:
                         yield f"{option[2]} is {state}: give -D {option[2]}={wanted}."
 
     def switched_off_folders(self) -> dict[str, str]:
-        """Those that CMake did not enter, or left without a target, each with its remedy."""
+        """The folders that CMake did not enter, or left without a target, each with its remedy."""
         configuration, outline, found = self._configuration, self._outline, {}
         entered = set(configuration.entered)
         missed = outline.folders.keys() - entered - set(configuration.declined)

@@ -33,7 +33,6 @@ class Folder:
     facts: list[Fact]
 
     def facts_of(self, *effects: Effect) -> list[Fact]:
-        """Its facts with one of these effects."""
         return [fact for fact in self.facts if fact.effect in effects]
 
 
@@ -67,7 +66,6 @@ class Outline:
             self.folders[relative] = self._read_folder(relative, path)
 
     def facts_of(self, *effects: Effect) -> Iterator[tuple[str, Fact]]:
-        """The facts of all folders with one of these effects, each with its folder."""
         for folder in self.folders.values():
             yield from ((folder.path, fact) for fact in folder.facts_of(*effects))
 

@@ -72,7 +72,7 @@ class CMakeProject:
 
     @property
     def roots(self) -> Roots:
-        """Those of the configuration that holds the open target."""
+        """The roots of the configuration that holds the open target."""
         return self._configuration.roots
 
     def list_targets(self, pattern: str | None) -> TargetList:

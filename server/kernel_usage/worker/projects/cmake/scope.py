@@ -120,7 +120,7 @@ class Planner:
         return sorted({folder.partition("/")[0] for folder in left_out})
 
     def downloading_folders(self) -> set[str]:
-        """Those below the root that fetch something from the network while CMake configures."""
+        """The folders below the root that download something while CMake configures."""
         return {folder for folder, _ in self._outline.facts_of(Effect.DOWNLOADS)} - {ROOT}
 
     def cached_lists(self, folders: Iterable[str]) -> dict[str, list[str]]:

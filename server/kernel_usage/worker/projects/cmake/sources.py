@@ -11,7 +11,7 @@ from kernel_usage.worker.projects.cmake.outline import Outline, ancestors
 
 
 def folders_naming(outline: Outline, source: str) -> set[str]:
-    """Those whose CMake files have the file's name. `source` is relative to the checkout."""
+    """The folders whose CMake files have the file's name. `source` is relative to the checkout."""
     name, path = os.path.basename(source), os.path.join(outline.root, source)
     return {
         folder.path
