@@ -75,7 +75,8 @@ def _commands_of_module(workspace: Workspace) -> tuple[str, list[list[str]]]:
         "AITER_CSRC_DIR": sources / "csrc",
         "CK_DIR": sources / "3rdparty/composable_kernel",
     }
-    given, commands = modules[blob[1]].get("blob_gen_cmd", []), []
+    given = modules[blob[1]].get("blob_gen_cmd", [])
+    commands: list[list[str]] = []
     for literal in [given] if isinstance(given, str) else given:  # each is a Python f-string
         line = literal.lstrip("f").strip("'\"").replace("{{0}}", "{{}}")
         for name, folder in folders.items():

@@ -92,6 +92,13 @@ def _dot_of_halves(kind: str) -> Function:
     return lambda a, b, c: product(a, b) + product(a >> 16, b >> 16) + c
 
 
+def _distance(bits: int, a: Array, b: Array) -> Array:
+    """The sum of the absolute differences between their unsigned parts."""
+    pairs = zip(parts(a, bits, False), parts(b, bits, False), strict=True)
+    result: Array = np.add.reduce([np.abs(x - y) for x, y in pairs])
+    return result
+
+
 def _fraction(a: Array) -> Array:
     result: Array = np.minimum(a - np.floor(a), np.nextafter(a.dtype.type(1), 0))
     return result
@@ -127,8 +134,8 @@ _WHOLE_NUMBERS: dict[str, Function] = {
     "v_max3_{u16,i16,u32,i32}":                       lambda a, b, c: np.maximum(np.maximum(a, b), c),
     "v_med3_{u16,i16,u32,i32}":                       median,
     "v_sad_u32":                                      lambda a, b, c: np.abs(a.astype(I64) - b) + c,
-    "v_sad_u8: u32 <- u32 u32 u32":                   lambda a, b, c: c + sum(
-        np.abs(x - y) for x, y in zip(parts(a, 8, False), parts(b, 8, False), strict=True)),
+    "v_sad_u16: u32 <- u32 u32 u32":                  lambda a, b, c: _distance(16, a, b) + c,
+    "v_sad_u8: u32 <- u32 u32 u32":                   lambda a, b, c: _distance(8, a, b) + c,
 
     "v_and_b32":                                      operator.and_,
     "v_or_b32":                                       operator.or_,

@@ -69,6 +69,8 @@ _CDNA4 = {
     "read b96": [_CROSSED],
     "read b128": [_in_fours(64, (0, 12, 20, 24), (4, 8, 16, 28))],
     "write b64": [_in_rows(32, 16)],
+    # AITER's counters of an MI350 show eight cycles, but not how many banks each of them has.
+    "write b128": [_in_rows(32, 8), _in_rows(64, 8)],
 }
 _BANKINGS = {
     r"gfx(90a|94\d)": _CDNA3,
