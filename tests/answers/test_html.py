@@ -4,6 +4,8 @@ import html
 import json
 import re
 
+import pytest
+
 from kernel_usage.answers.formats import formatted
 from kernel_usage.features.inspect.answer import Inspection
 from kernel_usage.features.report.answer import Report
@@ -35,6 +37,7 @@ def in_browser(page, steps, folder):
     return json.loads(html.unescape(re.search("<title>(.*?)</title>", dom, re.DOTALL)[1]))
 
 
+@pytest.mark.thorough
 def test_10000_kernels_sort_filter_and_open(tmp_path):
     log = write_log(tmp_path / "log", 10_000)
     page = cli("report", log, "--arch", "gfx942", "--format", "html").stdout

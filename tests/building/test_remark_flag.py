@@ -158,6 +158,7 @@ revert_edits(lambda edit: True)
 
 
 @pytest.mark.parametrize("is_guarded", [True, False], ids=["kill", "power cut"])
+@pytest.mark.thorough(beyond=1)
 def test_a_kill_at_each_step_is_repaired(is_guarded, project, home):
     before, seen_edited = contents(project), 0
     for step in range(1, 99):

@@ -12,7 +12,7 @@ GPUS = ("gfx942", "gfx90a", "gfx950")
 MISCOMPILED = {3}
 
 
-@pytest.mark.thorough(beyond=3)
+@pytest.mark.thorough(beyond=2)
 @pytest.mark.parametrize("seed", sorted({*range(60)} - MISCOMPILED))
 def test_generated_functions_give_the_same_bits(tmp_path, seed):
     source = write(tmp_path / "generated.hip", program(random.Random(seed), count=40))

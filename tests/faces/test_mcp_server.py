@@ -202,6 +202,7 @@ async def test_running_then_report_then_cancel_then_resume(project):
     assert (resumed["status"], resumed["units"]["compiled"]) == ("succeeded", 1)
 
 
+@pytest.mark.thorough
 async def test_two_servers_do_not_undo_each_other(project):
     before = contents(project)
     place = {"repo": str(project), "local": True, "compiler": "pypi", "target": TARGET}
@@ -228,6 +229,7 @@ async def test_bad_arguments_are_refused_with_the_remedy():
 
 
 @pytest.mark.parametrize(("focus", "rows"), [(None, 15), ("occupancy", 14)])
+@pytest.mark.thorough(beyond=1)
 async def test_5000_kernels_fit_and_page(focus, rows, tmp_path):
     source = str(write_log(tmp_path / "build.log", 5000))
     async with Client(make_server()) as client:

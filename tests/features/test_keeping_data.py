@@ -34,7 +34,7 @@ def test_save_replaces_only_a_report_as_we_wrote_it(suffix, built, tmp_path):
     call("report", **saving)
     for text in filter(None, [NOTES[suffix](path.read_text()), LOOKALIKES.get(suffix)]):
         path.write_text(text)
-        with pytest.raises(UsageError, match="is no report as we wrote it"):
+        with pytest.raises(UsageError, match="is no report or patch as we wrote it"):
             call("report", **saving)
         assert path.read_text() == text
 
@@ -60,6 +60,7 @@ def test_a_budget_is_whole_or_absent_when_the_disk_fills(built, tmp_path):
 
 
 @pytest.mark.parametrize("part", [{"target": "utility"}, {"target": "library/reference.cpp"}])
+@pytest.mark.thorough(beyond=1)
 def test_an_update_from_a_smaller_target_changes_nothing(part, project, tmp_path):
     budget = tmp_path / "budget.toml"
     call("check_budget", source=analyze(project)["run_id"], budget=budget, write=True)
@@ -78,6 +79,7 @@ def test_an_inconclusive_update_changes_nothing(built, tmp_path):
     assert budget.read_text() == text
 
 
+@pytest.mark.thorough
 def test_trials_and_look_ups_never_push_out_a_build(project):
     def add_runs(tool, **fields):
         for _ in range(MOST_RUNS):
@@ -104,7 +106,7 @@ def test_save_keeps_a_file_in_which_a_cell_was_edited(suffix, built, tmp_path):
     call("report", **saving)
     edited = path.read_text().replace("8", "7", 1)
     path.write_text(edited)
-    with pytest.raises(UsageError, match="is no report as we wrote it"):
+    with pytest.raises(UsageError, match="is no report or patch as we wrote it"):
         call("report", **saving)
     assert path.read_text() == edited
 

@@ -57,7 +57,7 @@ async def test_a_run_saves_though_nobody_waits_for_it(project, tmp_path):
     ("name", "message"),
     [
         ("report.pdf", "End it in"),
-        ("README.md", "no report as we wrote it"),
+        ("README.md", "no report or patch as we wrote it"),
         ("README.md/r.md", "cannot write"),
     ],
 )

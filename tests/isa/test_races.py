@@ -60,7 +60,9 @@ def test_a_race_names_its_accesses_and_what_is_missing(listing, name, missing):
 def test_a_late_read_is_certain_only_in_a_wave_that_stores_something(tmp_path):
     body = 'WRITE; WAIT; BARRIER; float x = row[0]; asm volatile("" : "+v"(x)); WRITE; '
     bodies = {"by_all": f"{body}out[t] = x;", "by_the_first": f"{body}if(t < 2) out[t] = x;"}
-    kernels = by_label(call("report", source=listing_of(tmp_path, "late", **bodies)))
+    kernels = by_label(
+        call("report", source=listing_of(tmp_path, "late", **bodies), workgroup="256")
+    )
     assert [(kernels[n]["hazards"], kernels[n]["certain_hazards"]) for n in bodies] == [
         (1, 1),
         (1, 0),

@@ -45,6 +45,7 @@ def test_threads_get_their_own_answers():
 
 
 @pytest.mark.parametrize("kind", ["500 deep", *PAST_THE_LIMITS])
+@pytest.mark.thorough(beyond=2)
 def test_every_command_answers_whatever_the_name(kind, log, tmp_path):
     symbol = PAST_THE_LIMITS.get(kind, nested(500))
     (tmp_path / "log").write_text(log.replace("Name: recursive", f"Name: {symbol}"))

@@ -196,6 +196,7 @@ def test_a_cancel_leaves_no_compiler_running(cluster, place):
     eventually(lambda: not is_compiling(cluster, "first") and not is_compiling(cluster, "second"))
 
 
+@pytest.mark.thorough
 def test_a_unit_that_kills_every_worker_fails_alone(cluster, project, place):
     poison = shutil.copy(project / "traps/unit_01.cpp", project / "traps/poison.cpp")
     list_commands(project, [project / "traps/unit_00.cpp", poison])

@@ -51,7 +51,7 @@ def test_nvlink_for_several_architectures(tmp_path):
 
 
 @pytest.mark.parametrize("form", ["cubin", "object", "archive", "dump"])
-@pytest.mark.thorough(beyond=2)
+@pytest.mark.thorough(beyond=1)
 def test_before_the_link_the_figures_are_not_final(form, tmp_path):
     source = tmp_path / "k.o"
     log = nvcc(source, "-arch=sm_90", "-rdc=true", "-cubin" if form == "cubin" else "-c")

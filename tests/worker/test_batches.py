@@ -74,6 +74,7 @@ def test_the_trap_is_real(name, trapped, tmp_path):
     assert (compiler_says(remarks), set(instructions(assembly))) != (expected, their_instructions)
 
 
+@pytest.mark.thorough
 def test_an_older_clang_and_the_cache_of_each_unit(project):
     sources = add_group(project, "plain", TRAPS["same_kernel"])
     built = build(project, compiler=need("clang++-19"))
@@ -107,6 +108,7 @@ def test_only_the_units_whose_ir_changed_are_generated_again(project):
     assert_as_alone(built, sources)
 
 
+@pytest.mark.thorough
 def test_the_switch_takes_nothing_from_a_batch(project):
     add_group(project, "plain", Trap())
     assert batch_sizes(build(project).log) == [UNITS]
@@ -185,6 +187,7 @@ def test_a_batch_that_is_killed_or_runs_too_long_is_split(end, project, tmp_path
     assert batch_sizes(built.log) == [10, 4, 6]
 
 
+@pytest.mark.thorough
 def test_a_flag_trial_is_batched_and_kept(project, clang):
     add_group(project, "plain", Trap(shared="#ifndef SIZE\n#define SIZE 8\n#endif", size="SIZE"))
     place = ["--repo", project, "--local", "--arch=gfx942", "--jobs=2", "--compiler", clang]

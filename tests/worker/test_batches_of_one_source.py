@@ -119,7 +119,7 @@ def built(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.thorough(beyond=3)
+@pytest.mark.thorough(beyond=1)
 def test_each_unit_has_the_code_that_it_has_alone(name, built):
     assert_as_alone(built, built.sources[name])
     assert "other code in a batch" not in str(built.answer["warnings"])

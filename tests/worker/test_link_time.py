@@ -133,6 +133,7 @@ def test_a_part_of_a_relocatable_program_is_refused(relocatable, project, clang)
 
 
 @pytest.mark.parametrize("driver", ["--no-offload-new-driver", "--offload-new-driver"])
+@pytest.mark.thorough(beyond=1)
 def test_a_batch_goes_through_the_link_too(driver, project):
     add_group(project, "plain", Trap())
     flags = f"--extra-flags=-foffload-lto {driver} {AT_THE_LINK}"

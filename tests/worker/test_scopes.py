@@ -64,7 +64,7 @@ def add_folder(project, name, cmake):
         ("benchmark_gemm_fp8_64x64x16", {"tile_engine"}),
     ],
 )
-@pytest.mark.thorough(beyond=2)
+@pytest.mark.thorough(beyond=1)
 def test_the_commands_are_those_of_the_whole_project(target, folders, project, entered, tmp_path):
     compiler = wrapper(tmp_path / "clang++", f'echo "$*" >> {tmp_path}/commands')
     option = "BUILD_CK_TILE_ENGINE=ON"
@@ -105,6 +105,7 @@ def test_a_project_that_is_not_ck_is_configured_whole(project, entered):
     ],
     ids=["stand-in", "generator expression", "alias", "interface library"],
 )
+@pytest.mark.thorough(beyond=1)
 def test_a_link_that_no_file_spells_out_keeps_its_kernels(link, project):
     write(project / "extra/shift.cpp", kernel_source("shift"))
     library = "add_library(extra STATIC shift.cpp)\ncompile_for_gpu(extra shift.cpp)"
@@ -139,6 +140,7 @@ def test_a_link_that_no_file_spells_out_keeps_its_kernels(link, project):
     ],
     ids=["changes it", "cache", "parent scope", "function", "if(TARGET)", "fails without"],
 )
+@pytest.mark.thorough(beyond=2)
 def test_what_another_folder_does_to_the_target_counts(before, own, after, project):
     add_folder(project, "earlier", before)
     folder = add_probe(project, "#if SIZE + 0 == 0\n#undef SIZE\n#define SIZE 1\n#endif")
@@ -206,6 +208,7 @@ def test_progress_names_the_folder_that_cmake_is_in(project):
     assert "configuring (example/gemm)" in told
 
 
+@pytest.mark.thorough
 def test_a_new_file_configures_only_if_cmake_could_see_it(project):
     append(
         project / "example/gemm/CMakeLists.txt",

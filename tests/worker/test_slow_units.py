@@ -41,6 +41,7 @@ def test_the_time_limit_stops_one_unit_and_keeps_the_others(project, tmp_path, c
     assert not processes_naming(project / "library/zz_endless.cpp")
 
 
+@pytest.mark.thorough
 def test_the_known_hang_names_its_way_round_and_is_not_waited_for_twice(project, tmp_path):
     """The script hangs where clang 21 does: under the flag, unless a later one turns it off."""
     for name in ("fmha_fwd_d32", "fmha_fwd_d64"):

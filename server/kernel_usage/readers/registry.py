@@ -58,7 +58,7 @@ READERS = (
     Reader(
         reads="PyTorch's traces",
         function="json_traces:read_torch_trace",
-        start_signs=('"traceevents"', '"schemaversion"', '"metadata"'),
+        start_signs=('"traceevents"', '"deviceproperties"', '"schemaversion"', '"metadata"'),
     ),
     Reader(
         reads="rocprof's CSV, JSON and database",

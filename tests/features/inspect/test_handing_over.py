@@ -56,6 +56,7 @@ def test_the_ir_shrinks_while_the_condition_holds(project, clang, tmp_path):
         call("inspect_kernel", **asked, save=[small], where="vgpr_spill > 0")
 
 
+@pytest.mark.thorough
 def test_reducing_stops_at_its_time_limit_with_the_condition_met(spilling, clang, tmp_path):
     need("llvm-reduce-22")
     path = tmp_path / "k.ll"

@@ -61,6 +61,7 @@ def random_index(chance):
 
 
 @pytest.mark.parametrize("arch", MEASURED)
+@pytest.mark.thorough(beyond=2)
 def test_random_index_expressions_give_the_ways_of_their_own_addresses(arch, tmp_path):
     chance = random.Random(arch)
     cases = {f"k{n}": (random_index(chance), chance.choice([*MEASURED[arch]])) for n in range(40)}

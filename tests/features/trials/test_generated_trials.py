@@ -83,7 +83,7 @@ def test_known_traps(traps, tmp_path, clang):
 
 
 @pytest.mark.parametrize("seed", range(40))
-@pytest.mark.thorough(beyond=2)
+@pytest.mark.thorough(beyond=1)
 def test_any_traps_and_edits(seed, tmp_path, clang):
     chance = random.Random(seed)
     traps = chance.sample(TRAPS, chance.randint(0, 2))

@@ -84,8 +84,8 @@ def test_an_empty_stub_is_never_taken_for_the_kernel(no_batches, rows, clang):
     settings = ["MXdlPerWave=1", "NXdlPerWave=2", "MPerBlock=128"]
     asked = {"match": LARGEST, "set": settings, "where": "vgpr_spill == 0"}
     answer = call("try_edit", source=build(rows, clang)["run_id"], **asked, no_batches=no_batches)
-    empty, ignored, valid = answer["candidates"]
-    assert [row["meets"] for row in answer["candidates"]] == [False, False, True]
+    valid, empty, ignored = answer["candidates"]
+    assert [row["meets"] for row in answer["candidates"]] == [True, False, False]
     assert "has become an empty kernel" in empty["error"]
     assert "NXdlPerWave is 4" in ignored["error"]
     assert valid["changes"][0]["parameters"] == {
@@ -164,8 +164,9 @@ def test_a_remedy_that_breaks_another_row_is_not_offered(rows, clang):
         f"{list_head}enum {{ N = sizeof...(Devices) }}; {unique}",
     )
     answer = call("try_edit", source=build(rows, clang)["run_id"], match=LARGEST, remedies=True)
-    assert cures[0]["values"] == {"MPerBlock": "128", "MXdlPerWave": "2"}
-    assert cures[0]["values"] not in [row["values"] for row in answer["candidates"] if row["meets"]]
+    breaking = {"MPerBlock": "128", "MXdlPerWave": "2"}
+    assert breaking in [row["values"] for row in cures]
+    assert breaking not in [row["values"] for row in answer["candidates"] if row["meets"]]
 
 
 def test_remedies_take_one_patch():

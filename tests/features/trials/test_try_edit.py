@@ -340,6 +340,7 @@ def test_a_line_tells_which_of_several_places_is_meant(classic):
 
 
 @pytest.mark.parametrize("place", [b"// second", b"// first"])
+@pytest.mark.thorough(beyond=1)
 def test_a_patch_beside_a_byte_of_latin_1_survives_json(place, project, clang):
     rows = add_classic(project) / "instances.hpp"
     rows.write_bytes(original := rows.read_bytes().replace(place, place + b", 5 \xb5s"))

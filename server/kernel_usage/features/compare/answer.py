@@ -34,6 +34,7 @@ from kernel_usage.runs.caller import Caller
 _COLUMNS = (
     *("label", "status", "figures", "worse", "renamed_from", "same_code", "mix"),
     *("attributes", "kernel", "note", "parameters", "arch", "better", "code_change", "loop"),
+    "lines",
 )
 
 

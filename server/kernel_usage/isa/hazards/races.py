@@ -219,9 +219,7 @@ class RaceSearch:
         if first.lanes & second.lanes and not self._paths.can_lead(first_at, second_at):
             return
         (waves, doubt), footprints = meeting, self._footprints
-        # No kernel is meant to have two waves write one place, so it is launched with fewer.
-        is_too_many = doubt == _SAME_VALUES and waves > footprints.fewest_waves
-        if is_too_many or waves > self._likely_waves():
+        if waves > self._likely_waves(both_write=doubt == _SAME_VALUES):
             self._stop("two accesses meet only in a larger workgroup. Give `workgroup`")
             return
         if waves > footprints.fewest_waves:
@@ -269,11 +267,13 @@ class RaceSearch:
                 return min(map(max, racing)) + 1, doubt
         return None
 
-    def _likely_waves(self) -> int:
+    def _likely_waves(self, both_write: bool) -> int:
         """CK gives all its kernels the same launch bounds. Others state their real size there."""
         footprints, launch = self._footprints, self._footprints.launch
         if launch.is_stated or not (launch.is_of_ck or launch.size == LARGEST_WORKGROUP):
             return footprints.most_waves
+        if both_write:  # no kernel is meant to have two waves write one place
+            return footprints.fewest_waves
         return max(footprints.fewest_waves, footprints.waves_that_need_all_its_lds)
 
     def _stop(self, obstacle: str) -> None:
