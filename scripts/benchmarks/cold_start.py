@@ -34,14 +34,14 @@ def run(arguments):
             command = [*PRODUCT, *words, f"--repo={repo}", place, f"--arch={arguments.arch}"]
             return case([*command, "--format=json"], container)
 
-    first_unit = cold(_until_the_first_unit, "analyze", arguments.target, "--sample=8")
+    first_unit = cold(until_the_first_unit, "analyze", arguments.target, "--sample=8")
     cold(_listing, "list-targets", arguments.match)
     if arguments.whole:
         whole = cold(_listing, "list-targets", "*")
         print(f"The first unit starts {whole / first_unit:.1f} times sooner than that.")
 
 
-def _until_the_first_unit(command, container):
+def until_the_first_unit(command, container):
     # In a shell's background job, the command would inherit that Ctrl-C is ignored.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     began = time.monotonic()

@@ -32,13 +32,18 @@ def run(arguments):
     print(f"The large kernel takes {large / small:.1f} times as long as the small one.")
 
 
-def _inspect(folder, instructions):
-    """Times the whole command, and checks its peak against the compiler's count."""
+def compile_kernel(folder, instructions):
+    """The listing of a kernel of about that size, and the VGPRs that the compiler gives it."""
     stages = range(max(instructions // INSTRUCTIONS_IN_A_STAGE, 1))
     source, listing = folder / "large.hip", folder / "large.s"
     source.write_text(KERNEL.format("".join(STAGE.format(stage) for stage in stages)))
+    return listing, compiler_says(compile_device(source, listing, INCLUDE, LINES))["large"]["vgprs"]
+
+
+def _inspect(folder, instructions):
+    """Times the whole command, and checks its peak against the compiler's count."""
     began = time.monotonic()
-    registers = compiler_says(compile_device(source, listing, INCLUDE, LINES))["large"]["vgprs"]
+    listing, registers = compile_kernel(folder, instructions)
     compiling = time.monotonic() - began
 
     command = [*PRODUCT, "inspect-kernel", listing, "--source-lines", "--format", "json"]

@@ -41,9 +41,14 @@ def lds_access(instruction: Instruction) -> MemoryAccess | None:
 
 def global_access(instruction: Instruction) -> MemoryAccess | None:
     """Its address is the part that may differ between lanes. Images have none, and give None."""
-    if instruction.kind != "global" or not _GLOBAL.match(instruction.text):
+    return _global_access(instruction.text) if instruction.kind == "global" else None
+
+
+@lru_cache(maxsize=1 << 14)
+def _global_access(text: str) -> MemoryAccess | None:
+    if not _GLOBAL.match(text):
         return None
-    operation = instruction.operations[0]
+    operation = parse_operations(text)[0]
     mnemonic, operands = operation
     words = [one.text for one in operands]
     if mnemonic.startswith("buffer_"):
@@ -63,6 +68,7 @@ def writes_memory(instruction: Instruction) -> bool:
     return "_store" in mnemonic or "_atomic" in mnemonic
 
 
+@lru_cache(maxsize=1 << 10)
 def size_of(mnemonic: str) -> int:
     """The bytes that each lane moves at each of its addresses."""
     if "_pk_" in mnemonic:  # two halves

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from itertools import accumulate
-from typing import Callable, Iterator, Literal, Tuple
+from functools import lru_cache
+from itertools import accumulate, repeat
+from typing import Callable, Iterator, Literal, Mapping, Tuple
 
 from kernel_usage.isa.control_flow import reverse_postorder
 from kernel_usage.isa.hazards.counters import LDS, SCALAR, Step, step_of
@@ -48,8 +49,13 @@ def counts_of(loop: CodeLoop) -> dict[str, int]:
 
 def kind_of(one: Instruction) -> str:
     """One of `KINDS`."""
-    finer = _FINER_KINDS.get(one.kind, ())
-    return next((kind for start, kind in finer if re.match(start, one.text)), one.kind)
+    return _finer_kind(one.kind, one.text.partition(" ")[0])
+
+
+@lru_cache(maxsize=1 << 12)
+def _finer_kind(kind: str, mnemonic: str) -> str:
+    finer = _FINER_KINDS.get(kind, ())
+    return next((name for start, name in finer if re.match(start, mnemonic)), kind)
 
 
 @dataclass(frozen=True)
@@ -77,18 +83,20 @@ class Iteration:
         self._loop, self._blocks = loop, loop.function.flow.blocks
         self._instructions = loop.function.instructions
         self._order = [n for n in reverse_postorder(self._blocks) if n in loop.loop.blocks]
-        self._to, self._from = self._best_ways(lambda at: 1, max)
+        self._places = {number: self._places_in(number) for number in self._order}
+        self._sizes = {number: len(places) for number, places in self._places.items()}
+        self._to, self._from = self._best_ways(self._sizes, max)
         self.longest = self._through(self._order[0])
 
-    def least(self, cost: Callable[[int], int]) -> int:
-        """The sum over the cheapest way round, of the loop's own instructions."""
-        own = self._loop.own
-        return self._best_ways(lambda at: cost(at) if at in own else 0, min)[1][self._order[0]][0]
+    def least(self, costs: Mapping[int, int]) -> int:
+        """The sum over the cheapest way round. An instruction that is not listed costs nothing."""
+        by_block = {n: sum(map(costs.get, at, repeat(0))) for n, at in self._places.items()}
+        return self._best_ways(by_block, min)[1][self._order[0]][0]
 
     def shortest(self) -> list[int]:
         """The way round with the fewest instructions."""
-        blocks = _blocks_of(self._best_ways(lambda at: 1, min)[1], self._order[0])
-        return [at for number in blocks for at in self._places_in(number)]
+        blocks = _blocks_of(self._best_ways(self._sizes, min)[1], self._order[0])
+        return [at for number in blocks for at in self._places[number]]
 
     def waits(self, generation: int) -> list[Wait]:
         """Each is followed on the longest way that leads through it."""
@@ -109,7 +117,7 @@ class Iteration:
 
     def _through(self, block: int) -> list[int]:
         blocks = [*_blocks_of(self._to, block)[::-1], *_blocks_of(self._from, block)[1:]]
-        return [at for number in blocks for at in self._places_in(number)]
+        return [at for number in blocks for at in self._places[number]]
 
     def _places_in(self, number: int) -> list[int]:
         block = self._blocks[number]
@@ -118,12 +126,11 @@ class Iteration:
         ]
 
     def _best_ways(
-        self, cost: Callable[[int], int], best: Callable[..., _Way]
+        self, costs: Mapping[int, int], best: Callable[..., _Way]
     ) -> list[dict[int, _Way]]:
         """For each block: the best way back to the loop's start, and the best way on to it."""
         back: dict[int, _Way] = {}
         on: dict[int, _Way] = {}
-        costs = {number: sum(map(cost, self._places_in(number))) for number in self._order}
         for ways, order in ((back, self._order), (on, self._order[::-1])):
             for number in order:
                 block = self._blocks[number]

@@ -27,11 +27,27 @@ Result = TypeVar("Result")
 _PACKAGE = Path(__file__).parent.parent
 _SENT_FILES = ("files.py", "model/*.py", "isa/**/*.py", "parse/**/*.py", "worker/**/*.py")
 _LONGEST_STRAY_OUTPUT = 400
+# Compiling the sources takes half a second, so their bytecode is kept in the container's store.
 _BOOTSTRAP = """
-import gc, importlib.machinery, json, sys
+import contextlib, gc, importlib.machinery, json, marshal, os, sys
+from hashlib import sha256
 if sys.version_info < (3, 8):
     sys.exit("Python 3.8 or later is needed where the build runs.")
 sources, path, store, is_verbose = json.loads(sys.stdin.buffer.readline())
+def compiled(name):
+    key = sha256((sys.version + name + sources[name]).encode()).hexdigest()
+    kept = "/tmp/kernel-usage-%d/bytecode/%s" % (os.getuid(), key)
+    with contextlib.suppress(OSError), open(kept, "rb") as file:
+        digest, data = file.read(32), file.read()
+        if os.fstat(file.fileno()).st_uid == os.getuid() and digest == sha256(data).digest():
+            return marshal.loads(data)
+    code = compile(sources[name], name, "exec")
+    with contextlib.suppress(OSError):
+        os.makedirs(os.path.dirname(kept), exist_ok=True)
+        data = marshal.dumps(code)
+        with open(kept, "wb") as file:
+            file.write(sha256(data).digest() + data)
+    return code
 class Sent:
     def find_spec(self, name, *rest):
         if name in sources:
@@ -39,7 +55,7 @@ class Sent:
     def create_module(self, spec):
         pass
     def exec_module(self, module):
-        exec(compile(sources[module.__name__], module.__name__, "exec"), vars(module))
+        exec(compiled(module.__name__), vars(module))
 sys.meta_path.insert(0, Sent())
 sys.path[:0] = path
 gc.disable()  # searching the modules for cycles would take a sixth of the start

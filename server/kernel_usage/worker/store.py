@@ -76,7 +76,8 @@ class Store:
                     with _lock_file(folder) as lock:
                         if _try_lock(lock):
                             shutil.rmtree(folder, ignore_errors=True)
-        _remove_old_files(self.folder / "overlays")
+        for name in ("overlays", "bytecode"):
+            _remove_old_files(self.folder / name)
         # A janitor removes its worker's scratch folder, but not after a power cut.
         for folder in newest_first(self.folder / "scratch"):
             if _days_unused(folder) >= max(days, 1):

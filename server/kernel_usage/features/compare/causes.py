@@ -5,15 +5,18 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from kernel_usage.building.revisions import git, top_of
 from kernel_usage.building.setup import setup_of
 from kernel_usage.features import load_tool
 from kernel_usage.features.compare.answer import ChangeRow, ComparisonAnswer
-from kernel_usage.features.inspect.answer import Inspection
 from kernel_usage.model.errors import UsageError
 from kernel_usage.runs.caller import Caller
 from kernel_usage.runs.run import Run
+
+if TYPE_CHECKING:  # every comparison imports this file, and few need the analyses of `inspect`
+    from kernel_usage.features.inspect.answer import Inspection
 
 _MOST_KERNELS = 9  # GitHub shows ten errors, of which the summary is one; each takes two compiles
 _HAZARDS = {"hazards", "certain_hazards"}
@@ -33,21 +36,22 @@ def add_causes(caller: Caller, answer: ComparisonAnswer, before: str, after: Run
             row.lines = [*dict.fromkeys(filter(None, found))] or None
 
 
-def _inspected(caller: Caller, row: ChangeRow, before: str, after: Run) -> Inspection:
+def _inspected(caller: Caller, row: ChangeRow, before: str, after: Run) -> "Inspection":
     """Against the baseline if that can be traced too, since that shows which line has grown."""
-    asked = {"source": after.id, "match": row.label, "source_lines": True}
+
+    def inspect(**more: str) -> "Inspection":
+        asked = {"source": after.id, "match": row.label, "source_lines": True, **more}
+        return cast("Inspection", load_tool("inspect_kernel").call(caller, asked))
+
     is_paired = all(values[0] is not None for values in row.figures.values())
-    answer = None
     if is_paired and "vgpr_spill" in (row.worse or ()):
         with contextlib.suppress(UsageError):
-            answer = load_tool("inspect_kernel").call(caller, {**asked, "against": before})
-    if not isinstance(answer, Inspection) or answer.pressure is None:
-        answer = load_tool("inspect_kernel").call(caller, asked)
-    assert isinstance(answer, Inspection)
-    return answer
+            if (answer := inspect(against=before)).pressure:
+                return answer
+    return inspect()
 
 
-def _causes(row: ChangeRow, inspection: Inspection) -> Iterator[list[str | None]]:
+def _causes(row: ChangeRow, inspection: "Inspection") -> Iterator[list[str | None]]:
     """For each cause, the lines that may stand for it, the best first."""
     worse = set(row.worse or ())
     if worse & _HAZARDS:

@@ -118,11 +118,16 @@ def register_names(registers: int) -> str:
 
 def step_of(instruction: Instruction, generation: int) -> Step:
     """A wait for a count that is no number is not understood either."""
-    text = instruction.text
     if instruction.kind == "label":
         return Step(instruction)
     if not instruction.is_understood:
         return Step(instruction, is_understood=False)
+    return Step(instruction, *_step_of_text(instruction.text, generation)[1:])
+
+
+@lru_cache(maxsize=1 << 15)
+def _step_of_text(text: str, generation: int) -> Step:
+    instruction = Instruction(text, kind="")
     mnemonic, *words = text.split(" ")
     if mnemonic.startswith("s_wait"):
         waits = _waits(text.lower(), generation)

@@ -17,7 +17,8 @@ _VALUE = re.compile(
     r"^[ \t]*(\.(?:[248]?byte|short|long|quad|asci[iz]|base64|zero|fill)\b.*)", re.M
 )
 _COMMENT = re.compile(r'(".*")|[ \t]*;.*')
-_ADDRESSED = re.compile(r"(?<![\w.$])([\w.$]+)@(?:rel|gotpcrel|abs)")
+_RELOCATION = re.compile("@(?:rel|gotpcrel|abs)")  # far quicker to search for than what follows
+_ADDRESSED = re.compile(rf"(?<![\w.$])([\w.$]+){_RELOCATION.pattern}")
 _POINTED_TO = re.compile(r"\.quad[ \t]+([A-Za-z_.$][\w.$]*)")
 # __FILE__ differs between two checkouts of the same code.
 _FOLDERS_OF_A_SOURCE = re.compile(r'"/[^"]*/(?=[^"/]+\.(?:[ch]pp|h|hip|cu|cc|inc)")')
@@ -34,7 +35,7 @@ class ConstantData:
 
     def digest_for(self, functions: Iterable[str]) -> str | None:
         """Of all that these functions' texts refer to, directly or not. None if that is nothing."""
-        texts = (text for text in functions if "@" in text.partition("\n")[2])
+        texts = (text for text in functions if _RELOCATION.search(text))
         reached = list(dict.fromkeys(name for text in texts for name in _ADDRESSED.findall(text)))
         if UNNAMED_DATA in reached:
             return UNKNOWN_DATA
