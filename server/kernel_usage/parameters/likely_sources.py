@@ -23,7 +23,12 @@ _LAST_WORD = re.compile(r"(?:.*?::)??(\w+)\s*(?:<.*)?")
 _USE = re.compile(r"\b(\w+)\s*<")
 _ALIAS = re.compile(r"\busing\s+(\w+)\s*=\s*([\w:]+)")
 _COMMENT = re.compile(r"//[^\n]*")
-_TRUTH = {"true": "1", "false": "0"}
+# What a source and a symbol write for the same value.
+_SAME_AS = {
+    "true": "1", "false": "0", "fp16_t": "_Float16", "half_t": "_Float16", "fp32_t": "float",
+    "__bf16": "bf16_t", "unsigned short": "bf16_t", "signed char": "int8_t",
+    "_BitInt(8)": "fp8_t", "unsigned _BitInt(8)": "bf8_t",
+}  # fmt: skip
 _COST_OF_A_CONTRADICTION = 4
 _LONG_LIST = 5  # it may be written through an alias template of another name
 _DEEPEST = 24
@@ -100,7 +105,7 @@ def _value(text: str, declarations: Declarations | None = None) -> str:
         names = (one.names.get(cast[2]) for one in declarations.enumerations.get(cast[1], ()))
         return next(filter(None, names), "")
     word = _LAST_WORD.fullmatch(text)
-    return _TRUTH.get(word[1], word[1]) if word else ""
+    return _SAME_AS.get(word[1], word[1]) if word else _SAME_AS.get(text, "")
 
 
 def _lists_in_source(text: str) -> Iterator[Arguments]:

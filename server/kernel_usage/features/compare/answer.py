@@ -190,6 +190,10 @@ def effect_in_words(change: Change) -> str:
     """Such as "vgpr_spill 518 -> 0, at the cost of occupancy 2 -> 1"."""
 
     def moves(names: Sequence[str]) -> str:
+        if "hazards" in names and change.figures["hazards"] == change.figures.get(
+            "certain_hazards"
+        ):
+            names = [name for name in names if name != "certain_hazards"]
         return " and ".join("{} {} -> {}".format(name, *change.figures[name]) for name in names)
 
     if not change.is_paired:

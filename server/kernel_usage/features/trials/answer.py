@@ -190,7 +190,8 @@ def _result_in_words(row: CandidateRow) -> str:
         return f"{row.candidate}: {row.outcome.replace('_', ' ')}."
     text = row.effect or ("no effect" if row.no_effect else "the same instructions")
     if row.likely_speedup and row.outcome == "changed":
-        text += f"; likely {row.likely_speedup:.2f} times as fast"
+        ratio = "" if row.likely_speedup == 1 else f"{row.likely_speedup:.2f} times "
+        text += f"; likely {ratio}as fast"
     if row.not_generated:
         return f"{row.candidate}: {text}, but its generator cannot make it."
     if row.others and row.others.worse:
