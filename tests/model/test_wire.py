@@ -42,7 +42,7 @@ def test_a_portable_path_means_the_same_file_in_another_checkout():
 def test_requests_about_a_project_may_come_in_any_order(project, clang, tmp_path):
     side = Side(compiler=clang, arch="gfx942")
     orders = [
-        protocol.Order(BuildSpec(target=target), side, "ck", str(project))
+        protocol.WorkOrder(BuildSpec(target=target), side, "ck", str(project))
         for target in (TARGET, "utility")
     ]
     requests = [

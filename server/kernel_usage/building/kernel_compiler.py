@@ -269,10 +269,14 @@ def cuts_for_choice(
         declarations = declarations_of_build(opened, kernels)
         for kernel in kernels:
             kernel.declarations = declarations
+        if not kernels:
+            return {}
         try:
             chosen = choose(kernels)
-        except UsageError:  # the report will say that none matches, and name those that there are
-            return {}
+        except UsageError:  # none matches, which is said before minutes of compiling
+            if len(setup.sides) == 1:
+                raise
+            return {}  # it may match on another GPU
         job.on_event(Activity("compiling the rows that match"))
         return KernelCompiler(job, opened, side, chosen).cuts_that_keep_them()
 

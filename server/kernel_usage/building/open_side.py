@@ -20,8 +20,8 @@ from kernel_usage.model.protocol import (
     ListDifferences,
     Mirror,
     Note,
-    Order,
     Reach,
+    WorkOrder,
 )
 from kernel_usage.model.spec import GENERATED, Edits, Side
 from kernel_usage.parse.logs.build_output import CODE_SUFFIXES
@@ -34,8 +34,8 @@ class OpenSide:
 
     worker: Worker
     setup: Setup
-    order: Order
-    plain: Order  # the same without its edits, and so never in a copy
+    order: WorkOrder
+    plain: WorkOrder  # the same without its edits, and so never in a copy
 
     def with_side(self, side: Side) -> Self:
         """Other edits and flags on the same sources.
@@ -118,7 +118,7 @@ def open_side(
                 job.on_event(Note(found.warning))
         job.run.arch = side.arch if is_recorded else job.run.arch
         commands = [_in_place(command, setup) for command in setup.checkout.commands]
-        order = Order(spec, side, setup.checkout.kind, setup.place.root, None, commands)
+        order = WorkOrder(spec, side, setup.checkout.kind, setup.place.root, None, commands)
         order = replace(order, lists_outputs=setup.checkout.is_ninja)
         order = replace(order, shard=setup.shard, reach=reach, units=units)
         if side.revision:

@@ -61,7 +61,7 @@ class Setup:
     def to_match(self, run: Run) -> Self:
         """For the other side of a run. CK has other kernels where the tests had to be left out."""
         options = self.spec.cmake_options or []
-        options = sorted({*options, *["BUILD_TESTING=OFF"] * run.tests_off})
+        options = sorted({*options, "BUILD_TESTING=OFF"} if run.tests_off else {*options})
         return replace(self, spec=replace(self.spec, cmake_options=options), shard=run.shard)
 
     def checked_compiler(self, compiler: str | None) -> str | None:

@@ -150,7 +150,7 @@ class Listing:
             return base64.b64decode(value)
         if directive.startswith("asci"):
             text = value[1:-1].encode("latin-1").decode("unicode_escape").encode("latin-1")
-            return text + b"\0" * (directive == "asciz")
+            return text + b"\0" if directive == "asciz" else text
         if directive == "zero":
             count, _, filler = value.partition(",")
             return bytes([int(filler or 0)]) * int(count)

@@ -177,7 +177,7 @@ class _FunctionReader:
             if not words:
                 if comment.startswith(";#ASM"):
                     self._statements += comment.startswith(";#ASMSTART")
-                    self._statement = self._statements * comment.startswith(";#ASMSTART")
+                    self._statement = self._statements if comment.startswith(";#ASMSTART") else 0
                 elif comment.startswith(" implicit-def:"):
                     index, notes = len(self.instructions), self.marks.undefined
                     notes[index] = notes.get(index, "") + comment

@@ -39,7 +39,8 @@ class PrintedName:
         if self.text.startswith("_Z"):
             return demangle(self.text) == self.text
         has_ellipsis = bool(_ELLIPSIS.search(self.given.strip().strip("\"'")))
-        function = self.text.partition(">(")[0] + ">" * (">(" in self.text)
+        head, bracket, _ = self.text.partition(">(")
+        function = f"{head}>" if bracket else head
         return function.count("<") > function.count(">") or (has_ellipsis and "<" not in function)
 
     @cached_property

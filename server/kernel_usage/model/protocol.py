@@ -283,7 +283,7 @@ class ProgramEnded:
 
 
 @dataclass(frozen=True)
-class Order:
+class WorkOrder:
     """One side of a build, with all that the caller has found out for it."""
 
     spec: BuildSpec
@@ -302,7 +302,7 @@ class Order:
         assert self.side.arch is not None
         return self.side.arch
 
-    def has_project_of(self, other: Order) -> bool:
+    def has_project_of(self, other: WorkOrder) -> bool:
         """Whether the two differ only in their units, their flags and their edits."""
         first, second = (
             (one.spec, one.root, one.commands, one.side.compiler, one.arch) for one in (self, other)
@@ -314,7 +314,7 @@ class Order:
 class AboutProject(Request[Result]):
     """It holds all that it needs, so these requests may come in any order."""
 
-    order: Order
+    order: WorkOrder
 
 
 @dataclass(frozen=True)

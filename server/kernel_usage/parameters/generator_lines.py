@@ -54,6 +54,7 @@ class Edited:
                 for index in (n for n, one in enumerate(texts) if one == self._old[at]):
                     start, new = record[index].start, self._new[at]
                     score = self._fit(texts) + 2 * self._shared_neighbours(texts, index, at)
+                    score += self._shared_strings(text[record[0].start : record[-1].start])
                     is_namesake = _name_at(text, start) == _name_at(
                         self._before, self._values[at].start
                     )
@@ -82,6 +83,10 @@ class Edited:
             score -= _COST_OF_A_RUN if end > start else _COST_OF_A_STRANGER
             start = max(end, start + 1)
         return score
+
+    def _shared_strings(self, record: str) -> int:
+        """Such as "Intrawave", which tells apart two records with the same numbers."""
+        return sum(word in self._before for word in re.findall(r'"(\w+)"', record))
 
     def _shared_neighbours(self, record: Sequence[str], index: int, at: int) -> int:
         after = zip(record[index + 1 :], self._old[at + 1 :], strict=False)

@@ -202,13 +202,13 @@ class Run(_Stored):
         if spec is None:
             return None
         flags = [self.masked(flag) for flag in self.arguments.side.flags]
-        cmake = [
-            *map(self.masked, spec.cmake_options or []),
-            *["BUILD_TESTING=OFF"] * self.tests_off,
-        ]
+        cmake = [*map(self.masked, spec.cmake_options or [])]
+        if self.tests_off:
+            cmake.append("BUILD_TESTING=OFF")
         added = [shlex.join(["--extra-flags", shlex.join(flags)])] if flags else []
         defined = [shlex.join(["-D", option]) for option in dict.fromkeys(cmake)]
-        return [*defined, *added, *["--changed"] * self.arguments.is_of_change, *spec.choices()]
+        changed = ["--changed"] if self.arguments.is_of_change else []
+        return [*defined, *added, *changed, *spec.choices()]
 
     def _why_unfinished(self) -> str | None:
         if self.arguments.is_dry:

@@ -43,7 +43,8 @@ class InputDigests:
             return "missing", []
         # A file that spells out the checkout's path means something else in another checkout.
         is_tied = os.fsencode(self._roots.checkout) + b"/" in text
-        return digest_of(text) + self._roots.checkout * is_tied, names_looked_up(text)
+        tie = self._roots.checkout if is_tied else ""
+        return digest_of(text) + tie, names_looked_up(text)
 
     def _folders_holding(self, name: str, include_folders: tuple[str, ...]) -> list[int]:
         return [n for n, folder in enumerate(include_folders) if self._exists(folder, name)]

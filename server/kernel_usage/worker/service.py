@@ -79,7 +79,7 @@ class Service:
         workspace.choose_units()
         return _ON_UNITS[type(request)](workspace, request)
 
-    def _workspace_for(self, order: protocol.Order) -> Workspace:
+    def _workspace_for(self, order: protocol.WorkOrder) -> Workspace:
         if self._workspace is None or not self._workspace.order.has_project_of(order):
             os.environ.update(self._environment)  # a baseline points some variables at itself
             self._workspace = open_workspace(order, self._store, self.cluster, self._emit)

@@ -190,7 +190,7 @@ class UnitCache:
     def _changed_files(self, request: CompileRequest, entry: _Entry) -> list[str]:
         headers = self._changed_headers(entry.headers, self._include_folders(request)) or []
         is_source_changed = entry.key.get("its source") != self._key(request)["its source"]
-        return [self._roots.local(request.unit.source)] * is_source_changed + headers
+        return [self._roots.local(request.unit.source), *headers] if is_source_changed else headers
 
     def _find_changed_headers(self, name: str, folders: tuple[str, ...]) -> list[str] | None:
         headers = self._read_headers(name)

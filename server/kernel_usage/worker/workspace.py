@@ -11,7 +11,7 @@ from typing import Iterable, Sequence
 from kernel_usage.model.compiling import DEFAULT_UNIT_TIMEOUT, CompileRequest, Unit
 from kernel_usage.model.errors import MissingTarget, UsageError
 from kernel_usage.model.gpus import chip
-from kernel_usage.model.protocol import CompilerChosen, Emit, Gap, Note, Order, Reach, UnitList
+from kernel_usage.model.protocol import CompilerChosen, Emit, Gap, Note, Reach, UnitList, WorkOrder
 from kernel_usage.model.shards import Shard
 from kernel_usage.model.spec import GENERATED, Edits, Side
 from kernel_usage.parse.compile_commands import INCLUDE_FOLDER_FLAGS, values_of
@@ -44,7 +44,7 @@ _KNOWN_HANG_TIMEOUT = 300
 class Workspace:
     """What the builds and the trials work on."""
 
-    order: Order  # that of the request at hand
+    order: WorkOrder  # that of the request at hand
     project: Project
     settings: ProjectSettings
     results: Path  # the folder of the cache
@@ -58,7 +58,7 @@ class Workspace:
     is_sample: bool = False  # chance has left out some of the units that were asked for
     unreached: list[Unit] = field(default_factory=list)  # of the targets that a difference reaches
     _of_target: list[Unit] | None = None
-    _chosen_for: Order | None = None
+    _chosen_for: WorkOrder | None = None
     _files_read: dict[str, list[str]] = field(default_factory=dict)
 
     @property
@@ -326,7 +326,7 @@ def _reads_working_tree(path: str) -> str:
     )
 
 
-def open_workspace(order: Order, store: Store, cluster: ClusterLink, emit: Emit) -> Workspace:
+def open_workspace(order: WorkOrder, store: Store, cluster: ClusterLink, emit: Emit) -> Workspace:
     """Finds the compiler and locks the project's build tree. It configures nothing yet."""
     options, isolation = order.spec.cmake_options or [], None
     compiler = order.side.compiler or listed_compiler(order.commands)

@@ -219,6 +219,9 @@ def test_a_candidates_run_can_be_inspected_and_tried_further(project, classic):
 
 def test_analyze_compiles_just_the_rows_that_match(project, clang):
     add_classic(project)
+    with pytest.raises(UsageError, match="No kernel matches"):
+        analyze(project, "classic", compiler=clang, match="MPerBlock=65")
+    assert analyze(project, "classic", compiler=clang, dry_run=True)["plan"]["cached"] == 0
     answer = analyze(project, "classic", compiler=clang, match="MPerBlock=64")
     assert (answer["total"], answer["subset"]) == (2, True)
     whole = analyze(project, "classic", compiler=clang)

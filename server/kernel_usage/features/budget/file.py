@@ -68,7 +68,7 @@ class Entry:
         if self.kind == "kernel" and "unit" in named:
             named["unit"] = named["unit"].rpartition("/")[2]
         selectors = ", ".join(
-            f"{key} {text[:_QUOTED_CHARACTERS]}{'...' * (len(text) > _QUOTED_CHARACTERS)}"
+            f"{key} {text[:_QUOTED_CHARACTERS]}{'...' if len(text) > _QUOTED_CHARACTERS else ''}"
             for key, text in named.items()
         )
         return f"{self.kind} {self.number}" + (f" ({selectors})" if selectors else "")

@@ -213,7 +213,7 @@ def _accesses(title: str, lines: list[SpillLine] | None) -> Document:
     """A listing, so that a terminal breaks no path and can open it."""
     text = []
     for one in lines or ():
-        accesses = f"{one.accesses} access{'es' * (one.accesses != 1)}"
+        accesses = f"{one.accesses} access{'' if one.accesses == 1 else 'es'}"
         facts = [f"{accesses} ({_KINDS[one.kind or 'vgpr']})", f"{one.in_loops} in loops"]
         if one.kernels:
             facts.append(f"in {one.kernels} of the kernels")

@@ -138,24 +138,15 @@ class _Call:
         must_compile = wants_lines and line_tables.can_recompile(origin, kernel)
         # The assembler runs meanwhile. It gets a copy, as disassembling changes the kernel.
         size = ThreadPoolExecutor(1).submit(size_by_the_assembler, copy(kernel), *self._where[1:])
-        functions: list[FunctionCode] = []
         sources = obstacle = None
-        if wants_lines and not must_compile:
+        if must_compile and not excerpt:
+            functions: list[FunctionCode] = []
+        elif wants_lines and not must_compile:
             functions, sources = code_with_lines(kernel, *self._where)
-        elif excerpt or not must_compile:
-            try:
-                functions, _ = code_at_hand(kernel, *self._where)
-            except UsageError as error:
-                if excerpt:
-                    raise
-                obstacle = str(error)
+        else:
+            functions, obstacle = self._code_of(kernel, is_needed=bool(excerpt))
 
-        answer = _describe(kernel, self._caller.lists_everything)
-        answer.warnings = self._caveats([kernel])
-        if kernel.vgpr_spill and origin and line_tables.can_recompile(origin, kernel):
-            answer.advice = [_way_to_a_cure(self._caller, origin, kernel)]
-        if obstacle and answer.notes is not None:
-            answer.notes = [note for note in answer.notes if note != _NO_ASSEMBLY] + [obstacle]
+        answer = self._without_a_trace(kernel, obstacle)
 
         def trace_for(reader: Caller) -> Trace:
             if not functions:
@@ -191,6 +182,24 @@ class _Call:
         if must_compile or self._hand_overs.paths or has_other_side:
             return self._in_a_run(work)
         return self._finish(answer, trace_for, earlier.holders if earlier else None)
+
+    def _code_of(self, kernel: Kernel, is_needed: bool) -> tuple[list[FunctionCode], str | None]:
+        """Its functions, or else why they cannot be had."""
+        try:
+            return code_at_hand(kernel, *self._where)[0], None
+        except UsageError as error:
+            if is_needed:
+                raise
+            return [], str(error)
+
+    def _without_a_trace(self, kernel: Kernel, obstacle: str | None) -> Inspection:
+        answer, origin = _describe(kernel, self._caller.lists_everything), self._loaded.run
+        answer.warnings = self._caveats([kernel])
+        if kernel.vgpr_spill and origin and line_tables.can_recompile(origin, kernel):
+            answer.advice = [_way_to_a_cure(self._caller, origin, kernel)]
+        if obstacle and answer.notes is not None:
+            answer.notes = [note for note in answer.notes if note != _NO_ASSEMBLY] + [obstacle]
+        return answer
 
     def survey(self, kernels: list[Kernel]) -> Inspection:
         origin = self._loaded.run
@@ -296,7 +305,8 @@ class _Call:
 def _describe(kernel: Kernel, in_full: bool) -> Inspection:
     figures = [(name, getattr(kernel, name)) for name in FIGURES[kernel.vendor]]
     figures += [("loop_spills", kernel.loop_spills)]
-    figures += [("bank_conflict", kernel.bank_conflict)] * ((kernel.bank_conflict or 0) > 1)
+    if (kernel.bank_conflict or 0) > 1:
+        figures += [("bank_conflict", kernel.bank_conflict)]
     nonzero = ", ".join(f"{name} {value}" for name, value in figures if value)
     answer = Inspection(
         summary=f"{kernel.label}: {nonzero or 'no figures are known'}.",

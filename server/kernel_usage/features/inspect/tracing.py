@@ -115,15 +115,15 @@ def _add_pressure(
 
 
 def _add_loops(caller: Caller, trace: Trace, survey: LoopSurvey) -> None:
-    loops, lds, far = survey.loops, survey.lds_accesses, survey.global_accesses
+    loops, lds, global_rows = survey.loops, survey.lds_accesses, survey.global_accesses
     if text := advice_on_conflicts(lds, has_main_loop=survey.main is not None):
         trace.advice.append(Advice(text, ("bank_conflict",)))
-    trace.advice += [Advice(text, ()) for text in advice_on_loops(loops, lds, far)]
+    trace.advice += [Advice(text, ()) for text in advice_on_loops(loops, lds, global_rows)]
     trace.conclusions += filter(None, [main_loop_in_words(loops)])
     if not caller.lists_everything:
-        loops, lds, far, notes = shortened(loops, lds, far)
+        loops, lds, global_rows, notes = shortened(loops, lds, global_rows)
         trace.notes += notes
-    trace.loops, trace.lds_accesses, trace.global_accesses = loops, lds, far
+    trace.loops, trace.lds_accesses, trace.global_accesses = loops, lds, global_rows
 
 
 def kernels_to_survey(kernels: list[Kernel]) -> list[Kernel]:

@@ -153,7 +153,7 @@ def loops_section(loops: list[LoopRow] | None) -> Document:
     return document
 
 
-def accesses_section(lds: list[LdsRow] | None, far: list[GlobalRow] | None) -> Document:
+def accesses_section(lds: list[LdsRow] | None, global_rows: list[GlobalRow] | None) -> Document:
     """Each conflict of the few worst has its picture."""
     document: Document = []
     if lds:
@@ -162,10 +162,12 @@ def accesses_section(lds: list[LdsRow] | None, far: list[GlobalRow] | None) -> D
         document += [Heading("LDS accesses"), _with_lines(table, lds)]
         drawn = [one for one in lds if one.collision][:_MOST_PICTURES]
         document += [Picture("features/loops/page/banks.html", {"row": one}.copy) for one in drawn]
-    if far:
-        rows = [[*_cells(one), one.contiguous_bytes, ", ".join(one.flags or ())] for one in far]
+    if global_rows:
+        rows = [
+            [*_cells(one), one.contiguous_bytes, ", ".join(one.flags or ())] for one in global_rows
+        ]
         table = Table(["Instruction", "Count", "Main loop", "Bytes in a row", "Remark"], rows)
-        document += [Heading("Global accesses"), _with_lines(table, far)]
+        document += [Heading("Global accesses"), _with_lines(table, global_rows)]
     return document
 
 

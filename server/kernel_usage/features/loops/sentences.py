@@ -60,7 +60,7 @@ def _ways(count: int | None) -> str:
 
 
 def advice_on_loops(
-    loops: Sequence[LoopRow], lds: Sequence[LdsRow], far: Sequence[GlobalRow]
+    loops: Sequence[LoopRow], lds: Sequence[LdsRow], global_rows: Sequence[GlobalRow]
 ) -> Iterator[str]:
     """The other things in the main loop that an expert would point out."""
     waits = [wait for loop in loops if loop.is_main for wait in loop.waits]
@@ -85,7 +85,7 @@ def advice_on_loops(
         row = unaligned[0]
         yield f"{row.opcode}{_at(row)} is not aligned to its size. Pad by a multiple of that."
     for flag, words in _FLAGS.items():
-        if flagged := [row for row in far if flag in (row.flags or ())]:
+        if flagged := [row for row in global_rows if flag in (row.flags or ())]:
             count = sum(row.count for row in flagged)
             yield f"In the main loop, {count} of the global accesses{_at(flagged[0])} {words}."
     if waterfalls := [loop for loop in loops if loop.is_waterfall]:
@@ -97,7 +97,7 @@ def advice_on_loops(
 
 
 def shortened(
-    loops: Sequence[LoopRow], lds: Sequence[LdsRow], far: Sequence[GlobalRow]
+    loops: Sequence[LoopRow], lds: Sequence[LdsRow], global_rows: Sequence[GlobalRow]
 ) -> tuple[list[LoopRow], list[LdsRow], list[GlobalRow], list[str]]:
     """For a reader with little room, and a note on what is left out."""
     ranked = sorted(loops, key=lambda one: (not one.is_main, -sum(one.counts.values())))
@@ -106,11 +106,11 @@ def shortened(
     left_out = {
         "smaller loop": len(loops) - len(kept),
         "LDS row": len(lds) - len(plain),
-        "global row": max(len(far) - _MOST_ACCESSES, 0),
+        "global row": max(len(global_rows) - _MOST_ACCESSES, 0),
     }
     parts = [plural(n, what) for what, n in left_out.items() if n]
     notes = [f"Not listed: {', '.join(parts)}. A saved .json or .html has all."] if parts else []
-    return kept, plain, [*far[:_MOST_ACCESSES]], notes
+    return kept, plain, [*global_rows[:_MOST_ACCESSES]], notes
 
 
 def _with_few_waits(loop: LoopRow) -> LoopRow:

@@ -125,7 +125,7 @@ def _range_in_words(values: list[float | str]) -> str:
     if len(numbers) == len(values) > 2:
         return f"{min(numbers):,} to {max(numbers):,}"
     words = [str(value).lower() if isinstance(value, bool) else str(value) for value in values]
-    return ", ".join(words[:_VALUES_SHOWN] + ["…"] * (len(words) > _VALUES_SHOWN))
+    return ", ".join([*words[:_VALUES_SHOWN], "…"] if len(words) > _VALUES_SHOWN else words)
 
 
 def _truth(value: Value) -> bool | None:

@@ -77,7 +77,7 @@ class Editor:
         depth = len(self._root.relative_to(top_of(self._root)).parts) if is_in_git else 0
         refusals = []
         for strip, form, lenient in product(dict.fromkeys((1, 0, 1 + depth)), forms, (False, True)):
-            flags = [f"-p{strip}", *["--recount", "--ignore-whitespace"] * lenient]
+            flags = [f"-p{strip}", *(["--recount", "--ignore-whitespace"] if lenient else [])]
             refusals.append(self._refusal_of(form.removesuffix(b"\n") + b"\n", flags))
             if refusals[-1] is None:
                 return
@@ -198,7 +198,7 @@ def _diff_as_text(name: str, old: str | None, new: str | None) -> str:
 def unified_diff(name: str, old: str | None, new: str | None, context: int = 2) -> str:
     """Of one file. None is a file that does not exist."""
     before, after = (re.findall(r"[^\n]*\n|[^\n]+", text or "") for text in (old, new))
-    ends = "\t" * (" " in name)
+    ends = "\t" if " " in name else ""
     names = [
         f"{side}/{name}{ends}" if text is not None else os.devnull
         for side, text in (("a", old), ("b", new))

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from functools import cached_property, reduce
+from itertools import islice
 
 from kernel_usage.building.generating import AiterGenerated, CMakeGenerated, Generated
 from kernel_usage.building.kernel_compiler import Compiled, KernelCompiler
@@ -21,7 +22,7 @@ from kernel_usage.parameters.generator_lines import Edited
 from kernel_usage.parameters.locating import Rewrite, applied
 from kernel_usage.runs.jobs import Job
 
-_LINES_TRIED = 3
+_LINES_TRIED, _LINES_TRIED_IN_AITER = 3, 16  # CMake takes a configure for each, AITER a second
 _LEAST_LIKENESS = 0.8  # of the name of a unit that appears to that of one which vanishes
 
 
@@ -133,7 +134,8 @@ class Generators:
                 return Made(own, guesses, before, as_it_is)
             generators = self._texts_for(edits)
             generators |= {name: text or "" for name, text in own.items() if name in generators}
-            for rewrites in _attempts(files, generators):
+            most = _LINES_TRIED_IN_AITER if is_aiters else _LINES_TRIED
+            for rewrites in islice(_attempts(files, generators), most):
                 span = rewrites[0].span
                 line = f"{span.file}:{generators[span.file].count(chr(10), 0, span.start) + 1}"
                 self._job.on_event(Activity("patching the generator", os.path.basename(line)))
@@ -188,8 +190,8 @@ def _under_name(unit: str, compiled: Compiled) -> Compiled:
 def _attempts(files: Sequence[Edited], generators: Mapping[str, str]) -> Iterator[list[Rewrite]]:
     """The likeliest place of each changed value, and then the next likeliest."""
     places = [one.places_in(generators, at) for one in files for at in one.changed]
-    for rank in range(min(_LINES_TRIED, *map(len, places))):
-        yield [*{some[rank].span: some[rank] for some in places}.values()]
+    for rewrites in zip(*places, strict=False):
+        yield [*{one.span: one for one in rewrites}.values()]
 
 
 def _counterparts(

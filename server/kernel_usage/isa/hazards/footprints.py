@@ -46,7 +46,8 @@ class Footprints:
             assert value is not None
             access, launch = self.accesses[at], self.launch
             low, rows = _rows(value.known, lanes, access.size, launch.wave_size, launch.waves)
-            starts = [low + _LARGEST_LDS * bool(value.unknown) + n for n in access.offsets]
+            base = low + _LARGEST_LDS if value.unknown else low
+            starts = [base + offset for offset in access.offsets]
             self._by_wave[touch] = [_union(_shifted(row, n) for n in starts) for row in rows]
         return self._by_wave[touch]
 

@@ -133,7 +133,9 @@ def _joined(arriving: list[_Flights]) -> _Flights:
         forms = [one[load] for one in arriving if load in one]
         later = min(form.later for form in forms)
         most = max(form.later + form.perhaps_later for form in forms)
-        doubts = [form.doubt for form in forms] + [SOME_PATHS] * (len(forms) < len(arriving))
+        doubts = [form.doubt for form in forms]
+        if len(forms) < len(arriving):
+            doubts.append(SOME_PATHS)
         flights[load] = _Flight(
             forms[0].counter, later, most - later, next(filter(None, doubts), None)
         )

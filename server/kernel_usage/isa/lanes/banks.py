@@ -303,5 +303,5 @@ def _ways_and_cycles(
         banks = [word % slots for word in {address // unit for address in asked}]
         turns = 1 if len(set(banks)) == len(banks) else max(Counter(banks).values())
         ways = max(ways, turns)
-        cycles[group[0] // wave_size] += turns * bool(asked)
+        cycles[group[0] // wave_size] += turns if asked else 0
     return ways, max(cycles, default=0)

@@ -259,9 +259,9 @@ class Expander:
             for at, one in enumerate(owner.parameters or ()):
                 given = arguments[at:] if one.is_pack else arguments[at : at + 1]
                 default = _NUMBER.fullmatch(_TRUTH.get(one.default or "", one.default or ""))
-                scope.bound[one.name or ""] = given or [default and self._leaf(default[1])] * (
-                    not one.is_pack
-                )
+                if not given and not one.is_pack:
+                    given = [self._leaf(default[1]) if default else None]
+                scope.bound[one.name or ""] = given
         return self._instances[key]
 
     def _home_of(self, file: File, name: str) -> File | None:

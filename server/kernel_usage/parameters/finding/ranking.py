@@ -212,8 +212,8 @@ class Search:
             own = dict(self._own_facts(value))
             parts = [one for one in value.arguments if one and one.written_at]
             inner = self._combined([*parts, *self._expander.instances_behind(value)], depth + 1)
-            is_a_row = sum(one is not None and one.number() is not None for one in value.arguments)
-            weight = sum(own.values()) * (is_a_row > 1)
+            numbers = sum(one is not None and one.number() is not None for one in value.arguments)
+            weight = sum(own.values()) if numbers > 1 else 0  # else it is no row
             places = (value.written_at,) if value.written_at and weight else ()
             types = (one.names for one in value.arguments if one and one.definition)
             foreign = frozenset(min(names) for names in types if self._leaves.isdisjoint(names))

@@ -46,7 +46,7 @@ def assembly_of(listing: str, symbol: str) -> str:
     ]
     own_entry = re.compile(rf"\.symbol: +'?{re.escape(symbol)}\.kd")
     rest = _METADATA_ENTRY.sub(
-        lambda entry: entry[0] * bool(own_entry.search(entry[0])), text[last.end() :]
+        lambda entry: entry[0] if own_entry.search(entry[0]) else "", text[last.end() :]
     )
     return "".join([text[: starts[0].start()], *kept, _with_data_of("".join(kept), rest)])
 
@@ -81,7 +81,9 @@ def ir_of(module: str, symbol: str) -> str:
     for name in reached:
         used = dict.fromkeys(_IR_NAME.findall(entities[name]))
         reached += [one for one in used if one in entities and one not in reached]
-    text = _IR_ENTITY.sub(lambda found: found[0] * ((found[1] or found[2]) in reached), module)
+    text = _IR_ENTITY.sub(
+        lambda found: found[0] if (found[1] or found[2]) in reached else "", module
+    )
     comdats = (found for found in re.finditer(r"(?m)^\$(\S+) = comdat .*\n", text))
     unused = {
         found[0]

@@ -53,4 +53,4 @@ def _read(form: str, printed: str) -> Iterator[tuple[str, str]]:
             return
         position = found.end()
         if name:
-            yield name, found[1] + "*" * bool(is_letter)
+            yield name, f"{found[1]}*" if is_letter else found[1]

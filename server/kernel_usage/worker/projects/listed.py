@@ -109,7 +109,7 @@ class DatabaseProject:
             self._emit(Note(f"The database names {theirs}, but these figures are {compiler}'s."))
         # Unlike clang, hipcc optimises unless it is told not to.
         was_hipcc = theirs.endswith("hipcc") and not compiler.endswith("hipcc")
-        return [compiler, *["-O3"] * was_hipcc, *words[1:]]
+        return [compiler, "-O3", *words[1:]] if was_hipcc else [compiler, *words[1:]]
 
     def _relative(self, source: str) -> str:
         mirror = self._settings.order.mirror

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol, Sequence, runtime_checkable
 
 from kernel_usage.model.compiling import Roots, Unit
-from kernel_usage.model.protocol import FlagSite, Order, TargetList
+from kernel_usage.model.protocol import FlagSite, TargetList, WorkOrder
 from kernel_usage.worker.build_progress import BuildProgress
 from kernel_usage.worker.projects.rules import ProjectRules
 from kernel_usage.worker.snapshot import Snapshot
@@ -18,7 +18,7 @@ from kernel_usage.worker.toolchains.toolchain import Toolchain
 class ProjectSettings:
     """What a project is opened with: an order, and what this machine has made of it."""
 
-    order: Order
+    order: WorkOrder
     options: Sequence[str]  # NAME=VALUE, with the paths of a baseline turned into its own
     toolchain: Toolchain
     store: Path

@@ -52,7 +52,8 @@ def assemble(request: Assemble) -> Assembled | str:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.s").write_text(request.text, encoding="utf-8")
         features = [f"-mattr={one[-1]}{one[:-1]}" for one in request.arch.split(":")[1:]]
-        features += ["-mattr=+wavefrontsize64"] * request.is_wave64
+        if request.is_wave64:
+            features.append("-mattr=+wavefrontsize64")
         options = ["-triple=amdgcn-amd-amdhsa", f"-mcpu={chip(request.arch)}", *features]
         options += ["-filetype=obj", f"-I={request.folder}", "kernel.s", "-o=kernel.o"]
         # One that does not know the GPU would take seconds to refuse every line.

@@ -273,9 +273,9 @@ class CMakeProject:
         tests = self._folders_without_googletest()
         self._left_out = [one for one in tests if self._may_have(one.folder, pattern)]
         if others := listed.elsewhere:
-            names = ", ".join(one.name for one in others[:_NAMED]) + ", ..." * (
-                len(others) > _NAMED
-            )
+            names = ", ".join(one.name for one in others[:_NAMED])
+            if len(others) > _NAMED:
+                names += ", ..."
             self._emit(Note(f"Left out, as only for other GPUs: {names}. {others[0].reason}."))
         if not listed.matching:
             start = f"No target with GPU code matches {pattern!r} for {self._settings.arch}."
