@@ -47,7 +47,7 @@ class KernelText:
             return
         file, start, end = self._head
         code = self._sources.parsed(file).code
-        if bounds := _BOUNDS.search(code, start, end):
+        if bounds := _BOUNDS.search(code, _start_of_declaration(code, start), end):
             arguments = _items(code, bounds.end() - 1)
             if arguments[1:] and code[slice(*arguments[1])].strip() != "1":
                 rewrite = Rewrite(Span(file, *arguments[1]), " 1")
@@ -98,7 +98,7 @@ class KernelText:
         for file in self._sources.files_with(self._name):
             source = self._sources.parsed(file)
             for head in pattern.finditer(source.code):
-                first = source.line_at(max(map(source.code[: head.start()].rfind, ";{}")) + 1)
+                first = source.line_at(_start_of_declaration(source.code, head.start()))
                 is_there = place and os.path.basename(place[1]) == os.path.basename(file)
                 if not place or (is_there and first <= int(place[2]) <= source.line_at(head.end())):
                     yield Span(file, *head.span())
@@ -157,6 +157,11 @@ class KernelText:
             )
         line = "#pragma unroll 1" + ("\r\n" if "\r\n" in text else "\n")
         return TextRemedy(name, [Rewrite(Span(loop.file, start, start), line)])
+
+
+def _start_of_declaration(code: str, position: int) -> int:
+    """A template's head and attributes may stand before `__global__`."""
+    return max(code.rfind(mark, 0, position) for mark in ";{}") + 1
 
 
 def _is_only_indexed(array: re.Match[str], end: int) -> bool:

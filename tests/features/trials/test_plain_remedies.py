@@ -37,6 +37,15 @@ def test_the_best_remedy_cures_it(name, arguments, written, figure, cured, tmp_p
     assert analyzed(source, **arguments)["kernels"][0][figure] == rows[0][figure] == cured
 
 
+def test_bounds_that_stand_before_the_keyword_are_loosened(tmp_path):
+    source = copy_of("no-bounds.hip", tmp_path)
+    edit(source, "__global__ void", "__launch_bounds__(64, 4)\n__global__ void")
+    built = analyzed(source)
+    assert built["kernels"][0]["vgpr_spill"]
+    best = call("try_edit", source=built["run_id"], remedies=True)["candidates"][0]
+    assert ("+__launch_bounds__(64, 1)\n" in best["patch"], best["vgpr_spill"]) == (True, 0)
+
+
 def test_a_bound_that_a_launch_may_exceed_is_never_ok(tmp_path):
     source = copy_of("no-bounds.hip", tmp_path)
     edit(source, "float* out) { smooth<<<300, 64>>>", "float* out, int n) { smooth<<<300, n>>>")
