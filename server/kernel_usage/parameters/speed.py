@@ -4,9 +4,9 @@
                                                   tile 128x64: 256 tiles, and one round
 
 A workgroup needs its main loop for each step along K, and its other instructions once. The waves of
-a SIMD fill each other's waits, but not perfectly: if one alone keeps its busiest unit busy for a
-share p of the time, w of them are taken to do so for 1 - (1 - p)^w. A compute unit takes its tiles
-in rounds, and all of them share the memory's bandwidth. The result is good only for ratios.
+a SIMD fill each other's waits, but not perfectly: if one alone keeps its busiest pipe (matrix,
+vector, LDS or memory) busy for a share p of the time, w of them do so for 1 - (1 - p)^w. A compute
+unit takes its tiles in rounds, and all share the memory's bandwidth. It is good only for ratios.
 """
 
 import math
@@ -22,10 +22,10 @@ from kernel_usage.model.kernel import Kernel
 from kernel_usage.model.words import plural
 from kernel_usage.parameters.names import SHAPE, parameters_of, values_named
 
-LEAST_GAIN = 1.02  # a smaller ratio is within what the model cannot tell
+LEAST_GAIN = 1.02  # a smaller ratio is within the model's error
 
 # Of the whole GPU, from AMD's data sheets: 1.6 TB/s at 1.7 GHz, 5.3 at 2.1, and 8 at 2.4.
-_MEMORY_BYTES_A_CYCLE = {"gfx90a": 960, "gfx942": 2520, "gfx950": 3330}
+_MEMORY_BYTES_PER_CYCLE = {"gfx90a": 960, "gfx942": 2520, "gfx950": 3330}
 _START_CYCLES = 1000  # of a workgroup: its first loads and its last stores wait for memory
 _CYCLES_TO_ISSUE = 4
 _TILE_NAMES = ("BlockTile", "Tile")
@@ -51,12 +51,12 @@ class Tiling(NamedTuple):
     tiles: int
     rounds: int
     useful: float  # the share of the work that is no padding
-    filled: float  # the share of the compute units' turns that have a tile
+    filled: float  # the share of the compute units that have a tile, over all rounds
     cycles: float
 
 
 class Speed(NamedTuple):
-    """`ratio` is None if it cannot be told."""
+    """`ratio` is the old time over the new, so above 1 is faster. None if it cannot be told."""
 
     ratio: float | None
     reason: str | None
@@ -77,7 +77,7 @@ def parse_problem(text: str) -> Problem:
 
 def likely_speed(pairs: Sequence[tuple[Kernel, Kernel]], problem: Problem | None) -> Speed:
     """The speed of the kernel that gains least, among those whose main loop multiplies matrices."""
-    speeds = [_speed(old, new, problem) for old, new in pairs if _can_be_timed(old)]
+    speeds = [_speed(old, new, problem) for old, new in pairs if _can_be_estimated(old)]
     if not speeds or any(speed.ratio is None for speed in speeds):
         return next((speed for speed in speeds if speed.ratio is None), Speed(None, None))
     return min(speeds, key=lambda speed: speed.ratio or 0)
@@ -88,7 +88,7 @@ def tiling_of(kernel: Kernel, problem: Problem) -> Tiling | None:
     tile, cost, gpu = tile_of(kernel), main_loop_of(kernel), amd_gpu(kernel.arch)
     name = chip(kernel.arch or "")
     if (
-        not (tile and cost and gpu and kernel.code and _can_be_timed(kernel))
+        not (tile and cost and gpu and kernel.code and _can_be_estimated(kernel))
         or name not in COMPUTE_UNITS
     ):
         return None
@@ -99,29 +99,30 @@ def tiling_of(kernel: Kernel, problem: Problem) -> Tiling | None:
         problem.batch * rows * columns,
         max((kernel.workgroup_size or 1) // gpu.wave_size, 1),
     )
-    at_once = max((kernel.occupancy or 1) * gpu.simds // waves, 1)
+    resident = max((kernel.occupancy or 1) * gpu.simds // waves, 1)
     iterations = 2 * math.prod(tile) * steps / (cost["flops"] * waves)
+    # CK writes the last iteration out after the loop, and `iterations` counts that one already.
     others = sum(kernel.code["mix"].values()) - 2 * cost["instructions"]
-    once = _CYCLES_TO_ISSUE * max(others, 0)
+    outside = _CYCLES_TO_ISSUE * max(others, 0)
 
     def duration(workgroups: int) -> float:
-        """Of a round with so many on a compute unit."""
+        """The cycles of one round with `workgroups` on a compute unit."""
         sharing = max(workgroups * waves / gpu.simds, 1)
-        return _shared(cost, sharing, iterations, once) if workgroups else 0
+        return _cycles_for_waves(cost, sharing, iterations, outside) if workgroups else 0
 
-    turns = math.ceil(tiles / COMPUTE_UNITS[name])
-    full, rest = divmod(turns, at_once)
-    computing = full * duration(at_once) + duration(rest)
-    element = cost["memory_bytes"] * waves * iterations / (steps * tile[2] * (tile[0] + tile[1]))
-    operands = (
-        problem.batch * problem.k * (problem.m + problem.n) * 2 ** round(math.log2(element or 1))
-    )
+    tiles_each = math.ceil(tiles / COMPUTE_UNITS[name])
+    full, rest = divmod(tiles_each, resident)
+    computing = full * duration(resident) + duration(rest)
+    loaded = cost["memory_bytes"] * waves * iterations
+    element_bytes = 2 ** round(math.log2(loaded / (steps * tile[2] * (tile[0] + tile[1])) or 1))
+    operand_bytes = problem.batch * problem.k * (problem.m + problem.n) * element_bytes
+    loading = operand_bytes / _MEMORY_BYTES_PER_CYCLE[name]
     return Tiling(
         tiles=tiles,
-        rounds=math.ceil(turns / at_once),
+        rounds=math.ceil(tiles_each / resident),
         useful=math.prod(problem) / (tiles * steps * math.prod(tile)),
-        filled=tiles / (turns * COMPUTE_UNITS[name]),
-        cycles=math.hypot(computing, operands / _MEMORY_BYTES_A_CYCLE[name]),
+        filled=tiles / (tiles_each * COMPUTE_UNITS[name]),
+        cycles=math.hypot(computing, loading),  # a smooth maximum, as the two partly overlap
     )
 
 
@@ -140,27 +141,31 @@ def tile_of(kernel: Kernel) -> tuple[int, int, int] | None:
     return (int(sides[0]), int(sides[1]), int(sides[2])) if len(sides) == 3 else None
 
 
-def _can_be_timed(kernel: Kernel) -> bool:
+def _can_be_estimated(kernel: Kernel) -> bool:
     cost = main_loop_of(kernel)
     return bool(
         cost and cost["flops"] and cost["matrix_cycles"] and bound_of(cost, kernel.occupancy)
     )
 
 
-def _shared(cost: LoopCost, waves: float, iterations: float = 1, once: int = 0) -> float:
-    """The cycles in which so many waves of a SIMD each do that."""
+def _cycles_for_waves(
+    cost: LoopCost, waves: float, iterations: float = 1, outside: int = 0
+) -> float:
+    """The cycles for `waves` on one SIMD to each run the loop, and `outside` cycles more."""
     units = {unit: cycles * iterations for unit, cycles in unit_cycles(cost).items()}
-    busiest = max(*units.values(), units["vector"] + once)
-    alone = max(cost["wave_cycles"] * iterations + once + (_START_CYCLES if once else 0), busiest)
+    busiest = max(*units.values(), units["vector"] + outside)
+    alone = max(
+        cost["wave_cycles"] * iterations + outside + (_START_CYCLES if outside else 0), busiest
+    )
     return float(waves * busiest / (1 - (1 - busiest / alone) ** waves))
 
 
 def _speed(old: Kernel, new: Kernel, problem: Problem | None) -> Speed:
     then, now = main_loop_of(old), main_loop_of(new)
-    if then is None or now is None or not _can_be_timed(new):
+    if then is None or now is None or not _can_be_estimated(new):
         return Speed(None, "Its speed cannot be told, as it has no main loop of matrix work.")
     first, second = (
-        _shared(cost, kernel.occupancy or 1) / (kernel.occupancy or 1) / cost["flops"]
+        _cycles_for_waves(cost, kernel.occupancy or 1) / (kernel.occupancy or 1) / cost["flops"]
         for kernel, cost in ((old, then), (new, now))
     )
     bound = bound_of(now, new.occupancy)

@@ -1,15 +1,16 @@
-"""Compiled units, kept by the content of all that went into them, never by modification time.
+"""Keeps compiled units by the content of all that went into them, as ccache's direct mode does.
 
-    the key       the compiler, the unit's command, and what the driver makes of that command
-    an entry      gemm.cpp 3fa9..., tile.hpp 07c1..., no file at first/include/tile.hpp -> kernels
+    a unit's folder    named by its source's path and its command
+      an entry         clang 9d2e..., gemm.cpp 3fa9..., tile.hpp 07c1...   ->   its kernels
+      an older entry   clang 9d2e..., gemm.cpp 3fa9..., tile.hpp 55b0...   ->   its kernels
 
-The key finds up to eight entries, so undoing an edit compiles nothing. An entry serves if each file
-that was read has that digest, and each that was looked for in vain is still missing. The direct
-mode of ccache is alike. What the driver makes of a command covers response files, configuration
-files, launchers, wrappers and the device libraries. The system's files, and any over 4 MiB, count
-by their size and time where a command names them.
+A folder has up to eight entries, so undoing an edit compiles nothing. An entry is reused if these
+are the same: the compiler; the command as the compiler's driver expands it, which covers response
+files, configuration files, wrappers and the device libraries; and each file that was read. No new
+file may hide a header either, by lying in an include folder that is searched earlier.
 
-Few entries name a checkout or a build tree, so the others serve a baseline or another worktree too.
+There is one exception to "by content": a file over 4 MiB that a command names, such as clang
+itself, counts by its size and time. Checkouts share an entry unless its assembly has their paths.
 """
 
 from __future__ import annotations
@@ -48,10 +49,10 @@ class _Entry(NamedTuple):
     """One version of a unit. Its assembly or object lies in a file beside it."""
 
     key: dict[str, str]
-    headers: str  # names the file with each header's digest, which many units share
+    header_list: str  # names the file with each header's digest, which many units share
     result: CompileResult
     is_summary: bool  # it has kernels, but their assembly stayed on another machine
-    folders: list[str]  # the roots that its assembly spells out, as debug information does
+    embedded_roots: list[str]  # the folders that its assembly spells out, as debug information does
 
 
 class Lookup(NamedTuple):
@@ -63,7 +64,7 @@ class Lookup(NamedTuple):
 
 
 class UnitCache:
-    """Serves one build: it looks at each file only once."""
+    """Make one for each build, since it remembers the digest of each file."""
 
     def __init__(
         self,
@@ -83,14 +84,14 @@ class UnitCache:
         self._changed_headers = lru_cache(maxsize=None)(self._find_changed_headers)
 
     def find(self, task: Task) -> Lookup:
-        """Logs why a unit has to be compiled."""
+        """A result that can be reused, or else the latest stale one. It logs the reason."""
         request = task.request
         stale, reason = Lookup(None, None), "it has not been compiled with this command before"
         for path in self._versions(request):
             entry = _read_entry(path)
             change = "its cached result is damaged" if entry is None else None
             if entry:
-                change = self._change(request, entry) or self._why_not_for(task, entry)
+                change = self._why_stale(request, entry) or self._why_not_for(task, entry)
             if entry and change is None and self._add_payload(entry.result, entry, path, request):
                 _mark_as_used(path, path.with_suffix(".gz"), path.with_suffix(".object"))
                 return Lookup(entry.result, entry.result)
@@ -102,7 +103,7 @@ class UnitCache:
         return stale
 
     def result_for_ir(self, request: CompileRequest, ir_digest: str) -> CompileResult | None:
-        """A version of the unit whose sources gave this IR, with its assembly. For any thread."""
+        """A version of the unit whose sources gave this IR, with its assembly. Thread-safe."""
         key = self._key_of_the_command(request)
         for path in self._versions(request):
             entry = _read_entry(path)
@@ -117,12 +118,12 @@ class UnitCache:
         paths = sorted(set(result.inputs) - {request.unit.source})
         digests = json.dumps({path: self._inputs.digest(path, folders) for path in paths}).encode()
         is_summary = bool(result.kernels) and not result.assembly
-        key, named = self._key(request), self._folders_in(result.assembly)
+        key, named = self._key(request), self._roots_in(result.assembly)
         entry = _Entry(key, digest_of(digests), _without_payload(result), is_summary, named)
-        if read_checked(self._headers_path(entry.headers)) is None:
-            write_checked(self._headers_path(entry.headers), digests)
+        if read_checked(self._headers_path(entry.header_list)) is None:
+            write_checked(self._headers_path(entry.header_list), digests)
             self._changed_headers.cache_clear()  # it may remember that file as damaged
-        path = self._unit_folder(request) / f"{digest_of([key, entry.headers, named])}.entry"
+        path = self._unit_folder(request) / f"{digest_of([key, entry.header_list, named])}.entry"
         self._kept[id(request)] = path
         if result.object_code:
             write_checked(path.with_suffix(".object"), result.object_code)
@@ -143,16 +144,16 @@ class UnitCache:
     def inputs(self, request: CompileRequest) -> list[str]:
         """The local paths of the files that the unit read when it was last used."""
         entry = next(filter(None, map(_read_entry, self._versions(request))), None)
-        headers = (self._read_headers(entry.headers) if entry else None) or {}
+        headers = (self._read_headers(entry.header_list) if entry else None) or {}
         return [self._roots.local(path) for path in (request.unit.source, *headers)]
 
-    def _folders_in(self, assembly: str) -> list[str]:
-        # Debug information may give a file as a folder above the checkout, and the rest.
+    def _roots_in(self, assembly: str) -> list[str]:
+        # Debug information may split a path in two, so the joined paths are searched too.
         files = " ".join(file.path for file in numbered_files(assembly).values())
         return [folder for folder in self._roots.folders if folder in files or folder in assembly]
 
     def _key(self, request: CompileRequest) -> dict[str, str]:
-        """Each part is named as the log speaks of it."""
+        """The keys appear in the log, as in "its source changed"."""
         source = self._inputs.digest(request.unit.source, self._include_folders(request))
         return {**self._key_of_the_command(request), "its source": source}
 
@@ -163,13 +164,13 @@ class UnitCache:
             "what the compiler makes of its command": invocation.fingerprint,
         }
 
-    def _change(self, request: CompileRequest, entry: _Entry) -> str | None:
+    def _why_stale(self, request: CompileRequest, entry: _Entry) -> str | None:
         for part, digest in self._key(request).items():
             if entry.key.get(part) != digest:
                 return f"{part} changed"
-        if self._is_working_trees(request.unit.source):
+        if self._leads_into_working_tree(request.unit.source):
             return "its source is the working tree's"
-        changed = self._changed_headers(entry.headers, self._include_folders(request))
+        changed = self._changed_headers(entry.header_list, self._include_folders(request))
         if changed is None:
             return "its cached list of headers is damaged"
         return f"{changed[0]}, or where its includes are found, changed" if changed else None
@@ -183,12 +184,12 @@ class UnitCache:
             result.is_batched or result.has_shared_headers or result.is_warm
         ):
             return "it was compiled together with other units"
-        if not set(entry.folders) <= set(self._roots.folders):
+        if not set(entry.embedded_roots) <= set(self._roots.folders):
             return "its assembly names the folders of another checkout or build"
         return None
 
     def _changed_files(self, request: CompileRequest, entry: _Entry) -> list[str]:
-        headers = self._changed_headers(entry.headers, self._include_folders(request)) or []
+        headers = self._changed_headers(entry.header_list, self._include_folders(request)) or []
         is_source_changed = entry.key.get("its source") != self._key(request)["its source"]
         return [self._roots.local(request.unit.source), *headers] if is_source_changed else headers
 
@@ -200,11 +201,11 @@ class UnitCache:
         return [
             self._roots.local(path)
             for path, digest in headers.items()
-            if self._inputs.digest(path, folders) != digest or self._is_working_trees(path)
+            if self._inputs.digest(path, folders) != digest or self._leads_into_working_tree(path)
         ]
 
-    def _is_working_trees(self, path: str) -> bool:
-        """A link in a baseline may lead into the working tree. A compile will then say so."""
+    def _leads_into_working_tree(self, path: str) -> bool:
+        """A link in a baseline may. That is a miss, so that the compile reports the link."""
         return bool(self._isolation and self._isolation.first_stray([self._roots.local(path)]))
 
     def _add_payload(
@@ -229,12 +230,12 @@ class UnitCache:
         return None if data is None else dict(json.loads(data))
 
     def _headers_path(self, name: str) -> Path:
-        return _spread(self._folder / "headers", name)
+        return _sharded_path(self._folder / "headers", name)
 
     def _unit_folder(self, request: CompileRequest) -> Path:
         command = map(self._roots.portable, self._toolchain.command_for(request, self._roots))
         name = digest_of([request.unit.source, request.unit.folder, *command])
-        return _spread(self._folder / "units", name)
+        return _sharded_path(self._folder / "units", name)
 
     def _versions(self, request: CompileRequest) -> list[Path]:
         """The most recently used first."""
@@ -249,7 +250,7 @@ def stored_assembly(result: CompileResult) -> str:
 
 
 def read_listing(path: str) -> str:
-    """The text of a kernel's `code["file"]`. Only that of a full build is not packed."""
+    """The text of a kernel's `code["file"]`: gzipped in the cache, and plain from a full build."""
     return _read_assembly(Path(path)) if path.endswith(".gz") else Path(path).read_text()
 
 
@@ -271,7 +272,7 @@ def _mark_as_used(*paths: Path) -> None:
             os.utime(path)
 
 
-def _spread(folder: Path, digest: str) -> Path:
+def _sharded_path(folder: Path, digest: str) -> Path:
     """On fuse-overlayfs, making a file takes longer the fuller its folder is."""
     return folder / digest[:2] / digest[2:]
 

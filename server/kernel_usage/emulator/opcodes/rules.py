@@ -3,9 +3,12 @@
     "v_min_{i32,u32}": np.minimum,
     "v_add_co_u32: u32 mask <- u32 u32": lambda a, b: (a + b, a + b < a),
 
-Braces give alternatives. The types of the results and of the sources stand on either side of the
-arrow. Without one, the mnemonic's last type is that of the sources, and its first that of the
-result. Besides those of `formats.TYPES` there are:
+Braces give alternatives. A function gets NumPy arrays with a value for each lane, and its result is
+cast to the result's type. `arithmetic.py` has helpers, such as `parts` for packed numbers.
+
+A signature after the colon lists the types of the results and of the sources; `T` in it stands for
+the mnemonic's last type. Without a signature, that type is the sources', and the mnemonic's first
+is the result's. So 8-bit and packed mnemonics need one. Besides `formats.TYPES` there are:
 
     mask    a boolean for each lane, from or into a pair of SGPRs
     old     what the result's register holds; it is not written among the operands
@@ -41,8 +44,9 @@ def _rules(key: str, function: Function) -> Iterator[tuple[str, Rule]]:
     for name in map("".join, product(*parts)):
         types = _TYPE.findall(name)
         if signature:
-            # `T` stands for the mnemonic's last type.
             results, sources = signature.replace("T", "".join(types[-1:])).split("<-")
             yield name, Rule(function, (*results.split(),), (*sources.split(),), True)
+        elif not types:
+            raise TypeError(f"The row of {name} needs a signature, as its name gives no type.")
         else:
             yield name, Rule(function, (types[0],), (types[-1],) * _MOST_SOURCES, False)

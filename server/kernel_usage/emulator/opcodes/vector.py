@@ -6,6 +6,7 @@ place off.
 
 import operator
 from functools import cache
+from typing import cast
 
 import numpy as np
 
@@ -95,8 +96,13 @@ def _dot_of_halves(kind: str) -> Function:
 def _distance(bits: int, a: Array, b: Array) -> Array:
     """The sum of the absolute differences between their unsigned parts."""
     pairs = zip(parts(a, bits, False), parts(b, bits, False), strict=True)
-    result: Array = np.add.reduce([np.abs(x - y) for x, y in pairs])
-    return result
+    return cast(Array, sum(np.abs(x - y) for x, y in pairs))
+
+
+def _byte_averages(a: Array, b: Array, c: Array) -> Array:
+    """Each is rounded up if that byte of `c` is odd."""
+    triples = enumerate(zip(*(parts(word, 8, False) for word in (a, b, c)), strict=True))
+    return cast(Array, sum((x + y + (z & 1)) >> 1 << 8 * n for n, (x, y, z) in triples))
 
 
 def _fraction(a: Array) -> Array:
@@ -136,6 +142,7 @@ _WHOLE_NUMBERS: dict[str, Function] = {
     "v_sad_u32":                                      lambda a, b, c: np.abs(a.astype(I64) - b) + c,
     "v_sad_u16: u32 <- u32 u32 u32":                  lambda a, b, c: _distance(16, a, b) + c,
     "v_sad_u8: u32 <- u32 u32 u32":                   lambda a, b, c: _distance(8, a, b) + c,
+    "v_lerp_u8: u32 <- u32 u32 u32":                  _byte_averages,
 
     "v_and_b32":                                      operator.and_,
     "v_or_b32":                                       operator.or_,

@@ -8,6 +8,7 @@ from kernel_usage.answers.document import Document, Heading, Paragraph, Picture,
 from kernel_usage.features.loops.conflicts import Collision
 from kernel_usage.features.loops.layouts import Padding, Swizzle
 from kernel_usage.isa.iteration import Problem
+from kernel_usage.model.words import plural
 
 _PROBLEMS = {"defeats_prefetch": "defeats a prefetch", "waited_at_once": "waited for at once"}
 _MOST_PICTURES = 3
@@ -188,7 +189,11 @@ def _waits(loop: LoopRow) -> Document:
         for one in loop.waits
     ]
     table = Table(["At", "Wait", "For", "Matrix between", "Remark"], rows)
-    more = [Paragraph(f"And {loop.waits_left_out} more waits.")] if loop.waits_left_out else []
+    more = (
+        [Paragraph(f"And {plural(loop.waits_left_out, 'more wait')}.")]
+        if loop.waits_left_out
+        else []
+    )
     return [_with_lines(table, loop.waits), *more] if rows else []
 
 

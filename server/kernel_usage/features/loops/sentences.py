@@ -9,9 +9,9 @@ from kernel_usage.model.words import plural
 
 _MOST_LOOPS, _MOST_WAITS, _MOST_ACCESSES = 3, 5, 6
 _FLAGS = {
-    "flat": "are flat, so they also count as LDS accesses in every wait: use a global pointer",
-    "scattered": "touch under 64 B in a row: let neighbouring lanes read neighbouring addresses",
-    "narrow": "move at most 4 B a lane, where 16 B are possible",
+    "flat": "flat, and so counted as LDS in every wait too: use a global pointer",
+    "scattered": "scattered, with under 64 B in a row: give neighbouring lanes neighbouring bytes",
+    "narrow": "narrow, with at most 4 B a lane where 16 B are possible",
 }
 
 
@@ -87,7 +87,8 @@ def advice_on_loops(
     for flag, words in _FLAGS.items():
         if flagged := [row for row in global_rows if flag in (row.flags or ())]:
             count = sum(row.count for row in flagged)
-            yield f"In the main loop, {count} of the global accesses{_at(flagged[0])} {words}."
+            accesses = f"{count} of the global accesses{_at(flagged[0])}"
+            yield f"In the main loop, {accesses} {'is' if count == 1 else 'are'} {words}."
     if waterfalls := [loop for loop in loops if loop.is_waterfall]:
         yield (
             f"It has {plural(len(waterfalls), 'waterfall loop')}{_at(waterfalls[0])}: an operand "

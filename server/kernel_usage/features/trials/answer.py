@@ -177,7 +177,8 @@ def summary_of(rows: list[CandidateRow], where: str | None, kernels: int, arch: 
 
 def _meeting_in_words(rows: list[CandidateRow], where: str) -> str:
     meeting = [row.candidate for row in rows if row.meets]
-    text = f"{len(meeting)} of {plural(len(rows), 'candidate')} meet {' '.join(where.split())}"
+    verb = "meets" if len(meeting) == 1 or len(rows) == 1 else "meet"
+    text = f"{len(meeting)} of {plural(len(rows), 'candidate')} {verb} {' '.join(where.split())}"
     if undecided := sum(row.meets is None for row in rows):
         text += f", and for {undecided} it is unknown"
     if meeting[_RESULTS_TOLD:]:

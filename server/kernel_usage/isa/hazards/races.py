@@ -4,14 +4,21 @@
     s_barrier
     ds_read_b32 v3, v4        v4 = 1020 - 4 * thread, so wave 0 reads what wave 3 writes
 
-That is a race, as a barrier does not wait for the write. An access is *open* from its issue until a
-barrier that follows a wait for it. Each new access is held against the open ones, along the first
-rounds of each loop. Two race if different waves touch a common byte, and one of them writes it.
+That is a race, as a barrier does not wait for the write. A *touch* is one access, with its lanes'
+addresses in one iteration. It is *open* from its issue until a barrier that follows a wait for it.
+Each new touch is compared with the open ones, along the first iterations of each loop. Two race if
+different waves touch a common byte, and one of them writes it.
 
 Two things that real kernels do are taken to be harmless. Waves that write the same bytes with one
-instruction write the same values. And on gfx9, where one LDS serves its accesses in turn, a read
-that is in flight at a barrier is over before another wave has either had the answer to the same
-instruction, or fetched new data from memory. Later GPUs lose that race: ROCm/rocm-libraries 10653.
+instruction write the same values. And on gfx9, a read may still be in flight at a barrier:
+
+    ds_read_b32 v3, v4        wave 0 has issued its read, but not waited for it
+    s_barrier
+    s_waitcnt lgkmcnt(0)      wave 1 has its own answer, which the LDS gave in turn with wave 0's
+    ds_write_b32 v4, v5       so this is taken to come after wave 0's read
+
+The same goes for a load from memory straight into LDS, which takes far longer than a read. Later
+GPUs do not keep this order (ROCm/rocm-libraries 10653), so there it is reported.
 """
 
 from __future__ import annotations
@@ -33,30 +40,30 @@ NEEDS_SHAPE = "the workgroup's shape decides. Give `workgroup`, such as 32x8"
 _SOME_LANES = "it depends on which lanes take part"
 _SAME_VALUES = "both may write the same values"
 _NEVER_STORED = "the waves that may read too late store nothing, so their value may go unused"
-_ORDERING_NOTHING = ("vector", "matrix", "label")
+_IRRELEVANT_TO_ORDER = ("vector", "matrix", "label")
 _PLAIN_READS = ("ds_read", "ds_load")
 _FOR_ALL_WAVES = ("s_barrier", "s_barrier_signal -1", "s_barrier_wait -1")
 
 
 class Race(NamedTuple):
-    """Places are indices in the function."""
+    """Two instructions, by their indices. `doubt` says why it may be harmless."""
 
     first_at: int
     second_at: int
     doubt: str | None
-    missing: str
+    missing: str  # the instruction to add
 
 
 @dataclass
 class _State:
-    """On the ways to one point. Each set of touches is an integer, with a bit for each."""
+    """Merged over all paths to one point. A set of touches is an integer, with a bit for each."""
 
     seen: int = 0
     open: int = 0
-    passed: int = 0  # a barrier has come since
-    signalled: int = 0  # they end at the second half of a barrier
-    unsure: int = 0  # on some of the ways, they are not open any more
-    perhaps_done: int = 0  # on some of the ways, they are not in flight any more
+    passed: int = 0  # still open, though a barrier has followed them
+    signalled: int = 0  # complete at s_barrier_signal, and so closed at s_barrier_wait
+    unsure: int = 0  # on some of the paths, they are not open any more
+    perhaps_done: int = 0  # on some of the paths, they are not in flight any more
     queues: dict[str, list[int]] = field(default_factory=dict)  # by counter, the latest first
 
     @property
@@ -76,10 +83,12 @@ class _State:
         self.queues[counter] = queue[:count]
 
     def barrier(self, text: str) -> None:
-        if "_wait" not in text:
+        """A plain s_barrier both signals and waits. gfx12 has an instruction for each."""
+        signals, waits = "_wait" not in text, "_signal" not in text
+        if signals:
             self.signalled = self.open & ~self.in_flight
             self.unsure |= self.perhaps_done
-        if "_signal" not in text:
+        if waits:
             self.passed = self.open = self.open & ~self.signalled
 
     def joined(self, other: _State) -> _State:
@@ -103,19 +112,19 @@ class RaceSearch:
 
     def __init__(self, footprints: Footprints, paths: Paths) -> None:
         self._footprints, self._paths, self._function = footprints, paths, footprints.function
-        self.obstacle: str | None = None  # why there may be more, in words to follow "because"
+        self.obstacle: str | None = None  # why it may have missed races; follows "because"
         self._races: dict[tuple[int, int], Race] = {}
         self._touches: list[Touch] = []
         self._numbers: dict[Touch, int] = {}
         self._bytes: list[int] = []
-        self._writers = self._readers = 0
-        self._compared: list[int] = []  # for each touch, the others that it was held against
+        self._writers = self._readers = 0  # atomics are in neither
+        self._compared: list[int] = []  # for each touch, the others that it was compared with
         self._overlapping: list[int] = []
-        self._meetings: dict[tuple[int, int], tuple[int, str | None] | None] = {}
+        self._conflicts: dict[tuple[int, int], tuple[int, str | None] | None] = {}
         self._steps: dict[int, list[tuple[int, Step]]] = {}
         if footprints.walker.knows_work_items:
             self._follow(footprints.visits)
-        if not footprints.walker.knows_work_items:
+        if not footprints.walker.knows_work_items:  # it may have learnt that only on its walk
             self.obstacle = NEEDS_SHAPE
 
     @property
@@ -128,22 +137,22 @@ class RaceSearch:
         for visit in visits:
             for one, other in combinations(visit.after, 2):
                 if not visits[one].waves & visits[other].waves:
-                    self._meet_side_by_side(at_end[one], at_end[other])
+                    self._check_both_sides(at_end[one], at_end[other])
             state = reduce(_State.joined, [at_end[n] for n in visit.after] or [_State()])
             state = replace(state, queues={**state.queues})
             for at, step in self._steps_of(visit.block):
                 touch, bit = (at, visit.addresses[at]) if at in visit.addresses else None, 0
                 if touch and is_known(touch):
-                    bit = self._meet(touch, state)
+                    bit = self._check_and_open(touch, state)
                 elif touch and (visit.is_exact or at not in exact):
-                    self._stop(f"the address of '{step.instruction.text}' is not known")
+                    self._note_obstacle(f"the address of '{step.instruction.text}' is not known")
                 if step.instruction.kind != "barriers":
-                    self._count(step, bit, state)
+                    self._update_queues(step, bit, state)
                 elif step.instruction.text in _FOR_ALL_WAVES and visit.waves == visits[0].waves:
                     state.barrier(step.instruction.text)
                 else:
                     self._races.clear()
-                    return self._stop("its waves do not all pass the same barriers")
+                    return self._note_obstacle("its waves do not all pass the same barriers")
             at_end.append(state)
         return None
 
@@ -153,14 +162,14 @@ class RaceSearch:
             self._steps[number] = [
                 (at, self._paths.step(at))
                 for at, one in enumerate(instructions[block.start : block.end], block.start)
-                if one.kind not in _ORDERING_NOTHING
+                if one.kind not in _IRRELEVANT_TO_ORDER
                 and (one.kind not in ("scalar", "branches") or one.text.startswith(CALLS))
             ]
         return self._steps[number]
 
-    def _count(self, step: Step, touch: int, state: _State) -> None:
+    def _update_queues(self, step: Step, touch: int, state: _State) -> None:
         if not step.is_understood:
-            self._stop(f"the count in '{step.instruction.text[:60]}' is no number")
+            self._note_obstacle(f"the count in '{step.instruction.text[:60]}' is no number")
             state.queues.clear()
         for counter, count in (step.waits or {}).items():
             state.wait(counter, count)
@@ -170,16 +179,16 @@ class RaceSearch:
                 state.queues[counter] = [touch, *state.queues.get(counter, ())]
                 state.wait(counter, capacity(counter, self._paths.generation))
 
-    def _meet(self, touch: Touch, state: _State) -> int:
-        """Holds it against the open ones, and opens it."""
+    def _check_and_open(self, touch: Touch, state: _State) -> int:
+        """Returns the touch's bit."""
         number = self._number_of(touch)
         for earlier in _each(self._overlapping_among(number, state.open)):
             self._judge(earlier, number, state)
         state.issue(1 << number)
         return 1 << number
 
-    def _meet_side_by_side(self, one: _State, other: _State) -> None:
-        """For the two ways of a branch that parts the waves."""
+    def _check_both_sides(self, one: _State, other: _State) -> None:
+        """For a branch on which some waves take each side."""
         for number in _each(other.open & ~one.seen):
             for earlier in _each(self._overlapping_among(number, one.open & ~other.seen)):
                 self._judge(earlier, number, one)
@@ -211,16 +220,16 @@ class RaceSearch:
     def _judge(self, earlier: int, later: int, state: _State) -> None:
         (first_at, first), (second_at, second) = self._touches[earlier], self._touches[later]
         known, bit = self._races.get((first_at, second_at)), 1 << earlier
-        if (earlier, later) not in self._meetings:
-            self._meetings[earlier, later] = self._meeting(earlier, later)
-        meeting = self._meetings[earlier, later]
-        if not meeting or (known and not known.doubt) or self._is_settled(earlier, later, state):
+        if (earlier, later) not in self._conflicts:
+            self._conflicts[earlier, later] = self._conflict_between(earlier, later)
+        conflict = self._conflicts[earlier, later]
+        if not conflict or (known and not known.doubt) or self._is_settled(earlier, later, state):
             return
         if first.lanes & second.lanes and not self._paths.can_lead(first_at, second_at):
             return
-        (waves, doubt), footprints = meeting, self._footprints
+        (waves, doubt), footprints = conflict, self._footprints
         if waves > self._likely_waves(both_write=doubt == _SAME_VALUES):
-            self._stop("two accesses meet only in a larger workgroup. Give `workgroup`")
+            self._note_obstacle("two accesses meet only in a larger workgroup. Give `workgroup`")
             return
         if waves > footprints.fewest_waves:
             threads = (waves - 1) * footprints.launch.wave_size
@@ -233,7 +242,7 @@ class RaceSearch:
         self._races[first_at, second_at] = Race(first_at, second_at, doubt, missing)
 
     def _is_settled(self, earlier: int, later: int, state: _State) -> bool:
-        """By the order of gfx9's LDS, or by `lds.py`, which reports a load that is in flight."""
+        """Whether the pair needs no report: gfx9 orders it, or `lds.py` reports it already."""
         first, second = (self._paths.step(self._touches[n][0]).access for n in (earlier, later))
         is_in_flight = bool(state.in_flight >> earlier & 1)
         if first and LDS not in first.counters:
@@ -243,7 +252,7 @@ class RaceSearch:
         )
         return bool(is_read_in_turn and (not is_in_flight or (second and second.fills_lds)))
 
-    def _meeting(self, earlier: int, later: int) -> tuple[int, str | None] | None:
+    def _conflict_between(self, earlier: int, later: int) -> tuple[int, str | None] | None:
         """The fewest waves among which the two race, and what else that depends on."""
         touches = self._touches[earlier], self._touches[later]
         usual = [(at, one._replace(lanes=one.usual_lanes)) for at, one in touches]
@@ -268,7 +277,10 @@ class RaceSearch:
         return None
 
     def _likely_waves(self, both_write: bool) -> int:
-        """CK gives all its kernels the same launch bounds. Others state their real size there."""
+        """The largest workgroup, in waves, that the kernel is likely to be launched with.
+
+        Launch bounds tell it, except in CK, which gives all its kernels the same ones.
+        """
         footprints, launch = self._footprints, self._footprints.launch
         if launch.is_stated or not (launch.is_of_ck or launch.size == LARGEST_WORKGROUP):
             return footprints.most_waves
@@ -276,7 +288,7 @@ class RaceSearch:
             return footprints.fewest_waves
         return max(footprints.fewest_waves, footprints.waves_that_need_all_its_lds)
 
-    def _stop(self, obstacle: str) -> None:
+    def _note_obstacle(self, obstacle: str) -> None:
         self.obstacle = self.obstacle or obstacle
 
 

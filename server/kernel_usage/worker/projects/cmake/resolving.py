@@ -153,7 +153,8 @@ class Resolver:
         if found:
             return found
         reason = next(filter(None, self._changes.values()), None)
-        if reason and self._settings.use_cache:
+        is_our_copy = self._settings.order.mirror is not None  # so the change is not the user's
+        if reason and self._settings.use_cache and not is_our_copy:
             self._emit(Note(f"The build tree was configured afresh: {reason}."))
         log.debug("configuring, because %s", reason or "no build tree has these folders yet")
         made = self._configure(self._after_trying_downloads(scope))
