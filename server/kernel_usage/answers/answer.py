@@ -26,7 +26,7 @@ Verdict = Literal["ok", "regression", "inconclusive"]
 
 
 class ExitStatus(IntEnum):
-    """Of the command that gave an answer."""
+    """The exit status of the command that gave an answer."""
 
     ANSWERED = 0
     BAD_NEWS = 1  # a regression, or something that does not fit
@@ -49,7 +49,7 @@ class Call:
     options: Mapping[str, Any]
 
     def but(self, tool: str | None = None, **options: object) -> "Call":
-        """With these options first, and perhaps of another tool."""
+        """A copy that has these options first, and perhaps calls another tool."""
         kept = {name: value for name, value in self.options.items() if name not in options}
         return Call(tool or self.tool, self.positional, options | kept)
 

@@ -11,7 +11,7 @@ _CODE = ("patch", "generated_patch", "excerpt", "diff", "text", "kernel", "name"
 
 
 def make_paths_relative(answer: Model) -> None:
-    """In all its texts, at any depth."""
+    """Changes every text of the answer, however deeply it is nested."""
     relative = lru_cache(maxsize=1 << 12)(with_relative_paths)
 
     def changed(value: Any) -> Any:

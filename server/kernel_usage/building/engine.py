@@ -65,7 +65,7 @@ def build_baseline(job: Job, setup: Setup, side: Side, reach: Reach | None = Non
 
 
 def build_units(job: Job, opened: OpenSide, log_prefix: str) -> None:
-    """For a side that is open, and whose events go into the job's run."""
+    """Compiles an open side's units into the job's run."""
     run, worker, order = job.run, opened.worker, opened.order
     run.shard = worker.call(ListUnits(order)).shard
     log = log_path(run, log_prefix)
@@ -112,7 +112,7 @@ def store_variant(
 
 
 def declarations_of_build(opened: OpenSide, kernels: Sequence[Kernel]) -> Declarations:
-    """From the files that the worker's compiler read for these kernels."""
+    """The declarations of these kernels' templates, from the files that the compiler read."""
     found, declarations = NamesInSymbols(), Declarations()
     units = {kernel.unit for kernel in kernels}
     telling = [kernel.unit or "" for kernel in kernels if found.add(kernel.kernel)]
@@ -127,7 +127,7 @@ def declarations_of_build(opened: OpenSide, kernels: Sequence[Kernel]) -> Declar
 
 
 def log_path(run: Run, prefix: str) -> str:
-    """In the run's folder; in a container, where CK's engineers look for it."""
+    """The log lies in the run's folder, or in a container in /tmp, where CK's engineers look."""
     if run.container:
         name = re.sub(r"[^\w.+-]", "_", os.path.basename(run.target or "changed"))
         return f"/tmp/{prefix}_{name}_{run.arch}.log"

@@ -21,7 +21,7 @@ Units = dict[str, str | None]
 
 
 class Generated(Protocol):
-    """For one side, whose edits are those of the generators."""
+    """The units that the generators write, with one side's edits applied to the generators."""
 
     units: Units
     target: str

@@ -65,7 +65,7 @@ class WholeProject:
         return OtherUnits([k for k in readers.keys if k not in self._own_keys], readers.unchecked)
 
     def outside(self, target: str, reached: OtherUnits) -> OtherUnits:
-        """Without the units of this target and of the libraries that it links."""
+        """Leaves out the units of this target, and of the libraries that it links."""
         opened = self.opened.of_target(target)
         own = {key.partition("\t")[0] for key in opened.worker.call(ListUnits(opened.order)).keys}
         return replace(reached, keys=[k for k in reached.keys if k.partition("\t")[0] not in own])

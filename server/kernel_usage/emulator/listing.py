@@ -65,7 +65,7 @@ class Stretch:
 
     @cached_property
     def steps(self) -> list[Step]:
-        """Without the instruction that ends it."""
+        """The decoded instructions, but for the branch or barrier that ends the stretch."""
         steps, indexing = [], None
         for one, place in zip(self.instructions, self.places, strict=True):
             if _ending_of(one) is None:
@@ -116,7 +116,7 @@ class Listing:
         return self._entries[symbol]
 
     def address_of(self, symbol: str, is_of_a_pointer: bool = False) -> int:
-        """Of a function or a variable, or else of a pointer to it."""
+        """The address of a function or a variable, or of a pointer to it."""
         if is_of_a_pointer:
             if symbol not in self._pointers:
                 address = self.address_of(symbol).to_bytes(8, "little")

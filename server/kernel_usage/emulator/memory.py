@@ -77,7 +77,7 @@ class Allocation(Bytes):
             self.before = self.data.copy(), self.written.copy()
 
     def digest(self) -> bytes:
-        """Of its bytes as they were when the launch began."""
+        """A hash of the allocation's bytes as they were when the launch began."""
         if self._digest is None:
             data, written = self.before or (self.data, self.written)
             own = data[: self.size].data, b"" if self.is_all_written else written[: self.size].data
@@ -89,7 +89,7 @@ class Allocation(Bytes):
             (self.data, self.written), self.before = self.before, None
 
     def settle(self) -> None:
-        """After the host or a launch has written to it."""
+        """Call this after the host or a launch has written to the allocation."""
         np.minimum(self.written, EARLIER, out=self.written)
         self.is_all_written = bool(self.written[: self.size].all())
         self.before = self._digest = None

@@ -113,7 +113,7 @@ def bits_writer(operand: Operand, bits: int) -> Writer:
 
 
 def scalar_writer(column: int, bits: int) -> Writer:
-    """For a column of `Waves.s`."""
+    """A function that writes one scalar register, which is a column of `Waves.s`."""
     place = slice(column // 2, column // 2 + 1) if bits == 64 else slice(column, column + 1)
 
     def write(w: Waves, values: Array, _: Array | None) -> None:
@@ -125,7 +125,7 @@ def scalar_writer(column: int, bits: int) -> Writer:
 
 
 def constant_bits(text: str, kind: Type, context: Context) -> int:
-    """As the assembler encodes it for an operand of this type."""
+    """The bits that the assembler makes of a constant, for an operand of this type."""
     if _FLOAT.fullmatch(text):
         as_float = kind if kind.is_float else TYPES[f"f{max(kind.bits, 32)}"]
         value = 1 / (2 * np.pi) if text.startswith("0.159154") else float(text)

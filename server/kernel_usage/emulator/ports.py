@@ -36,7 +36,7 @@ class Piece(NamedTuple):
 
 
 class Sizes(NamedTuple):
-    """Of each workgroup of a launch."""
+    """The waves and the memory that each workgroup of a launch has."""
 
     waves: int
     lds: int
@@ -44,7 +44,7 @@ class Sizes(NamedTuple):
 
 
 class Ports:
-    """For the waves of some whole workgroups."""
+    """How the waves of some whole workgroups reach memory, past the observers."""
 
     def __init__(
         self, waves: Waves, sizes: Sizes, memory: DeviceMemory, faults: Faults, unwritten: Unwritten

@@ -44,12 +44,12 @@ class Waves:
         return self.pairs[self.on, EXEC // 2]
 
     def note_exec(self) -> None:
-        """After any write to `exec`."""
+        """Call this after any write to `exec`."""
         bits = self.exec
         self.lanes = None if bits.min() == ALL_LANES else lanes_of(bits)
 
     def note_mode(self) -> None:
-        """After any write to MODE."""
+        """Call this after any write to MODE."""
         modes = self.s[self.on, MODE]
         mode = int(modes[0])
         is_usual = not mode & _OTHER_MODES and mode & _OTHER_DENORMALS == _OTHER_DENORMALS
@@ -58,7 +58,7 @@ class Waves:
         self.flushes = not mode & F32_DENORMALS
 
     def write(self, row: int | slice, bits: Array, lanes: Array | None) -> None:
-        """One VGPR or several, in these lanes of the running waves."""
+        """Writes one VGPR or several, in these lanes of the running waves."""
         if lanes is None:
             self.v[row, self.on] = bits
         else:

@@ -64,7 +64,7 @@ def _schema(kind: Any) -> Schema:
 
 
 def _plain(node: Schema, definitions: dict[str, Schema]) -> Schema:
-    """Without `$ref` and `anyOf`, which some clients mishandle."""
+    """The same schema without `$ref` and `anyOf`, which some clients mishandle."""
     if "$ref" in node:
         node = definitions[node["$ref"].rpartition("/")[2]]
     plain = {key: value for key, value in node.items() if key not in _LEFT_OUT_KEYS}

@@ -93,7 +93,7 @@ async def _call_tool(
 
 
 def _progress_sender(context: ServerRequestContext[Any]) -> OnProgress:
-    """For a tool's thread to call."""
+    """A function that sends progress to the client, and that a tool's thread may call."""
     last = 0.0
 
     def send(message: str, done: float, total: float | None) -> None:

@@ -42,7 +42,7 @@ _Way = Tuple[int, int]  # from a block on: its cost, and the block that comes ne
 
 
 def counts_of(loop: CodeLoop) -> dict[str, int]:
-    """They add up to its own instructions."""
+    """How many instructions of each kind it has, without those of inner loops."""
     counts = Counter(map(kind_of, loop.own.values()))
     return {kind: counts[kind] for kind in KINDS}
 
@@ -186,7 +186,7 @@ class _Run:
         return Awaited(self._places[issue], ago, self._matrix[time] - self._matrix[issue])
 
     def _problem(self, done: set[int], time: int) -> Problem | None:
-        """It is the youngest load from memory that the wait is longest for."""
+        """Judges the wait by its youngest load from memory, for which it waits longest."""
         accesses = {issue: access for issue in done if (access := self._steps[issue].access)}
         loads = [
             issue

@@ -44,7 +44,7 @@ class Frames:
         self._chosen = {stack: self._descend(stack) for stack in counts}
 
     def line_to_edit(self, stack: Stack) -> str | None:
-        """For one of the stacks that it was made from."""
+        """The line that the kernel's author would edit, for one of the stacks that it was given."""
         return self._chosen[stack]
 
     def _descend(self, stack: Stack) -> str | None:

@@ -30,7 +30,7 @@ class PrintedName:
 
     @cached_property
     def text(self) -> str:
-        """Without what profilers add."""
+        """The name without what profilers add, such as `.kd`."""
         text = _ELLIPSIS.sub("", " ".join(self.given.split()).strip("\"'"))
         return without_unit_suffix(without_descriptor_suffix(text))
 
@@ -45,7 +45,7 @@ class PrintedName:
 
     @cached_property
     def demangled(self) -> str:
-        """Of a symbol that is cut short, as much as can be read."""
+        """The C++ name. Of a symbol that is cut short, it has as much as can be read."""
         if not self.text.startswith("_Z"):
             return self.text
         return _start_of_name(self.text) if self.is_cut_short else demangle(self.text)

@@ -15,7 +15,7 @@ _KINDS_IN_A_STUB = {"scalar", "waits", "branches"}
 
 
 def is_empty(kernel: Kernel) -> bool:
-    """By its instructions, or in a log by its registers."""
+    """Whether it does nothing, judged by its instructions, or in a log by its registers."""
     if kernel.vendor != "amd":
         return False
     if kernel.code is None:

@@ -41,7 +41,7 @@ class _Counts(TypedDict):
 
 
 class Code(_Counts, total=False):
-    """It is stored and sent as it is, so it holds only what JSON can."""
+    """The summary of a kernel's instructions. It is stored and sent as JSON."""
 
     bytes: int | None
     only_traps: bool  # no path gets to its end without one

@@ -312,7 +312,7 @@ class WorkOrder:
 
 @dataclass(frozen=True)
 class AboutProject(Request[Result]):
-    """It holds all that it needs, so these requests may come in any order."""
+    """A request about a project. It holds all that it needs, so they may come in any order."""
 
     order: WorkOrder
 
@@ -503,7 +503,7 @@ class ContinueProgram(Request[Union[RuntimeCall, ProgramEnded]]):
 
 @dataclass(frozen=True)
 class StopProgram(Request[ProgramEnded]):
-    """It may have ended already."""
+    """Ends the emulated program, if it still runs."""
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ class Shard:
 
 
 def parse_shard(text: str) -> Shard:
-    """From the form `3/8`."""
+    """Reads the form `3/8`."""
     found = _SHARD.fullmatch(text.strip())
     if not found or not 1 <= int(found[1]) <= int(found[2]):
         raise UsageError(

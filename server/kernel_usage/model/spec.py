@@ -24,7 +24,7 @@ Edits = Dict[str, Optional[str]]
 
 
 def is_generated(name: str) -> bool:
-    """For a file as `Edits` name it."""
+    """Whether a generator writes this file, which is named as in `Edits`."""
     return name.startswith(GENERATED) or AITER_BLOB.match(name) is not None
 
 

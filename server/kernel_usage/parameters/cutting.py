@@ -91,7 +91,7 @@ def _use_beyond_the_host(sources: UnitSources, span: Span, followed: set[str]) -
 
 
 def rows_of_kernel(kernel: Kernel, sources: UnitSources) -> set[RowKey]:
-    """By its declarations, which must be those of these very sources."""
+    """The rows that may make it, going by its declarations, which must be of these sources."""
     return rows_at(instance_rows(kernel), sources)
 
 

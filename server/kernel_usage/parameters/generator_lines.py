@@ -85,7 +85,7 @@ class Edited:
         return score
 
     def _shared_strings(self, record: str) -> int:
-        """Such as "Intrawave", which tells apart two records with the same numbers."""
+        """Counts strings such as "Intrawave", which tell apart records with the same numbers."""
         return sum(word in self._before for word in re.findall(r'"(\w+)"', record))
 
     def _shared_neighbours(self, record: Sequence[str], index: int, at: int) -> int:

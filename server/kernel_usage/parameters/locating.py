@@ -200,7 +200,7 @@ class Locator:
         return rewrites
 
     def _at(self, span: Span, wanted: _Wanted, depth: int) -> list[Rewrite]:
-        """In this text, or in whatever it is a name for."""
+        """The rewrites that give the wanted value: in this text, or in what it names."""
         sources, text = self._sources, self._sources.text_of(span)
         name = _NAME.fullmatch(text)
         if wanted.element is not None and not name:
@@ -220,7 +220,7 @@ class Locator:
         return self._found_behind[span, wanted]
 
     def _in_factors(self, span: Span, wanted: _Wanted, depth: int) -> list[Rewrite]:
-        """Such as `Repeat * Threads`, or `128 / sizeof(T)`."""
+        """Rewrites one factor of such as `Repeat * Threads`, or `128 / sizeof(T)`."""
         code = self._sources.parsed(span.file).without_comments[span.start : span.end]
         factors = [*_FACTOR.finditer(code)]
         is_a_product = factors[1:] and "".join(one[0] for one in factors) == code

@@ -89,7 +89,7 @@ def _double_of_axis(values: Mapping[str, str], axis: str) -> Settings | None:
 
 
 def cost_in_words(before: Kernel, after: Kernel, settings: Settings) -> str:
-    """In waves, LDS and tile size."""
+    """What a remedy costs in waves, LDS and tile size."""
     figures = {"waves": "occupancy", "LDS": "lds_size"}
     pairs = {word: (getattr(before, name), getattr(after, name)) for word, name in figures.items()}
     parts = [f"{word} {old} -> {new}" for word, (old, new) in pairs.items() if old != new]

@@ -63,7 +63,7 @@ class Speed(NamedTuple):
 
 
 def parse_problem(text: str) -> Problem:
-    """From such as `M=4096 N=4096 K=4096 batch=8`."""
+    """Reads such as `M=4096 N=4096 K=4096 batch=8`."""
     words = re.split(r"[\s,]+", re.sub(r"\s*=\s*", "=", text.strip().lower()))
     sizes = dict(word.partition("=")[::2] for word in words)
     is_sound = all(re.fullmatch(r"[1-9][0-9]{0,11}", size) for size in sizes.values())

@@ -53,7 +53,7 @@ class UnitSources:
         return next(iter(self.texts), "")
 
     def text_of(self, span: Span) -> str:
-        """Without comments, and with single spaces."""
+        """The span's text without comments, and with single spaces."""
         return " ".join(self.parsed(span.file).without_comments[span.start : span.end].split())
 
     def key_of(self, use: Use) -> tuple[str, ...]:

@@ -15,7 +15,7 @@ _MOST_NUMBERS_SHOWN = 10
 
 
 def _compiler(evidence: Evidence) -> str:
-    """Without its path, which may differ from machine to machine."""
+    """The compiler's version without its path, which may differ from machine to machine."""
     return (evidence.compiler or "").partition(" (")[0]
 
 

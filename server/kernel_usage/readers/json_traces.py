@@ -97,7 +97,7 @@ def read_rocprof_json(file: InputFile, options: ReadOptions) -> Evidence | None:
 
 
 def _symbols_of(file: InputFile, numbers: set[int]) -> dict[int, dict[str, object]]:
-    """With the headings of the profiler's CSV."""
+    """The figures of these kernels, under the headings that the profiler's CSV has."""
     names = ("kernel_name", "sgpr_count", "accum_vgpr_count")
     found: dict[int, dict[str, object]] = {}
     for symbol in _items(file, f"{_PROCESS}.kernel_symbols.item"):

@@ -85,7 +85,7 @@ def _read(run_id: str) -> Run:
 
 
 def _saved(folder: Path) -> dict[str, Any]:
-    """Without any check, so that it also reads the run of a later release."""
+    """A run's record, unchecked, so that the run of a later release can be read too."""
     saved = read_json(folder / "run.json")
     return saved if isinstance(saved, dict) else {}
 

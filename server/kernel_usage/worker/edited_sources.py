@@ -97,7 +97,7 @@ def _write_link(own: Path, destination: str) -> None:
 
 
 def _names_in(top: str, store: Path | None) -> Iterator[str]:
-    """Without git's own files, build trees and Python environments."""
+    """All files below `top`, but for git's own, build trees and Python environments."""
     for folder, subfolders, files in os.walk(top):
         is_foreign = {"CMakeCache.txt", "pyvenv.cfg"}.intersection(files) or Path(folder) == store
         if is_foreign and folder != top:

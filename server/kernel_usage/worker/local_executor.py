@@ -33,7 +33,7 @@ class LocalExecutor:
         self._memory = memory
 
     def capacity(self, bytes_each: int) -> int:
-        """By this machine's cores and free memory."""
+        """As many compiles as this machine's cores and free memory allow."""
         return default_jobs(bytes_each)
 
     async def compile_all(self, tasks: Sequence[Task], scheduler: Scheduler) -> None:

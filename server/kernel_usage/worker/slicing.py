@@ -89,7 +89,7 @@ def _declarations(
 
 
 def _end_of(tokens: Sequence[Token], start: int) -> int:
-    """After its semicolon, or after the body of a function."""
+    """Where a declaration ends: after its semicolon, or after the body of a function."""
     head: list[str] = []
     for at, after in _outermost(tokens, start):
         word = tokens[at].text

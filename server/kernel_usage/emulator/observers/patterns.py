@@ -26,7 +26,7 @@ _BYTES_IN_A_CYCLE = 32 * BANK_BYTES
 
 
 class Cost(NamedTuple):
-    """Of one wave's access. The cycles include those that conflicts add."""
+    """What one wave's access costs. The cycles include those that conflicts add."""
 
     ways: int
     cycles: int
@@ -53,7 +53,7 @@ _row_of = lru_cache(maxsize=1 << 12)(Row)
 
 @lru_cache(maxsize=1 << 12)
 def _cost_of(row: Row, arch: str, reads: bool, is_atomic: bool) -> Cost | None:
-    """By the model of `isa/lanes/banks.py`. None where that has no answer."""
+    """Asks the model of `isa/lanes/banks.py`. None where that has no answer."""
     access = MemoryAccess(reads, row.size, (0,), None)
     bankings = [] if is_atomic else bankings_of(arch, "ds_read" if reads else "ds_write", access)
     lanes = sum(1 << lane for lane in np.flatnonzero(row.addresses != _IDLE).tolist())
@@ -115,7 +115,7 @@ class Patterns:
         self._row_uses: Counter[tuple[Place, bool, Row]] = Counter()
 
     def of(self, addresses: Array, lanes: Array | None, size: int) -> Pattern:
-        """For the running waves."""
+        """The pattern of one access by the running waves."""
         numbers, each = self._waves.numbers, self._each
         addresses = np.broadcast_to(addresses, (len(numbers), LANES))
         addresses = addresses if lanes is None else np.where(lanes, addresses, _IDLE)

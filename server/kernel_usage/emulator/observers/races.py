@@ -79,7 +79,7 @@ class Races:
                 self._judge(old, new, *meetings)
 
     def pass_barrier(self, has_passed: Array) -> None:
-        """For each wave. All those of a workgroup pass together."""
+        """`has_passed` has a truth value for each wave. Those of a workgroup pass together."""
         for accesses in (self._reads, self._writes):
             for key, one in list(accesses.items()):
                 one.is_open &= ~has_passed | self._waits.is_in_flight(one.ticket)

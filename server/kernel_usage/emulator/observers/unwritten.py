@@ -63,7 +63,7 @@ class Unwritten:
                 waves.v[_ROW_OF[suspect.register]] = garbage
 
     def check(self, site: Site) -> None:
-        """Before an instruction that names some of `registers`."""
+        """Call this before an instruction that names some of `registers`."""
         waves, on = self._waves, self._waves.on
         for register in _each(site.reads & self.registers):
             if (self._lanes.get(register, self._all_lanes)[on] & waves.exec).any():

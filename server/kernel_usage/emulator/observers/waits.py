@@ -43,7 +43,7 @@ class Waits:
         self.latest = Ticket(VECTOR, np.zeros(waves.count, I64))
 
     def issue(self, site: Site, counter: str) -> None:
-        """Before the running waves make an access."""
+        """Counts an access that the running waves are about to make."""
         waves, issued = self._waves, self._issued[counter]
         issued[waves.on] += 1
         numbers = np.zeros(waves.count, I64)
@@ -77,7 +77,7 @@ class Waits:
                     self.registers |= flight.site.writes
 
     def is_in_flight(self, ticket: Ticket) -> Array:
-        """For each wave. A wave stalls before its counter would overflow."""
+        """A truth value for each wave. A wave stalls before its counter would overflow."""
         counter, numbers = ticket
         done = self._done[counter]
         if counter != SCALAR:
@@ -86,7 +86,7 @@ class Waits:
         return result
 
     def check(self, site: Site) -> None:
-        """Before an instruction that names some of `registers`."""
+        """Call this before an instruction that names some of `registers`."""
         on = self._waves.on
         for counter, flights in self._flights.items():
             # A later load into the same registers lands after the earlier one.

@@ -101,7 +101,7 @@ def _halves(values: Array) -> tuple[Array, Array]:
 
 
 def least(a: Array, b: Array) -> Array:
-    """Of floats. A NaN is passed over, and -0 is less than 0."""
+    """The smaller of two floats. A NaN is passed over, and -0 is less than 0."""
     return np.where((a == b) & np.signbit(a), a, np.where(a == b, b, np.fmin(a, b)))
 
 

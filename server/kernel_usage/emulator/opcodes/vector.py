@@ -273,7 +273,7 @@ def _eight_bit_conversions(name: str, form: SmallFloat) -> dict[str, Function]:
 
 @cache
 def vector_rules(arch: str) -> dict[str, Rule]:
-    """By mnemonic, without the suffix of its encoding."""
+    """The rule of each mnemonic, which is given without a suffix such as `_e32`."""
     rows = _WHOLE_NUMBERS | _FLOATS | _CONVERSIONS
     for name, form in EIGHT_BIT_FLOATS.get(arch, {}).items():
         rows |= _eight_bit_conversions(name, form)

@@ -147,7 +147,7 @@ def build_answer(caller: Caller, run: Run) -> BuildAnswer:
 
 
 def analysis_answer(caller: Caller, run: Run) -> BuildAnswer:
-    """For `analyze`, which spends its room on the kernels."""
+    """The answer of `analyze`. Unlike that of `build`, it spends its room on the kernels."""
     answer = _common_answer(caller, run, slowest_shown=1)
     if run.status == "running":
         return answer
@@ -165,7 +165,7 @@ def analysis_answer(caller: Caller, run: Run) -> BuildAnswer:
 
 
 def _with_outcome(caller: Caller, answer: BuildAnswer, run: Run) -> BuildAnswer:
-    """Its plan, its comparison or its report."""
+    """Adds the run's plan, comparison or report."""
     view = View(**run.arguments.view)
     if answer.plan:
         return _plan_answer(caller, answer, answer.plan, view)

@@ -149,7 +149,7 @@ class _Regression:
         return None if run.errors or run.gaps else load_run_kernels(run).evidence.kernels
 
     def _counterparts(self, kernels: list[Kernel], units: list[str] | None) -> list[Kernel | None]:
-        """For each that got worse, by what it is like at either end of the search."""
+        """Each worse kernel's counterpart, found by its likeness to either end of the search."""
         found: dict[int, Kernel] = {}
         for end in self._ends:
             own = [one for one in end if units is None or set(units_of(one)).intersection(units)]

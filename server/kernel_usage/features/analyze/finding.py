@@ -120,7 +120,7 @@ class _Finder:
     def _among_equals(
         self, name: PrintedName, equals: Sequence[Likely], settings: dict[str, str]
     ) -> Finding:
-        """For a name that leaves something out, and so may fit several units."""
+        """Finds a name that leaves something out, and so may fit several units."""
         row = _row(name, "candidates")
         row.candidates = [one.unit.name for one in equals[:_ROWS_SHOWN]]
         row.more_candidates = len(equals[_ROWS_SHOWN:]) or None

@@ -70,7 +70,7 @@ class FoundRow(Model):
 
 
 class Found(Model):
-    """For `kernel`, or a profile as the `target`."""
+    """The part of an answer that says where each kernel of a name or a profile was found."""
 
     found: Omittable[list[FoundRow]] = None
 

@@ -76,7 +76,7 @@ class _ForOneGpu(NamedTuple):
 
 
 def plan_build(job: Job, setup: Setup, earlier: Side | None, changed: bool) -> Planned:
-    """With the whole plan, which an answer may cut."""
+    """Plans the build in full. An answer may show only a part of that."""
     parts = ask_each_gpu(job, setup, lambda side: _plan_for_gpu(job, setup, side, earlier, changed))
     now = _joined({arch: part.now for arch, part in parts.items()})
     then = _joined({arch: part.then or _NOTHING for arch, part in parts.items()})

@@ -283,7 +283,7 @@ class _EntryIndex:
 
 
 def _covers(entry: Entry, kernel: Kernel, unit: str | None) -> bool:
-    """For an entry whose `symbol`, if it has one, the index has matched already."""
+    """Whether the entry applies to the kernel. The index has matched its `symbol` already."""
     table = entry.table
     return (
         entry.covers_arch(kernel.arch)

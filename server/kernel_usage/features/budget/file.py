@@ -62,7 +62,7 @@ class Entry:
 
     @property
     def title(self) -> str:
-        """As messages name it."""
+        """The entry's name in messages."""
         keys = ("function", "unit") if self.kind == "kernel" else _SELECTORS
         named = {key: self.table[key] for key in keys if key in self.table}
         if self.kind == "kernel" and "unit" in named:

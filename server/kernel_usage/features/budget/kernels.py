@@ -33,7 +33,7 @@ def function_of(kernel: Kernel) -> str:
 
 
 def chip_of(kernel: Kernel) -> str | None:
-    """As a budget names the kernel's GPU."""
+    """The kernel's GPU, as a budget names it."""
     return chip(kernel.arch) if kernel.arch else None
 
 

@@ -78,7 +78,7 @@ class ChangeRow(Model):
         return "; ".join([*parts, self.note] if self.note else parts)
 
     def name_in_words(self) -> str:
-        """With what it was called before."""
+        """Its label, and the earlier one if it was renamed."""
         was = self.renamed_from
         return self.label + (
             "" if not was else " (renamed)" if was == self.label else f" (was {was})"
@@ -167,7 +167,7 @@ def make_comparison(
 
 
 def changes_section(changes: list[ChangeRow] | None) -> Document:
-    """Also for the candidates of a trial."""
+    """The table of changes, of a comparison or of a trial's candidate."""
     rows = [[row.status, row.name_in_words(), row.difference()] for row in changes or ()]
     return [Table(["Status", "Kernel", "Before → after"], rows)] if rows else []
 

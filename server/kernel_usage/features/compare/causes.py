@@ -68,7 +68,7 @@ def _causes(row: ChangeRow, inspection: "Inspection") -> Iterator[list[str | Non
 
 
 def _first_in_checkout(lines: list[str | None], root: Path) -> str | None:
-    """As GitHub names it: from the top of the repository."""
+    """The first line that is in the checkout, with its path from the top of the repository."""
     top = top_of(root) if git(root, "rev-parse").returncode == 0 else root
     for line in filter(None, lines):
         name, _, number = line.rpartition(":")

@@ -48,7 +48,7 @@ class RegressionWatch:
             looking.join()
 
     def on_baseline_event(self, event: Event) -> None:
-        """For the baseline's own build."""
+        """Takes an event of the baseline's build."""
         if isinstance(event, UnitFinished):
             self._add(self._before, event.kernels)
 

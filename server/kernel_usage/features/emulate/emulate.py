@@ -45,7 +45,7 @@ def emulate(
 
 
 def words_of(lines: Sequence[str], argument: str) -> list[str]:
-    """As a shell would split them. Nothing is expanded."""
+    """Splits command lines as a shell would, but expands nothing."""
     try:
         return [word for line in lines for word in shlex.split(line)]
     except ValueError as error:

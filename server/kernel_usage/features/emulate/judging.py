@@ -56,7 +56,7 @@ def _a(words: str) -> str:
 
 
 def launch_rows(launches: Sequence[Launch], label: Label) -> list[LaunchRow]:
-    """In the order of the first of each."""
+    """One row for all launches that are alike, in the order in which they first ran."""
     groups: dict[tuple[object, ...], list[Launch]] = {}
     for launch in launches:
         groups.setdefault(

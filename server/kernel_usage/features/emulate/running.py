@@ -95,7 +95,7 @@ class Program:
     def _attempt(
         self, arguments: Sequence[str], seconds: float, is_dry: bool
     ) -> tuple[Outcome, str | None]:
-        """With the symbol whose absence has ended it, if any."""
+        """Runs it once. Also returns the missing symbol that has ended it, if any."""
         worker, order, outcome = self.opened.worker, self.opened.order, Outcome()
         try:
             device = Device(chip(order.arch), self._pulse)

@@ -33,7 +33,7 @@ class TooMuchMemory(Exception):
 
 @dataclass
 class Launch:
-    """One that the program has asked for."""
+    """A launch that the program has asked for."""
 
     kernel: Kernel
     dispatch: Dispatch
@@ -41,7 +41,7 @@ class Launch:
 
 
 class Runtime:
-    """For one run of a program. With `is_dry`, launches are only noted."""
+    """Answers the HIP calls of one run of a program. With `is_dry`, launches are only noted."""
 
     def __init__(
         self, device: Device, code_of: UnitCode, seconds_left: Callable[[], float], is_dry: bool

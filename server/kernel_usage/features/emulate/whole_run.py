@@ -92,7 +92,7 @@ def _kernels_of(program: Program, outcome: Outcome) -> tuple[list[Kernel], list[
 
 
 def _as_launched(launches: list[Launch], assembly: str) -> Kernel:
-    """With the sizes of its first launch, and the worst conflicts of all."""
+    """The kernel with the sizes of its first launch, and the worst conflicts of any launch."""
     kernel, dispatch = launches[0].kernel, launches[0].dispatch
     assert kernel.code is not None
     ways: dict[str, int] = {}

@@ -115,7 +115,7 @@ class Inspection(Shareable, RunAnswer):
         return self.named_values("surveyed")
 
     def sheet(self) -> Table:
-        """One kernel is not its whole target."""
+        """Its row says that it is only a part of its target."""
         if self.kernel is None:
             return super().sheet()
         return kernel_sheet([self.kernel], vendor_of(self.kernel), coverage(False, False, False))

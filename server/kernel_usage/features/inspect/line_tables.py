@@ -44,7 +44,7 @@ class Recompiled:
         return again
 
     def code_of(self, kernel: Kernel) -> list[FunctionCode]:
-        """For one of its own kernels. Paths in the checkout are relative to that."""
+        """The functions of a kernel that was compiled here. Paths are relative to the checkout."""
         functions = code_in(
             self.variant.assembly, kernel, lambda path: path.removeprefix(_ANY_CHECKOUT)
         )

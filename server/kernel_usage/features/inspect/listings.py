@@ -151,7 +151,7 @@ def code_at_hand(
 
 
 def size_by_the_assembler(kernel: Kernel, loaded: Loaded, reading: SourceOptions) -> int | None:
-    """Only for a user's own listing, which may have been edited."""
+    """The code's size in bytes, if the listing is the user's own and so may have been edited."""
     if loaded.run or kernel.vendor != "amd" or kernel.code is None:
         return None
     options = ReadOptions(kernel.arch, reading.compiler)

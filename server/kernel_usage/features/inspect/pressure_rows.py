@@ -90,7 +90,7 @@ def pressure_of(
 
 
 def holder_of(holding: Holding, sources: LineTexts) -> Holder:
-    """With its whole stack."""
+    """The row of an answer, with the whole stack of inlined calls."""
     return Holder(
         location=holding.location,
         registers=holding.registers,

@@ -54,6 +54,6 @@ class LineTexts:
         return f"{text[: _LONGEST_TEXT - 1]}…" if len(text) > _LONGEST_TEXT else text or None
 
     def quote(self, location: str) -> str:
-        """For a sentence: the file's name and the line, and then the text."""
+        """The file's name, the line's number and its text, to go into a sentence."""
         text = self.at(location)
         return os.path.basename(location) + (f" (`{text}`)" if text else "")

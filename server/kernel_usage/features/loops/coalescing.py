@@ -91,7 +91,7 @@ class Striding(Arithmetic):
         )
 
     def _names(self, value: Value) -> list[int]:
-        """Of the whole value in each lane."""
+        """For each lane, a number that stands for its whole value."""
         known = repeat(value.known) if isinstance(value.known, int) else value.known
         shares = zip(known, value.strided or (0,) * self._lanes, strict=False)
         return [signed(part) + value.unknown + share for part, share in shares]
@@ -104,7 +104,7 @@ def _rows(names: tuple[object, ...]) -> tuple[int, ...]:
 
 
 class Row(NamedTuple):
-    """Of one access by one wave."""
+    """The bytes in a row that one wave touches in one access."""
 
     bytes: int  # the most that it touches without a gap
     lanes: int  # that take part, counted up to 2

@@ -73,7 +73,7 @@ class _Access(NamedTuple):
 
 
 class Layouts:
-    """For some accesses of one function, as the banks have served them."""
+    """Searches paddings and swizzles for some LDS accesses of one function."""
 
     def __init__(
         self,

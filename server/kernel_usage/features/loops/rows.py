@@ -83,7 +83,7 @@ class LoopRow(Model):
 
 
 class AccessRow(Model):
-    """Like accesses."""
+    """Accesses with the same opcode and source line."""
 
     opcode: str
     count: int

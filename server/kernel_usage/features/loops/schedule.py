@@ -38,7 +38,7 @@ _INTEGER_ARITHMETIC = re.compile(r"v_(add|sub|mul|mad|lshl|lshr|ashr|and|x?or|bf
 
 
 def kinds_in(loop: CodeLoop | None) -> list[str]:
-    """On the longest way round it, without the scalar instructions."""
+    """The kind of each instruction on the loop's longest path, but for the scalar ones."""
     path = Iteration(loop).longest if loop else []
     kinds = (kind_of(loop.function.instructions[at]) for at in path if loop)
     return [kind for kind in kinds if kind in _LETTERS]

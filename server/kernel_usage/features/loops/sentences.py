@@ -100,7 +100,7 @@ def advice_on_loops(
 def shortened(
     loops: Sequence[LoopRow], lds: Sequence[LdsRow], global_rows: Sequence[GlobalRow]
 ) -> tuple[list[LoopRow], list[LdsRow], list[GlobalRow], list[str]]:
-    """For a reader with little room, and a note on what is left out."""
+    """The most telling rows, for a reader with little room, and notes on what is left out."""
     ranked = sorted(loops, key=lambda one: (not one.is_main, -sum(one.counts.values())))
     kept = [_with_few_waits(one) for one in loops if any(one is o for o in ranked[:_MOST_LOOPS])]
     plain = [row.model_copy(update={"collision": None}) for row in lds[:_MOST_ACCESSES]]

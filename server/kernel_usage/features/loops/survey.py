@@ -38,7 +38,7 @@ _SCATTERED = 64  # bytes in a row: half a cache line
 
 
 class LoopSurvey:
-    """Of an AMD kernel and its callees. Source lines are given if `with_lines`."""
+    """The loops and accesses of an AMD kernel and its callees, perhaps with source lines."""
 
     def __init__(self, kernel: Kernel, functions: list[FunctionCode], with_lines: bool) -> None:
         plain = [code.function for code in functions]

@@ -71,7 +71,7 @@ class ParseAnswer(ReportFiles, Answer):
         return ExitStatus.ANSWERED if self.complete else ExitStatus.INCOMPLETE
 
     def next_step(self, source: Call | None) -> Call | None:
-        """To report on its run."""
+        """The call that reports on its run."""
         return Call("report", {"source": self.run_id}, {}) if self.counts["kernels"] else None
 
 

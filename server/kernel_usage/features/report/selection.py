@@ -78,7 +78,7 @@ def _matching(kernels: list[Kernel], pattern: str) -> list[Kernel]:
 
 
 def _as_printed(kernels: list[Kernel], name: PrintedName) -> list[Kernel]:
-    """By a name as a profiler prints it, or ckProfiler."""
+    """The kernels that fit a name as a profiler or ckProfiler prints it."""
     if not name.is_type_string:
         return [kernel for kernel in kernels if name.text and name.fits(kernel.kernel)]
     forms = (kernels[0].declarations or Declarations()).type_strings if kernels else []

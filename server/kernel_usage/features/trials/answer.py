@@ -132,7 +132,7 @@ class TrialAnswer(RunAnswer):
 
 
 def _side_by_side(candidates: list[CandidateRow]) -> Table:
-    """One that failed has no figures."""
+    """A row for each candidate. One that failed has no figures."""
     columns = {"candidate": "Candidate", **{name: HEADINGS[name] for name in _FIGURES}}
     if any((one.bank_conflict or 0) > 1 or one.loop_spills for one in candidates):
         columns |= LOOP_FIGURES

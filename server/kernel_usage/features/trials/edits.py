@@ -41,7 +41,7 @@ class Editor:
         self._root, self.edits = root, dict(earlier)
 
     def copy(self) -> "Editor":
-        """One that goes on from the edits so far."""
+        """Another editor, which starts with the edits so far."""
         return Editor(self._root, self.edits)
 
     def replace(self, replacement: Replacement) -> None:
@@ -196,7 +196,7 @@ def _diff_as_text(name: str, old: str | None, new: str | None) -> str:
 
 
 def unified_diff(name: str, old: str | None, new: str | None, context: int = 2) -> str:
-    """Of one file. None is a file that does not exist."""
+    """The diff of one file. None stands for a file that does not exist."""
     before, after = (re.findall(r"[^\n]*\n|[^\n]+", text or "") for text in (old, new))
     ends = "\t" if " " in name else ""
     names = [

@@ -61,7 +61,7 @@ class Made:
 
     @property
     def other_count(self) -> int | None:
-        """Of the other units that it reaches. One that is only renamed counts once."""
+        """How many other units the patch reaches. One that is only renamed counts once."""
         counts = self.counts()
         return (
             None if counts.changed is None else counts.changed + max(counts.appear, counts.vanish)

@@ -105,7 +105,7 @@ def judged(
 
 
 def add_check(row: CandidateRow, check: Check) -> None:
-    """One that fails does not meet, whatever its figures are."""
+    """A candidate that fails its check does not meet, whatever its figures are."""
     row.check, row.check_detail = check.verdict, check.text
     row.faults = [*check.faults[:_FAULTS_SHOWN]] or None
     if check.verdict == "failed":

@@ -33,7 +33,7 @@ class TrialSubject(Protocol):
         """All the kernels, once for each candidate."""
 
     def control(self, flags: list[str]) -> Variant:
-        """Only some of the kernels, since it just has to show that a change is seen."""
+        """Compiles only some of the kernels, since it just has to show that a change is seen."""
 
     def accepts(self, flags: list[str]) -> bool:
         """Whether the compiler takes these flags without an error."""

@@ -222,7 +222,7 @@ def _effects_of(
 def _reached_kernels(
     job: Job, subject: TrialSubject, variants: list[Variant]
 ) -> list[list[Kernel]]:
-    """For each candidate, those whose figures stand for it."""
+    """For each candidate, the kernels whose figures stand for it."""
     compiled = [[] if one.failure else without_stubs(one.kernels) for one in variants]
     reached = grid.reached_kernels(subject.baseline, compiled)
     if left_out := max(

@@ -64,7 +64,7 @@ class Footprints:
 
     @cached_property
     def fewest_waves(self) -> int:
-        """There are enough of them to fill what they read."""
+        """The smallest workgroup, in waves, that writes all the LDS which it reads."""
         fills = [touch for touch in self.touches if not self.accesses[touch[0]].reads]
         if self.launch.is_stated or not all(map(is_known, fills)):
             return self.launch.waves if self.launch.is_stated else 1
@@ -74,7 +74,7 @@ class Footprints:
 
     @cached_property
     def waves_that_need_all_its_lds(self) -> int:
-        """With fewer, a part that it has asked for would lie idle."""
+        """The smallest workgroup, in waves, that uses as much of the LDS as the largest does."""
         inside = (1 << self.launch.lds_bytes) - 1 if self.launch.lds_bytes else -1
         reach = [touched & inside for touched in self._growing(filter(is_known, self.touches))]
         return reach.index(reach[self.most_waves - 1]) + 1

@@ -117,7 +117,7 @@ class Paths:
         return step
 
     def obstacle_at(self, index: int) -> str:
-        """For a step that is not understood."""
+        """Why the search cannot go past an instruction that is not understood."""
         return f"the count in '{self._instructions[index].text[:60]}' is no number"
 
     def follow(self, load: int, access: Access, counter: str, search: Search) -> Outcome:

@@ -108,7 +108,7 @@ class _State:
 
 
 class RaceSearch:
-    """For a kernel whose callees leave LDS alone. Raises OutOfSteps."""
+    """Searches a kernel whose callees leave LDS alone. Raises OutOfSteps."""
 
     def __init__(self, footprints: Footprints, paths: Paths) -> None:
         self._footprints, self._paths, self._function = footprints, paths, footprints.function

@@ -88,7 +88,7 @@ class Hazard(NamedTuple):
         return "copied" if self.use.text.startswith(_COPIES) else "read"
 
     def as_record(self) -> dict[str, Any]:
-        """As a run stores it, and as an answer shows it."""
+        """The hazard as a run stores it, and as an answer shows it."""
         record = {
             "kind": self.kind,
             "registers": register_names(self.registers),

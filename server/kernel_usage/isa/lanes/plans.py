@@ -81,7 +81,7 @@ def names_written(text: str, kind: str) -> tuple[str, ...]:
 
 @lru_cache(maxsize=1 << 16)
 def plan_of(text: str, kind: str) -> Plan:
-    """For an instruction of this `kind`, which is no spill to memory."""
+    """How to run an instruction of this `kind`. It must be no spill to memory."""
     instruction, writes = Instruction(text, kind), names_written(text, kind)
     if slot := _lane_slot(text):
         return _plan_of_lane_move(instruction.operations[0], slot, writes)

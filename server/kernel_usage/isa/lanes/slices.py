@@ -48,7 +48,7 @@ class Pick(NamedTuple):
 
 
 class Slice:
-    """It has the blocks from which a wanted access can be reached."""
+    """The part of a function from which a wanted access can be reached."""
 
     def __init__(self, function: Function, wanted: Mapping[int, MemoryAccess]) -> None:
         self._instructions, self._blocks = function.instructions, function.flow.blocks

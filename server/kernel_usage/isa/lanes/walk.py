@@ -38,7 +38,7 @@ _HOLDS_MASKS = re.compile(r"(s|vcc|exec)\d+")
 
 
 class Address(NamedTuple):
-    """Without the offsets that the instruction adds."""
+    """Each lane's address, without the offsets that the instruction adds."""
 
     value: Value | None
     lanes: int  # a bit for each lane that may take part

@@ -15,7 +15,7 @@ _FIXED_BASES = ("", "s32", "s33")  # the start of scratch, the stack pointer, th
 
 
 class Address(NamedTuple):
-    """So many bytes after what the base register holds."""
+    """A place in scratch: a base register, and an offset in bytes."""
 
     base: str
     offset: int

@@ -13,7 +13,7 @@ from kernel_usage.model.cluster import RoundStarted
 
 
 class RoundFiles:
-    """They are the project's sources, and the program that compiles them."""
+    """The files that nodes may ask for: the project's sources, and the worker's own code."""
 
     def __init__(self, started: RoundStarted) -> None:
         self._contents: dict[str, bytes] = {}
@@ -34,7 +34,7 @@ class RoundFiles:
         self._packed = lru_cache(maxsize=4)(self._pack)  # most nodes lack the same files
 
     def archive_of(self, digests: Iterable[str]) -> bytes:
-        """Only of the round's own files, whatever a node asks for."""
+        """Packs only the round's own files, whatever a node asks for."""
         return self._packed(frozenset(digests).intersection(self._contents))
 
     def _pack(self, digests: frozenset[str]) -> bytes:

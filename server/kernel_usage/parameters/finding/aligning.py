@@ -26,7 +26,7 @@ def plain(term: Term) -> str:
 
 
 def kind_of(term: Term) -> str:
-    """As `TemplateParameter` has it. An enumerator is of the kind `any`."""
+    """An argument's kind, as in `TemplateParameter`. That of an enumerator is `any`."""
     if number := _NUMBER.fullmatch(term.text):
         return "any" if number[1] else "number"
     return "bool" if term.text in _TRUTH else "type"

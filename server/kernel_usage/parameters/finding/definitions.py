@@ -34,7 +34,7 @@ _OF_CK_ITSELF = re.compile(r"(?<!library/)\binclude/ck(?:_tile)?/")
 
 @cache
 def is_of_ck_itself(file_name: str) -> bool:
-    """As against the instance lists, the examples and whatever else uses it."""
+    """Whether it is one of CK's own headers, and not an instance list or an example."""
     return _OF_CK_ITSELF.search(file_name) is not None
 
 
@@ -64,7 +64,7 @@ class Definition:
 
 
 class File:
-    """It is parsed only when a name leads into it."""
+    """A source or a header. It is parsed only when a name leads into it."""
 
     def __init__(self, name: str, text: str) -> None:
         self.name, self.text = name, text
@@ -119,7 +119,7 @@ class File:
 
 
 class Project:
-    """Its files, and which of them each one sees."""
+    """A project's files, and which of them each one includes."""
 
     def __init__(self, text: ProjectText) -> None:
         self.units, self._includes = text.units, text.includes

@@ -58,7 +58,7 @@ class _Reading(NamedTuple):
 
 
 class Search:
-    """For one name. The expander may serve many."""
+    """The search for one name. Several searches may share an expander."""
 
     def __init__(self, name: PrintedName, project: Project, expander: Expander) -> None:
         self._name, self._project, self._expander = name, project, expander
@@ -101,7 +101,7 @@ class Search:
         return any(some and not any(fits(one, count) for one in some) for some, count in declared)
 
     def likeliest_first(self) -> list[Likely]:
-        """Among the units that see the most of the templates which the name has."""
+        """Ranks those units that include the most of the name's templates."""
         in_reach = self._units_in_reach()
         mentions = {unit.name: self._mentions(unit) for unit in in_reach}
         units = sorted(in_reach, key=lambda unit: -mentions[unit.name])
@@ -144,7 +144,7 @@ class Search:
         ]
 
     def _mentions(self, unit: UnitFiles) -> int:
-        """In its own files, and in the nearest headers that are not CK's."""
+        """How many of the name's templates its own files mention, or the nearest non-CK headers."""
         names = level = [*unit.files]
         for _ in range(_NEAR_INCLUDES):
             level = [one for one in self._project.includes_of(*level) if not is_of_ck_itself(one)]

@@ -45,7 +45,7 @@ def apply_workgroup(
 
 
 def work_out_again(kernel: Kernel, functions: dict[str, str]) -> None:
-    """From the `function_texts` of its listing."""
+    """Works out the figures that depend on the launch, from its listing's `function_texts`."""
     reached = with_callees(kernel.kernel, functions, kernel.vgpr_spill)
     add_loop_figures(kernel, list(reached.values()))
     # Only the compile had the sources that settle an early clobber.

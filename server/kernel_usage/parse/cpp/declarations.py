@@ -115,7 +115,7 @@ def _with_names_of(specialisation: Declared, primary: Template) -> Template:
 
 
 def template_parameters(items: list[str]) -> list[TemplateParameter]:
-    """From the items between the brackets of `template <...>`."""
+    """Reads the items between the brackets of `template <...>`."""
     parameters: list[TemplateParameter] = []
     for item in items:
         if "#" in item:  # after an #if, no parameter's position is certain

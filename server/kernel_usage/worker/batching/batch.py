@@ -40,7 +40,7 @@ _NUMBERED_NAME = re.compile(r"\$_\d|\.\d+@(?:rel|gotpcrel)")
 
 
 class Batch:
-    """Its members have the same headers. Its files are in `folder`."""
+    """Units that have the same headers, and share one front end. Its files are in `folder`."""
 
     def __init__(
         self, members: list[Member], stages: Stages, scheduler: Scheduler, folder: Path

@@ -60,7 +60,7 @@ def function_name(declaration: Sequence[str]) -> str | None:
 
 
 def not_understood(declaration: Sequence[str]) -> NotIsolated:
-    """For a declaration that is of none of the kinds known to be safe."""
+    """The refusal of a declaration that is of none of the kinds known to be safe."""
     return NotIsolated(f"has a declaration that may reach others: `{' '.join(declaration[:8])}`")
 
 

@@ -66,7 +66,7 @@ def _bodies_that_keep_state(text: str) -> Iterator[int]:
 
 
 def _keeps_state(before: str, text: str, position: int, class_head: str) -> bool:
-    """For the friend whose declaration goes on at `position`."""
+    """Whether the friend that is declared at `position` can carry state between units."""
     words, depth = [], 0
     for token in tokens_of(text, position):
         depth += (token.text == "(") - (token.text == ")")

@@ -78,7 +78,7 @@ class EditedFiles(Differences):
         self._names = set(names)
 
     def differs(self, path: str, content: bytes | None = None) -> bool:
-        """By any path that leads to such a file."""
+        """Whether the file differs between the sides, under any path that leads to it."""
         return edit_name(path, self._now) in self._names
 
 

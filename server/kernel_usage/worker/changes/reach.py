@@ -164,7 +164,7 @@ class _Finder:
         self._graph.add([path for unit in units for path in self._starts(unit)], macros)
 
     def reached_through_files(self, known: set[str]) -> set[str]:
-        """By the text where that settles it, and else by the preprocessor."""
+        """The units that read a changed file. The preprocessor settles what is unclear."""
         graph = self._graph
         # The preprocessor does not tell of a file that it looked for in vain.
         certain = graph.includers(graph.changed, only_certain=True) | graph.includers(graph.removed)

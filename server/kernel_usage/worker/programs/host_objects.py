@@ -53,7 +53,7 @@ class HostObjects:
         return (self._kept(edited) or (self._compiled(edited),))[0]
 
     def of_runtime(self, like: Unit) -> Path:
-        """With the flags of a HIP unit, so that it sees the same headers."""
+        """Compiles our runtime with the flags of a HIP unit, so that it sees the same headers."""
         folder = (
             self._workspace.settings.store
             / "stand-ins"

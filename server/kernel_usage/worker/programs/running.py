@@ -51,7 +51,7 @@ _PIECE, _PIECES_KEPT = 1 << 14, 1 << 10
 
 
 class RunningProgram:
-    """Its folder is removed when it ends."""
+    """A program that runs in a scratch folder, which is removed when it ends."""
 
     def __init__(self, library: Path, words: Sequence[str]) -> None:
         self._folder = library.parent

@@ -93,7 +93,7 @@ class DatabaseProject:
         return Unit(name, target, portable(source), portable(folder), "", (*map(portable, words),))
 
     def _commands_by_source(self) -> dict[str, list[ListedCommand]]:
-        """Without repeats, which a database gets when it is appended to."""
+        """Each source's commands, without the repeats that appending to a database leaves."""
         by_source: dict[str, list[ListedCommand]] = defaultdict(list)
         for listed in filter(_compiles_hip, self._settings.order.commands):
             mirror = self._settings.order.mirror

@@ -97,7 +97,7 @@ class BuildSystem(Protocol):
         """Writes the generated files that these units need. Returns the checkout as it then is."""
 
     def other_steps(self) -> OtherSteps:
-        """For the opened target, and the generators that have run so far."""
+        """What the opened target needs besides its compiles, with the generators run so far."""
 
     def build_fully(
         self, units: Sequence[Unit], is_whole: bool, progress: BuildProgress, jobs: int | None

@@ -48,7 +48,7 @@ def for_one_gpu(command: Sequence[str], arch: str) -> list[str]:
 
 
 def without_outputs(command: Sequence[str]) -> list[str]:
-    """Without the files that it would write, and without its GPUs."""
+    """The command without the files that it would write, and without its GPUs."""
     kept: list[str] = []
     words = iter(command)
     for word in words:
@@ -67,7 +67,7 @@ def without_outputs(command: Sequence[str]) -> list[str]:
 
 
 def without_forced_includes(command: Sequence[str]) -> list[str]:
-    """Without each `-include FILE`."""
+    """Drops each `-include FILE`."""
     places = {
         n for n, word in enumerate(command) if word == "-include" and command[n - 1] != "-Xclang"
     }

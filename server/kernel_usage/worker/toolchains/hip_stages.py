@@ -80,7 +80,7 @@ class HipStages:
 
     @property
     def language_options(self) -> Sequence[str]:
-        """Without what only the optimiser reads."""
+        """The compiler's options, without those that only the optimiser reads."""
         return [word for word in _without(self._clang, ["-mllvm"]) if not word.startswith("-R")]
 
     def preprocess(self, request: CompileRequest, folder: Path) -> tuple[Made, Sequence[str]]:
@@ -105,7 +105,7 @@ class HipStages:
     def compile_after(
         self, headers: Path, own_code: str, request: CompileRequest, inputs: Sequence[str]
     ) -> CompileResult:
-        """With the unit's own options, in one step."""
+        """Compiles the code after precompiled headers, in one step, with the unit's own options."""
         with tempfile.TemporaryDirectory() as temporary:
             source = Path(temporary, "unit.hipi")
             source.write_bytes(os.fsencode(own_code))

@@ -50,7 +50,7 @@ States = Dict[str, State]
 
 
 class Inputs(NamedTuple):
-    """It can be stored as JSON, and `restored` from that."""
+    """All that one step depends on. It can be stored as JSON, and `restored` from that."""
 
     paths: States
     variables: Variables
@@ -58,7 +58,7 @@ class Inputs(NamedTuple):
 
     @classmethod
     def restored(cls, data: Sequence[object]) -> Inputs:
-        """From what `json.loads` gives."""
+        """Makes one from what `json.loads` gives."""
         paths, variables, obstacle = data
         assert isinstance(paths, dict)
         assert isinstance(variables, list)

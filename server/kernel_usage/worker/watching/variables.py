@@ -50,7 +50,7 @@ class Variables(NamedTuple):
 
 
 def variables_of_step(commands: Iterable[str], users_files: Iterable[str]) -> Variables:
-    """For a step that has just run."""
+    """Records the environment of a step that has just run."""
     text = "\n".join(commands)
     reads_all = bool(_COMPUTED.search(os.fsencode(text))) or any(map(_computes_names, users_files))
     # A word after a slash is a part of a path, and those are most of a command.

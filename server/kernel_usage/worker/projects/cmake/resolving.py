@@ -82,7 +82,7 @@ class Resolver:
         return self._covering(Scope())
 
     def for_all_but(self, left_out: Sequence[str]) -> Configuration:
-        """One with every target that lies outside these folders."""
+        """A configuration with every target that lies outside these folders."""
 
         def is_wanted(folder: str) -> bool:
             return not any(is_within(folder, top) for top in left_out)

@@ -97,7 +97,7 @@ class Variables:
 
 
 def finished(text: str) -> str:
-    """With `ANY` in place of each reference that no scope could resolve."""
+    """The text with `ANY` in place of each reference that no scope could resolve."""
     while _UNRESOLVED.search(text):
         text = _UNRESOLVED.sub(ANY, text)
     return text
