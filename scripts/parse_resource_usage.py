@@ -92,7 +92,7 @@ class _Counts(TypedDict):
 
 
 class Code(_Counts, total=False):
-    """It is stored and sent as it is, so it holds only what JSON can."""
+    """The summary of a kernel's instructions. It is stored and sent as JSON."""
 
     bytes: int | None
     only_traps: bool  # no path gets to its end without one
@@ -589,7 +589,7 @@ class Shard:
 
 
 def parse_shard(text: str) -> Shard:
-    """From the form `3/8`."""
+    """Reads the form `3/8`."""
     found = _SHARD.fullmatch(text.strip())
     if not found or not 1 <= int(found[1]) <= int(found[2]):
         raise UsageError(
@@ -1342,7 +1342,7 @@ _KINDS_IN_A_STUB = {"scalar", "waits", "branches"}
 
 
 def is_empty(kernel: Kernel) -> bool:
-    """By its instructions, or in a log by its registers."""
+    """Whether it does nothing, judged by its instructions, or in a log by its registers."""
     if kernel.vendor != "amd":
         return False
     if kernel.code is None:

@@ -106,10 +106,15 @@ class KernelText:
     def _launched(self) -> int | None:
         """The most threads of its launches, if the unit has some and spells them all out."""
         launch = re.compile(rf"\b{re.escape(self._name)}\b\s*(?:<[^;]*?>\s*)?<<<([^;]*?)>>>")
+        own_head = re.compile(rf"__global__[^;{{]*?\b{re.escape(self._name)}\s*\(")
         sizes = []
         for file in self._sources.files_with(self._name):
-            for found in launch.finditer(self._sources.parsed(file).code):
-                text = f"({found[1]})"
+            code = self._sources.parsed(file).code
+            launches = launch.findall(code)
+            mentions = re.findall(rf"\b{re.escape(self._name)}\b", own_head.sub("", code))
+            if len(mentions) > len(launches):  # it may be launched in another way too
+                return None
+            for text in (f"({one})" for one in launches):
                 sizes += [self._threads(text[slice(*one)], file) for one in _items(text, 0)[1:2]]
         return max(filter(None, sizes)) if sizes and all(sizes) else None
 
@@ -124,11 +129,11 @@ class KernelText:
         meanings.update(
             f"dim3({one})" for one in re.findall(rf"\bdim3\s+{text}\s*[({{]([^;]*)[)}}];", code)
         )
-        is_changed = re.search(rf"\b{text}\.[xyz]\s*\S?=", code)
         meanings.discard(text)
-        return (
-            self._threads(meanings.pop(), file) if len(meanings) == 1 and not is_changed else None
-        )
+        declared = rf"(?<=\w)(?<!return)\s+{text}\b"
+        assigned = rf"\b{text}(?:\.[xyz])?\s*(?:(?:[-+*/|]|<<|>>)?=(?!=)|\+\+)"
+        has_one_value = len(meanings) == 1 and len(re.findall(f"{declared}|{assigned}", code)) <= 1
+        return self._threads(meanings.pop(), file) if has_one_value else None
 
     def _loops_around(self, line: str) -> list[Span]:
         file, _, number = line.rpartition(":")

@@ -86,3 +86,13 @@ def test_among_thousands_of_generated_units_few_are_read():
     read = climb([*names], lambda name: (sum(map(int.__eq__, names[name], (7, 3, 9))), 0))
     assert "fwd_d7_b3_m9.cpp" in read
     assert len(read) < len(names) / 5
+
+
+def test_a_bare_name_with_overloads_gives_them_all(tmp_path):
+    text = (
+        "__global__ void scale(float* x) { *x *= 2; }\n__global__ void scale(int* x) { *x *= 2; }"
+    )
+    source = write(tmp_path / "scale.hip", text)
+    place = {"local": True, "compiler": "pypi", "arch": "gfx942"}
+    answer = call("analyze", target=str(source), kernel="scale", **place)
+    assert (answer["found"][0]["status"], answer["total"]) == ("candidates", 2)

@@ -121,3 +121,18 @@ def test_auto_is_refused_where_no_program_is_known(project):
     run = analyze(project, "example_gemm_xdl", only=["gemm_xdl"])
     with pytest.raises(UsageError, match="No program is known"):
         tried(run, check="auto")
+
+
+def test_an_edit_by_hand_is_not_its_own_control(project):
+    run = analyze(project, only=["d64.cpp"])
+    edit(project / HEADER, "keys[255 - lane()]", "keys[lane()]")
+    (row,) = tried(run, check="auto", where="vgpr_spill == 0")["candidates"]
+    assert (row["check"], row["meets"]) == ("failed", False)
+
+
+def test_a_race_in_the_control_excuses_no_wrong_values(project):
+    edit(project / HEADER, SECOND_BARRIER, "// none")
+    edits = replacing("// none", SECOND_BARRIER) + replacing("keys[255 - lane()]", "keys[lane()]")
+    edit(project / "example/attention/attention.cpp", "return wrong > 0;", "return wrong > 200;")
+    (row,) = tried(analyze(project, only=["d64.cpp"]), replace=edits, check="auto")["candidates"]
+    assert row["check"] == "failed", row["check_detail"]

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from kernel_usage.features.trials.generators import _successor
 from kernel_usage.model.errors import UsageError
 from support import SAMPLE, analyze, by_label, call, commit_all, contents, edit, run, write
 
@@ -44,6 +45,13 @@ def test_a_cure_that_a_rule_of_the_generator_drops_does_not_meet(project, tmp_pa
     assert (row["vgpr_spill"], row["meets"], row["patch"]) == (0, False, None)
     assert f"{GENERATOR}:7, it no longer writes attention_d128_dropout.cpp" in row["detail"]
     assert not (tmp_path / "cure.patch").exists()
+
+
+def test_a_sibling_does_not_stand_in_for_a_unit_that_is_dropped():
+    name = "example/fmha/fmha_fwd_d128_fp16_batch_b128x{}_qr_async_{}.cpp".format
+    vanished, appeared = [name(128, "dropout"), name(128, "ndropout")], [name(64, "ndropout")]
+    found = [_successor(old, old.replace("x128", "x64"), vanished, appeared) for old in vanished]
+    assert found == [None, *appeared]
 
 
 def test_a_tile_of_tile_engine_is_changed_in_its_list_unless_that_has_it(project):

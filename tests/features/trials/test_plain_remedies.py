@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from kernel_usage.model.errors import UsageError
-from support import DATA, call, edit, run
+from support import DATA, call, edit, run, write
 
 
 def analyzed(source, arch="gfx942", **more):
@@ -59,3 +59,28 @@ def test_an_array_that_is_also_read_as_one_row_is_not_padded(tmp_path):
     edit(source, "  __syncthreads();", "  __syncthreads();\n  out[0] = (&tile[0][0])[n];")
     with pytest.raises(UsageError, match="No remedy"):
         call("try_edit", source=analyzed(source, workgroup="32x32")["run_id"], remedies=True)
+
+
+@pytest.mark.parametrize(
+    "launch",
+    [
+        "dim3 block(64); if (!in) block = dim3(1024); smooth<<<300, block>>>",
+        "{ const int n = 64; } int n = in ? 64 : 1024; smooth<<<300, n>>>",
+        "void* other = (void*)smooth; smooth<<<300, 64>>>",
+    ],
+    ids=["assigned", "namesake", "address"],
+)
+@pytest.mark.thorough(beyond=1)
+def test_a_size_that_the_text_does_not_settle_is_not_relied_on(launch, tmp_path):
+    source = copy_of("no-bounds.hip", tmp_path)
+    edit(source, "smooth<<<300, 64>>>", launch)
+    rows = call("try_edit", source=analyzed(source)["run_id"], remedies=True)["candidates"]
+    assert rows
+    assert all("right only if" in row["detail"] for row in rows if "bounds" in row["candidate"])
+    assert any("bounds" in row["candidate"] for row in rows)
+
+
+def test_a_kernel_with_nothing_to_cure_gets_no_remedy(tmp_path):
+    source = write(tmp_path / "fine.hip", "__global__ void fine(int* out) { *out = 1; }")
+    with pytest.raises(UsageError, match="No remedy is called for"):
+        call("try_edit", source=analyzed(source)["run_id"], remedies=True)

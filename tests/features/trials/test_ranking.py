@@ -2,6 +2,8 @@
 
 import pytest
 
+from kernel_usage.features.trials.answer import CandidateRow
+from kernel_usage.features.trials.ranking import by_rank
 from kernel_usage.model.errors import UsageError
 from support import analyze, call
 
@@ -39,3 +41,9 @@ def test_a_problem_that_cannot_be_read_is_refused(gemm):
     for problem in ("4096", "M=1 N=2", "M=0 N=1 K=1", "M=1 M=2 N=1 K=1", "M=1 N=1 K=1 Q=1"):
         with pytest.raises(UsageError, match="is no `problem`"):
             call("try_edit", **gemm, problem=problem)
+
+
+def test_a_candidate_whose_speed_cannot_be_told_does_not_unsettle_the_others():
+    common = {"candidate": "", "outcome": "changed", "no_effect": False, "detail": ""}
+    rows = [CandidateRow(**common, likely_speedup=ratio) for ratio in (0.7, None, 1.3)]
+    assert by_rank(rows) == [2, 0, 1]

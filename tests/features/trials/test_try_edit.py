@@ -5,6 +5,7 @@ import json
 import pytest
 
 from classic import add_classic, row_marked
+from kernel_usage.features.trials import rounds
 from kernel_usage.model.errors import UsageError
 from support import (
     analyze,
@@ -353,3 +354,17 @@ def test_a_patch_beside_a_byte_of_latin_1_survives_json(place, project, clang):
     run("git", "apply", cwd=project, input=patch, text=False)
     second = b"128,  64, 128, S<4, 32, 1>>, // second"
     assert rows.read_bytes() == original.replace(second, second.replace(b"64", b"32"))
+
+
+def test_a_patch_does_not_undo_what_the_user_saves_during_the_trial(project, classic, monkeypatch):
+    header, judged = project / "classic/instances.hpp", rounds.judged
+
+    def while_the_user_edits(*arguments):
+        header.write_text(f"// mine\n{header.read_text()}")
+        return judged(*arguments)
+
+    monkeypatch.setattr(rounds, "judged", while_the_user_edits)
+    answer = call("try_edit", source=classic[1], match=SECOND_ROW, set=["MPerBlock=32"])
+    apply(project, answer["candidates"][0]["patch"])
+    assert header.read_text().startswith("// mine\n")
+    assert "128,  32, 128" in header.read_text()

@@ -113,6 +113,9 @@ class _Finder:
             fitting = [pair for pair in self._list(asked) if name.fits(pair[0].kernel)]
             if any(PrintedName(kernel.kernel).tree.arguments for kernel, _ in fitting):
                 return self._among_equals(name, ranked, {})
+            if len({kernel.kernel for kernel, _ in fitting}) > 1:  # overloads
+                homes = {likely.unit.name: likely for _, likely in fitting}
+                return self._among_equals(name, [*homes.values()], {})
             if fitting:
                 return self._finding(name, "same", [fitting[0][0]], fitting[0][1])
         return Finding(_row(name, "not_found"))

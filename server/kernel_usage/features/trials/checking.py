@@ -35,6 +35,7 @@ class _Run:
     reason: str
     faults: Sequence[FaultRow] = ()
     launched: frozenset[str] = frozenset()
+    has_wrong_result: bool = False  # by the program's own word, whatever faults were seen
 
 
 class Checker:
@@ -64,11 +65,12 @@ class Checker:
     ) -> Check:
         olds, news = zip(*pairs, strict=True)
         runs: list[_Run] = []
+        has_control = compiled.side.edits != base.side.edits  # else both are the same program
         for kernel in news[:_MOST_RUNS]:
             has_run = any(stable_symbol(kernel.kernel) in run.launched for run in runs)
             words = None if has_run else self._words_for(kernel, compiled, news)
             if words and all(words != run.words for run in runs):
-                if (*words,) not in self._controls:
+                if has_control and (*words,) not in self._controls:
                     self._job.on_event(Activity("running the control"))
                     self._controls[*words,] = self._run(base, olds, words)
                 runs.append(self._run(compiled, news, words))
@@ -80,7 +82,7 @@ class Checker:
                 "No small problem was found that launches it. Give `check` a program and its "
                 "arguments.",
             )
-        return _judged(runs, self._controls[*runs[-1].words,], news)
+        return _judged(runs, self._controls[*runs[-1].words,] if has_control else None, news)
 
     def _words_for(
         self, kernel: Kernel, compiled: Compiled, kernels: Sequence[Kernel]
@@ -108,7 +110,8 @@ class Checker:
         ending = " ".join(outcome.output.split())[-_END_OF_OUTPUT:]
         reason = reason.replace("See its output.", f"It printed: {ending}" if ending else "")
         launched = frozenset(stable_symbol(one.kernel.kernel) for one in outcome.launches)
-        return _Run(words, verdict, reason.strip(), faults, launched)
+        is_wrong = bool(outcome.exit_code or outcome.failure)
+        return _Run(words, verdict, reason.strip(), faults, launched, is_wrong)
 
     def _program(
         self, compiled: Compiled, kernels: Sequence[Kernel], words: Sequence[str]
@@ -139,16 +142,16 @@ class Checker:
         return Program(self._job, opened, chosen, side, at_hand)
 
 
-def _judged(runs: Sequence[_Run], control: _Run, kernels: Sequence[Kernel]) -> Check:
+def _judged(runs: Sequence[_Run], control: _Run | None, kernels: Sequence[Kernel]) -> Check:
     """A fault is the candidate's in any case. A wrong result is not, if the control has one too."""
     last, line = runs[-1], f"`{shlex.join(runs[-1].words)}`"
     launched = frozenset[str]().union(*(run.launched for run in runs))
     idle = [kernel for kernel in kernels if stable_symbol(kernel.kernel) not in launched]
-    has_failed_before = control.verdict == "failed"
-    if last.verdict == "failed" and has_failed_before and not last.faults:
+    failed_before = control if control and control.verdict == "failed" else None
+    if last.verdict == "failed" and not last.faults and control and control.has_wrong_result:
         return Check("inconclusive", f"{line} fails without the edit too. {control.reason}")
     if last.verdict == "failed":
-        also = " It fails without the edit too." if has_failed_before else ""
+        also = " It fails without the edit too." if failed_before and last.faults else ""
         return Check("failed", f"It fails {line}. {last.reason}{also}", last.faults)
     if last.verdict == "inconclusive":
         return Check("inconclusive", f"{line} was inconclusive. {last.reason}")
@@ -156,5 +159,5 @@ def _judged(runs: Sequence[_Run], control: _Run, kernels: Sequence[Kernel]) -> C
         return Check("inconclusive", f"{line} does not launch it. Give other arguments.")
     others = f" and {plural(len(runs) - 1, 'other problem')}" if runs[1:] else ""
     rest = f" {plural(len(idle), 'kernel')} did not run, such as {idle[0].label}." if idle else ""
-    cure = f" Without the edit it fails. {control.reason}" if has_failed_before else ""
+    cure = f" Without the edit it fails. {failed_before.reason}" if failed_before else ""
     return Check("passed", f"It passes {line}{others}.{rest}{cure}")

@@ -13,6 +13,7 @@ from kernel_usage.features.trials.edit_candidates import (
     Request,
     candidates_for,
 )
+from kernel_usage.features.trials.edits import Originals
 from kernel_usage.features.trials.ranking import by_rank, in_rank_order
 from kernel_usage.features.trials.rounds import Round
 from kernel_usage.model.kernel import Kernel
@@ -44,6 +45,7 @@ class EditTrial:
     confirms: bool
     check: list[str] | None  # a program and its arguments; empty for those of a recipe
     save: Path | None
+    originals: Originals
 
     def perform(self, job: Job) -> TrialAnswer:
         """Remedies are first tried quickly, and those that meet `where` are then confirmed."""

@@ -5,6 +5,7 @@ import io
 import os
 import re
 import tempfile
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 from typing import NotRequired
@@ -119,16 +120,27 @@ class Editor:
         return self.edits[name] if name in self.edits else _on_disk(self._root, name)
 
 
-def patch_for(root: Path, edits: Edits) -> str:
-    """What `git apply` takes in the checkout's root. It is valid UTF-8, whatever the files are."""
-    names = sorted(name for name in edits if not is_generated(name))
-    return "".join(_diff_as_text(name, _on_disk(root, name), edits[name]) for name in names)
+class Originals:
+    """The checkout's files as a trial first saw them.
 
+    The user may edit one while it runs. A patch against the file as it is then would undo that.
+    """
 
-def keep_originals(run: Run, root: Path) -> None:
-    """Stores with a run what its edited files now hold, for `edits_on_the_checkout`."""
-    if names := [name for name in run.arguments.side.edits if not name.startswith(GENERATED)]:
-        write_json(run.folder / _ORIGINALS, {name: _on_disk(root, name) for name in names})
+    def __init__(self, root: Path) -> None:
+        self.text_of = cache(partial(_on_disk, root))
+
+    def remember(self, edits: Edits) -> dict[str, str | None]:
+        return {name: self.text_of(name) for name in edits if not name.startswith(GENERATED)}
+
+    def patch_for(self, edits: Edits) -> str:
+        """What `git apply` takes in the checkout's root. It is valid UTF-8 for any files."""
+        names = sorted(name for name in edits if not is_generated(name))
+        return "".join(_diff_as_text(name, self.text_of(name), edits[name]) for name in names)
+
+    def keep_with(self, run: Run) -> None:
+        """Stores those that the run has edited, for `edits_on_the_checkout`."""
+        if texts := self.remember(run.arguments.side.edits):
+            write_json(run.folder / _ORIGINALS, texts)
 
 
 def edits_on_the_checkout(run: Run, root: Path) -> Edits:

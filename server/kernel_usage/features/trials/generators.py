@@ -8,12 +8,13 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from itertools import islice
 
 from kernel_usage.building.generating import AiterGenerated, CMakeGenerated, Generated
 from kernel_usage.building.kernel_compiler import Compiled, KernelCompiler
 from kernel_usage.features.trials.answer import GeneratedUnits
+from kernel_usage.features.trials.edits import Originals
 from kernel_usage.model.declarations import merged
 from kernel_usage.model.errors import BuildError
 from kernel_usage.model.protocol import Activity, ListUnits, ReadGenerators, Variant
@@ -83,7 +84,7 @@ class Made:
         changed, appeared, vanished = self._others
         olds = sorted([*changed, *(vanished if appeared else ())])
         for old in olds[:: max(len(olds) // size, 1)][:size] if size else ():
-            if new := old if old in changed else _most_like(old, appeared):
+            if new := old if old in changed else _successor(old, old, vanished, appeared):
                 before = self.before.compile(old, old)
                 yield old, before, _under_name(old, self.after.compile(new, old))
 
@@ -100,8 +101,8 @@ class Made:
 class Generators:
     """The generators of the units of one trial."""
 
-    def __init__(self, job: Job, compiler: KernelCompiler) -> None:
-        self._job, self._compiler = job, compiler
+    def __init__(self, job: Job, compiler: KernelCompiler, originals: Originals) -> None:
+        self._job, self._compiler, self._originals = job, compiler, originals
         self._opened = compiler.at(replace(compiler.side, edits={}))
         self._generated: dict[str, Generated] = {}
 
@@ -158,7 +159,8 @@ class Generators:
     def _texts_for(self, edits: Edits) -> dict[str, str]:
         text = "".join(text or "" for name, text in edits.items() if is_generated(name))
         opened = self._compiler.at(self._compiler.side)
-        return opened.worker.call(ReadGenerators(opened.order, text))
+        found = opened.worker.call(ReadGenerators(opened.order, text))
+        return {name: self._originals.text_of(name) or now for name, now in found.items()}
 
     def _own_target(self) -> str:
         opened = self._compiler.at(self._compiler.side)
@@ -199,12 +201,13 @@ def _counterparts(
 ) -> dict[str, str] | None:
     """None if the patch has left one of the units as it was, and so is of the wrong line."""
     found, appeared = {}, sorted(after.units.keys() - before.units.keys())
+    vanished = sorted(before.units.keys() - after.units.keys())
     for old, guess in guesses.items():
         digest = after.units.get(old)
         is_as_before = digest is not None and digest == before.units.get(old)
         if is_as_before or (after.target != before.target and not after.units):
             return None
-        new = old if old in after.units else _most_like(guess, appeared)
+        new = old if old in after.units else _successor(old, guess, vanished, appeared)
         if new is None:
             raise CannotMake(
                 f"with that value at {line}, it no longer writes {os.path.basename(old)}, nor "
@@ -214,9 +217,19 @@ def _counterparts(
     return found
 
 
-def _most_like(name: str, others: Sequence[str]) -> str | None:
-    words = name.split("_")
-    likeness = {one: SequenceMatcher(None, words, one.split("_")).ratio() for one in others}
-    best = max(likeness, key=likeness.__getitem__, default=None)
-    is_alike = best and SequenceMatcher(None, name, best).ratio() >= _LEAST_LIKENESS
-    return best if is_alike else None
+def _successor(
+    old: str, guess: str, vanished: Sequence[str], appeared: Sequence[str]
+) -> str | None:
+    """The new unit that is most like `guess`, unless it takes the place of another old one.
+
+    A rule may drop just the kernel with dropout. Its sibling without is then very like it.
+    """
+    best = max(appeared, key=partial(_likeness, guess), default=None)
+    if best is None or SequenceMatcher(None, guess, best).ratio() < _LEAST_LIKENESS:
+        return None
+    is_anothers = any(_likeness(other, best) > _likeness(old, best) for other in vanished)
+    return None if is_anothers else best
+
+
+def _likeness(one: str, other: str) -> float:
+    return SequenceMatcher(None, one.split("_"), other.split("_")).ratio()

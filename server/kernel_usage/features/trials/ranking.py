@@ -7,7 +7,6 @@ from kernel_usage.features.trials.answer import CandidateRow
 
 def by_rank(rows: Sequence[CandidateRow]) -> list[int]:
     """Their numbers. Equals keep their order, which for remedies is the cheapest first."""
-    has_speeds = all(row.likely_speedup for row in rows if row.outcome == "changed")
 
     def key(number: int) -> tuple[object, ...]:
         row = rows[number]
@@ -15,10 +14,9 @@ def by_rank(rows: Sequence[CandidateRow]) -> list[int]:
             "hazards" in (change.worse or ()) for change in row.changes or ()
         )
         fitness = bool(row.error), is_wrong, row.meets is False, row.meets is None
-        if has_speeds:
-            return *fitness, -(row.likely_speedup or 1)
         troubles = row.loop_spills, row.vgpr_spill, row.bank_conflict
-        return *fitness, *(count or 0 for count in troubles)
+        # One whose speed cannot be told comes after those whose speed can.
+        return *fitness, -(row.likely_speedup or 0), *(count or 0 for count in troubles)
 
     return sorted(range(len(rows)), key=key)
 

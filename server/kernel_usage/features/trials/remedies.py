@@ -10,6 +10,7 @@ from kernel_usage.features.inspect.private_memory import accesses_of, sites_of
 from kernel_usage.features.report.code_notes import spill_accesses
 from kernel_usage.kernels.kernel_code import NO_LINE
 from kernel_usage.kernels.loop_bounds import main_loop_of
+from kernel_usage.model.errors import UsageError
 from kernel_usage.model.kernel import Kernel
 from kernel_usage.parameters.remedies import Settings, faster_candidates, lds_paddings, remedies_for
 from kernel_usage.parameters.text_remedies import KernelText, TextRemedy
@@ -35,7 +36,12 @@ def aim_for(kernel: Kernel, where: str | None) -> Aim:
         return "spills"
     if loop and loop["matrix_cycles"] and not where and faster_candidates(kernel):
         return "speed"
-    return "conflicts" if has_conflicts and not where else "spills"
+    if not where and not has_conflicts:
+        raise UsageError(
+            f"No remedy is called for: {kernel.label} has no VGPR spills, no known bank conflict, "
+            "and no tile to change for speed. For another aim give `where`, as 'occupancy >= 4'."
+        )
+    return "spills" if where else "conflicts"
 
 
 def settings_for(aim: Aim, kernel: Kernel, holders: Sequence[str]) -> list[Settings]:

@@ -20,7 +20,6 @@ from kernel_usage.features.trials.edit_candidates import (
     EditCandidate,
     missed_settings,
 )
-from kernel_usage.features.trials.edits import keep_originals, patch_for
 from kernel_usage.features.trials.generators import CannotMake, Generators, Made, joined
 from kernel_usage.features.trials.judging import Check, Effects, add_check, judged
 from kernel_usage.features.trials.remedies import why_no_cure
@@ -62,13 +61,15 @@ class Round:
     ) -> None:
         self._trial, self._job, self._compiler = trial, job, compiler
         self.candidates, self._confirms = [*candidates], confirms
+        for candidate in candidates:
+            trial.originals.remember(candidate.edits)
         sides = [self._side_of(one) for one in candidates]
         self._base, *self._compiled = (
             compiler.compile_whole([compiler.side, *sides]) if confirms else compiler.compile(sides)
         )
         self._project = WholeProject(job, compiler.at(replace(compiler.side, edits={})))
         self._baseline, self.baseline_id = self._settled_baseline()
-        self._generators = Generators(job, compiler)
+        self._generators = Generators(job, compiler, trial.originals)
         self._effects = list(map(self._own_effects, candidates, self._compiled))
         self.rows = list(map(self._row, candidates, self._compiled, self._effects))
 
@@ -101,6 +102,14 @@ class Round:
         self._job.on_event(Activity("compiling what the generator makes"))
         compiled = made.compile()
         effects = self._own_effects(candidate, made.as_counterparts(compiled))
+        if made.line is None and made.edits:  # all that the user's own patch reaches still counts
+            earlier, about_generator = (
+                self._effects[number],
+                _NOT_IN_GENERATOR.format(quick.generator),
+            )
+            effects.others, effects.other_units = earlier.others, earlier.other_units
+            effects.doubts = earlier.doubts
+            effects.unchecked = [one for one in earlier.unchecked if one != about_generator]
         if not effects.failure:
             self._add_generated_units(effects, made, compiled, confirms)
             for kernel in effects.kernels:
@@ -186,8 +195,8 @@ class Round:
             candidate.settings or None,
             candidate.generated_patch or None,
         )
-        root = trial.setup.checkout.root
-        row.patch = None if candidate.is_of_generated_files else patch_for(root, candidate.edits)
+        is_generated = candidate.is_of_generated_files
+        row.patch = None if is_generated else trial.originals.patch_for(candidate.edits)
         if row.error:
             return row
         side, note = replace(compiled.side, cuts={}), f"It was compiled with {candidate.text}."
@@ -226,15 +235,17 @@ class Round:
     def _add_other_kernels(
         self, effects: Effects, candidate: EditCandidate, compiled: Compiled
     ) -> None:
-        """They are held against the checkout, since the patch has the run's earlier edits too."""
+        """They are compared with the checkout, since the patch has the run's earlier edits too."""
         side, before = self._side_of(candidate), self._base
         if self._compiler.side.edits and not compiled.is_cut:
             (before,) = self._compiler.compile_whole([replace(side, edits={})])
         own = {(one.unit, one.kernel) for one in effects.kernels}
-        _add_comparison(effects, before, compiled, own)
+        is_by_hand = self._trial.request.is_of_the_checkout
+        if side.edits or not is_by_hand:  # else they would be compared with themselves
+            _add_comparison(effects, before, compiled, own)
         if compiled.is_cut:
             effects.unchecked.append(_OTHER_ROWS)
-        if self._trial.request.is_of_the_checkout and effects.changes[0].same_code is False:
+        if is_by_hand and any(one.same_code is False for one in effects.changes):
             effects.unchecked.append(
                 "analyze with `changed` checks all else that your edits reach."
             )
@@ -273,7 +284,7 @@ class Round:
         run = store_variant(
             self._job, setup.new_run("build", side), variant, compiled.declarations, note
         )
-        keep_originals(run, setup.checkout.root)
+        self._trial.originals.keep_with(run)
         return run.id
 
 

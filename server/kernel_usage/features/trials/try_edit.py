@@ -20,7 +20,7 @@ from kernel_usage.features.sources import Loaded, load_source
 from kernel_usage.features.trials.answer import TrialAnswer
 from kernel_usage.features.trials.edit_candidates import Request, parse_settings
 from kernel_usage.features.trials.edit_trial import EditTrial
-from kernel_usage.features.trials.edits import Editor, Replacement, edits_on_the_checkout
+from kernel_usage.features.trials.edits import Editor, Originals, Replacement, edits_on_the_checkout
 from kernel_usage.features.trials.grid import MOST_COMBINATIONS
 from kernel_usage.features.trials.remedies import CONDITIONS, aim_for, settings_for
 from kernel_usage.kernels.overview import NO_KERNELS
@@ -94,6 +94,7 @@ def try_edit(
         request=Request(edits=edits, settings=settings, aim=aim),
         problem=parse_problem(problem) if problem else None,
         save=checked_patch_path(save) if save else None,
+        originals=Originals(root),
         where=where,
         confirms=confirm,
         check=_program_to_check(check, kernels, remedies),
