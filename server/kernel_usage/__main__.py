@@ -6,13 +6,16 @@ import os
 
 def main() -> None:
     # Neither imports nor kernel records leave cycles, and there may be 100,000 records.
-    gc.set_threshold(200_000)
+    gc.set_threshold(1_000_000)
     # Looking through every installed package for them would take a tenth of a small report.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     from kernel_usage.faces.cli.main import PROGRAM, program
 
-    gc.freeze()  # or the modules are searched for cycles once more at the exit
-    program(prog_name=PROGRAM)
+    gc.freeze()
+    try:
+        program(prog_name=PROGRAM)
+    finally:
+        gc.freeze()  # or all that is left is searched for cycles once more at the exit
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from functools import lru_cache
-from typing import Iterable, Mapping, NamedTuple
+from typing import Iterable, NamedTuple
 
 from kernel_usage.isa.amd_spills import (
     clause_members,
@@ -60,7 +60,7 @@ class Marks(NamedTuple):
     """What stands between the instructions. Each index is that of the instruction after it."""
 
     labels: dict[str, list[int]]  # a label can be defined again if it is a number
-    lines: dict[int, str | None]  # where a new source line starts; None if the code has none
+    lines: dict[int, tuple[str, str]]  # where a new source line starts: a file's number, and a line
     undefined: dict[int, str]  # LLVM's notes on registers whose content no longer matters
     as_written: dict[int, str]  # the instructions whose labels and symbols were made plain
 
@@ -76,15 +76,13 @@ class Function(NamedTuple):
     marks_inline_assembly: bool = False  # if not, any instruction may be a person's
 
 
-def read_function(
-    text: str, files: Mapping[str, str] | None = None, vgpr_spill: int | None = None
-) -> Function:
+def read_function(text: str, vgpr_spill: int | None = None) -> Function:
     """Reads a function from its label on. The text may have `;` comments, but no others.
 
-    `files` are the numbered source files that line tables refer to. `vgpr_spill` is the kernel's
-    figure, which helps to find its spills where the compiler's comments are missing.
+    `vgpr_spill` is the kernel's figure, which helps to find its spills where the compiler's
+    comments are missing.
     """
-    reader = _FunctionReader(files)
+    reader = _FunctionReader()
     reader.read(text)
     instructions = reader.instructions
     flow = build_control_flow(len(instructions), reader.jumps())
@@ -111,7 +109,7 @@ def makes_calls(function: Function, places: Iterable[int] | None = None) -> bool
     """Whether it calls a function that was not inlined, anywhere or at one of these places."""
     instructions = function.instructions
     chosen = instructions if places is None else [instructions[at] for at in places]
-    return any(one.text.startswith(CALLS) for one in chosen)
+    return any(one.kind == "branches" and one.text.startswith(CALLS) for one in chosen)
 
 
 def only_traps(function: Function) -> bool:
@@ -152,13 +150,11 @@ def _classify(mnemonic: str) -> _Mnemonic:
 class _FunctionReader:
     """Goes through the lines once, and keeps what is needed to resolve the jumps afterwards."""
 
-    def __init__(self, files: Mapping[str, str] | None) -> None:
+    def __init__(self) -> None:
         self.instructions: list[Instruction] = []
         self.clause_comments: dict[int, str] = {}
         self.marks = Marks({}, {}, {}, {})
-        self._files = files
         self._renumber = LabelNumbers()
-        self._source_line: str | None = None
         self.obstacle: str | None = None
         self.directive: str | None = None  # the first that repeats, hides or adds lines
         self._statements = self._statement = 0
@@ -167,9 +163,18 @@ class _FunctionReader:
         self._labels = self.marks.labels
         self._jump_indices: list[int] = []
         self._as_written = self.marks.as_written
+        # Unrolled code repeats most of its lines. These are the ones that tell nothing but this.
+        self._plain: dict[str, Instruction] = {}
 
     def read(self, text: str) -> None:
         for line in text.splitlines():
+            if seen := self._plain.get(line):
+                again = Instruction(
+                    seen.text, seen.kind, 0, seen.spill, seen.matrix_shape, self._statement
+                )
+                self.instructions.append(again)
+                self._can_run = True
+                continue
             code, _, comment = line.partition(";")
             words = code.split()
             while words and words[0][-1] == ":":
@@ -184,7 +189,9 @@ class _FunctionReader:
             elif words[0][0] in ".#":
                 self._read_directive(words)
             elif len(words) == 1 or words[1] != "=":
-                self._read_instruction(words, comment)
+                is_plain = self._read_instruction(words, comment)
+                if is_plain and code.lstrip().startswith(words[0] + " "):  # so it has no label
+                    self._plain[line] = self.instructions[-1]
 
     def _read_label(self, label: str) -> None:
         self._labels.setdefault(label[:-1], []).append(len(self.instructions))
@@ -194,11 +201,8 @@ class _FunctionReader:
             self.instructions.append(Instruction(_LOCAL_LABEL.sub(self._renumber, label), "label"))
 
     def _read_directive(self, words: list[str]) -> None:
-        if words[0] == ".loc" and self._files and len(words) > 2:
-            # Line 0 marks code that the compiler made up. It stays with the line before it.
-            line = None if words[2] == "0" else f"{self._files.get(words[1], '?')}:{words[2]}"
-            self.marks.lines[len(self.instructions)] = line
-            self._source_line = line or self._source_line
+        if words[0] == ".loc" and len(words) > 2:
+            self.marks.lines[len(self.instructions)] = words[1], words[2]
         elif words[0] in _SECTIONS:
             self._is_in_code = words[0] == ".popsection" or ".text" in " ".join(words[:2])
         elif _EXPANDING.match(words[0]):
@@ -207,21 +211,22 @@ class _FunctionReader:
             self.obstacle = self.obstacle or f"it has instructions that are written as {words[0]}"
             self._read_instruction(words, "")
 
-    def _read_instruction(self, words: list[str], comment: str) -> None:
+    def _read_instruction(self, words: list[str], comment: str) -> bool:
+        """True if all that it tells is in the instruction, which is then the same anywhere."""
         kind, spill, shape, may_jump = _classify(words[0].lower())
-        text = " ".join(words)
+        text, index = " ".join(words), len(self.instructions)
         if "." in text or "__" in text:
-            self._as_written[len(self.instructions)] = text
+            self._as_written[index] = text
             text = UNSTABLE.sub("", _LOCAL_LABEL.sub(self._renumber, text))
         if comment and words[0] == "s_clause":
-            self.clause_comments[len(self.instructions)] = comment
+            self.clause_comments[index] = comment
         elif comment:
             spill = spill_in_comment(comment) or spill
         if kind == "global" and (spill or _PRIVATE_BUFFER.match(text)):
             kind = "scratch"
         if may_jump:
-            self._jump_indices.append(len(self.instructions))
-        one = Instruction(text, kind, 0, spill, shape, self._source_line, self._statement)
+            self._jump_indices.append(index)
+        one = Instruction(text, kind, 0, spill, shape, self._statement)
         self.instructions.append(one)
         self._can_run = not text.startswith(_ENDS)
         if (
@@ -230,6 +235,9 @@ class _FunctionReader:
             or ("[" in text and _UNUSUAL_RANGE.search(text))
         ):
             self._spell_plainly(one)
+            return False
+        is_marked = index in self._as_written or index in self.clause_comments
+        return self._can_run and not may_jump and not is_marked
 
     def _spell_plainly(self, one: Instruction) -> None:
         """Inline assembly reaches the listing as its author typed it, so any spelling may occur."""

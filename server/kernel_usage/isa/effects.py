@@ -38,7 +38,6 @@ def effects_of(instruction: Instruction) -> Effects:
 
 _MEMORY = re.compile(r"(global|flat|scratch|t?buffer|image|cluster|s|s_buffer|s_scratch)_")
 _MEMORY_RESULT = re.compile(r"\w+?_(load|msaa_load|sample|gather|get_|bvh)")
-_LOADS_TO_LDS = re.compile(r"_(load|to)_lds")
 _LDS_RESULT = re.compile(
     r"l?ds_(read|load|swizzle|b?permute|consume|append|ordered|param|direct|bvh|\w+_rtn)"
 )
@@ -154,7 +153,7 @@ def loads_into_lds(operation: Operation) -> bool:
     """Whether it is a load that goes straight into LDS, in any generation's spelling."""
     mnemonic, operands = operation
     is_modified = "_load_" in mnemonic and any(operand.text == "lds" for operand in operands)
-    return is_modified or bool(_LOADS_TO_LDS.search(mnemonic))
+    return is_modified or "_load_lds" in mnemonic or "_to_lds" in mnemonic
 
 
 def is_modifier(operand: Operand) -> bool:

@@ -22,7 +22,6 @@ class Instruction:
     loop_depth: int = 0
     spill: str | None = None  # "stores", "loads", "agpr_moves", "lane_moves" or UNDETERMINED
     matrix_shape: str | None = None
-    line: str | None = None  # file:line, where the assembly has line tables
     statement: int = 0  # which statement of inline assembly it is in, counted from 1
     written: str | None = None  # its text in the listing, if `text` spells it otherwise
     is_understood: bool = True  # its text shows all that it does
@@ -43,7 +42,6 @@ class Instruction:
 def summarise(instructions: Iterable[Instruction]) -> Code:
     """A kernel's `code`."""
     listing = list(instructions)
-    text = "".join([f"{one.written or one.text}\n" for one in listing])
     mix = Counter([one.kind for one in listing if one.kind != "label"])
     shapes = Counter([one.matrix_shape for one in listing if one.matrix_shape])
     spills: Counter[str] = Counter()
@@ -53,12 +51,18 @@ def summarise(instructions: Iterable[Instruction]) -> Code:
             spills[one.spill] += 1
             spills_in_loops[one.spill] += one.loop_depth > 0
     return {
-        "digest": hashlib.sha256(text.encode()).hexdigest()[:20],
+        "digest": digest_of_code(listing),
         "mix": dict(mix.most_common()),
         "matrix": dict(shapes.most_common()),
         "spills": dict(spills.most_common()),
         "spills_in_loops": dict(spills_in_loops.most_common()),
     }
+
+
+def digest_of_code(instructions: Iterable[Instruction]) -> str:
+    """The same for the same instructions, in any listing."""
+    text = "\n".join([*(one.written or one.text for one in instructions), ""])
+    return hashlib.sha256(text.encode()).hexdigest()[:20]
 
 
 def numbers_of(instructions: Iterable[Instruction]) -> list[int]:

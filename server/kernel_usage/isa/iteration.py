@@ -10,7 +10,7 @@ from itertools import accumulate, repeat
 from typing import Callable, Iterator, Literal, Mapping, Tuple
 
 from kernel_usage.isa.control_flow import reverse_postorder
-from kernel_usage.isa.hazards.counters import LDS, SCALAR, Step, step_of
+from kernel_usage.isa.hazards.counters import LDS, SCALAR, Step, step_of_text
 from kernel_usage.isa.instructions import Instruction
 from kernel_usage.isa.loops import CodeLoop
 
@@ -100,12 +100,14 @@ class Iteration:
 
     def waits(self, generation: int) -> list[Wait]:
         """Each is followed on the longest way that leads through it."""
-        steps = {at: step_of(self._instructions[at], generation) for at in self._loop.places}
+        instructions = self._instructions
+        steps = {at: step_of_text(instructions[at].text, generation) for at in self._loop.places}
         left = {at for at in self._loop.own if steps[at].waits}
         found: list[Wait] = []
         path = self.longest
         for _ in range(_MOST_PATHS):
-            found += [one for one in _Run(steps, self.longest, path).waits() if one.place in left]
+            run = _Run(instructions, steps, self.longest, path)
+            found += [one for one in run.waits() if one.place in left]
             left -= set(path)
             if not left:
                 break
@@ -154,16 +156,22 @@ def _blocks_of(ways: dict[int, _Way], first: int) -> list[int]:
 class _Run:
     """Some rounds of the usual way, then the way in question, and the usual one again."""
 
-    def __init__(self, steps: dict[int, Step], usual: list[int], path: list[int]) -> None:
+    def __init__(
+        self,
+        instructions: list[Instruction],
+        steps: dict[int, Step],
+        usual: list[int],
+        path: list[int],
+    ) -> None:
         self._places = [*usual * _EARLIER_ROUNDS, *path, *usual]
-        self._steps = [steps[at] for at in self._places]
+        self._steps = [*map(steps.__getitem__, self._places)]
         self._length, self._start = len(usual), len(usual) * _EARLIER_ROUNDS
         self._end = self._start + len(path)
-        kinds = [step.instruction.kind for step in self._steps]
-        self._matrix = [0, *accumulate(kind == "matrix" for kind in kinds)]
+        kinds = [instructions[at].kind for at in self._places]
+        self._matrix = [0, *accumulate(map("matrix".__eq__, kinds))]
         self._has_matrix = self._matrix[-1] > 0
         self._work = (
-            self._matrix if self._has_matrix else [0, *accumulate(k == "vector" for k in kinds)]
+            self._matrix if self._has_matrix else [0, *accumulate(map("vector".__eq__, kinds))]
         )
 
     def waits(self) -> Iterator[Wait]:
@@ -171,13 +179,15 @@ class _Run:
         for time, step in enumerate(self._steps[: self._end]):
             for counter in step.access.counters if step.access else ():
                 in_flight[counter].append(time)
+            if not step.waits:
+                continue
             done: set[int] = set()
-            for counter, count in (step.waits or {}).items():
+            for counter, count in step.waits.items():
                 if counter != SCALAR or not count:  # scalar loads finish in any order
                     surplus = max(len(in_flight[counter]) - count, 0)
                     done.update(in_flight[counter][:surplus])
                     del in_flight[counter][:surplus]
-            if step.waits and time >= self._start:
+            if time >= self._start:
                 awaited = [self._awaited(issue, time) for issue in sorted(done)]
                 yield Wait(self._places[time], awaited, self._problem(done, time))
 
@@ -197,12 +207,12 @@ class _Run:
             return None
         issue, work = max(loads), self._work
         hidden_by, per_round = work[time] - work[issue], work[self._end] - work[self._start]
-        later = range(time, len(self._steps))
-        use = next((t for t in later if self._steps[t].registers & accesses[issue].loads), time)
-        could_be_hidden_by = work[use] - work[time]
-        waits_for_all = (self._steps[time].waits or {}).get(accesses[issue].counters[0]) == 0
-        if waits_for_all and could_be_hidden_by > hidden_by and 2 * could_be_hidden_by >= per_round:
-            return "defeats_prefetch"
+        if (self._steps[time].waits or {}).get(accesses[issue].counters[0]) == 0:
+            later, loaded = range(time, len(self._steps)), accesses[issue].loads
+            use = next((t for t in later if self._steps[t].registers & loaded), time)
+            could_be_hidden_by = work[use] - work[time]
+            if could_be_hidden_by > hidden_by and 2 * could_be_hidden_by >= per_round:
+                return "defeats_prefetch"
         return (
             "waited_at_once" if hidden_by < (1 if self._has_matrix else _ENOUGH_TO_HIDE) else None
         )

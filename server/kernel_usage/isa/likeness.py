@@ -23,14 +23,11 @@ def likeness_of(instructions: Iterable[Instruction]) -> list[str]:
         if one.kind in ("label", "waits"):
             sequence.append(zlib.crc32(one.text.encode()))
             continue
-        mnemonic, _, operands = one.text.partition(" ")
-        value, has_result = _mnemonic(mnemonic)
-        words = [*map(_word, operands.split(" "))]
-        for place, (shape, registers) in enumerate(words):
-            maker = makers.get(registers[0], 0) if registers and (place or not has_result) else 0
-            value = (value * 1_000_003 + shape + maker) % _MODULUS
-        if has_result:
-            makers.update(dict.fromkeys(words[0][1], value))
+        value, operands, results = _parts(one.text)
+        for shape, register in operands:
+            value = (value * 1_000_003 + shape + makers.get(register, 0)) % _MODULUS
+        for register in results:
+            makers[register] = value
         sequence.append(value)
         work.append(value)
     digested = (sequence, work, sorted(work))
@@ -42,10 +39,16 @@ def without_numbers(text: str) -> str:
     return _REGISTER.sub(lambda found: f"{found[1]}{len(_named(found))}", text)
 
 
-@lru_cache(maxsize=1 << 12)
-def _mnemonic(mnemonic: str) -> tuple[int, bool]:
-    has_result = mnemonic.startswith("v_") or not _WITHOUT_RESULT.match(mnemonic)
-    return zlib.crc32(mnemonic.encode()), has_result
+@lru_cache(maxsize=1 << 15)
+def _parts(text: str) -> tuple[int, list[tuple[int, str]], tuple[str, ...]]:
+    """A number for the mnemonic; one for each operand, with the register read; those written."""
+    mnemonic, _, rest = text.partition(" ")
+    words = [*map(_word, rest.split(" "))]
+    operands = [(shape, registers[0] if registers else "") for shape, registers in words]
+    results: tuple[str, ...] = ()
+    if mnemonic.startswith("v_") or not _WITHOUT_RESULT.match(mnemonic):
+        operands[0], results = (words[0][0], ""), words[0][1]
+    return zlib.crc32(mnemonic.encode()), operands, results
 
 
 @lru_cache(maxsize=1 << 15)

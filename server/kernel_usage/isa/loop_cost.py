@@ -17,7 +17,7 @@ from itertools import groupby
 from typing import Mapping, NamedTuple
 
 from kernel_usage.isa.accesses import global_access, lds_access, size_of
-from kernel_usage.isa.hazards.counters import LDS, SCALAR, Step, generation_of, step_of
+from kernel_usage.isa.hazards.counters import LDS, SCALAR, Step, generation_of, step_of_text
 from kernel_usage.isa.instructions import Instruction
 from kernel_usage.isa.iteration import Iteration, kind_of
 from kernel_usage.isa.lanes.banks import BANK_BYTES, Served
@@ -129,18 +129,24 @@ class Costs:
     def _alone(self) -> tuple[int, dict[str, int]]:
         """The cycles with one wave on each SIMD, and for how many of them it waits for what."""
         generation, path = generation_of(self._gpu) or 9, self.iteration.shortest()
-        steps = [(at, step_of(self._own[at], generation)) for at in path if at in self._own]
         needs: dict[int, list[tuple[str, int]]] = defaultdict(list)
         for unit, costs in self._cycles.items():
             for at in filter(costs.get, costs):
                 needs[at].append((unit, costs[at]))
+        events, issuing = [], 0  # those that may have to wait, with the cycles since the last one
+        for at in filter(self._own.__contains__, path):
+            step = step_of_text(self._own[at].text, generation)
+            if step.waits or step.access or at in needs:
+                events.append((issuing, step, needs[at]))
+                issuing = 0
+            issuing += self._work[at].cycles_to_issue
         wave = _LoneWave()
         for _ in range(_ROUNDS):
             start, wave.stalls = wave.time, dict.fromkeys(wave.stalls, 0)
-            for at, step in steps:
-                if step.waits or step.access or at in needs:
-                    wave.start(step, needs.get(at, []))
-                wave.time += self._work[at].cycles_to_issue
+            for cycles, step, needed in events:
+                wave.time += cycles
+                wave.start(step, needed)
+            wave.time += issuing
         return wave.time - start, {unit: wave.stalls[unit] for unit in ("memory", "lds")}
 
     def _bunches(self) -> dict[str, int]:

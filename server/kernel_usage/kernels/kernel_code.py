@@ -17,7 +17,7 @@ from kernel_usage.parse.amd.inlining import InlinedCalls, Stack, numbered_files
 
 NO_LINE = "unknown"
 
-_PART_START = re.compile(r"(?m)^(?=[ \t]*\.amdgcn_target\s)")
+_PART_START = re.compile(r"\n(?=[ \t]*\.amdgcn_target\s)")
 
 
 @dataclass
@@ -53,7 +53,8 @@ class FunctionCode:
     def lines(self) -> list[str | None]:
         """For each instruction, the line that the kernel's author would edit."""
         frames = Frames(stack for stack in self.stacks if stack.line)
-        return [frames.line_to_edit(stack) if stack.line else None for stack in self.stacks]
+        lines = {stack: frames.line_to_edit(stack) for stack in set(self.stacks) if stack.line}
+        return [*map(lines.get, self.stacks)]
 
     def line_near(self, index: int) -> str | None:
         """The line of the instruction, or else of the last one before it that has a line."""
@@ -97,7 +98,8 @@ def code_in(
     A link may have written the assembly as several parts, each with its own numbered files.
     `shorten` is applied to the path of each source file.
     """
-    for part in _PART_START.split(assembly):
+    parts = _PART_START.split(assembly) if assembly.count(".amdgcn_target") > 1 else [assembly]
+    for part in parts:
         texts = function_texts(part) if kernel.kernel in part else {}
         if kernel.kernel in texts:
             files = {number: shorten(file.path) for number, file in numbered_files(part).items()}
@@ -111,6 +113,6 @@ def _with_callees(
     found = []
     for symbol in symbols_reached(kernel.kernel, texts):
         is_kernel = symbol == kernel.kernel
-        function = amd_function(texts[symbol], files, kernel.vgpr_spill if is_kernel else None)
+        function = amd_function(texts[symbol], kernel.vgpr_spill if is_kernel else None)
         found.append(FunctionCode(symbol, function, calls.stacks(function), is_kernel))
     return found

@@ -62,6 +62,7 @@ class _ProcessPipe:
     def __init__(self, program: str) -> None:
         self._process = subprocess.Popen(
             [sys.executable, "-c", program],
+            bufsize=1 << 16,  # a whole pipe, as each read must wait its turn while we analyse
             cwd="/",
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

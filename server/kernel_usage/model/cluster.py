@@ -16,21 +16,21 @@ from kernel_usage.model.protocol import Event, Request
 # From the caller to the worker.
 
 
-@dataclass(frozen=True)
+@dataclass
 class Notice:
     """News from the cluster. It is sent while a request is at work, and gets no reply."""
 
     news: ClusterSize | ParcelBack | ClusterLost
 
 
-@dataclass(frozen=True)
+@dataclass
 class ClusterSize:
     """How many parcels the nodes that can be used take at once."""
 
     slots: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class ParcelBack:
     """What a node replied to a parcel. Nothing in `reply` has been checked."""
 
@@ -39,7 +39,7 @@ class ParcelBack:
     reply: bytes | None  # None if the node was lost
 
 
-@dataclass(frozen=True)
+@dataclass
 class ClusterLost:
     """Dask's scheduler no longer answers."""
 
@@ -49,7 +49,7 @@ class ClusterLost:
 # From the worker to the caller.
 
 
-@dataclass(frozen=True)
+@dataclass
 class RoundStarted(Event):
     """Parcels will follow, for which every node needs these files and must pass this check."""
 
@@ -59,7 +59,7 @@ class RoundStarted(Event):
     bytes_for_a_slot: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class ParcelReady(Event):
     """For any node with a free slot, or with `needs_whole_node` for one that is idle."""
 
@@ -68,14 +68,14 @@ class ParcelReady(Event):
     needs_whole_node: bool
 
 
-@dataclass(frozen=True)
+@dataclass
 class SlotsWanted(Event):
     """How many the units that are left could keep busy."""
 
     slots: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class LeaveOut(Event):
     """The node must get no more parcels."""
 
@@ -86,7 +86,7 @@ class LeaveOut(Event):
 # From the worker to a node, which has the round's files in the folder where it runs.
 
 
-@dataclass(frozen=True)
+@dataclass
 class Parcel:
     """Some compiles, with the files that only they need."""
 
@@ -96,7 +96,7 @@ class Parcel:
     invocations: Sequence[str]  # what our compiler makes of each request's command
 
 
-@dataclass(frozen=True)
+@dataclass
 class CheckNode(Request[Optional[str]]):
     """Replies with how the node's compiler or system headers differ from these, if they do."""
 
@@ -105,7 +105,7 @@ class CheckNode(Request[Optional[str]]):
     files: dict[str, str]  # digests of the compiler's programs and of the system's headers
 
 
-@dataclass(frozen=True)
+@dataclass
 class CompileParcel(Request["ParcelResults"]):
     """Compiles on one core, in a batch where that pays."""
 
@@ -116,7 +116,7 @@ class CompileParcel(Request["ParcelResults"]):
     memory: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class ParcelResults:
     """The results are without their `inputs`, which are long and mostly the same."""
 

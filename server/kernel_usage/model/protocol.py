@@ -32,7 +32,7 @@ class Request(Generic[Result]):
     """Something for the worker to do. The type argument is what it replies with."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Reply:
     """The end of a request that succeeded."""
 
@@ -42,7 +42,7 @@ class Reply:
 # What replies hold.
 
 
-@dataclass(frozen=True)
+@dataclass
 class TargetSize:
     """A target, and how many units it compiles together with the libraries that it links."""
 
@@ -50,7 +50,7 @@ class TargetSize:
     units: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class TargetElsewhere:
     """A target that the project creates only for other GPUs, and what shows that."""
 
@@ -58,7 +58,7 @@ class TargetElsewhere:
     reason: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class TargetList:
     """The targets with GPU code that match a pattern."""
 
@@ -68,7 +68,7 @@ class TargetList:
     elsewhere: Sequence[TargetElsewhere] = ()
 
 
-@dataclass(frozen=True)
+@dataclass
 class FlagSite:
     """A target with GPU code, and where the remark flag would have to be put on it."""
 
@@ -78,7 +78,7 @@ class FlagSite:
     flagged_by: str | None  # "user" or "edit", if all its units have the flag already
 
 
-@dataclass(frozen=True)
+@dataclass
 class Variant:
     """The chosen units, or a module of IR, compiled with some extra flags."""
 
@@ -91,7 +91,7 @@ class Variant:
     doubt_about_cut: str | None = None  # why its kernels may be otherwise in their whole units
 
 
-@dataclass(frozen=True)
+@dataclass
 class Instantiation:
     """A kernel that is made from a template, as C++ would name it."""
 
@@ -102,7 +102,7 @@ class Instantiation:
     line: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class Standalone:
     """A file that needs no other, and what it compiled to in an empty folder."""
 
@@ -114,7 +114,7 @@ class Standalone:
     seconds: float = 0.0
 
 
-@dataclass(frozen=True)
+@dataclass
 class Replayed:
     """A module of IR after the back end, and which back end that was."""
 
@@ -122,7 +122,7 @@ class Replayed:
     variant: Variant
 
 
-@dataclass(frozen=True)
+@dataclass
 class Disassembly:
     """What llvm-objdump printed. `frames` has each instruction's lines, the innermost first."""
 
@@ -130,7 +130,7 @@ class Disassembly:
     frames: list[list[str]] | None = None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Assembled:
     """An object, and what llvm-objdump printed for it."""
 
@@ -138,7 +138,7 @@ class Assembled:
     disassembly: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class StoredFolder:
     """A build tree or a baseline that the worker keeps."""
 
@@ -148,7 +148,7 @@ class StoredFolder:
     days_unused: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class Mirror:
     """A folder of the working tree, and the baseline's copy of it. Each holds its project."""
 
@@ -156,7 +156,7 @@ class Mirror:
     baseline: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class Differing:
     """The files in which a working tree differs from a baseline, relative to the project."""
 
@@ -164,7 +164,7 @@ class Differing:
     has_others: bool  # there are also new documents, logs or reports, which seldom count
 
 
-@dataclass(frozen=True)
+@dataclass
 class Survey:
     """One side of a difference, with all its generated files written."""
 
@@ -176,7 +176,7 @@ class Survey:
     prebuilt: Sequence[str] = ()  # a digest of each prebuilt file with kernels that is linked
 
 
-@dataclass(frozen=True)
+@dataclass
 class Reach:
     """The units that a difference reaches on either side, by their keys."""
 
@@ -185,7 +185,7 @@ class Reach:
     checked: int  # with those that it does not reach
 
 
-@dataclass(frozen=True)
+@dataclass
 class Readers:
     """The units that read some files, by their keys, those first that are likeliest to change."""
 
@@ -193,7 +193,7 @@ class Readers:
     unchecked: Sequence[str]  # a sentence on each part of the project that was not searched
 
 
-@dataclass(frozen=True)
+@dataclass
 class PlannedUnit:
     """What a build would do with a unit."""
 
@@ -205,7 +205,7 @@ class PlannedUnit:
     key: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class UnitPlan:
     """The chosen units, how many there were to choose from, and how many would compile at once."""
 
@@ -214,7 +214,7 @@ class UnitPlan:
     jobs: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class UnitList:
     """The names of an order's units."""
 
@@ -224,7 +224,7 @@ class UnitList:
     keys: Sequence[str] = ()  # of the chosen ones
 
 
-@dataclass(frozen=True)
+@dataclass
 class UnitFiles:
     """A unit with its source, and then the headers that its command puts before that."""
 
@@ -233,7 +233,7 @@ class UnitFiles:
     files: Sequence[str]
 
 
-@dataclass(frozen=True)
+@dataclass
 class ProjectText:
     """Some units, and the project's files that they may read, as `Edits` name them."""
 
@@ -242,7 +242,7 @@ class ProjectText:
     includes: dict[str, list[str]] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@dataclass
 class ProgramUnit:
     """One unit of a program, with or without GPU code."""
 
@@ -251,7 +251,7 @@ class ProgramUnit:
     text: str  # of its source, if that was asked for
 
 
-@dataclass(frozen=True)
+@dataclass
 class RuntimeCall:
     """What a running program asks of the HIP runtime."""
 
@@ -260,7 +260,7 @@ class RuntimeCall:
     data: bytes
 
 
-@dataclass(frozen=True)
+@dataclass
 class RuntimeAnswer:
     """`status` is a hipError_t."""
 
@@ -270,7 +270,7 @@ class RuntimeAnswer:
     data: bytes = b""
 
 
-@dataclass(frozen=True)
+@dataclass
 class ProgramEnded:
     """`status` is negative for a signal, and None if it was stopped or lacked a symbol."""
 
@@ -282,7 +282,7 @@ class ProgramEnded:
 # Requests about a project.
 
 
-@dataclass(frozen=True)
+@dataclass
 class WorkOrder:
     """One side of a build, with all that the caller has found out for it."""
 
@@ -310,43 +310,43 @@ class WorkOrder:
         return first == second
 
 
-@dataclass(frozen=True)
+@dataclass
 class AboutProject(Request[Result]):
     """A request about a project. It holds all that it needs, so they may come in any order."""
 
     order: WorkOrder
 
 
-@dataclass(frozen=True)
+@dataclass
 class ListUnits(AboutProject[UnitList]):
     """Configures as much as the target needs."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class CanLayOver(AboutProject[bool]):
     """Whether only compiles read these files, so that an edit of them needs no copy."""
 
     files: Sequence[str]  # as `Edits` name them
 
 
-@dataclass(frozen=True)
+@dataclass
 class ListTargets(AboutProject[TargetList]):
     """Configures as much as the pattern needs, and lists the targets that it matches."""
 
     pattern: str | None
 
 
-@dataclass(frozen=True)
+@dataclass
 class PlanUnits(AboutProject[UnitPlan]):
     """Tells what `BuildDevice` would do."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class SurveyUnits(AboutProject[Survey]):
     """Configures and generates all that the target needs, to compare that with another side."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class FindReached(AboutProject[Reach]):
     """Compares the working tree's surveyed units with those of a baseline on this machine."""
 
@@ -355,7 +355,7 @@ class FindReached(AboutProject[Reach]):
     differing: Sequence[str]  # relative to the project
 
 
-@dataclass(frozen=True)
+@dataclass
 class FindReaders(AboutProject[Optional[Readers]]):
     """The units that edits which can be laid over reach. None if that is not to take long."""
 
@@ -363,43 +363,43 @@ class FindReaders(AboutProject[Optional[Readers]]):
     may_take_long: bool
 
 
-@dataclass(frozen=True)
+@dataclass
 class BuildDevice(AboutProject[List[str]]):
     """Compiles the device side. Replies with the linked files whose kernels no unit gives."""
 
     log: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class FindCached(AboutProject[List[Kernel]]):
     """Replies with the kernels of those units that need no compile."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class ListKernels(AboutProject[Optional[List[Kernel]]]):
     """The units' kernels without their figures, at a small part of the cost. None if that fails."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class BuildFull(AboutProject[List[str]]):
     """Runs the project's own build. Replies as `BuildDevice` does."""
 
     log: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class ListFlagSites(AboutProject[List[FlagSite]]):
     """The target and its libraries; if asked, also those that an earlier edit flagged."""
 
     with_earlier: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass
 class ConfigureAgain(AboutProject[None]):
     """Makes the build tree see a flag edit. In a copy of ours, the worker makes that edit too."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class CompileVariants(AboutProject[List[Variant]]):
     """Compiles the units once for each side.
 
@@ -413,29 +413,29 @@ class CompileVariants(AboutProject[List[Variant]]):
     kernels: dict[str, list[Instantiation]] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@dataclass
 class ReadSources(AboutProject[Dict[str, Dict[str, str]]]):
     """For each unit, the text of the project's own files that it reads, as `Edits` name them."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class ReadProject(AboutProject[ProjectText]):
     """Runs no compiler, so it serves for thousands of units. It ignores the side's edits."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class ReadGenerators(AboutProject[Dict[str, str]]):
     """The checkout's scripts and lists that generate code, the one most like this text first."""
 
     text: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class GenerateModule(AboutProject[Dict[str, str]]):
     """What the generators of an AITER module write, as `Edits` name it. It goes nowhere else."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class HandOver(AboutProject[Standalone]):
     """Makes a kernel of the order's one unit stand alone, as ".ll" or as ".hip"."""
 
@@ -446,26 +446,26 @@ class HandOver(AboutProject[Standalone]):
     name: str  # as C++ would write it, with its template arguments
 
 
-@dataclass(frozen=True)
+@dataclass
 class ProbeFlags(AboutProject[Optional[Failure]]):
     """Replies with the compiler's objection to these flags, if it has one."""
 
     flags: Sequence[str]
 
 
-@dataclass(frozen=True)
+@dataclass
 class IsMentioned(AboutProject[bool]):
     """Whether any file that the units read holds this word."""
 
     word: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class CountFunctions(AboutProject[Dict[str, Optional[int]]]):
     """Counts the functions that the units instantiate and generate."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class FindDeclarations(AboutProject[Dict[str, Any]]):
     """Looks in the files that compiled units read. Replies with the data of `Declarations`."""
 
@@ -474,14 +474,14 @@ class FindDeclarations(AboutProject[Dict[str, Any]]):
     telling_units: Sequence[str]  # between them, their kernels have all these names
 
 
-@dataclass(frozen=True)
+@dataclass
 class DescribeProgram(AboutProject[List[ProgramUnit]]):
     """The units of the target's executable; with a `word`, those whose source has it."""
 
     word: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass
 class StartProgram(AboutProject[None]):
     """Builds the host side of these units, and starts it. A worker runs one program at a time."""
 
@@ -493,7 +493,7 @@ class StartProgram(AboutProject[None]):
 # Requests that need no project.
 
 
-@dataclass(frozen=True)
+@dataclass
 class ContinueProgram(Request[Union[RuntimeCall, ProgramEnded]]):
     """Answers the program's last call, and stops it if it then says nothing for so long."""
 
@@ -501,12 +501,12 @@ class ContinueProgram(Request[Union[RuntimeCall, ProgramEnded]]):
     seconds: float
 
 
-@dataclass(frozen=True)
+@dataclass
 class StopProgram(Request[ProgramEnded]):
     """Ends the emulated program, if it still runs."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class ListDifferences(Request[Differing]):
     """Compares the files of the working tree with those of a baseline."""
 
@@ -514,12 +514,12 @@ class ListDifferences(Request[Differing]):
     root: str  # of the project in the working tree
 
 
-@dataclass(frozen=True)
+@dataclass
 class ListGpus(Request[List[str]]):
     """The machine's AMD GPUs, the largest first."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class ReplayIr(Request[Replayed]):
     """Runs LLVM IR through the back end."""
 
@@ -529,7 +529,7 @@ class ReplayIr(Request[Replayed]):
     flags: Sequence[str]
 
 
-@dataclass(frozen=True)
+@dataclass
 class BitcodeToText(Request[str]):
     """Turns LLVM bitcode into textual IR."""
 
@@ -537,7 +537,7 @@ class BitcodeToText(Request[str]):
     compiler: str | None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Disassemble(Request[Optional[Disassembly]]):
     """Disassembles a stretch of an AMD code object. Replies None without an llvm-objdump."""
 
@@ -549,7 +549,7 @@ class Disassemble(Request[Optional[Disassembly]]):
     compiler: str | None  # the llvm-objdump beside it is tried first
 
 
-@dataclass(frozen=True)
+@dataclass
 class Assemble(Request[Union[Assembled, str]]):
     """Runs AMD assembly through LLVM's assembler. Replies with the reason if that fails."""
 
@@ -561,7 +561,7 @@ class Assemble(Request[Union[Assembled, str]]):
     disassembles: bool  # that takes several times as long as assembling
 
 
-@dataclass(frozen=True)
+@dataclass
 class FindBaseline(Request[Optional[str]]):
     """The folder with a revision's files, or None if `archive` has to supply them first."""
 
@@ -569,7 +569,7 @@ class FindBaseline(Request[Optional[str]]):
     archive: bytes | None = None
 
 
-@dataclass(frozen=True)
+@dataclass
 class CopyWithEdits(Request[str]):
     """Replies with a copy of the folder that has the edits. The next such request changes it."""
 
@@ -577,35 +577,35 @@ class CopyWithEdits(Request[str]):
     edits: Edits
 
 
-@dataclass(frozen=True)
+@dataclass
 class ListStorage(Request[List[StoredFolder]]):
     """Lists what the worker keeps, after removing what has not been used for so many days."""
 
     remove_after_days: float | None
 
 
-@dataclass(frozen=True)
+@dataclass
 class ListFiles(Request[List[str]]):
     """The file itself, or all the files below a folder."""
 
     path: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class ReadFile(Request[None]):
     """Sends the file as `FileData` events."""
 
     path: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class Exists(Request[bool]):
     """Whether there is a file or a folder."""
 
     path: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class WriteFiles(Request[None]):
     """Writes or replaces the files."""
 
@@ -622,7 +622,7 @@ class Event:
 Emit = Callable[[Event], None]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Activity(Event):
     """What the work is at now. The phase changes seldom, and the detail often."""
 
@@ -630,7 +630,7 @@ class Activity(Event):
     detail: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Counted(Event):
     """How many steps of the present phase are done. A total of None ends the counting."""
 
@@ -638,28 +638,28 @@ class Counted(Event):
     total: int | None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Note(Event):
     """A warning for the top of the answer."""
 
     text: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class Gap(Event):
     """A reason why kernels may be missing or stale, which makes the answer incomplete."""
 
     text: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class CompilerChosen(Event):
     """The compiler's version and path."""
 
     description: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class Configured(Event):
     """CMake has run, and took this long together with our index of what it wrote."""
 
@@ -667,12 +667,12 @@ class Configured(Event):
     index_seconds: float
 
 
-@dataclass(frozen=True)
+@dataclass
 class TestsTurnedOff(Event):
     """The project is configured with BUILD_TESTING=OFF although the user did not ask for that."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class BuildStarted(Event):
     """The units are known, and a `UnitFinished` will follow for each."""
 
@@ -682,42 +682,42 @@ class BuildStarted(Event):
     log: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class CompilingStarted(Event):
     """The cached units have been reported, and the others now compile, this many at a time."""
 
     jobs: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class JobsChanged(Event):
     """From now on this many compile at a time, as when workers have joined a cluster."""
 
     jobs: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class SlowUnit(Event):
     """Names the unit that is overdue now. None says that no unit is any more."""
 
     text: str | None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Vitals(Event):
     """What the longest compile is at, and what it has used. None says that all are short."""
 
     text: str | None
 
 
-@dataclass(frozen=True)
+@dataclass
 class RegressionFound(Event):
     """Describes a kernel that is worse than the baseline's, before the run has ended."""
 
     text: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class UnitFinished(Event):
     """A unit was compiled, was taken from the cache, or failed."""
 
@@ -729,28 +729,28 @@ class UnitFinished(Event):
     target: str | None = None  # the one that compiles it, which may be a library
 
 
-@dataclass(frozen=True)
+@dataclass
 class UnitsWithdrawn(Event):
     """Their kernels are not to be trusted after all. A new `UnitFinished` will follow for each."""
 
     units: Sequence[str]
 
 
-@dataclass(frozen=True)
+@dataclass
 class StepFailed(Event):
     """A part of the build that is no unit has failed, such as a link."""
 
     failure: Failure
 
 
-@dataclass(frozen=True)
+@dataclass
 class Logged(Event):
     """A line for the log that --verbose shows."""
 
     text: str
 
 
-@dataclass(frozen=True)
+@dataclass
 class FileData(Event):
     """The next piece of the file that `ReadFile` asked for."""
 

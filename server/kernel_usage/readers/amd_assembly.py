@@ -41,7 +41,9 @@ def read_assembly(file: InputFile, options: ReadOptions) -> Evidence | None:
         raise UsageError("Its kernel metadata is cut off. Give the whole file.")
     evidence = Evidence(parse_assembly(text, options.arch))
     point_at_listing(str(file.path), evidence.kernels)
-    has_code = bool(_DESCRIPTOR.search(text) or _END_OF_KERNEL.search(text))
+    has_code = any(kernel.code for kernel in evidence.kernels) or bool(
+        _DESCRIPTOR.search(text) or _END_OF_KERNEL.search(text)
+    )
     if is_disassembly(text):
         evidence.notes.append(
             "A disassembly has instructions but few or no figures. Give the binary for those."

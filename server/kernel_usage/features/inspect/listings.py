@@ -9,7 +9,7 @@ from kernel_usage.features.inspect.assembly_diff import DiffLine, as_text
 from kernel_usage.features.inspect.disassembling import disassembled
 from kernel_usage.features.inspect.source_text import LineTexts
 from kernel_usage.features.sources import Loaded
-from kernel_usage.isa.instructions import Instruction, numbers_of, summarise
+from kernel_usage.isa.instructions import Instruction, digest_of_code, numbers_of
 from kernel_usage.isa.loops import CodeLoop
 from kernel_usage.kernels.kernel_code import FunctionCode, code_in
 from kernel_usage.model.code import CodeChange
@@ -51,7 +51,7 @@ def kept_listing(kernel: Kernel, container: str | None) -> str:
 def kept_code(kernel: Kernel, listing: str) -> list[FunctionCode]:
     """An AMD kernel with its callees, if its listing still holds this very code."""
     functions = code_in(listing, kernel)
-    digest = summarise(one for code in functions for one in code.instructions)["digest"]
+    digest = digest_of_code(one for code in functions for one in code.instructions)
     if not functions or not kernel.code or digest != kernel.code["digest"]:
         raise UsageError(_NOT_KEPT)
     return functions

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
+from operator import add
 
 from kernel_usage.isa.amd import makes_calls
 from kernel_usage.isa.registers.cells import (
@@ -47,11 +48,12 @@ class Curve:
         self.agprs = [(mask & AGPRS).bit_count() for mask in live]
         self.sgprs = [(mask & SGPRS).bit_count() for mask in live]
         self.spilled = [(mask >> FIRST_SLOT).bit_count() for mask in live]
-        self.registers = [v + a for v, a in zip(self.vgprs, self.agprs, strict=True)]
+        self.registers = [*map(add, self.vgprs, self.agprs)]
+        self._values: list[int] = [*map(add, self.registers, self.spilled)]
 
     def values(self, index: int) -> int:
         """The registers that it would take to spill nothing there."""
-        return self.registers[index] + self.spilled[index]
+        return self._values[index]
 
     @cached_property
     def peak(self) -> int:
@@ -60,13 +62,13 @@ class Curve:
 
     def highest(self, indices: range) -> int:
         """The peak of a stretch."""
-        instructions = self.code.instructions
+        instructions, most = self.code.instructions, max(self._values[indices.start : indices.stop])
 
-        def height(index: int) -> tuple[int, int, int, bool]:
+        def height(index: int) -> tuple[int, int, bool]:
             one = instructions[index]
-            return self.values(index), self.registers[index], one.loop_depth, one.kind != "label"
+            return self.registers[index], one.loop_depth, one.kind != "label"
 
-        return max(indices, key=height)
+        return max((index for index in indices if self._values[index] == most), key=height)
 
     @property
     def knows_spills(self) -> bool:
@@ -131,8 +133,8 @@ def why_not_countable(functions: list[FunctionCode]) -> str | None:
         return "It has no instructions."
     if obstacle := next(filter(None, (code.function.obstacle for code in functions)), None):
         return f"Live registers are not counted, because {obstacle}."
-    for one in (one for code in functions for one in code.instructions):
-        if one.text.startswith(("v_movrel", "s_set_gpr_idx_on")):
+    for text in {one.text for code in functions for one in code.instructions}:
+        if text.startswith(("v_movrel", "s_set_gpr_idx_on")):
             return "Live registers are not counted in a kernel that indexes registers at run time."
     return None
 

@@ -11,7 +11,7 @@ from kernel_usage.isa.amd import Function
 from kernel_usage.isa.control_flow import OutOfSteps
 from kernel_usage.isa.lanes.launch import Launch
 from kernel_usage.isa.lanes.values import NAMES, Arithmetic, Value, signed, trailing_zeros
-from kernel_usage.isa.lanes.walk import Address, Walker
+from kernel_usage.isa.lanes.walk import Walker
 
 _OUT_OF_RANGE = 0x7FFF_FFFF  # CK turns a buffer access off with such an offset
 
@@ -114,20 +114,23 @@ def contiguous_bytes(
     function: Function, launch: Launch, accesses: Mapping[int, MemoryAccess]
 ) -> dict[int, Row | None]:
     """For each access, the longest row in the wave and the round where that is shortest."""
-    found: dict[int, set[Address]] = {at: set() for at in accesses}
+    found: dict[int, list[Row | None]] = {at: [] for at in accesses}
     try:
         visits = Walker(function, launch, accesses).visits(Striding(launch), rounds=1)
     except OutOfSteps:
         visits = []
+    # Most accesses share their lanes' tuples, and hashing those would take as long as all else.
+    known: dict[tuple[int, ...], list[Row | None]] = {}
     for visit in visits:
-        for at, address in visit.addresses.items():
-            found[at].add(address)
-    return {
-        at: _shortest(
-            row for one in addresses for row in _rows_of(one, accesses[at].size, launch.wave_size)
-        )
-        for at, addresses in found.items()
-    }
+        for at, (value, lanes, usual_lanes, _) in visit.addresses.items():
+            if value is None or lanes != usual_lanes:
+                found[at].append(None)
+                continue
+            key = id(value.known), id(value.strided), lanes, (size := accesses[at].size)
+            if key not in known:
+                known[key] = _rows_of(value.known, value.strided, lanes, size, launch.wave_size)
+            found[at] += known[key]
+    return {at: _shortest(rows) for at, rows in found.items()}
 
 
 def _shortest(rows: Iterable[Row | None]) -> Row | None:
@@ -138,15 +141,8 @@ def _shortest(rows: Iterable[Row | None]) -> Row | None:
     return min(filter(None, distinct), key=lambda row: (-row.lanes, row.bytes), default=None)
 
 
-def _rows_of(address: Address, size: int, wave_size: int) -> list[Row | None]:
-    value = address.value
-    if value is None or address.lanes != address.usual_lanes:
-        return [None]
-    return _rows_of_waves(value.known, value.strided, address.lanes, size, wave_size)
-
-
 @lru_cache(maxsize=1 << 10)  # most accesses differ only in a part that all lanes share
-def _rows_of_waves(
+def _rows_of(
     known: int | tuple[int, ...],
     names: tuple[int, ...] | None,
     lane_mask: int,

@@ -135,8 +135,11 @@ class _FunctionSurvey:
             yield row
 
     def global_rows(self) -> Iterator[GlobalRow]:
-        found = ((at, global_access(one)) for at, one in enumerate(self._instructions))
-        accesses = {at: access for at, access in found if access}
+        accesses = {
+            at: access
+            for at, one in enumerate(self._instructions)
+            if one.kind == "global" and (access := global_access(one))
+        }
         rows = contiguous_bytes(self._code.function, self._launch, accesses)
         groups = Counter(
             (*self._likeness(at), rows[at], self._is_narrow(at, one))

@@ -122,11 +122,12 @@ def step_of(instruction: Instruction, generation: int) -> Step:
         return Step(instruction)
     if not instruction.is_understood:
         return Step(instruction, is_understood=False)
-    return Step(instruction, *_step_of_text(instruction.text, generation)[1:])
+    return Step(instruction, *step_of_text(instruction.text, generation)[1:])
 
 
 @lru_cache(maxsize=1 << 15)
-def _step_of_text(text: str, generation: int) -> Step:
+def step_of_text(text: str, generation: int) -> Step:
+    """For an instruction that is understood. All with this text share the step."""
     instruction = Instruction(text, kind="")
     mnemonic, *words = text.split(" ")
     if mnemonic.startswith("s_wait"):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Iterable, Mapping, NamedTuple
 
 from kernel_usage.isa.accesses import MemoryAccess
@@ -111,8 +111,10 @@ class Slice:
             if one.text.startswith(_LOSES_TRACK):
                 found.append((at, None))
                 continue
-            is_saved = one.spill == "stores"
-            writes = _plan_of_spill(one).writes if is_saved else names_written(one.text, one.kind)
+            if one.spill == "stores":
+                writes = _plan_of_spill(one.text, is_store=True).writes
+            else:
+                writes = names_written(one.text, one.kind)
             if lane_slots and not lane_slots.keys().isdisjoint(writes) and "[" not in writes[-1]:
                 writes = (*writes, *(slot for name in writes for slot in lane_slots.get(name, ())))
             found.append((at, writes))
@@ -120,8 +122,10 @@ class Slice:
 
     def _plan_at(self, at: int, writes: tuple[str, ...]) -> Plan:
         one = self._instructions[at]
-        is_spill = one.spill in ("stores", "loads")
-        plan = _plan_of_spill(one) if is_spill else plan_of(one.text, one.kind)
+        if one.spill in ("stores", "loads"):
+            plan = _plan_of_spill(one.text, is_store=one.spill == "stores")
+        else:
+            plan = plan_of(one.text, one.kind)
         return plan if len(plan.writes) == len(writes) else plan._replace(writes=writes)
 
     @cached_property
@@ -160,10 +164,10 @@ def _leading_to(blocks: list[Block], ends: Iterable[int]) -> set[int]:
     return found
 
 
-def _plan_of_spill(spill: Instruction) -> Plan:
+@lru_cache(maxsize=1 << 14)
+def _plan_of_spill(text: str, is_store: bool) -> Plan:
     """A slot in scratch is like a register, with a name such as "scratch s32 16"."""
-    effects, place = effects_of(spill), _SLOT.search(spill.text)
-    is_store = spill.spill == "stores"
+    effects, place = effects_of(Instruction(text, "scratch")), _SLOT.search(text)
     data = [run for run in (effects.reads if is_store else effects.writes) if run.file in "va"]
     if place is None or len(data) != 1 or effects.partial_writes:
         return Plan((), frozenset(), tuple(names_of(effects.writes)))

@@ -45,14 +45,17 @@ class Step(NamedTuple):
 
 def steps_of(instructions: Sequence[Instruction]) -> list[Step]:
     steps = []
-    by_text: dict[str, Step] = {}
+    known: dict[tuple[str, str | None], Step] = {}
     slots: dict[tuple[str, int], int] = {}
     for index, instruction in enumerate(instructions):
-        step = by_text.get(instruction.text)
+        step = known.get((instruction.text, instruction.spill))
         if step is None:
-            step = by_text[instruction.text] = _step(instruction)
-        if instruction.spill in ("stores", "loads"):
-            step = _with_slots(step, instructions, index, slots)
+            step, is_to_memory = _step(instruction), instruction.spill in ("stores", "loads")
+            if is_to_memory:
+                step = _with_slots(step, instructions, index, slots)
+            # A slot whose base is in an SGPR depends on the instructions before.
+            if not (is_to_memory and step.used & SGPRS):
+                known[instruction.text, instruction.spill] = step
         steps.append(step)
     return steps
 
@@ -67,7 +70,8 @@ def cells_in(mask: int) -> Iterator[int]:
 
 def whole_registers(mask: int) -> int:
     """The mask with one bit for each cell, of which either half may have been set."""
-    return mask & ~HIGH_HALVES | (mask & HIGH_HALVES) >> HIGH_HALF_SHIFT
+    halves = mask & HIGH_HALVES
+    return mask ^ halves | halves >> HIGH_HALF_SHIFT
 
 
 def undefined_in(note: str) -> int:

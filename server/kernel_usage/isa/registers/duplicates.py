@@ -4,8 +4,10 @@ A value that a loop only reads is spilled once and reloaded again and again. Whi
 places it is still one value, and needs one register.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache, reduce
+from operator import or_
 
 from kernel_usage.isa.registers.cells import FIRST_SLOT, Step, cells_in
 from kernel_usage.isa.registers.dataflow import facts_before
@@ -21,19 +23,18 @@ def without_duplicates(liveness: Liveness) -> list[int]:
     # Little changes from one instruction to the next, so only the changes are looked at.
     distinct = []
     was_live = was_doubled = with_live_slot = with_live_register = duplicates = 0
-    registers_of: Counter[int] = Counter()  # how many live registers equal each live slot
+    registers_of = dict.fromkeys(pairs.slots, 0)  # how many live registers equal each live slot
     for live, equal_pairs in zip(liveness.live, equal, strict=False):
-        for cell in cells_in(live ^ was_live):
-            if cell >= FIRST_SLOT:
-                with_live_slot ^= pairs.of_cell[cell]
-            else:
-                with_live_register ^= pairs.of_cell[cell]
+        of_slots, of_registers = pairs.with_any_of(live ^ was_live)
+        with_live_slot ^= of_slots
+        with_live_register ^= of_registers
         doubled = equal_pairs & with_live_slot & with_live_register
-        for pair in cells_in(doubled ^ was_doubled):
-            slot = pairs.slots[pair]
-            registers_of[slot] += 1 if doubled >> pair & 1 else -1
-            duplicates = duplicates | 1 << slot if registers_of[slot] else duplicates & ~(1 << slot)
-        distinct.append(live & ~duplicates)
+        for pair in cells_in(doubled ^ was_doubled) if doubled != was_doubled else ():
+            slot, change = pairs.slots[pair], 1 if doubled >> pair & 1 else -1
+            registers_of[slot] += change
+            if registers_of[slot] == (change > 0):  # the first has come, or the last has gone
+                duplicates ^= 1 << slot
+        distinct.append(live ^ live & duplicates)
         was_live, was_doubled = live, doubled
     return distinct
 
@@ -42,25 +43,44 @@ class _Pairs:
     """Each slot with each register that it is spilled from or reloaded into. A bit is a pair."""
 
     def __init__(self, steps: Sequence[Step]) -> None:
-        self._steps = steps
         self.slots: list[int] = []  # of each pair
-        self.of_cell: dict[int, int] = defaultdict(int)
-        self._made_equal: dict[int, int] = defaultdict(int)  # by the index of an instruction
-        numbers: dict[tuple[int, int], int] = {}
-        for index, step in enumerate(steps):
-            for cells in (step.carries or {}).items():
-                register, slot = sorted(cells)
-                if slot < FIRST_SLOT:
-                    continue
-                if (register, slot) not in numbers:
-                    numbers[register, slot] = len(self.slots)
-                    self.slots.append(slot)
-                bit = 1 << numbers[register, slot]
-                self.of_cell[register] |= bit
-                self.of_cell[slot] |= bit
-                self._made_equal[index] |= bit
+        self._of_cell: dict[int, int] = defaultdict(int)
+        self._numbers: dict[tuple[int, int], int] = {}
+        self.with_any_of = cache(self._with_any_of)
+        # Instructions with the same text share their step.
+        distinct = {id(step): step for step in steps}
+        made = {key: self._made_equal(step) for key, step in distinct.items()}
+        effects = {
+            key: (~reduce(or_, map(self._of_cell.__getitem__, step.writes), 0), made[key])
+            for key, step in distinct.items()
+        }
+        self._effects = [effects[id(step)] for step in steps]
 
     def equal_after(self, index: int, equal: int) -> int:
-        for cell in self._steps[index].writes:
-            equal &= ~self.of_cell[cell]
-        return equal | self._made_equal.get(index, 0)
+        kept, made = self._effects[index]
+        return equal & kept | made
+
+    def _made_equal(self, step: Step) -> int:
+        made = 0
+        for cells in (step.carries or {}).items():
+            register, slot = sorted(cells)
+            if slot < FIRST_SLOT:
+                continue
+            if (register, slot) not in self._numbers:
+                self._numbers[register, slot] = len(self.slots)
+                self.slots.append(slot)
+            bit = 1 << self._numbers[register, slot]
+            self._of_cell[register] |= bit
+            self._of_cell[slot] |= bit
+            made |= bit
+        return made
+
+    def _with_any_of(self, cells: int) -> tuple[int, int]:
+        """The pairs whose slot is among the cells, and those whose register is."""
+        of_slots = of_registers = 0
+        for cell in cells_in(cells):
+            if cell >= FIRST_SLOT:
+                of_slots |= self._of_cell[cell]
+            else:
+                of_registers |= self._of_cell[cell]
+        return of_slots, of_registers

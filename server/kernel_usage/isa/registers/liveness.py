@@ -12,6 +12,7 @@ from the function's start. A write to half a register, or under a mask, does not
 """
 
 from collections.abc import Mapping, Sequence
+from operator import and_
 
 from kernel_usage.isa.amd import Function
 from kernel_usage.isa.control_flow import ControlFlow
@@ -42,10 +43,9 @@ class Liveness:
         live = _live_cells(self.steps, self.flow, undefined, given)
         if self.flow is not function.flow:  # scalar instructions run whatever the mask is
             of_the_wave = _live_cells(self.steps, function.flow, undefined, given)
-            live = [
-                lane & ~SGPRS | wave & SGPRS for lane, wave in zip(live, of_the_wave, strict=False)
-            ]
-        self.live = [whole_registers(mask) for mask in live]
+            pairs = zip(live, of_the_wave, strict=True)
+            live = [lane if lane == wave else lane & ~SGPRS | wave & SGPRS for lane, wave in pairs]
+        self.live = [*map(whole_registers, live)]
 
 
 def _live_cells(
@@ -54,7 +54,7 @@ def _live_cells(
     """`undefined` are the cells that lose their values on the way on to an instruction."""
     needed = _needed(steps, flow, undefined)
     written = _written(steps, flow, undefined, given)
-    return [later & earlier for later, earlier in zip(needed, written, strict=False)]
+    return [*map(and_, needed, written)]
 
 
 def _lost_on_edge(flow: ControlFlow, source: int, target: int, undefined: Mapping[int, int]) -> int:
@@ -78,7 +78,7 @@ def _needed(steps: Sequence[Step], flow: ControlFlow, undefined: Mapping[int, in
             at_end[number], is_settled = mask, False
             for index in reversed(range(block.start, block.end)):
                 step = steps[index]
-                mask = needed[index] = mask & ~step.replaced | step.used
+                mask = needed[index] = mask ^ mask & step.replaced | step.used
                 if index in undefined:
                     mask &= ~undefined[index]
     return needed

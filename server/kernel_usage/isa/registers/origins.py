@@ -8,6 +8,8 @@ first gave it a value, or, if that was only a constant, the instruction that acc
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from functools import cache, reduce
+from operator import or_
 
 from kernel_usage.isa.instructions import Instruction
 from kernel_usage.isa.registers.cells import cells_in
@@ -27,10 +29,13 @@ class Origins:
         self._reaching = _ReachingWrites(liveness)
         self._cycle_of: dict[Write, int] = {}
         self._origin_of: dict[Write, int] = {}
+        self._carried_from = cache(self._find_carried_from)
 
     def of(self, index: int, cell: int) -> int | None:
         """The origin of what `cell` holds before that instruction; None if the caller gave it."""
         writes = self._reaching.before(index, cell)
+        if len(writes) == 1 and writes[0] in self._origin_of:
+            return self._origin_of[writes[0]]
         for group in _components(writes, self._carried_from, self._origin_of):
             self._origin_of.update(dict.fromkeys(group, self._origin_of_group(group)))
         return min((self._origin_of[write] for write in writes), key=self._rank, default=None)
@@ -53,7 +58,7 @@ class Origins:
         is_copy, lacks_line, _ = self._rank(index)
         return is_copy, lacks_line, self._instructions[index].kind != "matrix", index
 
-    def _carried_from(self, write: Write) -> list[Write]:
+    def _find_carried_from(self, write: Write) -> list[Write]:
         """The earlier writes of the same value."""
         index, cell = write
         step = self._steps[index]
@@ -86,8 +91,13 @@ class Origins:
             cells = step.reads
         else:
             cells = [step.carries[cell]] if step.carries and cell in step.carries else []
-        sources = (source for read in cells for source in self._reaching.before(index, read))
-        return [source for source in sources if self._instructions[source[0]].loop_depth]
+        before, instructions = self._reaching.before, self._instructions
+        return [
+            source
+            for read in cells
+            for source in before(index, read)
+            if instructions[source[0]].loop_depth
+        ]
 
 
 class _ReachingWrites:
@@ -108,11 +118,12 @@ class _ReachingWrites:
                     self._writers[cell].append(index)
                     last[cell] = index
             made.append(((1 << len(last)) - 1) << len(self._last_writes))
-            overwritten.append(list(last))
+            overwritten.append(frozenset(last))
             for cell, index in last.items():
                 self._bits_of_cell[cell] |= 1 << len(self._last_writes)
                 self._last_writes.append((index, cell))
-        kept = [~sum(self._bits_of_cell[cell] for cell in cells) for cells in overwritten]
+        bits_of = cache(lambda cells: reduce(or_, map(self._bits_of_cell.__getitem__, cells), 0))
+        kept = [~bits_of(cells) for cells in overwritten]
         self._at_start = self._propagate(made, kept)
 
     def _propagate(self, made: list[int], kept: list[int]) -> list[int]:

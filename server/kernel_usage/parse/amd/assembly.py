@@ -6,8 +6,8 @@ after it. Any one of them is enough to list the kernel.
 
 from __future__ import annotations
 
-import os
 import re
+from functools import lru_cache
 
 from kernel_usage.isa.accesses import lds_access, writes_memory
 from kernel_usage.isa.amd import Function, only_traps, read_function
@@ -35,8 +35,7 @@ _DECLARATIONS = (
     re.compile(r'\.type[ \t]+"?([^\s",]+)"?,[ \t]*@function'),
     re.compile(r'\.amd(?:hsa|gpu_hsa)_kernel[ \t]+"?([^\s";]+)'),
 )
-_LABEL = re.compile(r'\n[ \t]*"?([^\s":;]+)"?:')
-_FILE = re.compile(r'\.file[ \t]+(\d+)[ \t]+(?:"([^"\n]*)"[ \t]+)?"([^"\n]*)"')
+_LABEL = re.compile(r'\n[ \t]*"?(?=([^\s":;]+))\1"?:')  # the look-ahead saves backtracking
 _CODE_SIZE = re.compile(r"; codeLenInByte = (\d{1,15})\b")
 _SHORTEST_INSTRUCTION = 4
 _CALLEE = re.compile(r"(?<![\w.$])([\w.$]+)@(?:rel|gotpcrel)")
@@ -127,7 +126,7 @@ def _add_code(
     kernel.code["bytes"] = _code_size(functions[symbol], reached[symbol])
     if was_disassembled:  # it spells some operands otherwise than the compiler does
         kernel.code["form"] = "disassembly"
-    bodies = (functions[name].partition("\n.Lfunc_end")[0] for name in reached)
+    bodies = (_code_of(functions[name]) for name in reached)
     if digest := data.digest_for(bodies):
         kernel.code["data"] = digest
 
@@ -162,20 +161,18 @@ def function_texts(text: str) -> dict[str, str]:
     return _function_texts(_plain_assembly(text))
 
 
-def source_files(text: str) -> dict[str, str]:
-    """The paths of the source files that line tables refer to, by their numbers."""
-    return {number: os.path.join(folder, name) for number, folder, name in _FILE.findall(text)}
-
-
-def amd_function(
-    function: str, files: dict[str, str] | None = None, vgpr_spill: int | None = None
-) -> Function:
-    """The instructions and control-flow graph of one of `function_texts`.
+@lru_cache(maxsize=2)  # a kernel that is inspected has just been read for its figures
+def amd_function(function: str, vgpr_spill: int | None = None) -> Function:
+    """The instructions and control-flow graph of one of `function_texts`. Do not change them.
 
     Give a kernel's `vgpr_spill`, so that its spills can be found without the compiler's comments.
     """
-    code = function.partition("\n.Lfunc_end")[0]
-    return read_function(_DATA_BLOCK.sub("", code), files, vgpr_spill)
+    return read_function(_DATA_BLOCK.sub("", _code_of(function)), vgpr_spill)
+
+
+def _code_of(function: str) -> str:
+    """Without the descriptor, the comments and the debug information that follow."""
+    return function.partition("\n.Lfunc_end")[0]
 
 
 def _code_size(text: str, function: Function) -> int | None:
@@ -204,6 +201,7 @@ def named_arch(text: str) -> str | None:
     return f"gfx{version[1]}{version[2]}{int(version[3]):x}" if version else None
 
 
+@lru_cache(maxsize=1)  # as amd_function
 def _function_texts(text: str) -> dict[str, str]:
     # A function starts at its label. Hand-written files declare it anywhere, often far away.
     declared = {name for declaration in _DECLARATIONS for name in declaration.findall(text)}
@@ -217,7 +215,7 @@ def with_callees(
 ) -> dict[str, Function]:
     """A change in what a kernel calls is a change in the kernel. `vgpr_spill` leaves that out."""
     return {
-        symbol: amd_function(functions[symbol], vgpr_spill=vgpr_spill if symbol == kernel else None)
+        symbol: amd_function(functions[symbol], vgpr_spill if symbol == kernel else None)
         for symbol in symbols_reached(kernel, functions)
     }
 
@@ -226,7 +224,7 @@ def symbols_reached(kernel: str, functions: dict[str, str]) -> list[str]:
     """The kernel, and then all of `function_texts` that it calls."""
     reached = [kernel]
     for symbol in reached:
-        body = functions[symbol].partition("\n.Lfunc_end")[0]
+        body = _code_of(functions[symbol])
         if "@rel32" in body or "@gotpcrel" in body:
             callees = dict.fromkeys(_CALLEE.findall(body))
             reached += [name for name in callees if name in functions and name not in reached]

@@ -61,18 +61,22 @@ class InlinedCalls:
     def stacks(self, function: Function) -> list[Stack]:
         """One for each instruction. Without debug information, they have no calls."""
         size = len(function.instructions)
+        if not self._files:
+            return [Stack()] * size
         calls_at: list[tuple[str, ...]] = [()] * (size + 1)
         for calls, start_label, end_label in self._ranges(function):
             start = function.marks.labels.get(start_label, [size])[0]
             end = function.marks.labels.get(end_label, [size])[0]
             calls_at[start:end] = [calls] * (end - start)
         # Spills and copies have no place of their own, and take that of the code before them.
-        stacks, stack = [], Stack()
-        for index in range(size):
-            if index in function.marks.lines:
-                stack = Stack(calls_at[index], function.marks.lines[index])
-            stacks.append(stack)
-        return stacks
+        stacks: list[Stack] = []
+        stack = Stack()
+        for index, (number, line) in function.marks.lines.items():
+            stacks += [stack] * (index - len(stacks))
+            # Line 0 marks code that the compiler made up.
+            place = None if line == "0" else f"{self._files.get(number, '?')}:{line}"
+            stack = Stack(calls_at[index], place)
+        return stacks + [stack] * (size - len(stacks))
 
     def _ranges(self, function: Function) -> Iterator[tuple[tuple[str, ...], str, str]]:
         """Each stretch of inlined code with its calls and its two labels, the outer ones first."""
