@@ -35,6 +35,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("KERNEL_USAGE_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("CK_CONTAINER_NAME", f"kernel-usage-test-{secrets.token_hex(4)}")
+    monkeypatch.setenv("KERNEL_USAGE_SHORTEST_BATCHED_HEADERS", "0")
     for name in ("CK_GPU_TARGET", "CK_DOCKER_IMAGE", "CLAUDE_PROJECT_DIR", "COLUMNS"):
         monkeypatch.delenv(name, raising=False)
     return tmp_path / "home"

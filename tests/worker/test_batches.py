@@ -205,3 +205,14 @@ def test_a_sample_spends_no_slot_on_a_unit_without_kernels(project):
         "few_08.cpp",
     ]
     assert (warm["kernels"], warm["units"]["compiled"]) == (cold["kernels"], 0)
+
+
+def test_units_with_tiny_headers_are_not_batched(project, monkeypatch):
+    monkeypatch.delenv("KERNEL_USAGE_SHORTEST_BATCHED_HEADERS")
+    sources = add_group(project, "plain", Trap(each=LAUNCH))
+    tiny = build(project)
+    assert (batch_sizes(tiny.log), "-emit-pch" in tiny.log) == ([], False)
+    assert_as_alone(tiny, sources)
+    declarations = "".join(f"int declared_{number}();\n" for number in range(6000))
+    append(project / "include/mini_tile/launch.hpp", declarations)
+    assert batch_sizes(build(project).log) == [UNITS]

@@ -108,9 +108,9 @@ def open_side(
 ) -> Iterator[OpenSide]:
     """A side that is not recorded leaves no trace in the job's run, and compiles on no cluster."""
     spec = setup.spec if is_recorded else replace(setup.spec, cluster=None)
-    if is_recorded:
-        _note_origin(job, setup, side)
     with job.worker(setup.place.machine, is_recorded) as worker, contextlib.ExitStack() as stack:
+        if is_recorded:
+            _note_origin(job, setup, side)  # while the worker starts
         if side.arch is None:
             found = probed_arch(worker)
             side = replace(side, arch=found.arch)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import logging
 import os
 import shlex
@@ -49,7 +50,15 @@ def require_program(name: str) -> str:
     if path is None:
         missing = " ".join(one for one in ("cmake", "ninja") if not find_program(one))
         raise UsageError(f"{name} is not installed where the build runs: `pip install {missing}`.")
-    return path
+    return _behind_pips_script(path, name)
+
+
+def _behind_pips_script(path: str, name: str) -> str:
+    """That script takes a fifth of a second to find the program in its package."""
+    is_pips = os.path.dirname(path) == os.path.dirname(sys.executable)
+    package = importlib.util.find_spec(name) if is_pips else None
+    folder = os.path.dirname(package.origin or "") if package else None
+    return (folder and shutil.which(name, path=f"{folder}/data/bin")) or path
 
 
 def run(

@@ -18,7 +18,7 @@ MOST_KEPT = 12
 DAYS_KEPT = 30
 _DAYS_BETWEEN_SWEEPS = 7
 _KINDS = ("trees", "baselines", "results")
-_LAYOUT = 12  # raise it when what a folder holds changes: these are caches, and are made again
+_LAYOUT = 13  # raise it when what a folder holds changes: these are caches, and are made again
 
 
 class Store:

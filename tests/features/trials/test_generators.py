@@ -8,7 +8,7 @@ import pytest
 
 from kernel_usage.features.trials.generators import _successor
 from kernel_usage.model.errors import UsageError
-from support import SAMPLE, analyze, by_label, call, commit_all, contents, edit, run, write
+from support import SAMPLE, analyze, by_label, call, cli, commit_all, contents, edit, run, write
 
 FIGURES = ("occupancy", "effective_vgprs", "vgpr_spill", "scratch_size", "lds_size")
 GENERATOR = "example/attention/generate.py"
@@ -115,3 +115,11 @@ def test_save_replaces_no_file_of_the_users(project, tmp_path):
     for name, words in (("mine.patch", "exists"), ("mine.txt", "End it in .patch")):
         with pytest.raises(UsageError, match=words):
             call("try_edit", source=source, save=str(write(tmp_path / name, "mine")))
+
+
+def test_a_lone_candidate_is_compiled_only_as_its_generator_makes_it(project):
+    source = analyze(project, only=["d128_dropout"])["run_id"]
+    done = cli("try-edit", source, "--set=MinWaves=1", "--format=json", "--verbose")
+    (row,) = json.loads(done.stdout)["candidates"]
+    assert (row["generator"], row["vgpr_spill"]) == (GENERATOR, 0)
+    assert "-ivfsoverlay" not in done.stderr

@@ -1,6 +1,9 @@
 """The work of `try_edit`: makes its candidates, compiles them, and finds out what each does."""
 
+import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,10 +13,12 @@ from kernel_usage.building.setup import Setup
 from kernel_usage.features.saving import write_ours
 from kernel_usage.features.trials.answer import CandidateRow, TrialAnswer, shortened, summary_of
 from kernel_usage.features.trials.edit_candidates import (
+    EditCandidate,
     Request,
     candidates_for,
 )
 from kernel_usage.features.trials.edits import Originals
+from kernel_usage.features.trials.generators import CannotMake, Generators, Made
 from kernel_usage.features.trials.ranking import by_rank, in_rank_order
 from kernel_usage.features.trials.rounds import Round
 from kernel_usage.model.kernel import Kernel
@@ -26,6 +31,8 @@ from kernel_usage.runs.run import Run
 
 if TYPE_CHECKING:
     from kernel_usage.features.trials.checking import Checker
+
+_NewRound = Callable[[list[EditCandidate], bool], Round]  # of candidates, and whether it confirms
 
 _MOST_CURES = 3  # each is confirmed, which takes whole units
 _MOST_GENERATOR_PATCHES = 4  # each takes a copy of the checkout, a configure and a compile
@@ -55,10 +62,16 @@ class EditTrial:
             job.run.subset, job.run.is_sample = True, False
             job.run.dirty = checkout_state(self.setup.checkout.root)[1]
             checker = self._checker(job, compiler)
-            stage = Round(self, job, compiler, candidates, self.confirms)
+            generators = Generators(job, compiler, self.originals)
+            new_round = partial(Round, self, job, compiler, generators)
             if self.request.aim:
-                stage, rows = self._with_cures_confirmed(job, compiler, stage, checker)
+                stage = new_round(candidates, self.confirms)
+                stage, rows = self._with_cures_confirmed(job, new_round, stage, checker)
             else:
+                made = _made_at_once(candidates, generators)
+                stage = new_round([] if made else candidates, self.confirms)
+                if made:
+                    stage.add_as_made(candidates[0], made)
                 rows = self._finished(stage, checker)
             shortcuts = [*compiler.shortcuts]
         shown = rows = in_rank_order(rows)
@@ -101,7 +114,7 @@ class EditTrial:
         return stage.rows
 
     def _with_cures_confirmed(
-        self, job: Job, compiler: KernelCompiler, quick: Round, checker: "Checker | None"
+        self, job: Job, new_round: _NewRound, quick: Round, checker: "Checker | None"
     ) -> tuple[Round, list[CandidateRow]]:
         """The best few at a time, until some have stood up. Others that meet are not offered."""
         waiting = [number for number in by_rank(quick.rows) if quick.rows[number].meets]
@@ -120,7 +133,7 @@ class EditTrial:
                 numbers += [number] if quick.rows[number].meets and not is_generated else []
             if numbers and not self.confirms:
                 job.on_event(Activity(f"confirming {plural(len(numbers), 'cure')}"))
-                stage = Round(self, job, compiler, [quick.candidates[n] for n in numbers], True)
+                stage = new_round([quick.candidates[n] for n in numbers], True)
                 for place, number in enumerate(numbers):
                     stage.check(place, checker if stage.rows[place].meets else None)
                     confirmed[number] = stage.rows[place]
@@ -143,6 +156,14 @@ class EditTrial:
             return None
         write_ours(self.save, best.patch.encode())
         return [str(self.save)]
+
+
+def _made_at_once(candidates: list[EditCandidate], generators: Generators) -> Made | None:
+    """Edits of generated files are compiled as they are only to choose among several."""
+    if len(candidates) == 1 and candidates[0].edits and not candidates[0].files:
+        with contextlib.suppress(CannotMake):
+            return generators.make(candidates[0].edits)
+    return None
 
 
 def _with_its_check(row: CandidateRow) -> str:

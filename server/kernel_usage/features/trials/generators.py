@@ -104,7 +104,7 @@ class Generators:
     def __init__(self, job: Job, compiler: KernelCompiler, originals: Originals) -> None:
         self._job, self._compiler, self._originals = job, compiler, originals
         self._opened = compiler.at(replace(compiler.side, edits={}))
-        self._generated: dict[str, Generated] = {}
+        self._generated: dict[str, Generated] = {}  # so that none is configured twice
 
     def likeliest(self, edits: Edits) -> str:
         """The file that most likely writes the generated ones among these."""

@@ -56,6 +56,7 @@ class Round:
         trial: "EditTrial",
         job: Job,
         compiler: KernelCompiler,
+        generators: Generators,
         candidates: list[EditCandidate],
         confirms: bool,
     ) -> None:
@@ -69,7 +70,7 @@ class Round:
         )
         self._project = WholeProject(job, compiler.at(replace(compiler.side, edits={})))
         self._baseline, self.baseline_id = self._settled_baseline()
-        self._generators = Generators(job, compiler, trial.originals)
+        self._generators = generators
         self._effects = list(map(self._own_effects, candidates, self._compiled))
         self.rows = list(map(self._row, candidates, self._compiled, self._effects))
 
@@ -99,29 +100,45 @@ class Round:
                 "the generated file, edited by hand."
             )
             return
+        (
+            self.candidates[number],
+            self._compiled[number],
+            self._effects[number],
+            self.rows[number],
+        ) = self._judged_as_made(candidate, made, self._effects[number], confirms)
+
+    def add_as_made(self, candidate: EditCandidate, made: Made) -> None:
+        """Adds a candidate that edits only generated files, without compiling it as it is."""
+        patched, compiled, effects, row = self._judged_as_made(
+            candidate, made, Effects(), self._confirms
+        )
+        self.candidates.append(patched)
+        self._compiled.append(compiled)
+        self._effects.append(effects)
+        self.rows.append(row)
+
+    def _judged_as_made(
+        self, candidate: EditCandidate, made: Made, by_hand: Effects, confirms: bool
+    ) -> tuple[EditCandidate, Compiled, Effects, CandidateRow]:
+        """`by_hand` is what the candidate does as an edit of the generated files."""
         self._job.on_event(Activity("compiling what the generator makes"))
         compiled = made.compile()
         effects = self._own_effects(candidate, made.as_counterparts(compiled))
+        generator = made.line.rpartition(":")[0] if made.line else None
+        generator = generator or self._generators.likeliest(candidate.edits)
         if made.line is None and made.edits:  # all that the user's own patch reaches still counts
-            earlier, about_generator = (
-                self._effects[number],
-                _NOT_IN_GENERATOR.format(quick.generator),
-            )
-            effects.others, effects.other_units = earlier.others, earlier.other_units
-            effects.doubts = earlier.doubts
-            effects.unchecked = [one for one in earlier.unchecked if one != about_generator]
+            effects.others, effects.other_units = by_hand.others, by_hand.other_units
+            effects.doubts, settled = by_hand.doubts, _NOT_IN_GENERATOR.format(generator)
+            effects.unchecked = [one for one in by_hand.unchecked if one != settled]
         if not effects.failure:
             self._add_generated_units(effects, made, compiled, confirms)
             for kernel in effects.kernels:
                 kernel.unit = made.units[kernel.unit or ""] if made.has_own_units else kernel.unit
-        patched = self.candidates[number] = replace(candidate, edits=made.edits)
-        self._compiled[number], self._effects[number] = joined(compiled), effects
-        row = self.rows[number] = self._judged(
-            patched, joined(compiled), effects, made.after.target
-        )
-        row.generator = (made.line or "").rpartition(":")[0] or quick.generator
-        row.generated_units = made.counts()
+        patched = replace(candidate, edits=made.edits)
+        row = self._judged(patched, joined(compiled), effects, made.after.target)
+        row.generator, row.generated_units = generator, made.counts()
         row.detail = f"{made.in_words()} {row.detail}"
+        return patched, joined(compiled), effects, row
 
     def _add_generated_units(
         self, effects: Effects, made: Made, compiled: list[Compiled], confirms: bool

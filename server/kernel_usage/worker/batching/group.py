@@ -20,7 +20,7 @@ from kernel_usage.worker.batching.declarations import NotIsolated
 from kernel_usage.worker.batching.grouping import with_neighbours_alike
 from kernel_usage.worker.batching.listing import Lister
 from kernel_usage.worker.batching.members import Member, Preprocessor
-from kernel_usage.worker.batching.sizing import Sizer, is_worth_a_batch
+from kernel_usage.worker.batching.sizing import Sizer, has_tiny_headers, is_worth_a_batch
 from kernel_usage.worker.scheduler import Priority, Scheduler
 from kernel_usage.worker.task import Task
 from kernel_usage.worker.toolchains.stages import StageFailed, Stages
@@ -64,7 +64,7 @@ class Group:
         self._witnesses: set[Task] = set()
         self._finished_by_batches: list[Task] = []
         self._slowest_witness = 0.0
-        self._has_differed = False
+        self._has_differed = self._has_tiny_headers = False
         self._is_listing_cheap = False  # once that has been seen
         self._seconds_lost = 0.0  # by the batches so far, against plain compiles; mostly negative
         self._why_stopped: str | None = None
@@ -106,12 +106,22 @@ class Group:
         return [rest for batch in started for rest in batch]
 
     async def _preprocess(self, task: Task) -> Member | None:
-        work = partial(self._preprocessor.member_of, task)
+        def work() -> Member | None:
+            if self._has_tiny_headers:
+                return None
+            member = self._preprocessor.member_of(task)
+            self._has_tiny_headers |= has_tiny_headers(member)
+            return member
+
         try:
-            return await self._scheduler.step(task, Priority.SHARED, work)
+            member = await self._scheduler.step(task, Priority.SHARED, work)
         except (NotIsolated, StageFailed) as reason:
             self._alone(task, reason)
             return None
+        if self._has_tiny_headers:
+            self._alone(task, "its headers are too small to be worth sharing")
+            return None
+        return member
 
     async def _start_batch(self, members: list[Member]) -> list[asyncio.Future[None]]:
         if self._why_stopped or not is_worth_a_batch(members):
@@ -242,7 +252,8 @@ class Group:
     def _alone(self, task: Task, reason: object = None) -> None:
         if reason and task not in self._unbatched:
             log.debug("%s is not batched: %s", task.name, reason)
-        self._compile_once(task, Priority.ORDINARY, self._compile_alone)
+        compile = self._compile_plainly if self._has_tiny_headers else self._compile_alone
+        self._compile_once(task, Priority.ORDINARY, compile)
 
     def _compile_once(self, task: Task, priority: Priority, compile: Compile) -> None:
         async def compile_and_finish() -> CompileResult:

@@ -7,6 +7,7 @@ most of what is instantiated. The constants are rounded from FMHA and layernorm 
 from __future__ import annotations
 
 import math
+import os
 from itertools import groupby
 from typing import Sequence
 
@@ -23,6 +24,8 @@ _WEIGHT_OF_A_REPEAT = 0.12
 _ASSUMED_BYTES_FOR_A_SHAPE = 350 << 20
 # With this many, the front end is most of the work, and would leave the other core of two idle.
 _SHAPES_FOR_TWO_CORES = 4
+# HIP's own header is ten times as long. The tests lower this, to batch their small units.
+_SHORTEST_HEADERS, _SHORTEST_HEADERS_VARIABLE = 100_000, "KERNEL_USAGE_SHORTEST_BATCHED_HEADERS"
 
 
 class Sizer:
@@ -65,6 +68,12 @@ class Sizer:
             return [members]
         half = len(members) // 2
         return self._fitting(members[:half]) + self._fitting(members[half:])
+
+
+def has_tiny_headers(member: Member) -> bool:
+    """Such a unit compiles in less time than the steps of a batch take to start."""
+    shortest = int(os.environ.get(_SHORTEST_HEADERS_VARIABLE, _SHORTEST_HEADERS))
+    return len(member.headers.text) < shortest
 
 
 def is_worth_a_batch(members: Sequence[Member]) -> bool:

@@ -51,9 +51,13 @@ class CkRules(ProjectRules):
     harmless_functions = ("enable_cppcheck", "enable_clang_tidy", "clang_tidy_check")
     plain_target = "utility"
 
-    def cache_settings(self, root: str, tree: Path) -> dict[str, str]:
+    def cache_settings(self, root: str, tree: Path, arch: str) -> dict[str, str]:
         """A developer's build, without the targets of the static checkers."""
         settings = {"CMAKE_CXX_FLAGS": _FLAGS, "BUILD_DEV": "ON", "ENABLE_CLANG_CPP_CHECKS": "OFF"}
+        # rocm-cmake would spend two seconds to learn that the compiler builds for this GPU. Where
+        # it does not, the compile says so, and gives no figures either way.
+        if arch.isalnum():
+            settings[f"COMPILER_HAS_TARGET_ID_{arch}"] = "1"
         if Path(root, "cmake/ClangTidy.cmake").exists():
             write_atomically(tree / "modules/ClangTidy.cmake", _WITHOUT_TIDY_TARGETS)
             settings["CMAKE_MODULE_PATH"] = str(tree / "modules")

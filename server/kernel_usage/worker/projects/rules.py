@@ -19,7 +19,7 @@ class ProjectRules:
     # A small target with the project's usual flags, for a source that no target compiles.
     plain_target: str | None = None
 
-    def cache_settings(self, root: str, tree: Path) -> dict[str, str]:
+    def cache_settings(self, root: str, tree: Path, arch: str) -> dict[str, str]:
         """The -D settings with which the project's own developers configure it."""
         return {}
 

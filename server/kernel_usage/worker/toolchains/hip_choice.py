@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Sequence
 
@@ -73,10 +74,12 @@ def _best_installed(store: Path) -> Compiler:
     """The first that finds ROCm; else the first that can compile for AMD GPUs; else PyPI's."""
     without_rocm = None
     for compiler in filter(None, map(discovery.describe, discovery.installed("clang++"))):
-        if discovery.prints_remarks(compiler):
-            if _accepts(compiler, "--offload-arch=gfx90a"):
-                return compiler
-            without_rocm = without_rocm or compiler
+        with ThreadPoolExecutor(1) as beside:
+            finds_rocm = beside.submit(_accepts, compiler, "--offload-arch=gfx90a")
+            if discovery.prints_remarks(compiler):
+                if finds_rocm.result():
+                    return compiler
+                without_rocm = without_rocm or compiler
     if without_rocm:
         return without_rocm
     if discovery.pypi_clang(store):

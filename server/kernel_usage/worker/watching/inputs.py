@@ -13,6 +13,7 @@ import os
 import re
 import stat
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from typing import Callable, Dict, NamedTuple, Sequence
@@ -192,8 +193,22 @@ def _state(path: str, depth: str) -> State:
             with contextlib.suppress(OSError):
                 return State(depth, stamp, digest_of(remove_lines(Path(path).read_bytes())))
         return State(depth, stamp, stamp)
-    kind = f"{stat.S_IFMT(status.st_mode)} {os.path.realpath(path)}" if status else ""
-    return State(EXISTENCE, stamp, kind and digest_of(kind))
+    return State(EXISTENCE, stamp, f"{stat.S_IFMT(status.st_mode)} {_real(path)}" if status else "")
+
+
+def _real(path: str) -> str:
+    """Where the path leads, if that is elsewhere. Linux tells it far quicker than `realpath`."""
+    if sys.platform != "linux":
+        return os.path.realpath(path)
+    try:
+        place = os.open(path, os.O_PATH)
+    except OSError:
+        return "nowhere"
+    try:
+        real = os.readlink(f"/proc/self/fd/{place}")
+    finally:
+        os.close(place)
+    return "" if real == path else real
 
 
 def _dirtiness(folder: str) -> str:

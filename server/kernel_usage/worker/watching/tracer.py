@@ -51,6 +51,14 @@ class _Call(NamedTuple):
     flags: int | None = None  # those of open()
 
 
+class _Image(NamedTuple):
+    """What a process runs."""
+
+    program: str
+    memory: int  # a descriptor
+    told: set[tuple[Access, bytes]]  # the whole paths that the observer has heard of from it
+
+
 _CALLS = {
     2: _Call(Access.READ, 0, flags=1),  # open
     257: _Call(Access.READ, 1, 0, flags=2),  # openat
@@ -91,8 +99,10 @@ _TRACED_BY_THIS_THREAD = 0x60000000  # __WALL | __WNOTHREAD
 _ARGUMENT_REGISTERS, _NUMBER_REGISTER, _CODE_SEGMENT = (14, 13, 12, 7), 15, 17
 _CODE_SEGMENT_OF_64_BITS = 0x33
 _LONGEST_PATH = 4096
+_POLLS = 30
 
 _libc = ctypes.CDLL(None)
+_libc.ptrace.argtypes = (ctypes.c_int, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
 
 
 def _filter() -> ctypes.Array[ctypes.c_char]:
@@ -120,7 +130,8 @@ class Tracer:
         self._hello, self._go = os.pipe(), os.pipe()
         self._end: queue.SimpleQueue[tuple[int, struct_rusage] | None] = queue.SimpleQueue()
         self._registers = (ctypes.c_long * 27)()
-        self._memories: dict[int, int] = {}  # a descriptor for that of each process
+        self._place_of_registers = ctypes.addressof(self._registers)
+        self._images: dict[int, _Image] = {}  # by process
         self._own_sockets: set[bytes] = set()
         self._first, self._has_stopped = 0, False
         # Only the thread that has attached may go on with ptrace.
@@ -167,10 +178,10 @@ class Tracer:
         """It goes on after the first process, since a daemon would be stuck without it."""
         with contextlib.suppress(ChildProcessError):
             while True:
-                process, status, usage = os.wait4(-1, _TRACED_BY_THIS_THREAD)
+                process, status, usage = _next_event()
                 event = status >> 16
-                if event != _AT_SECCOMP and process in self._memories:  # it may have another now
-                    os.close(self._memories.pop(process))
+                if event != _AT_SECCOMP and process in self._images:  # it may have another now
+                    os.close(self._images.pop(process).memory)
                 if os.WIFSTOPPED(status):
                     self._look(process, event)
                     _ptrace(_CONTINUE, process, 0 if event else os.WSTOPSIG(status))
@@ -185,9 +196,7 @@ class Tracer:
                 self._observer.lost(f"it could not be watched ({error})")
 
     def _at_event(self, process: int, event: int) -> None:
-        if event == _AT_SECCOMP and _ptrace(
-            _GET_REGISTERS, process, ctypes.addressof(self._registers)
-        ):
+        if event == _AT_SECCOMP and _ptrace(_GET_REGISTERS, process, self._place_of_registers):
             self._has_stopped = True
             if self._registers[_CODE_SEGMENT] == _CODE_SEGMENT_OF_64_BITS:
                 self._at_call(process)
@@ -198,27 +207,41 @@ class Tracer:
                 self._observer.started(os.fsdecode(words.read()).split("\0")[:-1])
 
     def _at_call(self, process: int) -> None:
-        call = _CALLS[self._registers[_NUMBER_REGISTER]]
-        arguments = [self._registers[register] for register in _ARGUMENT_REGISTERS]
-        data = b"." if call.path is None else self._read(process, arguments[call.path])
-        access, path = call.access, os.fsdecode(data.partition(b"\0")[0])
+        number, image = self._registers[_NUMBER_REGISTER], self._image_of(process)
+        call, argument = _CALLS[number], self._argument
+        data = b"." if call.path is None else _read(image.memory, argument(call.path))
+        access, name = call.access, data.partition(b"\0")[0]
         if access is Access.CONNECT:
-            path = "." if self._leads_outside(data[: arguments[2]]) else ""
-        if call.flags is not None and arguments[call.flags] & os.O_ACCMODE:
+            name = b"." if self._leads_outside(data[: argument(2)]) else b""
+        elif call.flags is not None and argument(call.flags) & os.O_ACCMODE:
             access = Access.WRITE
-        if not path:  # the call is about a descriptor, which was seen when it was opened
+        # Without a name, the call is about a descriptor, which was seen when it was opened.
+        if not name or ((access, name) in image.told and number not in _EXECUTING):
             return
-        if not path.startswith("/"):
-            number = _WORKING_FOLDER if call.folder is None else arguments[call.folder]
-            number = ctypes.c_int(number).value
-            link = "cwd" if number == _WORKING_FOLDER else f"fd/{number}"
+        path = os.fsdecode(name)
+        if path.startswith("/"):
+            image.told.add((access, name))
+        else:
+            start = _WORKING_FOLDER if call.folder is None else argument(call.folder)
+            start = ctypes.c_int(start).value
+            link = "cwd" if start == _WORKING_FOLDER else f"fd/{start}"
             folder = os.readlink(f"/proc/{process}/{link}")
             path = folder if path == "." else os.path.join(folder, path)
-        program = os.readlink(f"/proc/{process}/exe")
-        self._observer.accessed(access, path, program, process == self._first)
-        if self._registers[_NUMBER_REGISTER] in _EXECUTING:
-            for interpreter in _interpreters_of(path, os.readlink(f"/proc/{process}/cwd")):
-                self._observer.accessed(Access.READ, interpreter, program, process == self._first)
+        self._observer.accessed(access, path, image.program, process == self._first)
+        if number in _EXECUTING:
+            for other in _interpreters_of(path, os.readlink(f"/proc/{process}/cwd")):
+                self._observer.accessed(Access.READ, other, image.program, process == self._first)
+
+    def _argument(self, number: int) -> int:
+        value: int = self._registers[_ARGUMENT_REGISTERS[number]]
+        return value
+
+    def _image_of(self, process: int) -> _Image:
+        if process not in self._images:
+            program = os.readlink(f"/proc/{process}/exe")
+            memory = os.open(f"/proc/{process}/mem", os.O_RDONLY)
+            self._images[process] = _Image(program, memory, set())
+        return self._images[process]
 
     def _leads_outside(self, address: bytes) -> bool:
         """Whether a call on a socket reaches a process that we do not watch."""
@@ -230,14 +253,20 @@ class Tracer:
         is_foreign = name not in self._own_sockets and not name.startswith(_OF_THE_C_LIBRARY)
         return address.startswith(_INTERNET) or (address.startswith(_UNIX) and is_foreign)
 
-    def _read(self, process: int, address: int) -> bytes:
-        """The read stops short at the end of what is mapped."""
-        if process not in self._memories:
-            self._memories[process] = os.open(f"/proc/{process}/mem", os.O_RDONLY)
-        start = os.pread(self._memories[process], 256, address)
-        return (
-            start if b"\0" in start else os.pread(self._memories[process], _LONGEST_PATH, address)
-        )
+
+def _next_event() -> tuple[int, int, struct_rusage]:
+    """Stops come in bursts, and to fall asleep and wake up takes longer than the gap in one."""
+    for _ in range(_POLLS):
+        event = os.wait4(-1, _TRACED_BY_THIS_THREAD | os.WNOHANG)
+        if event[0]:
+            return event
+    return os.wait4(-1, _TRACED_BY_THIS_THREAD)
+
+
+def _read(memory: int, address: int) -> bytes:
+    """The read stops short at the end of what is mapped."""
+    start = os.pread(memory, 256, address)
+    return start if b"\0" in start else os.pread(memory, _LONGEST_PATH, address)
 
 
 def _interpreters_of(script: str, folder: str) -> Iterator[str]:
@@ -253,4 +282,4 @@ def _interpreters_of(script: str, folder: str) -> Iterator[str]:
 
 
 def _ptrace(request: int, process: int, data: int) -> bool:
-    return bool(_libc.ptrace(request, process, None, ctypes.c_void_p(data)) == 0)
+    return bool(_libc.ptrace(request, process, None, data) == 0)

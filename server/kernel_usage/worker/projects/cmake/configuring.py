@@ -143,7 +143,7 @@ class Configurer:
             "CMAKE_PREFIX_PATH": os.environ.get("ROCM_PATH", "/opt/rocm/"),
             "GPU_TARGETS": settings.arch,
             "FETCHCONTENT_BASE_DIR": configuration.roots.downloads,
-            **self._rules.cache_settings(settings.root, settings.tree),
+            **self._rules.cache_settings(settings.root, settings.tree, settings.arch),
             **dict(setting.split("=", 1) for setting in scope.narrowing),
         }
         if "CC" not in os.environ and (c_compiler := _c_compiler_beside(compiler.path)):
