@@ -14,6 +14,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from pydantic import BaseModel
+
 from kernel_usage.building.earlier_declarations import (
     declarations_in,
     declarations_of_file,
@@ -106,13 +108,25 @@ def _apply_workgroup(evidence: Evidence, workgroup: str, container: str | None) 
     apply_workgroup(evidence.kernels, workgroup, read_listing)
 
 
+class _Candidate(BaseModel, defer_build=True):
+    candidate: str
+    run_id: str | None = None
+
+
+class _Trial(BaseModel, defer_build=True):
+    """The runs that a trial has made of its sides."""
+
+    baseline_run_id: str | None = None
+    candidates: list[_Candidate] = []
+
+
 def _instead_of(run: Run) -> str:
     if run.status == "running":
         return "Use wait_run."
-    if baseline := run.result.get("baseline_run_id"):
-        rows = [row for row in run.result["candidates"] if "run_id" in row]
-        ids = "".join(f", {row['run_id']} has {row['candidate']}" for row in rows[:_IDS_NAMED])
-        return f"Give the run of one side: {baseline} has no candidate{ids}."
+    if (trial := run.result_as(_Trial)).baseline_run_id:
+        rows = [row for row in trial.candidates if row.run_id]
+        ids = "".join(f", {row.run_id} has {row.candidate}" for row in rows[:_IDS_NAMED])
+        return f"Give the run of one side: {trial.baseline_run_id} has no candidate{ids}."
     return "Give a run of analyze or build; storage lists them."
 
 

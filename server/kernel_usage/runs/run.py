@@ -7,7 +7,7 @@ import shlex
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -25,6 +25,9 @@ RunStatus = Literal["running", "succeeded", "failed", "cancelled"]
 
 _LIST_LENGTH_WHILE_RUNNING = 20
 _HOW_IT_ENDED = {"running": "is still running", "failed": "failed", "cancelled": "was cancelled"}
+
+
+_Part = TypeVar("_Part", bound=BaseModel)
 
 
 class _Stored(BaseModel):
@@ -98,7 +101,7 @@ class Run(_Stored):
     errors: list[str] = Field(default_factory=list)
     refusal: str | None = None  # why it stopped before it had anything to show
     refusal_kind: FailureKind = FailureKind.BAD_INPUT
-    result: dict[str, Any] = Field(default_factory=dict)  # the tool's own fields of the answer
+    result: dict[str, Any] = Field(default_factory=dict)  # see `keep_result` and `result_as`
 
     @property
     def folder(self) -> Path:
@@ -116,6 +119,10 @@ class Run(_Stored):
     def keep_result(self, result: BaseModel) -> None:
         """Adds the fields that are set in an answer, or in a part of one, to those that it has."""
         self.result = self.result | result.model_dump(exclude_unset=True)
+
+    def result_as(self, kind: type[_Part]) -> _Part:
+        """Those of the kept fields that this model has. A run outlives the process that made it."""
+        return kind.model_validate({n: v for n, v in self.result.items() if n in kind.model_fields})
 
     def as_if_ended(self) -> "Run":
         """A copy, for what the work itself writes about the run as its last step."""

@@ -67,6 +67,17 @@ def test_a_tile_of_tile_engine_is_changed_in_its_list_unless_that_has_it(project
     assert call("report", source=new["run_id"])["kernels"][0]["unit"] == built["kernels"][0]["unit"]
 
 
+def test_the_users_patch_still_counts_where_the_generator_needs_none(project):
+    engine = {"cmake_options": ["BUILD_CK_TILE_ENGINE=ON"]}
+    source = analyze(project, "benchmark_gemm_fp16_128x64x16", **engine)["run_id"]
+    header = {"file": "include/mini_tile/gemm.hpp", "old": "#pragma once", "new": "#pragma once\n"}
+    answer = call("try_edit", source=source, match="Gemm", set=["M=64"], replace=[header])
+    (row,) = answer["candidates"]
+    assert "makes this kernel already" in row["detail"]
+    assert "include/mini_tile/gemm.hpp" in row["patch"]
+    assert (row["verdict"] == "ok", bool(row["unchecked"])) == (False, True)
+
+
 MODULE = '''import sys
 from pathlib import Path
 TILES = [

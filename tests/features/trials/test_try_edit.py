@@ -192,6 +192,9 @@ def test_with_no_edit_it_tries_the_checkout_against_the_run(project, classic):
     (row,) = call("try_edit", source=classic[1], match=SECOND_ROW)["candidates"]
     assert row["changes"][0]["figures"]["lds_size"] == [64 * 32, 16 * 32]
     assert row["patch"] == ""
+    # It has gained, but nothing else that the user's edits reach was compiled.
+    assert row["verdict"] == "inconclusive"
+    assert any("`changed`" in sentence for sentence in row["unchecked"])
 
 
 def test_a_patch_as_people_save_it(project, classic, tmp_path):

@@ -8,12 +8,12 @@ from kernel_usage.building.setup import check_spec
 from kernel_usage.features import arguments as arg
 from kernel_usage.features.analyze.answer import (
     BuildAnswer,
-    Saved,
     analysis_answer,
     build_answer,
     save_analysis,
 )
 from kernel_usage.features.analyze.by_name import Names, names_asked_for
+from kernel_usage.features.analyze.outcome import Outcome
 from kernel_usage.features.analyze.work import BuildWork
 from kernel_usage.features.declaring import AtLeast, Group, tool
 from kernel_usage.features.report.view import View
@@ -84,7 +84,7 @@ def analyze(
     resolved["against_compiler"] = other.against_compiler and work.earlier and work.earlier.compiler
     keep_call(run, caller.arguments, **resolved, save=list(map(str, paths)) or None)
 
-    def perform(job: Job) -> Saved | None:
+    def perform(job: Job) -> Outcome | None:
         work.perform(job)
         return save_analysis(caller, job, paths) if paths else None
 

@@ -20,20 +20,18 @@ from kernel_usage.answers.answer import (
 from kernel_usage.answers.document import Document, Table
 from kernel_usage.answers.paging import limited_warnings
 from kernel_usage.answers.provenance import provenance_of
-from kernel_usage.features.analyze.bisecting import Bisected
 from kernel_usage.features.analyze.changed import Changed
-from kernel_usage.features.analyze.found import Found, found_in_words, found_section
+from kernel_usage.features.analyze.found import found_in_words, found_section
+from kernel_usage.features.analyze.outcome import Outcome
 from kernel_usage.features.analyze.plans import (
     PLAN_COLUMNS,
     Plan,
-    Planned,
     describe_plan,
     paged_plan,
 )
 from kernel_usage.features.compare.answer import ComparisonAnswer, make_comparison
 from kernel_usage.features.compare.causes import add_causes
 from kernel_usage.features.report.answer import Report
-from kernel_usage.features.report.parse_log import ReportFiles
 from kernel_usage.features.report.report import make_report
 from kernel_usage.features.report.view import View
 from kernel_usage.features.run_answers import run_answer
@@ -55,14 +53,7 @@ class UnitTime(Model):
     seconds: float
 
 
-class Saved(Model):
-    """What came of `save`."""
-
-    saved: Omittable[list[str]] = None
-    save_error: Omittable[str] = None
-
-
-class BuildAnswer(Found, Bisected, Saved, Planned, ReportFiles, Report, RunAnswer):
+class BuildAnswer(Outcome, Report, RunAnswer):
     """A build has the counts of a report; an analysis has all of it, or else a comparison."""
 
     log: Omittable[str] = None
@@ -185,16 +176,16 @@ def _with_outcome(caller: Caller, answer: BuildAnswer, run: Run) -> BuildAnswer:
     return BuildAnswer(**{**answer.given_fields(), **report.given_fields()})
 
 
-def save_analysis(caller: Caller, job: Job, paths: list[Path]) -> Saved:
+def save_analysis(caller: Caller, job: Job, paths: list[Path]) -> Outcome:
     """The last step of the job, so that the files are written even if nobody waits for it."""
     job.stop_if_cancelled()
     run = job.copy_of_run().as_if_ended()
     try:
-        return Saved(saved=save_answer(caller, paths, partial(analysis_answer, run=run)))
+        return Outcome(saved=save_answer(caller, paths, partial(analysis_answer, run=run)))
     except (UsageError, OSError) as error:
         # The build itself is sound, so its kernels must not count as incomplete.
         cause = explain_os_error(error) if isinstance(error, OSError) else error
-        return Saved(save_error=f"The answer could not be saved. {cause}")
+        return Outcome(save_error=f"The answer could not be saved. {cause}")
 
 
 def _common_answer(caller: Caller, run: Run, slowest_shown: int) -> BuildAnswer:

@@ -10,7 +10,6 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
-from kernel_usage.answers.answer import Model
 from kernel_usage.building.engine import build_side
 from kernel_usage.building.revisions import git, resolve_revision
 from kernel_usage.building.setup import Setup
@@ -28,23 +27,17 @@ from kernel_usage.runs.store import load_run
 IsBad = Callable[[str], bool | None]
 
 
-class Bisected(Model):
-    """The part of an answer that `find_commit` adds. Null says that no commit is to blame."""
-
-    first_bad_commit: str | None = None
-
-
 class _NoCommit(Exception):
     """Says why no commit can be blamed."""
 
 
-def find_first_bad_commit(job: Job, setup: Setup, good: str) -> Bisected:
+def find_first_bad_commit(job: Job, setup: Setup, good: str) -> str | None:
     """After the run and its baseline. Only the units with a regression are compiled again."""
     baseline = load_run_kernels(load_run(job.run.arguments.baseline or "")).evidence
     own = labelled(job.run.as_if_ended().evidence())
     worse = [change for change in compare(baseline, own).changes if change.status == "regression"]
     if not worse:
-        return Bisected(first_bad_commit=None)
+        return None
     root, head = setup.checkout.root, resolve_revision(setup.checkout.root, "HEAD")
     regression = _Regression(job, setup, worse, baseline.kernels, own.kernels)
     is_bad = cache(lambda commit: commit != good and regression.is_in(commit))
@@ -55,10 +48,10 @@ def find_first_bad_commit(job: Job, setup: Setup, good: str) -> Bisected:
         if not is_head_bad:
             raise _NoCommit("the regression comes from uncommitted edits")
         start = _good_ancestor(root, good, head, is_bad)
-        return Bisected(first_bad_commit=_first_bad(root, start, head, is_bad))
+        return _first_bad(root, start, head, is_bad)
     except _NoCommit as reason:
         job.on_event(Note(f"No commit is to blame: {reason}."))
-        return Bisected(first_bad_commit=None)
+        return None
 
 
 def _good_ancestor(root: Path, good: str, bad: str, is_bad: IsBad) -> str:

@@ -8,7 +8,7 @@ from kernel_usage.building.open_side import open_side
 from kernel_usage.building.setup import Setup
 from kernel_usage.building.targets import is_buildable
 from kernel_usage.features.analyze.finding import Finding, find_kernels
-from kernel_usage.features.analyze.found import Found
+from kernel_usage.features.analyze.outcome import Outcome
 from kernel_usage.features.arguments import SourceOptions
 from kernel_usage.features.sources import labelled, load_source
 from kernel_usage.kernels.overview import hottest_first
@@ -94,7 +94,7 @@ class FoundKernels:
         if len(targets) == 1 and not spec.target and setup.checkout.file is None:
             spec = replace(spec, target=min(targets), only=[split_unit_name(u)[0] for u in units])
         job.run.arguments.spec, job.run.target = spec, spec.target or None
-        job.run.keep_result(Found(found=[one.row for one in findings]))
+        job.run.keep_result(Outcome(found=[one.row for one in findings]))
         for one in findings:
             if one.row.status != "same" and one.kernels:
                 job.on_event(Note(one.row.in_words()))
@@ -128,4 +128,4 @@ class FoundKernels:
             symbols = {stable_symbol(kernel.kernel) for kernel in one.kernels}
             own = without_stubs([k for k in kernels if stable_symbol(k.kernel) in symbols])
             one.row.labels = [*dict.fromkeys(kernel.label for kernel in own)] or None
-        run.keep_result(Found(found=[one.row for one in self.findings]))
+        run.keep_result(Outcome(found=[one.row for one in self.findings]))

@@ -54,12 +54,6 @@ class Changed(Model):
         return f"{start} {self.units_reached:,} of {among}, in {targets}."
 
 
-class Reached(Model):
-    """The part of an answer that `changed` adds."""
-
-    changed: Omittable[Changed] = None
-
-
 @contextlib.contextmanager
 def both_sides(
     job: Job, setup: Setup, side: Side, earlier: Side

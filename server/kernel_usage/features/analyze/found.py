@@ -69,12 +69,6 @@ class FoundRow(Model):
         return "; ".join([*told, f"and {rest} more"] if rest else told) or "its signature differs"
 
 
-class Found(Model):
-    """The part of an answer that says where each kernel of a name or a profile was found."""
-
-    found: Omittable[list[FoundRow]] = None
-
-
 def found_in_words(rows: list[FoundRow]) -> str:
     """One name has its own sentence, and those of a profile are counted."""
     if not rows[1:] and rows[0].time_share is None:

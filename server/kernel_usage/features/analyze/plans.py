@@ -12,7 +12,7 @@ from kernel_usage.answers.paging import Page, page
 from kernel_usage.building.open_side import OpenSide, open_side
 from kernel_usage.building.setup import Setup
 from kernel_usage.building.several_gpus import ask_each_gpu
-from kernel_usage.features.analyze.changed import Changed, Reached, both_sides, find_reach
+from kernel_usage.features.analyze.changed import Changed, both_sides, find_reach
 from kernel_usage.model.protocol import Note, PlannedUnit, PlanUnits, Reach, UnitPlan
 from kernel_usage.model.spec import Side
 from kernel_usage.model.words import plural
@@ -63,19 +63,15 @@ class Plan(Model):
         return [*document, Table(["Unit", "Cached", "Seconds"], units)] if units else document
 
 
-class Planned(Reached):
-    """The part of an answer that `dry_run` adds."""
-
-    plan: Omittable[Plan] = None
-
-
 class _ForOneGpu(NamedTuple):
     now: UnitPlan
     then: UnitPlan | None
     changed: Changed | None
 
 
-def plan_build(job: Job, setup: Setup, earlier: Side | None, changed: bool) -> Planned:
+def plan_build(
+    job: Job, setup: Setup, earlier: Side | None, changed: bool
+) -> tuple[Plan, Changed | None]:
     """Plans the build in full. An answer may show only a part of that."""
     parts = ask_each_gpu(job, setup, lambda side: _plan_for_gpu(job, setup, side, earlier, changed))
     now = _joined({arch: part.now for arch, part in parts.items()})
@@ -86,7 +82,7 @@ def plan_build(job: Job, setup: Setup, earlier: Side | None, changed: bool) -> P
         )
     found = [part.changed for part in parts.values() if part.changed]
     plan = _plan_of(now, then if earlier else None)
-    return Planned(plan=plan, changed=Changed.total(found) if found else None)
+    return plan, Changed.total(found) if found else None
 
 
 def describe_plan(plan: Plan) -> str:

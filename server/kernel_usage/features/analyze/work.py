@@ -15,7 +15,8 @@ from kernel_usage.building.setup import Setup
 from kernel_usage.building.several_gpus import ask_each_gpu, for_each_gpu
 from kernel_usage.features.analyze.bisecting import find_first_bad_commit
 from kernel_usage.features.analyze.by_name import FoundKernels, Names
-from kernel_usage.features.analyze.changed import Changed, Reached, both_sides, find_reach
+from kernel_usage.features.analyze.changed import Changed, both_sides, find_reach
+from kernel_usage.features.analyze.outcome import Outcome
 from kernel_usage.features.analyze.plans import plan_build
 from kernel_usage.features.compare.early_regression import RegressionWatch
 from kernel_usage.features.report.parse_log import write_reports
@@ -66,14 +67,15 @@ class BuildWork:
     def _plan_or_build(self, job: Job) -> None:
         setup, earlier = self.setup, self.earlier
         if self.is_dry:
-            job.run.keep_result(plan_build(job, setup, earlier, self.is_of_change))
+            plan, reached = plan_build(job, setup, earlier, self.is_of_change)
+            job.run.keep_result(Outcome(plan=plan, changed=reached))
             return
         reaches: dict[str | None, Reach] = {}
         if self.is_of_change and earlier:
             found = ask_each_gpu(job, setup, partial(self._find_reached, job, earlier))
             reaches = {arch: reach for arch, (reach, _) in found.items()}
             changed = Changed.total([changed for _, changed in found.values()])
-            job.run.keep_result(Reached(changed=changed))
+            job.run.keep_result(Outcome(changed=changed))
             if not changed.units_reached:
                 return
 
@@ -85,7 +87,8 @@ class BuildWork:
             with job.worker(setup.place.machine) as worker:
                 _write_reports(job.run, worker)
         if self.finds_commit and earlier and earlier.revision:
-            job.run.keep_result(find_first_bad_commit(job, setup, earlier.revision))
+            commit = find_first_bad_commit(job, setup, earlier.revision)
+            job.run.keep_result(Outcome(first_bad_commit=commit))
 
     def _find_reached(self, job: Job, earlier: Side, side: Side) -> tuple[Reach, Changed]:
         with both_sides(job, self.setup, side, earlier) as (now, then):
