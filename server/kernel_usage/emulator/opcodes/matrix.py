@@ -66,9 +66,8 @@ class Shape(NamedTuple):
     def as_matrices(self, items: Array) -> Array:
         """From (waves, lanes, items) to (waves, blocks, side, depth)."""
         split = items.reshape(len(items), -1, self.blocks, self.side, self.items)
-        return split.transpose(0, 2, 3, 1, 4).reshape(
-            len(items), self.blocks, self.side, self.depth
-        )
+        moved = _transposed(split, 0, 2, 3, 1)
+        return moved.reshape(len(items), self.blocks, self.side, self.depth)
 
     def as_registers(self, products: Array, rows_together: int) -> Array:
         """From (waves, blocks, side, side) to (registers, waves, lanes)."""
@@ -84,7 +83,13 @@ class Shape(NamedTuple):
             rows_together,
             side,
         )
-        return split.transpose(1, 3, 5, 0, 2, 4, 6).reshape(-1, waves, LANES)
+        return _transposed(split, 1, 3, 5, 0, 2, 4).reshape(-1, waves, LANES)
+
+
+def _transposed(array: Array, *axes: int) -> Array:
+    """The last axis stays. Numpy copies it several times as fast if it is a single item."""
+    rows = np.ascontiguousarray(array).view(f"V{array.shape[-1] * array.itemsize}")
+    return np.ascontiguousarray(rows.transpose(*axes, len(axes))).view(array.dtype)
 
 
 def bind_matrix(operation: Operation, context: Context) -> Callable[[Waves], None]:

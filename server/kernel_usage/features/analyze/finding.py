@@ -32,8 +32,8 @@ log = logging.getLogger(__name__)
 
 OWN_KERNELS_TAKEN = 5  # of a profile, without `hottest`
 _OTHERS_LISTED = 10
-_UNITS_ASKED_IN_TURN = (1, 2, 4)
-_FAR_BEHIND = 8  # in score
+_UNITS_ASKED_IN_TURN, _UNITS_ASKED_IF_CLOSE = (1, 2, 4), (2, 2, 4)
+_CLEAR_LEAD, _FAR_BEHIND = 2, 8  # in score
 _MOST_CANDIDATES_COMPILED = 4
 _ROWS_SHOWN = 8
 _LONGEST_NAME = 60
@@ -183,8 +183,9 @@ def _row(name: PrintedName, status: Status) -> FoundRow:
 
 
 def _in_turn(ranked: Sequence[Likely]) -> Iterator[Sequence[Likely]]:
-    """The first is mostly right. The others are asked side by side."""
-    for count in _UNITS_ASKED_IN_TURN:
+    """A clear first is mostly right. The others are asked side by side."""
+    is_close = len(ranked) > 1 and ranked[0].score - ranked[1].score < _CLEAR_LEAD
+    for count in _UNITS_ASKED_IF_CLOSE if is_close else _UNITS_ASKED_IN_TURN:
         asked, ranked = ranked[:count], ranked[count:]
         yield from [asked] if asked else []
 

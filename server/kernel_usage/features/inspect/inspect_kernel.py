@@ -69,7 +69,11 @@ from kernel_usage.runs.waiting import run_job
 _NO_ASSEMBLY = "This source has no assembly, so no instruction mix. analyze has."
 
 
-@tool("Show one kernel's arguments, registers, spills, main loop and bank conflicts", Group.USUAL)
+@tool(
+    "Show one kernel's arguments, registers, spills, main loop and bank conflicts",
+    Group.USUAL,
+    positional=2,
+)
 def inspect_kernel(
     caller: Caller,
     source: arg.Source,

@@ -41,6 +41,7 @@ _CHANGES_SHOWN = 4
 _UNITS_NAMED = 3
 _GENERATED_SAMPLE = 2  # of the other units that a generator's patch changes, without `sample`
 _STATIC_ASSERTION = re.compile(r"([^/\s]+:\d+):\d+: error: (static.assert.*)")
+_TOO_MUCH_LDS = re.compile(r"local memory \((\d+)\) exceeds limit \((\d+)\)")
 _OTHER_ROWS = "The other rows of its list were not compiled; `confirm` compiles them."
 _NOT_SEARCHED = "Other units may depend on {}; `confirm` finds and compiles them."
 _NOT_IN_GENERATOR = (
@@ -262,7 +263,7 @@ class Round:
             _add_comparison(effects, before, compiled, own)
         if compiled.is_cut:
             effects.unchecked.append(_OTHER_ROWS)
-        if is_by_hand and any(one.same_code is False for one in effects.changes):
+        if is_by_hand:
             effects.unchecked.append(
                 "analyze with `changed` checks all else that your edits reach."
             )
@@ -329,5 +330,7 @@ def _add_comparison(
 
 
 def _in_short(failure: Failure) -> str:
+    if lds := _TOO_MUCH_LDS.search(failure.message):
+        return f"It needs {int(lds[1]):,} B of LDS, and a workgroup can have {int(lds[2]):,} B."
     assertion = _STATIC_ASSERTION.search(failure.message)
     return " ".join((f"{assertion[1]}: {assertion[2]}" if assertion else failure.message).split())

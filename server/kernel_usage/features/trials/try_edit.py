@@ -35,7 +35,7 @@ from kernel_usage.runs.run import Run
 from kernel_usage.runs.waiting import run_job
 
 
-@tool("Try an edit, or remedies, on one kernel", Group.USUAL)
+@tool("Try an edit, or remedies, on one kernel", Group.USUAL, positional=2)
 def try_edit(
     caller: Caller,
     source: Annotated[str, "Run id"],

@@ -40,6 +40,7 @@ from kernel_usage.worker.workspace import Workspace
 log = logging.getLogger(__name__)
 
 _HEADER = "headers.pch"
+_OF_THE_CODE = re.compile(r"static assert|local memory \(\d+\) exceeds limit")
 _KEEPS_STATE = "the unit uses a compile-time counter or its like"
 
 
@@ -73,7 +74,9 @@ class WarmHeader:
         except StageFailed as error:
             # Any other error is checked by a plain compile, so that users never see one of ours.
             failure = error.failure
-            is_certain = failure.kind is FailureKind.TIMED_OUT or "static assert" in failure.message
+            is_certain = failure.kind is FailureKind.TIMED_OUT or _OF_THE_CODE.search(
+                failure.message
+            )
             return CompileResult(failure) if is_certain else "the unit does not compile after it"
 
     def _compile(self, stages: Stages, request: CompileRequest, folder: Path) -> CompileResult:
