@@ -29,13 +29,14 @@ LONG = {"test_cluster", "test_batches", "test_containers", "test_device_build", 
 
 # A shell's background job ignores Ctrl-C, and so would every command that the tests start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Users' units are batched only if they are large, and ours are small so as to be quick.
+os.environ["KERNEL_USAGE_SHORTEST_BATCHED_HEADERS"] = "0"
 
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("KERNEL_USAGE_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("CK_CONTAINER_NAME", f"kernel-usage-test-{secrets.token_hex(4)}")
-    monkeypatch.setenv("KERNEL_USAGE_SHORTEST_BATCHED_HEADERS", "0")
     for name in ("CK_GPU_TARGET", "CK_DOCKER_IMAGE", "CLAUDE_PROJECT_DIR", "COLUMNS"):
         monkeypatch.delenv(name, raising=False)
     return tmp_path / "home"

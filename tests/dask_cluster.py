@@ -113,6 +113,7 @@ class Cluster:
             self.network,
         ]
         options += [f"--env={name}={value}" for name, value in self._settings.items()]
+        options += ["--env=KERNEL_USAGE_SHORTEST_BATCHED_HEADERS"]
         self._containers.append(container)
         run("docker", "run", *options, IMAGE, "sleep", "infinity")
         if self._files:

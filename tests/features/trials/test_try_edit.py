@@ -146,7 +146,7 @@ def test_a_search_goes_on_past_a_candidate_that_fails(project, classic):
 
 
 def test_a_tile_that_outgrows_the_lds_fails_with_both_sizes(classic):
-    asked = {"match": SECOND_ROW, "set": ["NPerBlock=4096"]}
+    asked = {"match": SECOND_ROW, "set": ["NPerBlock=8192"]}
     (row,) = call("try_edit", source=classic[1], **asked)["candidates"]
     assert row["error"] == "It needs 131,072 B of LDS, and a workgroup can have 65,536 B."
 
