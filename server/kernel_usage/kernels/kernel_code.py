@@ -83,7 +83,7 @@ class FunctionCode:
 
     @cached_property
     def _origins(self) -> Origins:
-        return Origins(self.instructions, self.liveness, [bool(line) for line in self.lines])
+        return Origins(self.instructions, self.liveness, [*map(bool, self.lines)])
 
     @cached_property
     def _uses(self) -> Uses:

@@ -21,7 +21,8 @@ exec 3>&2 2>/dev/null
 clean_up() {
     for attempt in 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20; do
         found=
-        for file in /proc/[0-9]*/stat; do
+        # The shell reads byte by byte, so grep picks the files that may be of the session.
+        for file in $(grep -ls " $worker " /proc/[0-9]*/stat || echo /proc/[0-9]*/stat); do
             read -r line < "$file" || continue
             process=${line%% *}
             set -- ${line##*) }  # state, parent, group, session

@@ -80,7 +80,7 @@ def accesses_of(kernel: Kernel, functions: list[FunctionCode]) -> Iterator[Acces
         for index, instruction in enumerate(code.instructions):
             # Code without a line is placed at the last line before it.
             if found := code.lines[index]:
-                line, innermost = found, code.stacks[index].frames[-1]
+                line, innermost = found, code.stacks[index].line or NO_LINE
             if kind := kinds.get(index):
                 yield Access(
                     kernel.label,

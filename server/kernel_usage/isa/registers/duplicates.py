@@ -34,7 +34,7 @@ def without_duplicates(liveness: Liveness) -> list[int]:
             registers_of[slot] += change
             if registers_of[slot] == (change > 0):  # the first has come, or the last has gone
                 duplicates ^= 1 << slot
-        distinct.append(live ^ live & duplicates)
+        distinct.append(live ^ live & duplicates if duplicates else live)
         was_live, was_doubled = live, doubled
     return distinct
 

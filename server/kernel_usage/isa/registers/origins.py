@@ -80,7 +80,7 @@ class Origins:
         return [
             cell
             for cell in self._steps[index].reads
-            if any(self._cycle_of.get(one) == cycle for one in self._reaching.before(index, cell))
+            if cycle in map(self._cycle_of.get, self._reaching.before(index, cell))
         ]
 
     def _computed_from(self, write: Write) -> list[Write]:

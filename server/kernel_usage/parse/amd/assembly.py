@@ -38,6 +38,7 @@ _DECLARATIONS = (
 _LABEL = re.compile(r'\n[ \t]*"?(?=([^\s":;]+))\1"?:')  # the look-ahead saves backtracking
 _CODE_SIZE = re.compile(r"; codeLenInByte = (\d{1,15})\b")
 _SHORTEST_INSTRUCTION = 4
+_NAMES_A_SYMBOL = re.compile(r"@(?:rel32|gotpcrel)")
 _CALLEE = re.compile(r"(?<![\w.$])([\w.$]+)@(?:rel|gotpcrel)")
 # Strings and ";" comments are matched only so that a "//" or "/*" inside them is left alone.
 _C_COMMENT = re.compile(r'"[^"\n]*"|;[^\n]*|(//[^\n]*|/\*.*?(?:\*/|\Z))', re.DOTALL)
@@ -170,6 +171,7 @@ def amd_function(function: str, vgpr_spill: int | None = None) -> Function:
     return read_function(_DATA_BLOCK.sub("", _code_of(function)), vgpr_spill)
 
 
+@lru_cache(maxsize=2)
 def _code_of(function: str) -> str:
     """Without the descriptor, the comments and the debug information that follow."""
     return function.partition("\n.Lfunc_end")[0]
@@ -225,7 +227,7 @@ def symbols_reached(kernel: str, functions: dict[str, str]) -> list[str]:
     reached = [kernel]
     for symbol in reached:
         body = _code_of(functions[symbol])
-        if "@rel32" in body or "@gotpcrel" in body:
+        if _NAMES_A_SYMBOL.search(body):
             callees = dict.fromkeys(_CALLEE.findall(body))
             reached += [name for name in callees if name in functions and name not in reached]
     return reached

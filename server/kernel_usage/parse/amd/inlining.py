@@ -14,7 +14,7 @@ from kernel_usage.isa.amd import Function
 
 _FILE = re.compile(r'\.file\s+(\d+)\s+(?:"([^"\n]*)"[ \t]+)?"([^"\n]*)"(?: md5 0x(\w+))?')
 _ENTRY = re.compile(r"; Abbrev \[\d+\] 0x(\w+):0x(\w+) DW_TAG_(\w+)")
-_FIELD = re.compile(r"\n\t\.\w+\t([^\n]*?) *; DW_AT_(high_pc|ranges|call_file|call_line)\b")
+_FIELD = re.compile(r"\n\t\.\w+\t([^\n]*); DW_AT_(high_pc|ranges|call_file|call_line)\b")
 _RANGE_LIST = re.compile(r"\n\.Ldebug_ranges(\d+):((?:\n\t\.(?!section|text).*)*)")
 _RANGE_BOUND = re.compile(r"\s(\.L\w+)(?:-(\.L\w+))?(.*)")
 _FUNCTION_START = ".Lfunc_begin"
@@ -90,7 +90,9 @@ class InlinedCalls:
             offset = int(entry[1], 16)
             while enclosing and enclosing[-1][0] <= offset:
                 enclosing.pop()
-            fields = {name: value for value, name in _FIELD.findall(text, entry.end(), end)}
+            fields = {
+                name: value.rstrip() for value, name in _FIELD.findall(text, entry.end(), end)
+            }
             calls = enclosing[-1][1] if enclosing else ()
             if line := _number(fields.get("call_line", "0")):
                 file = self._files.get(str(_number(fields.get("call_file", "0"))), "?")

@@ -140,6 +140,9 @@ class Configurer:
             "CMAKE_CXX_COMPILER": compiler.path,
             "CMAKE_HIP_COMPILER": compiler.path,
             "CMAKE_HIP_ARCHITECTURES": settings.arch,
+            # The program that identifies the compiler reads only its own macros. HIP's headers
+            # would add two seconds to it.
+            "CMAKE_HIP_COMPILER_ID_FLAGS_ALWAYS": "-nogpuinc",
             "CMAKE_PREFIX_PATH": os.environ.get("ROCM_PATH", "/opt/rocm/"),
             "GPU_TARGETS": settings.arch,
             "FETCHCONTENT_BASE_DIR": configuration.roots.downloads,
