@@ -30,34 +30,40 @@ def run(arguments):
         with builds.cold_product(arguments, project) as product:
             cold, answer = product.analyze(arguments.target)
             show(f"analyze, {len(answer['kernels'])} kernels", cold.seconds, cold.peak_bytes)
-            ((_, recipe),) = builds.recipe_of(arguments, project, product.container)
-            show("recipe", recipe.seconds, recipe.peak_bytes)
             editing = [*PRODUCT, "try-edit", answer["run_id"], "--format=json"]
             editing += [f"--match={arguments.match}"] * bool(arguments.match)
+            trials = []
             for settings in arguments.set:
                 trying = [*editing, f"--set={settings}"]
-                result = measure(trying, product.container, ANY_VERDICT)
-                _show_trial(f"try-edit {settings}", result, recipe)
+                result, checked = measure(trying, product.container, ANY_VERDICT), None
                 if arguments.check:  # the trial's compiles are kept, so this adds just the check
                     checking = [*trying, f"--check={arguments.check}"]
-                    _show_check(measure(checking, product.container, ANY_VERDICT), result)
+                    checked = measure(checking, product.container, ANY_VERDICT)
+                trials.append((f"try-edit {settings}", result, checked))
             for option in arguments.mllvm:
                 candidate = f"--candidate=-mllvm {option}"
                 result, _ = product.analyze(arguments.target, candidate, tool="try-flags")
-                _show_trial(f"try-flags {option}", result, recipe)
+                trials.append((f"try-flags {option}", result, None))
+            # It comes last, so that its edit of the checkout and its huge tree disturb no trial.
+            ((_, recipe),) = builds.recipe_of(arguments, project, product.container)
+    show("recipe", recipe.seconds, recipe.peak_bytes)
+    for name, result, checked in trials:
+        _show_trial(name, result, recipe)
+        if checked:
+            _show_check(checked, result)
 
 
 def _show_trial(name, result, recipe):
     (candidate,) = json.loads(result.output)["candidates"]
     if candidate["outcome"] not in ("changed", "identical"):
         sys.exit(f"{name}: {candidate['detail']}")
-    ratio = f"{recipe.seconds / result.seconds:.1f} times faster than the recipe"
+    ratio = f"{recipe.seconds / result.seconds:.1f} times as fast as the recipe"
     show(name[:44], result.seconds, result.peak_bytes, f"{candidate['outcome']}; {ratio}")
 
 
 def _show_check(result, trial):
     (candidate,) = json.loads(result.output)["candidates"]
-    if candidate["check"] != "passed":
+    if candidate["check"] == "inconclusive":
         sys.exit(candidate["check_detail"])
     ratio = f"with it, the trial takes {1 + result.seconds / trial.seconds:.1f} times as long"
-    show("  its check", result.seconds, result.peak_bytes, ratio)
+    show(f"  its check, {candidate['check']}", result.seconds, result.peak_bytes, ratio)

@@ -1,6 +1,7 @@
 """What a target's generators make of their units, as they are or with an edit."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -26,8 +27,8 @@ class Generated(Protocol):
     units: Units
     target: str
 
-    def compile(self, unit: str, in_place_of: str) -> Compiled:
-        """`in_place_of` is the unit's counterpart in the checkout."""
+    def compile(self, units: Mapping[str, str]) -> list[Compiled]:
+        """One for each value. Its key is that unit's counterpart in the checkout."""
 
 
 @dataclass
@@ -50,9 +51,11 @@ class CMakeGenerated:
         if len({key.partition("\t")[0] for key in listed.keys}) <= _MOST_GENERATOR_CALLS:
             self.units |= _digests(opened.worker.call(ReadProject(opened.order)))
 
-    def compile(self, unit: str, in_place_of: str) -> Compiled:
-        opened = self.opened.of_target(self.target).with_units([unit])
-        return KernelCompiler(self.job, opened, self.side).compile_whole([self.side])[0]
+    def compile(self, units: Mapping[str, str]) -> list[Compiled]:
+        """Side by side. The first has the assembly of all."""
+        opened = self.opened.of_target(self.target).with_units(units.values())
+        (whole,) = KernelCompiler(self.job, opened, self.side).compile_whole([self.side])
+        return [_part_of(whole, unit, is_first=not n) for n, unit in enumerate(units.values())]
 
     def _open(self) -> OpenSide:
         every = self.opened.of_target(self.target)
@@ -75,7 +78,10 @@ class AiterGenerated:
         sources = (name for name in self._files if name.endswith(SOURCE_SUFFIXES))
         self.units: Units = {name: digest_of([*self._read_by(name).values()]) for name in sources}
 
-    def compile(self, unit: str, in_place_of: str) -> Compiled:
+    def compile(self, units: Mapping[str, str]) -> list[Compiled]:
+        return [self._compile(new, in_place_of=old) for old, new in units.items()]
+
+    def _compile(self, unit: str, in_place_of: str) -> Compiled:
         files = self._read_by(unit)
         files[in_place_of] = files.pop(unit)
         side = replace(self.side, edits=self.side.edits | files)
@@ -88,6 +94,19 @@ class AiterGenerated:
             included = (blob + one for one in _INCLUDE.findall(self._files[name]))
             names += [one for one in included if one in self._files and one not in names]
         return {name: self._files[name] for name in names}
+
+
+def _part_of(whole: Compiled, unit: str, is_first: bool) -> Compiled:
+    variant = whole.variant
+    failure = variant.failed_units.get(unit) if variant.failed_units else variant.failure
+    part = replace(
+        variant,
+        kernels=[kernel for kernel in variant.kernels if kernel.unit == unit],
+        failure=failure,
+        failed_units={unit: failure} if failure else {},
+        assembly=variant.assembly if is_first else "",
+    )
+    return replace(whole, variant=part)
 
 
 def _digests(project: ProjectText) -> Units:

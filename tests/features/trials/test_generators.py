@@ -134,3 +134,17 @@ def test_a_lone_candidate_is_compiled_only_as_its_generator_makes_it(project):
     (row,) = json.loads(done.stdout)["candidates"]
     assert (row["generator"], row["vgpr_spill"]) == (GENERATOR, 0)
     assert "-ivfsoverlay" not in done.stderr
+
+
+def test_each_of_several_generated_units_keeps_its_own_figures(project):
+    source = analyze(project, only=["d128"])["run_id"]
+    (row,) = call("try_edit", source=source, set=["MinWaves=1"])["candidates"]
+    tried = by_label(call("report", source=row["run_id"]))
+    run("git", "apply", cwd=project, input=row["patch"])
+    built = by_label(analyze(project, only=["d128"]))
+    assert len(built) > 1
+    assert {n: figures_of(k) for n, k in tried.items()} == {
+        n: figures_of(k) for n, k in built.items()
+    }
+    for label in tried:
+        assert call("inspect_kernel", source=row["run_id"], match=label, excerpt="start")["excerpt"]

@@ -15,6 +15,12 @@ from kernel_usage.answers.document import Document, Heading, Listing, Paragraph,
 
 CheckVerdict = Literal["passed", "failed", "inconclusive"]
 
+_AS_A_NOUN = {
+    "uninitialised": "uninitialised value",
+    "out_of_bounds": "out_of_bounds access",
+    "barrier": "barrier that not all waves reach",
+}
+
 
 class LaunchRow(Model):
     """Launches of one kernel with the same sizes. The counts and cycles are those of one."""
@@ -52,7 +58,8 @@ class FaultRow(Model):
 
     def in_words(self) -> str:
         lines = " and ".join(dict.fromkeys(os.path.basename(one) for one in self.lines if one))
-        return f"{self.kind} in {self.kernel}{f', at {lines}' if lines else ''}"
+        what = _AS_A_NOUN.get(self.kind, self.kind)
+        return f"{what} in {self.kernel}{f', at {lines}' if lines else ''}"
 
 
 class Emulation(RunAnswer):

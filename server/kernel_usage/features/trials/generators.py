@@ -42,7 +42,7 @@ class Made:
     line: str | None = None  # None if the generator makes such a unit already
 
     def compile(self) -> list[Compiled]:
-        return [self.after.compile(new, old) for old, new in self.units.items()]
+        return self.after.compile(self.units)
 
     @property
     def has_own_units(self) -> bool:
@@ -83,10 +83,15 @@ class Made:
         """Some of the other units from all over, each before and after, under its old name."""
         changed, appeared, vanished = self._others
         olds = sorted([*changed, *(vanished if appeared else ())])
-        for old in olds[:: max(len(olds) // size, 1)][:size] if size else ():
-            if new := old if old in changed else _successor(old, old, vanished, appeared):
-                before = self.before.compile(old, old)
-                yield old, before, _under_name(old, self.after.compile(new, old))
+        units = {
+            old: new
+            for old in (olds[:: max(len(olds) // size, 1)][:size] if size else ())
+            if (new := old if old in changed else _successor(old, old, vanished, appeared))
+        }
+        if units:
+            befores = self.before.compile({old: old for old in units})
+            afters = map(_under_name, units, self.after.compile(units))
+            yield from zip(units, befores, afters, strict=True)
 
     @cached_property
     def _others(self) -> tuple[list[str], list[str], list[str]]:
