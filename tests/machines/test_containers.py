@@ -27,6 +27,7 @@ from support import (
     processes_naming,
     run,
     script,
+    write,
 )
 
 
@@ -234,3 +235,31 @@ def test_one_file_of_a_triton_cache_in_a_container_has_its_launch_lds(start_cont
     assert lds_size() == shared > 0
     (entry / "lark_softmax.json").unlink()
     assert lds_size() == 0
+
+
+def test_cmake_learns_the_same_of_hip_as_in_a_plain_configure(project, start_container):
+    name = start_container("-v", f"{project}:/workspace")
+    lists = """cmake_minimum_required(VERSION 3.21)
+project(own LANGUAGES CXX HIP)
+find_package(ROCM REQUIRED)
+include(ROCMCheckTargetIds)
+rocm_check_target_ids(supported TARGETS ${GPU_TARGETS})
+file(WRITE ${CMAKE_BINARY_DIR}/supported "${supported}")
+add_library(own OBJECT own.hip)
+"""
+    write(project / "CMakeLists.txt", lists)
+    write(
+        project / "own.hip", "#include <hip/hip_runtime.h>\n__global__ void own(int* p) { *p = 1; }"
+    )
+    assert inside(project, target="own", arch="gfx90a")["total"] == 1
+    settings = [f"-DCMAKE_{language}_COMPILER=/usr/bin/clang++-17" for language in ("CXX", "HIP")]
+    settings += ["-DGPU_TARGETS=gfx90a", "-DCMAKE_HIP_ARCHITECTURES=gfx90a"]
+    run("docker", "exec", name, "cmake", "-GNinja", "-S/workspace", "-B/tmp/plain", *settings)
+
+    def learnt(folder):
+        files = f"{folder}/supported {folder}/CMakeFiles/*/CMakeHIPCompiler.cmake"
+        return run("docker", "exec", name, "sh", "-c", f"cat {files}").stdout
+
+    plain = learnt("/tmp/plain")
+    assert plain.startswith("gfx90a")
+    assert learnt("/tmp/kernel-usage-0/trees/*/configurations/*/cmake") == plain
