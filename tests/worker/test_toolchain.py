@@ -1,10 +1,14 @@
 """rocminfo is faked: it needs an AMD GPU."""
 
 import os
+import shutil
+import sys
 
+import cmake
 import pytest
 
 from kernel_usage.model.errors import BuildError, FailureKind, UsageError
+from kernel_usage.worker.processes import require_program
 from support import DATA, analyze, call, compile_device, need
 
 AGENT = "*******\nAgent {}\n*******\n  Name:   {}\n  Compute Unit:   {}\n      Name:   {}\n"
@@ -77,3 +81,13 @@ def test_ir_goes_to_the_newest_compiler_even_if_an_older_llc_is_installed(tmp_pa
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
     answer = call("report", source=tmp_path / "k.ll")
     assert (answer["total"], "pypi-clang++" in answer["warnings"][0]) == (5, True)
+
+
+def test_pips_script_is_passed_over_but_no_cmake_of_the_systems(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable))
+    assert require_program("cmake") == os.path.join(cmake.CMAKE_BIN_DIR, "cmake")
+    # As in /usr/bin, where the system's cmake lies beside a Python that has pip's too.
+    systems = shutil.copy("/bin/true", tmp_path / "cmake")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "python3"))
+    assert require_program("cmake") == str(systems)

@@ -53,9 +53,14 @@ def require_program(name: str) -> str:
     return _behind_pips_script(path, name)
 
 
+def is_script(path: str) -> bool:
+    with open(path, "rb") as file:
+        return file.read(2) == b"#!"
+
+
 def _behind_pips_script(path: str, name: str) -> str:
     """That script takes a fifth of a second to find the program in its package."""
-    is_pips = os.path.dirname(path) == os.path.dirname(sys.executable)
+    is_pips = os.path.dirname(path) == os.path.dirname(sys.executable) and is_script(path)
     package = importlib.util.find_spec(name) if is_pips else None
     folder = os.path.dirname(package.origin or "") if package else None
     return (folder and shutil.which(name, path=f"{folder}/data/bin")) or path

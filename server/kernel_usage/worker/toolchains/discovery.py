@@ -11,7 +11,7 @@ from pathlib import Path
 
 from kernel_usage.files import digest_of, write_atomically
 from kernel_usage.model.errors import UsageError
-from kernel_usage.worker.processes import find_program, run
+from kernel_usage.worker.processes import find_program, is_script, run
 from kernel_usage.worker.toolchains.toolchain import Compiler
 from kernel_usage.worker.watching.inputs import is_of_the_system
 
@@ -80,13 +80,8 @@ def describe(path: str) -> Compiler | None:
         identity=digest_of([program, variables]),
         can_link=not is_ours,
         is_users_script=not (is_ours or is_of_the_system(os.path.realpath(path)))
-        and _is_script(path),
+        and is_script(path),
     )
-
-
-def _is_script(path: str) -> bool:
-    with open(path, "rb") as file:
-        return file.read(2) == b"#!"
 
 
 def is_llc(compiler: Compiler) -> bool:
