@@ -30,27 +30,21 @@ def run(arguments):
         with builds.cold_product(arguments, project) as product:
             cold, answer = product.analyze(arguments.target)
             show(f"analyze, {len(answer['kernels'])} kernels", cold.seconds, cold.peak_bytes)
+            ((_, recipe),) = builds.recipe_of(arguments, project, product.container)
+            show("recipe", recipe.seconds, recipe.peak_bytes)
             editing = [*PRODUCT, "try-edit", answer["run_id"], "--format=json"]
             editing += [f"--match={arguments.match}"] * bool(arguments.match)
-            trials = []
             for settings in arguments.set:
                 trying = [*editing, f"--set={settings}"]
-                result, checked = measure(trying, product.container, ANY_VERDICT), None
+                result = measure(trying, product.container, ANY_VERDICT)
+                _show_trial(f"try-edit {settings}", result, recipe)
                 if arguments.check:  # the trial's compiles are kept, so this adds just the check
                     checking = [*trying, f"--check={arguments.check}"]
-                    checked = measure(checking, product.container, ANY_VERDICT)
-                trials.append((f"try-edit {settings}", result, checked))
+                    _show_check(measure(checking, product.container, ANY_VERDICT), result)
             for option in arguments.mllvm:
                 candidate = f"--candidate=-mllvm {option}"
                 result, _ = product.analyze(arguments.target, candidate, tool="try-flags")
-                trials.append((f"try-flags {option}", result, None))
-            # It comes last, so that its edit of the checkout and its huge tree disturb no trial.
-            ((_, recipe),) = builds.recipe_of(arguments, project, product.container)
-    show("recipe", recipe.seconds, recipe.peak_bytes)
-    for name, result, checked in trials:
-        _show_trial(name, result, recipe)
-        if checked:
-            _show_check(checked, result)
+                _show_trial(f"try-flags {option}", result, recipe)
 
 
 def _show_trial(name, result, recipe):

@@ -11,7 +11,6 @@ def main() -> None:
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     from kernel_usage.faces.cli.main import PROGRAM, program
 
-    gc.freeze()
     try:
         program(prog_name=PROGRAM)
     finally:

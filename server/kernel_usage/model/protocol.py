@@ -2,6 +2,9 @@
 
 The caller sends a `Request`. The worker sends any number of `Event`s, and then one `Reply`, or a
 `Failure`. Each message is one line of JSON; `wire.py` encodes them.
+
+Only `WorkOrder`, which many requests share, is frozen. Freezing all would double the time that
+importing them takes, in every command and every worker.
 """
 
 from __future__ import annotations
@@ -282,7 +285,7 @@ class ProgramEnded:
 # Requests about a project.
 
 
-@dataclass
+@dataclass(frozen=True)
 class WorkOrder:
     """One side of a build, with all that the caller has found out for it."""
 

@@ -135,11 +135,8 @@ class _FunctionSurvey:
             yield row
 
     def global_rows(self) -> Iterator[GlobalRow]:
-        accesses = {
-            at: access
-            for at, one in enumerate(self._instructions)
-            if one.kind == "global" and (access := global_access(one))
-        }
+        found = enumerate(map(global_access, self._instructions))
+        accesses = {at: access for at, access in found if access}
         rows = contiguous_bytes(self._code.function, self._launch, accesses)
         groups = Counter(
             (*self._likeness(at), rows[at], self._is_narrow(at, one))

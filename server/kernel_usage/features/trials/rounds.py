@@ -135,11 +135,11 @@ class Round:
             self._add_generated_units(effects, made, compiled, confirms)
             for kernel in effects.kernels:
                 kernel.unit = made.units[kernel.unit or ""] if made.has_own_units else kernel.unit
-        patched = replace(candidate, edits=made.edits)
-        row = self._judged(patched, joined(compiled), effects, made.after.target)
+        patched, whole = replace(candidate, edits=made.edits), joined(compiled)
+        row = self._judged(patched, whole, effects, made.after.target)
         row.generator, row.generated_units = generator, made.counts()
         row.detail = f"{made.in_words()} {row.detail}"
-        return patched, joined(compiled), effects, row
+        return patched, whole, effects, row
 
     def _add_generated_units(
         self, effects: Effects, made: Made, compiled: list[Compiled], confirms: bool

@@ -29,12 +29,11 @@ def without_duplicates(liveness: Liveness) -> list[int]:
         with_live_slot ^= of_slots
         with_live_register ^= of_registers
         doubled = equal_pairs & with_live_slot & with_live_register
-        for pair in cells_in(doubled ^ was_doubled) if doubled != was_doubled else ():
-            slot, change = pairs.slots[pair], 1 if doubled >> pair & 1 else -1
-            registers_of[slot] += change
-            if registers_of[slot] == (change > 0):  # the first has come, or the last has gone
-                duplicates ^= 1 << slot
-        distinct.append(live ^ live & duplicates if duplicates else live)
+        for pair in cells_in(doubled ^ was_doubled):
+            slot = pairs.slots[pair]
+            registers_of[slot] += 1 if doubled >> pair & 1 else -1
+            duplicates = duplicates | 1 << slot if registers_of[slot] else duplicates & ~(1 << slot)
+        distinct.append(live & ~duplicates)
         was_live, was_doubled = live, doubled
     return distinct
 

@@ -12,8 +12,7 @@ from the function's start. A write to half a register, or under a mask, does not
 """
 
 from collections.abc import Mapping, Sequence
-from itertools import compress, count
-from operator import and_, ne
+from operator import and_
 
 from kernel_usage.isa.amd import Function
 from kernel_usage.isa.control_flow import ControlFlow
@@ -42,11 +41,11 @@ class Liveness:
         undefined = {index: undefined_in(note) for index, note in function.marks.undefined.items()}
         given = _GIVEN_TO_A_KERNEL if is_kernel else _GIVEN_TO_A_FUNCTION
         live = _live_cells(self.steps, self.flow, undefined, given)
-        self.live = [*map(whole_registers, live)]
         if self.flow is not function.flow:  # scalar instructions run whatever the mask is
             of_the_wave = _live_cells(self.steps, function.flow, undefined, given)
-            for index in compress(count(), map(ne, live, of_the_wave)):
-                self.live[index] ^= (live[index] ^ of_the_wave[index]) & SGPRS
+            pairs = zip(live, of_the_wave, strict=True)
+            live = [lane if lane == wave else lane & ~SGPRS | wave & SGPRS for lane, wave in pairs]
+        self.live = [*map(whole_registers, live)]
 
 
 def _live_cells(
@@ -79,7 +78,7 @@ def _needed(steps: Sequence[Step], flow: ControlFlow, undefined: Mapping[int, in
             at_end[number], is_settled = mask, False
             for index in reversed(range(block.start, block.end)):
                 step = steps[index]
-                mask = needed[index] = mask ^ mask & step.replaced | step.used
+                mask = needed[index] = mask & ~step.replaced | step.used
                 if index in undefined:
                     mask &= ~undefined[index]
     return needed

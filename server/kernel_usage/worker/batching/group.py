@@ -110,7 +110,8 @@ class Group:
             if self._has_tiny_headers:
                 return None
             member = self._preprocessor.member_of(task)
-            self._has_tiny_headers |= has_tiny_headers(member)
+            if has_tiny_headers(member):
+                self._has_tiny_headers = True
             return member
 
         try:

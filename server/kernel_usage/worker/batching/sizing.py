@@ -24,7 +24,7 @@ _WEIGHT_OF_A_REPEAT = 0.12
 _ASSUMED_BYTES_FOR_A_SHAPE = 350 << 20
 # With this many, the front end is most of the work, and would leave the other core of two idle.
 _SHAPES_FOR_TWO_CORES = 4
-# HIP's own header is ten times as long. The tests lower this, to batch their small units.
+# HIP's own header is twenty times as long. The tests lower this, to batch their small units.
 _SHORTEST_HEADERS, _SHORTEST_HEADERS_VARIABLE = 100_000, "KERNEL_USAGE_SHORTEST_BATCHED_HEADERS"
 
 
